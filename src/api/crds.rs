@@ -1,0 +1,1 @@
+//! The CustomResourceDefinitions that Muster ships.

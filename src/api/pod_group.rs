@@ -1,0 +1,152 @@
+//! The PodGroup resource.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A set of pods that are scheduled together.
+#[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[kube(
+    group = "scheduling.muster.dev",
+    version = "v1alpha1",
+    kind = "PodGroup",
+    namespaced,
+    status = "PodGroupStatus",
+    derive = "PartialEq"
+)]
+#[serde(rename_all = "camelCase")]
+pub struct PodGroupSpec {
+    /// How the members are scheduled.
+    pub scheduling_policy: SchedulingPolicy,
+    /// The PriorityClass of the group. The group's priority never exceeds its lowest member's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub priority_class_name: Option<String>,
+}
+
+/// Exactly one of `basic` and `gang`.
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct SchedulingPolicy {
+    /// Schedule each member as soon as it fits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub basic: Option<BasicPolicy>,
+    /// Schedule at least `minCount` members together, or none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gang: Option<GangPolicy>,
+}
+
+/// The policy of a group whose members do not wait for each other.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+pub struct BasicPolicy {}
+
+/// The policy of a group that starts whole or not at all.
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct GangPolicy {
+    /// How many members must have room before any is bound.
+    pub min_count: i32,
+}
+
+/// What the scheduler last saw and decided.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PodGroupStatus {
+    /// The generation of the spec that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Where the group is in its life.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+    /// How many members are in each state.
+    pub pods: PodCounts,
+    /// Why members are not bound yet. Absent when nothing waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<Waiting>,
+    /// What the scheduler needs to resume the current run after a restart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<Run>,
+    /// `PodGroupScheduled` is true once the gang has started whole.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}
+
+/// Where a group is in its life.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(
+    missing_docs,
+    reason = "a comment on a variant would split the CRD's enum"
+)]
+pub enum Phase {
+    Waiting,
+    Unschedulable,
+    Binding,
+    Scheduled,
+    Finished,
+}
+
+/// Members by state. Each member is in exactly one.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[serde(default)]
+pub struct PodCounts {
+    /// Members without a place.
+    pub pending: i32,
+    /// Members that have room held for them and are not bound yet.
+    pub held: i32,
+    /// Members that are bound to a node and have not ended.
+    pub bound: i32,
+    /// Members that are being deleted.
+    pub terminating: i32,
+    /// Members that succeeded in the current run, deleted ones too.
+    pub succeeded: i32,
+    /// Members that failed and still exist.
+    pub failed: i32,
+}
+
+/// Why members are not bound yet.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Waiting {
+    /// The cause, for programs.
+    pub reason: String,
+    /// The cause, for people.
+    pub message: String,
+    /// How many more members must be placed together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needed: Option<i32>,
+    /// How many of them the scheduler found room for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fit: Option<i32>,
+    /// True if no placement exists; false if the search gave up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proved: Option<bool>,
+    /// How many nodes each rule refused for the first member that found no room.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rejections: Vec<Rejection>,
+}
+
+/// A rule, and how many nodes it refused.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(default)]
+pub struct Rejection {
+    /// The rule, in kube-scheduler's words.
+    pub reason: String,
+    /// How many nodes it refused.
+    pub nodes: i32,
+}
+
+/// One use of the group, from its first member until at least the minimum have succeeded.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Run {
+    /// Counts the runs, from 1.
+    pub number: i32,
+    /// The minimum of this run, where its Job had fewer completions left than `minCount`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub minimum: Option<i32>,
+    /// How many of the succeeded members have been deleted.
+    pub succeeded_deleted: i32,
+    /// The number of the latest start, if the gang has been whole since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub whole_start: Option<i32>,
+}

@@ -1,0 +1,43 @@
+//! The command line.
+
+mod crds;
+mod demo;
+
+use std::error::Error;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Starts a distributed job on Kubernetes whole or not at all.
+#[derive(Parser)]
+#[command(name = "muster", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Take a tour on a throwaway local control plane
+    Demo(demo::Args),
+    /// Print the CustomResourceDefinitions
+    Crds(crds::Args),
+}
+
+/// Runs the `muster` command with the process's arguments.
+pub fn main() -> ExitCode {
+    match Cli::parse().command {
+        Command::Demo(args) => report(demo::run(args)),
+        Command::Crds(args) => report(crds::run(args)),
+    }
+}
+
+fn report(result: Result<(), impl Error>) -> ExitCode {
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", crate::api::with_causes(&error));
+            ExitCode::FAILURE
+        }
+    }
+}

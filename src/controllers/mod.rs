@@ -1,0 +1,3 @@
+//! Reconcilers: they keep children and status in step with Muster's custom resources.
+
+pub mod workload;

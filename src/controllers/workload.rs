@@ -1,0 +1,1 @@
+//! Creates the PodGroups of a Workload and sums up their status.
