@@ -1,31 +1,71 @@
 //! The PodGroup resource.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::core::Rule;
 use kube::{CustomResource, KubeSchema};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
-/// A set of pods that are scheduled together.
+/// How the members of a group are scheduled. Only `minCount` may change.
 #[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[kube(
     group = "scheduling.muster.dev",
     version = "v1alpha1",
     kind = "PodGroup",
+    doc = "A set of pods that are scheduled together. A pod joins by naming the group in its label scheduling.muster.dev/pod-group.",
     namespaced,
+    shortname = "mpg",
+    category = "muster",
     status = "PodGroupStatus",
-    derive = "PartialEq"
+    derive = "PartialEq",
+    validation = Rule::new("size(self.metadata.name) <= 63")
+        .message("the name must be at most 63 characters long, because pods join the group by a label"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Min", type_ = "integer", json_path = ".spec.schedulingPolicy.gang.minCount"),
+    printcolumn(name = "Pending", type_ = "integer", json_path = ".status.pods.pending"),
+    printcolumn(name = "Bound", type_ = "integer", json_path = ".status.pods.bound"),
+    printcolumn(name = "Succeeded", type_ = "integer", json_path = ".status.pods.succeeded"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.waiting.reason"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.waiting.message", priority = 1)
 )]
+#[x_kube(validation = priority_class_is_immutable())]
 #[serde(rename_all = "camelCase")]
 pub struct PodGroupSpec {
-    /// How the members are scheduled.
+    /// How the members are scheduled: exactly one of `basic` and `gang`.
     pub scheduling_policy: SchedulingPolicy,
     /// The PriorityClass of the group. The group's priority never exceeds its lowest member's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
     pub priority_class_name: Option<String>,
+}
+
+pub(super) const DNS_SUBDOMAIN: &str =
+    r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+
+/// A rule for the parent of the field, since one on the field would not see it added or removed.
+pub(super) fn priority_class_is_immutable() -> Rule {
+    Rule::new("self.?priorityClassName == oldSelf.?priorityClassName")
+        .message("priorityClassName is immutable")
+        .field_path(".priorityClassName")
+}
+
+/// Makes a list a map: the API server refuses a repeated key, and merges and compares by key.
+pub(super) fn keyed_by(key: &'static str) -> impl FnMut(&mut Schema) {
+    move |list| {
+        list.insert("x-kubernetes-list-type".into(), "map".into());
+        list.insert("x-kubernetes-list-map-keys".into(), vec![key].into());
+    }
 }
 
 /// Exactly one of `basic` and `gang`.
 #[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[x_kube(
+    validation = Rule::new("has(self.basic) != has(self.gang)")
+        .message("set exactly one of basic and gang"),
+    validation = Rule::new("has(self.gang) == has(oldSelf.gang)")
+        .message("the policy cannot change between basic and gang")
+)]
 #[serde(rename_all = "camelCase")]
 pub struct SchedulingPolicy {
     /// Schedule each member as soon as it fits.
@@ -41,10 +81,11 @@ pub struct SchedulingPolicy {
 pub struct BasicPolicy {}
 
 /// The policy of a group that starts whole or not at all.
-#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct GangPolicy {
-    /// How many members must have room before any is bound.
+    /// How many members must have room before any is bound. A change never unbinds a member.
+    #[schemars(range(min = 1, max = i32::MAX))]
     pub min_count: i32,
 }
 
@@ -68,6 +109,7 @@ pub struct PodGroupStatus {
     pub run: Option<Run>,
     /// `PodGroupScheduled` is true once the gang has started whole.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(transform = keyed_by("type"))]
     pub conditions: Vec<Condition>,
 }
 

@@ -1,1 +1,110 @@
 //! The Workload resource.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::pod_group::{
+    DNS_SUBDOMAIN, Phase, PodCounts, PodGroupSpec, SchedulingPolicy, keyed_by,
+    priority_class_is_immutable,
+};
+
+/// The condition that is true while a Workload owns an up-to-date PodGroup for each template.
+pub const POD_GROUPS_CREATED: &str = "PodGroupsCreated";
+
+const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+
+/// The groups that make up the workload.
+#[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[kube(
+    group = "scheduling.muster.dev",
+    version = "v1alpha1",
+    kind = "Workload",
+    doc = "The groups of pods of one job. Muster keeps a PodGroup named <workload>-<template> for each template.",
+    namespaced,
+    shortname = "mwl",
+    category = "muster",
+    status = "WorkloadStatus",
+    derive = "PartialEq",
+    validation = Rule::new("self.spec.podGroupTemplates.all(t, size(self.metadata.name) + 1 + size(t.name) <= 63)")
+        .message("<workload>-<template> must be at most 63 characters long, because pods join the group by a label")
+        .field_path(".spec.podGroupTemplates"),
+    printcolumn(name = "Scheduled", type_ = "string", json_path = ".status.scheduled"),
+    printcolumn(name = "Pending", type_ = "integer", json_path = ".status.pods.pending"),
+    printcolumn(name = "Bound", type_ = "integer", json_path = ".status.pods.bound"),
+    printcolumn(name = "Succeeded", type_ = "integer", json_path = ".status.pods.succeeded"),
+    printcolumn(name = "Reason", type_ = "string", json_path = r#".status.conditions[?(@.type=="PodGroupScheduled")].reason"#),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Message", type_ = "string", json_path = r#".status.conditions[?(@.type=="PodGroupScheduled")].message"#, priority = 1)
+)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadSpec {
+    /// One template for each PodGroup. Removing a template deletes its PodGroup, but no pod.
+    #[schemars(length(min = 1, max = 8))]
+    #[schemars(transform = keyed_by("name"))]
+    pub pod_group_templates: Vec<PodGroupTemplate>,
+}
+
+/// The name and spec of one PodGroup. Only `minCount` may change.
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[x_kube(validation = priority_class_is_immutable())]
+#[serde(rename_all = "camelCase")]
+pub struct PodGroupTemplate {
+    /// A DNS label that is unique in the Workload.
+    #[schemars(length(max = 63), pattern(DNS_LABEL))]
+    pub name: String,
+    /// How the members are scheduled: exactly one of `basic` and `gang`.
+    pub scheduling_policy: SchedulingPolicy,
+    /// The PriorityClass of the group. The group's priority never exceeds its lowest member's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
+    pub priority_class_name: Option<String>,
+}
+
+impl PodGroupTemplate {
+    /// The name of this template's PodGroup in the given Workload.
+    pub fn group_name(&self, workload: &str) -> String {
+        format!("{workload}-{}", self.name)
+    }
+
+    /// The spec of this template's PodGroup.
+    pub fn group_spec(&self) -> PodGroupSpec {
+        PodGroupSpec {
+            scheduling_policy: self.scheduling_policy.clone(),
+            priority_class_name: self.priority_class_name.clone(),
+        }
+    }
+}
+
+/// The sum of the status of the Workload's PodGroups.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WorkloadStatus {
+    /// The generation of the spec that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// How many of the groups have started whole, for people: `1/2`.
+    pub scheduled: String,
+    /// How many members are in each state, over all groups.
+    pub pods: PodCounts,
+    /// The PodGroups that the Workload owns, in the order of their templates.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(transform = keyed_by("name"))]
+    pub pod_groups: Vec<PodGroupSummary>,
+    /// `PodGroupsCreated` is true while each template has its PodGroup, and `PodGroupScheduled`
+    /// once it is true of them all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(transform = keyed_by("type"))]
+    pub conditions: Vec<Condition>,
+}
+
+/// One PodGroup of a Workload.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct PodGroupSummary {
+    /// The name of the PodGroup, which its pods give in their label.
+    pub name: String,
+    /// Where the group is in its life.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+}

@@ -1,0 +1,7 @@
+# The cluster of `just kind-e2e`.
+apiVersion: kind.x-k8s.io/v1alpha4
+kind: Cluster
+nodes:
+- role: control-plane
+- role: worker
+- role: worker

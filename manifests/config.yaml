@@ -1,0 +1,3 @@
+scoring:
+  strategy: LeastAllocated
+  packGpus: true

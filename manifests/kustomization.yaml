@@ -1,0 +1,18 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+- ../crds
+- namespace.yaml
+- rbac.yaml
+- user-roles.yaml
+- flow-schema.yaml
+- deployment.yaml
+- service.yaml
+labels:
+- pairs:
+    app.kubernetes.io/name: muster
+configMapGenerator:
+- name: muster
+  namespace: muster-system
+  files:
+  - config.yaml

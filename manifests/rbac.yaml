@@ -1,0 +1,58 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: muster
+  namespace: muster-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: muster
+rules:
+# The scheduler's picture of the cluster.
+- apiGroups: [""]
+  resources: [nodes, pods]
+  verbs: [list, watch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [list, watch]
+- apiGroups: [scheduling.k8s.io]
+  resources: [priorityclasses]
+  verbs: [list, watch]
+- apiGroups: [scheduling.muster.dev]
+  resources: [podgroups, workloads]
+  verbs: [list, watch]
+# Its decisions, and the reasons for them.
+- apiGroups: [""]
+  resources: [pods/binding]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
+- apiGroups: [scheduling.muster.dev]
+  resources: [podgroups/status, workloads/status]
+  verbs: [update]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create]
+# The PodGroups of Workloads.
+- apiGroups: [scheduling.muster.dev]
+  resources: [podgroups]
+  verbs: [create, patch, delete]
+# OwnerReferencesPermissionEnforcement asks for this before it allows blockOwnerDeletion.
+- apiGroups: [scheduling.muster.dev]
+  resources: [workloads/finalizers]
+  verbs: [update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: muster
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: muster
+subjects:
+- kind: ServiceAccount
+  name: muster
+  namespace: muster-system
