@@ -90,7 +90,9 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .priorityClassName
               message: priorityClassName is immutable
-              rule: self.?priorityClassName == oldSelf.?priorityClassName
+              rule: >-
+                has(self.priorityClassName) == has(oldSelf.priorityClassName) &&
+                (!has(self.priorityClassName) || self.priorityClassName == oldSelf.priorityClassName)
           status:
             description: What the scheduler last saw and decided.
             properties:

@@ -100,7 +100,9 @@ spec:
                   x-kubernetes-validations:
                   - fieldPath: .priorityClassName
                     message: priorityClassName is immutable
-                    rule: self.?priorityClassName == oldSelf.?priorityClassName
+                    rule: >-
+                      has(self.priorityClassName) == has(oldSelf.priorityClassName) &&
+                      (!has(self.priorityClassName) || self.priorityClassName == oldSelf.priorityClassName)
                 maxItems: 8
                 minItems: 1
                 type: array

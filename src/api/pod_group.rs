@@ -45,9 +45,12 @@ pub(super) const DNS_SUBDOMAIN: &str =
 
 /// A rule for the parent of the field, since one on the field would not see it added or removed.
 pub(super) fn priority_class_is_immutable() -> Rule {
-    Rule::new("self.?priorityClassName == oldSelf.?priorityClassName")
-        .message("priorityClassName is immutable")
-        .field_path(".priorityClassName")
+    Rule::new(
+        "has(self.priorityClassName) == has(oldSelf.priorityClassName) && \
+         (!has(self.priorityClassName) || self.priorityClassName == oldSelf.priorityClassName)",
+    )
+    .message("priorityClassName is immutable")
+    .field_path(".priorityClassName")
 }
 
 /// Makes a list a map: the API server refuses a repeated key, and merges and compares by key.
