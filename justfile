@@ -1,0 +1,35 @@
+set positional-arguments
+
+# List the recipes
+default:
+    @just --list --unsorted
+
+# Run everything that CI runs
+check:
+    bash .ci/run
+
+# Run the tests, or those whose name matches
+test *args:
+    cargo test "$@"
+
+# Regenerate crds/ from the Rust types
+crds:
+    cargo run --quiet -- crds --out crds
+
+# Take the tour on a throwaway local control plane
+demo *args:
+    cargo run --release -- demo "$@"
+
+# Drain a backlog through Muster, kube-scheduler and bare bindings, then time the planner
+bench *args:
+    cargo bench --bench drain -- "$@"
+    cargo bench --bench planner
+
+# Install Muster in a throwaway kind cluster and run the smoke suite there
+kind-e2e:
+    tests/kind-e2e.sh
+
+# Run the smoke suite against a cluster that has Muster installed
+[no-cd]
+smoke kubeconfig:
+    {{ quote(justfile_directory() / "tests/smoke.sh") }} "$1"
