@@ -5,6 +5,13 @@
 mod api;
 mod cli;
 mod controllers;
+#[allow(missing_docs, reason = "public only through `unstable`")]
+mod engine;
+#[allow(missing_docs, reason = "public only through `unstable`")]
+mod model;
+#[allow(missing_docs, reason = "public only through `unstable`")]
+mod planner;
+mod runtime;
 mod sandbox;
 
 pub use cli::main;
@@ -14,6 +21,15 @@ pub use cli::main;
 pub mod unstable {
     pub mod api {
         pub use crate::api::*;
+    }
+    pub mod engine {
+        pub use crate::engine::{Effect, Engine, Event, Kind, Object, ObjectId, Settings};
+    }
+    pub mod model {
+        pub use crate::model::*;
+    }
+    pub mod planner {
+        pub use crate::planner::{Ask, Demand, Planner, PlannerConfig};
     }
     pub mod sandbox {
         pub use crate::sandbox::*;

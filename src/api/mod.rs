@@ -4,6 +4,10 @@ pub mod crds;
 mod errors;
 pub mod names;
 pub mod pod_group;
+pub(crate) mod quantity;
+mod start;
+pub(crate) mod wire;
 pub mod workload;
+pub(crate) mod writes;
 
 pub use errors::with_causes;

@@ -1,7 +1,10 @@
 //! The command line.
 
+mod config;
 mod crds;
 mod demo;
+mod logging;
+mod run;
 
 use std::error::Error;
 use std::process::ExitCode;
@@ -18,6 +21,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Schedule pods and reconcile Workloads
+    Run(run::Args),
     /// Take a tour on a throwaway local control plane
     Demo(demo::Args),
     /// Print the CustomResourceDefinitions
@@ -27,6 +32,7 @@ enum Command {
 /// Runs the `muster` command with the process's arguments.
 pub fn main() -> ExitCode {
     match Cli::parse().command {
+        Command::Run(args) => report(run::run(args)),
         Command::Demo(args) => report(demo::run(args)),
         Command::Crds(args) => report(crds::run(args)),
     }

@@ -1,0 +1,27 @@
+# Settings for `muster run --config`. These are the defaults; leave out what you do not change.
+scoring:
+  # LeastAllocated spreads pods, MostAllocated packs them, and Balanced keeps the resources
+  # of each node equally full.
+  strategy: LeastAllocated
+  # The resources that the strategy looks at, each with its weight.
+  resources:
+    cpu: 1
+    memory: 1
+  # Pods with GPUs fill one node before the next, whatever the strategy, and pods without
+  # prefer nodes without.
+  packGpus: true
+  # The weight of each score; 0 turns one off.
+  weights:
+    resources: 1
+    nodeAffinity: 2
+    taintToleration: 3
+
+# The extended resources that are GPUs.
+gpuResources:
+- nvidia.com/gpu
+- amd.com/gpu
+- gpu.intel.com/i915
+- gpu.intel.com/xe
+
+# How many steps the search for one gang of mixed pods may take before it gives up.
+searchBudget: 1000000

@@ -1,0 +1,66 @@
+//! The value of the start annotation.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Name, StartRecord, Uid};
+
+/// Stored on users' pods, so later releases must keep reading it.
+#[derive(Serialize, Deserialize)]
+struct Annotation {
+    group: Name,
+    run: u32,
+    start: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    minimum: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    next: Option<Name>,
+}
+
+pub fn encode(record: &StartRecord) -> String {
+    let annotation = Annotation {
+        group: record.group.0.clone(),
+        run: record.run,
+        start: record.start,
+        minimum: record.minimum,
+        next: record.next.clone().map(|uid| uid.0),
+    };
+    serde_json::to_string(&annotation).unwrap_or_default()
+}
+
+/// A value that cannot be read proves nothing, like none at all.
+pub fn decode(text: &str) -> Option<StartRecord> {
+    let Annotation {
+        group,
+        run,
+        start,
+        minimum,
+        next,
+    } = serde_json::from_str(text).ok()?;
+    Some(StartRecord {
+        group: Uid(group),
+        run,
+        minimum,
+        start,
+        next: next.map(Uid),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_stays_as_it_is() {
+        let stored = r#"{"group":"g","run":2,"start":1,"minimum":3,"next":"p"}"#;
+        let record = StartRecord {
+            group: Uid("g".into()),
+            run: 2,
+            minimum: Some(3),
+            start: 1,
+            next: Some(Uid("p".into())),
+        };
+        assert_eq!(encode(&record), stored);
+        assert_eq!(decode(stored), Some(record));
+        assert_eq!(decode("yes"), None);
+    }
+}

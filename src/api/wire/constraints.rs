@@ -1,0 +1,185 @@
+//! The parts of a pod's spec that limit where it may run.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::selectors::{LabelSelector, NodeSelector, NodeSelectorTerm};
+use crate::model::{self, HostPort, Name, NodeTerm, PodSelector, TaintEffect};
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Affinity {
+    pub node_affinity: NodeAffinity,
+    pub pod_affinity: PodAffinity,
+    pub pod_anti_affinity: PodAffinity,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+pub struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Option<NodeSelector>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    preferred: Vec<Preference>,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+struct Preference {
+    weight: i32,
+    preference: NodeSelectorTerm,
+}
+
+impl NodeAffinity {
+    pub fn preferences(&self) -> Vec<(u32, NodeTerm)> {
+        let convert =
+            |entry: &Preference| Some((entry.weight.try_into().ok()?, entry.preference.term()?));
+        self.preferred.iter().filter_map(convert).collect()
+    }
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+pub struct PodAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Vec<PodAffinityTerm>,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodAffinityTerm {
+    label_selector: Option<LabelSelector>,
+    namespaces: Vec<Name>,
+    namespace_selector: Option<IgnoredAny>,
+}
+
+impl PodAffinityTerm {
+    /// The pods that the term may select. Namespace labels are not watched, so a namespace selector
+    /// is taken to select them all.
+    pub fn selector(&self, own_namespace: &Name) -> Option<PodSelector> {
+        let namespaces = match (&self.namespace_selector, self.namespaces.is_empty()) {
+            (Some(_), _) => None,
+            (None, true) => Some(vec![own_namespace.clone()]),
+            (None, false) => Some(self.namespaces.clone()),
+        };
+        Some(PodSelector {
+            namespaces,
+            requirements: self.label_selector.as_ref()?.requirements()?,
+        })
+    }
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SpreadConstraint {
+    when_unsatisfiable: Name,
+}
+
+impl SpreadConstraint {
+    pub fn is_hard(&self) -> bool {
+        self.when_unsatisfiable != "ScheduleAnyway"
+    }
+}
+
+pub fn taint_effect(text: &str) -> Option<TaintEffect> {
+    match text {
+        "NoSchedule" => Some(TaintEffect::NoSchedule),
+        "PreferNoSchedule" => Some(TaintEffect::PreferNoSchedule),
+        "NoExecute" => Some(TaintEffect::NoExecute),
+        _ => None,
+    }
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+pub struct Toleration {
+    key: Name,
+    operator: Name,
+    value: Name,
+    effect: Name,
+}
+
+impl Toleration {
+    /// `None` for an operator or effect that Muster does not know: it then tolerates nothing.
+    pub fn toleration(&self) -> Option<model::Toleration> {
+        Some(model::Toleration {
+            key: Some(self.key.clone()).filter(|key| !key.is_empty()),
+            value: match self.operator.as_str() {
+                "Exists" => None,
+                "Equal" | "" => Some(self.value.clone()),
+                _ => return None,
+            },
+            effect: if self.effect.is_empty() {
+                None
+            } else {
+                Some(taint_effect(&self.effect)?)
+            },
+        })
+    }
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    host_port: i32,
+    container_port: i32,
+    protocol: Option<Name>,
+    #[serde(rename = "hostIP")]
+    host_ip: Name,
+}
+
+impl Port {
+    pub fn host_port(&self, host_network: bool) -> Option<HostPort> {
+        let port = if self.host_port == 0 && host_network {
+            self.container_port
+        } else {
+            self.host_port
+        };
+        (port > 0).then(|| HostPort {
+            port,
+            protocol: self.protocol.clone().unwrap_or(Name::new_static("TCP")),
+            address: Some(self.host_ip.clone()).filter(|ip| !ip.is_empty() && ip != "0.0.0.0"),
+        })
+    }
+}
+
+/// The kinds of volume that tie a pod to some nodes, or count against a node's limit.
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    persistent_volume_claim: Option<IgnoredAny>,
+    ephemeral: Option<IgnoredAny>,
+    aws_elastic_block_store: Option<IgnoredAny>,
+    azure_disk: Option<IgnoredAny>,
+    cinder: Option<IgnoredAny>,
+    gce_persistent_disk: Option<IgnoredAny>,
+    iscsi: Option<IgnoredAny>,
+    portworx_volume: Option<IgnoredAny>,
+    rbd: Option<IgnoredAny>,
+    vsphere_volume: Option<IgnoredAny>,
+}
+
+impl Volume {
+    pub fn constraining_field(&self) -> Option<&'static str> {
+        [
+            (
+                self.persistent_volume_claim,
+                "spec.volumes[].persistentVolumeClaim",
+            ),
+            (self.ephemeral, "spec.volumes[].ephemeral"),
+            (
+                self.aws_elastic_block_store,
+                "spec.volumes[].awsElasticBlockStore",
+            ),
+            (self.azure_disk, "spec.volumes[].azureDisk"),
+            (self.cinder, "spec.volumes[].cinder"),
+            (self.gce_persistent_disk, "spec.volumes[].gcePersistentDisk"),
+            (self.iscsi, "spec.volumes[].iscsi"),
+            (self.portworx_volume, "spec.volumes[].portworxVolume"),
+            (self.rbd, "spec.volumes[].rbd"),
+            (self.vsphere_volume, "spec.volumes[].vsphereVolume"),
+        ]
+        .into_iter()
+        .find_map(|(source, field)| source.and(Some(field)))
+    }
+}

@@ -1,0 +1,54 @@
+//! PodGroups.
+
+use serde::Deserialize;
+
+use super::meta::{Meta, or_none};
+use crate::api::pod_group::{PodGroupSpec, PodGroupStatus};
+use crate::model::{Group, Name, RunRecord};
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+pub struct WireGroup {
+    pub metadata: Meta,
+    #[serde(deserialize_with = "or_none")]
+    spec: Option<PodGroupSpec>,
+    pub status: serde_json::Value,
+}
+
+impl WireGroup {
+    /// `None` if the spec cannot be read, which the CRD's schema rules out.
+    pub fn to_model(&self) -> Option<Group> {
+        let spec = self.spec.as_ref()?;
+        let policy = &spec.scheduling_policy;
+        let min_count = policy
+            .gang
+            .as_ref()
+            .map(|gang| gang.min_count)
+            .or(policy.basic.as_ref().map(|_| 1))?;
+        Some(Group {
+            key: self.metadata.key(),
+            uid: self.metadata.uid(),
+            generation: self.metadata.generation,
+            created: self.metadata.created(),
+            min_count: count(min_count).max(1),
+            priority_class: spec.priority_class_name.as_deref().map(Name::from),
+            stored_run: stored_run(&self.status).unwrap_or_default(),
+        })
+    }
+}
+
+fn stored_run(status: &serde_json::Value) -> Option<RunRecord> {
+    let status = PodGroupStatus::deserialize(status).ok()?;
+    let run = status.run?;
+    Some(RunRecord {
+        number: count(run.number),
+        minimum: run.minimum.map(count),
+        succeeded: count(status.pods.succeeded),
+        succeeded_deleted: count(run.succeeded_deleted),
+        whole_start: run.whole_start.map(count),
+    })
+}
+
+fn count(number: i32) -> u32 {
+    number.max(0).unsigned_abs()
+}

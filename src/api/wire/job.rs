@@ -1,0 +1,68 @@
+//! Jobs and priority classes.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::meta::Meta;
+use crate::model::Job;
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+pub struct WireJob {
+    pub metadata: Meta,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+struct Spec {
+    completions: Option<i64>,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    succeeded: i64,
+    uncounted_terminated_pods: Uncounted,
+    failed_indexes: Option<String>,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+struct Uncounted {
+    succeeded: Vec<IgnoredAny>,
+}
+
+impl WireJob {
+    pub fn into_model(self) -> Job {
+        let status = &self.status;
+        let succeeded = status.succeeded + status.uncounted_terminated_pods.succeeded.len() as i64;
+        let given_up = status.failed_indexes.as_deref().map_or(0, count_indexes);
+        let remaining = self
+            .spec
+            .completions
+            .filter(|_| succeeded > 0)
+            .map(|all| all - succeeded - given_up);
+        Job {
+            uid: self.metadata.uid(),
+            remaining: remaining.and_then(|remaining| remaining.try_into().ok()),
+        }
+    }
+}
+
+/// Counts the indexes in a list such as `1,3-5`.
+fn count_indexes(list: &str) -> i64 {
+    let count = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(i64::from(last.parse::<u32>().ok()?) - i64::from(first.parse::<u32>().ok()?) + 1)
+    };
+    list.split(',').filter_map(count).sum()
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+pub struct WirePriorityClass {
+    pub metadata: Meta,
+    pub value: i32,
+}

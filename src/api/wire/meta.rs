@@ -1,0 +1,92 @@
+//! Object metadata.
+
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
+
+use crate::model::{Name, ObjectKey, Time, Uid};
+
+/// `A` picks the annotations that matter.
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(
+    default,
+    rename_all = "camelCase",
+    bound = "A: Deserialize<'de> + Default"
+)]
+pub struct Meta<A = IgnoredAny> {
+    pub name: Name,
+    pub namespace: Name,
+    pub uid: Name,
+    pub resource_version: Name,
+    pub generation: i64,
+    pub creation_timestamp: Option<jiff::Timestamp>,
+    pub deletion_timestamp: Option<IgnoredAny>,
+    pub labels: BTreeMap<Name, Name>,
+    pub annotations: A,
+    pub owner_references: Vec<Owner>,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Owner {
+    pub api_version: Name,
+    pub kind: Name,
+    pub uid: Name,
+    pub controller: Option<bool>,
+}
+
+impl<A> Meta<A> {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey::new(self.namespace.clone(), self.name.clone())
+    }
+
+    pub fn uid(&self) -> Uid {
+        Uid(self.uid.clone())
+    }
+
+    pub fn created(&self) -> Time {
+        Time(
+            self.creation_timestamp
+                .map_or(0, jiff::Timestamp::as_millisecond),
+        )
+    }
+
+    /// The object's controller, if it is of that kind.
+    pub fn controller(&self, api_version: &str, kind: &str) -> Option<Uid> {
+        let owner = self
+            .owner_references
+            .iter()
+            .find(|owner| owner.controller == Some(true))?;
+        (owner.api_version == api_version && owner.kind == kind).then(|| Uid(owner.uid.clone()))
+    }
+}
+
+/// Go writes a nil list without `omitempty` as `null`.
+pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
+}
+
+/// For custom resources: one that is malformed must not fail the whole list that it is in.
+pub fn or_none<'de, D: Deserializer<'de>, T: serde::de::DeserializeOwned>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    Ok(serde_json::from_value(serde_json::Value::deserialize(from)?).ok())
+}
+
+/// An entry of `status.conditions`.
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: Name,
+    pub status: Name,
+    pub reason: Name,
+    pub message: Name,
+}
+
+pub fn condition<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.kind == kind)
+}

@@ -1,0 +1,284 @@
+//! Pods.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::constraints::{Affinity, Port, SpreadConstraint, Toleration, Volume};
+use super::meta::{Condition, Meta, condition, or_default};
+use super::requests::{Reader, Requirements, ResourceList};
+use crate::api::names::POD_GROUP_LABEL;
+use crate::api::start;
+use crate::model::{HostPort, Name, Notice, ObservedPod, Pod, PodPhase, Shape};
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+pub struct WirePod {
+    pub metadata: Meta<PodAnnotations>,
+    spec: PodSpec,
+    status: PodStatus,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+pub struct PodAnnotations {
+    #[serde(rename = "scheduling.muster.dev/start")]
+    start: Option<String>,
+    #[serde(rename = "scheduling.muster.dev/gang")]
+    gang_of_owner: Option<Name>,
+    #[serde(rename = "scheduling.k8s.io/group-name")]
+    volcano_group: Option<IgnoredAny>,
+    #[serde(rename = "autoscaling.x-k8s.io/consume-provisioning-request")]
+    request: Option<Name>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/consume-provisioning-request")]
+    deprecated_request: Option<Name>,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodSpec {
+    scheduler_name: Name,
+    node_name: Option<Name>,
+    priority: i32,
+    #[serde(deserialize_with = "or_default")]
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    pub resources: Requirements,
+    pub overhead: ResourceList,
+    host_network: bool,
+    node_selector: BTreeMap<Name, Name>,
+    affinity: Affinity,
+    tolerations: Vec<Toleration>,
+    scheduling_gates: Vec<Gate>,
+    topology_spread_constraints: Vec<SpreadConstraint>,
+    volumes: Vec<Volume>,
+    resource_claims: Vec<IgnoredAny>,
+    scheduling_group: Option<IgnoredAny>,
+    workload_ref: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+struct Gate {
+    name: Name,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Container {
+    pub name: Name,
+    pub resources: Requirements,
+    restart_policy: Name,
+    ports: Vec<Port>,
+}
+
+impl Container {
+    /// Of an init container: whether it keeps running beside the others.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
+    }
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodStatus {
+    phase: Name,
+    conditions: Vec<Condition>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+    pub resources: Option<Requirements>,
+    pub allocated_resources: ResourceList,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ContainerStatus {
+    pub name: Name,
+    pub resources: Option<Requirements>,
+    pub allocated_resources: ResourceList,
+}
+
+impl PodStatus {
+    pub fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.container_statuses
+            .iter()
+            .chain(&self.init_container_statuses)
+    }
+
+    pub fn resize_is_infeasible(&self) -> bool {
+        condition(&self.conditions, "PodResizePending")
+            .is_some_and(|pending| pending.reason == "Infeasible")
+    }
+}
+
+impl PodSpec {
+    fn host_ports(&self) -> Vec<HostPort> {
+        let lasting = self
+            .init_containers
+            .iter()
+            .filter(|container| container.is_sidecar())
+            .chain(&self.containers);
+        let mut ports: Vec<_> = lasting
+            .flat_map(|container| &container.ports)
+            .filter_map(|port| port.host_port(self.host_network))
+            .collect();
+        ports.sort();
+        ports
+    }
+
+    /// The hard constraints that Muster cannot evaluate.
+    fn unsupported(&self) -> Vec<&'static str> {
+        let affinity = &self.affinity;
+        let fields = [
+            (
+                !affinity.pod_affinity.required.is_empty(),
+                "a required spec.affinity.podAffinity",
+            ),
+            (
+                !affinity.pod_anti_affinity.required.is_empty(),
+                "a required spec.affinity.podAntiAffinity",
+            ),
+            (
+                self.topology_spread_constraints
+                    .iter()
+                    .any(SpreadConstraint::is_hard),
+                "spec.topologySpreadConstraints with DoNotSchedule",
+            ),
+            (!self.resource_claims.is_empty(), "spec.resourceClaims"),
+            (self.scheduling_group.is_some(), "spec.schedulingGroup"),
+            (self.workload_ref.is_some(), "spec.workloadRef"),
+        ];
+        let mut found: Vec<_> = fields
+            .into_iter()
+            .filter(|(set, _)| *set)
+            .map(|(_, field)| field)
+            .collect();
+        found.extend(self.volumes.iter().filter_map(Volume::constraining_field));
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+}
+
+impl WirePod {
+    pub fn into_model(self) -> ObservedPod {
+        let Self {
+            metadata,
+            spec,
+            status,
+        } = &self;
+        let mut reader = Reader::default();
+        let mut observed = ObservedPod {
+            shape: Shape {
+                requests: reader.pod_requests(spec, status),
+                host_ports: spec.host_ports(),
+                ..Shape::default()
+            },
+            pod: Pod {
+                uid: metadata.uid(),
+                key: metadata.key(),
+                resource_version: metadata.resource_version.clone(),
+                generation: metadata.generation,
+                created: metadata.created(),
+                scheduler: spec.scheduler_name.clone(),
+                priority: spec.priority,
+                group: metadata
+                    .labels
+                    .get(POD_GROUP_LABEL)
+                    .filter(|name| !name.is_empty())
+                    .cloned(),
+                job: metadata.controller("batch/v1", "Job"),
+                node: spec.node_name.clone().filter(|name| !name.is_empty()),
+                phase: match status.phase.as_str() {
+                    "Succeeded" => PodPhase::Succeeded,
+                    "Failed" => PodPhase::Failed,
+                    _ => PodPhase::Active,
+                },
+                deleting: metadata.deletion_timestamp.is_some(),
+                ..Pod::default()
+            },
+            repels: Vec::new(),
+        };
+        if observed.pod.node.is_some() {
+            let terms = spec.affinity.pod_anti_affinity.required.iter();
+            observed.repels = terms
+                .filter_map(|term| term.selector(&metadata.namespace))
+                .collect();
+            observed.pod.start = metadata
+                .annotations
+                .start
+                .as_deref()
+                .and_then(start::decode);
+        } else {
+            observed.pod.invalid = reader.problem;
+            self.add_constraints(&mut observed);
+        }
+        observed
+    }
+
+    /// Adds what matters only until the pod is bound.
+    fn add_constraints(self, ObservedPod { pod, shape, .. }: &mut ObservedPod) {
+        pod.unsupported = self.spec.unsupported();
+        pod.unsupported
+            .extend(self.foreign_gang().filter(|_| pod.group.is_none()));
+        let Self {
+            metadata,
+            spec,
+            status,
+        } = self;
+
+        let node_affinity = &spec.affinity.node_affinity;
+        if let Some(required) = &node_affinity.required {
+            shape.required_nodes = required.terms();
+            if shape.required_nodes.is_none() {
+                pod.invalid = Some(Name::new_static(
+                    "no term of the required spec.affinity.nodeAffinity can be parsed; Gt and Lt take one integer",
+                ));
+            }
+        }
+        shape.preferred_nodes = node_affinity.preferences();
+        shape.node_selector = spec.node_selector.into_iter().collect();
+        shape.tolerations = spec
+            .tolerations
+            .iter()
+            .filter_map(Toleration::toleration)
+            .collect();
+
+        pod.labels = metadata.labels.into_iter().collect();
+        pod.gates = spec
+            .scheduling_gates
+            .into_iter()
+            .map(|gate| gate.name)
+            .collect();
+        pod.request = metadata
+            .annotations
+            .request
+            .or(metadata.annotations.deprecated_request);
+        pod.notice = condition(&status.conditions, "PodScheduled")
+            .filter(|scheduled| scheduled.status == "False")
+            .map(|scheduled| Notice {
+                reason: scheduled.reason.clone(),
+                message: scheduled.message.clone(),
+            });
+    }
+
+    /// A way of joining a gang that Muster does not serve. Taking such a pod for a lone one would
+    /// start its job in part.
+    fn foreign_gang(&self) -> Option<&'static str> {
+        let Meta {
+            labels,
+            annotations,
+            ..
+        } = &self.metadata;
+        if labels.contains_key("scheduling.x-k8s.io/pod-group") {
+            Some("the label scheduling.x-k8s.io/pod-group")
+        } else if annotations.volcano_group.is_some() {
+            Some("the annotation scheduling.k8s.io/group-name")
+        } else if annotations.gang_of_owner.as_deref() == Some("true") {
+            Some("the annotation scheduling.muster.dev/gang")
+        } else {
+            None
+        }
+    }
+}

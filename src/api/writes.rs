@@ -1,0 +1,188 @@
+//! The requests that the scheduler sends.
+
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{Method, Request};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+
+use super::names::{MUSTER, START_ANNOTATION};
+use super::start;
+use crate::model::{Name, Notice, ObjectKey, StartRecord, Uid};
+
+const JSON: &str = "application/json";
+
+/// The API server refuses an event whose note is longer.
+const MAX_NOTE_BYTES: usize = 1024;
+
+/// Leaves room for a suffix within the 253 characters of a name.
+const MAX_EVENT_PREFIX: usize = 230;
+
+pub type Write = Result<Request<Vec<u8>>, http::Error>;
+
+/// An object that can be written to or about.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    pub plural: &'static str,
+    /// The namespace is empty for a cluster-scoped object.
+    pub key: ObjectKey,
+    pub uid: Uid,
+}
+
+impl Target {
+    pub fn pod(key: ObjectKey, uid: Uid) -> Self {
+        Self {
+            api_version: "v1",
+            kind: "Pod",
+            plural: "pods",
+            key,
+            uid,
+        }
+    }
+
+    pub fn pod_group(key: ObjectKey, uid: Uid) -> Self {
+        Self {
+            api_version: "scheduling.muster.dev/v1alpha1",
+            kind: "PodGroup",
+            plural: "podgroups",
+            key,
+            uid,
+        }
+    }
+
+    /// Names come from the API server, which allows nothing in them that a path would misread.
+    fn path(&self, subresource: &str) -> String {
+        let Self {
+            api_version,
+            plural,
+            key: ObjectKey { namespace, name },
+            ..
+        } = self;
+        let root = if api_version.contains('/') {
+            "apis"
+        } else {
+            "api"
+        };
+        let scope = if namespace.is_empty() {
+            String::new()
+        } else {
+            format!("/namespaces/{namespace}")
+        };
+        format!("/{root}/{api_version}{scope}/{plural}/{name}/{subresource}")
+    }
+}
+
+/// An event, before it has a name.
+#[derive(Clone, Debug)]
+pub struct Happening {
+    pub regarding: Target,
+    pub at: Timestamp,
+    pub warning: bool,
+    pub action: &'static str,
+    pub reason: Name,
+    pub note: String,
+    pub reporter: Name,
+}
+
+/// The UID makes the server refuse a namesake of the pod.
+pub fn binding(pod: &Target, node: &str, record: Option<&StartRecord>) -> Write {
+    let mut metadata = json!({"name": pod.key.name, "uid": pod.uid.0});
+    if let Some(record) = record {
+        metadata["annotations"] = json!({START_ANNOTATION: start::encode(record)});
+    }
+    let target = json!({"kind": "Node", "name": node});
+    let body =
+        json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target});
+    request(Method::POST, &pod.path("binding"), JSON, &body)
+}
+
+/// Sets `PodScheduled=False`, on that version of the pod only. `since` is `None` if it was false already.
+pub fn pod_condition(
+    pod: &Target,
+    resource_version: &str,
+    generation: i64,
+    notice: &Notice,
+    since: Option<Timestamp>,
+) -> Write {
+    let mut condition = json!({
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": notice.reason,
+        "message": notice.message,
+        "observedGeneration": generation,
+    });
+    if let Some(since) = since {
+        condition["lastTransitionTime"] = format!("{since:.0}").into();
+    }
+    let body = json!({"metadata": {"resourceVersion": resource_version}, "status": {"conditions": [condition]}});
+    request(
+        Method::PATCH,
+        &pod.path("status"),
+        "application/strategic-merge-patch+json",
+        &body,
+    )
+}
+
+/// Replaces the status of that version of a custom resource. The server ignores all else.
+pub fn status(target: &Target, resource_version: &str, status: &impl Serialize) -> Write {
+    let metadata =
+        json!({"name": target.key.name, "uid": target.uid.0, "resourceVersion": resource_version});
+    let body = json!({"apiVersion": target.api_version, "kind": target.kind, "metadata": metadata, "status": status});
+    request(Method::PUT, &target.path("status"), JSON, &body)
+}
+
+/// `serial` tells apart events of one object in one microsecond.
+pub fn event(happening: &Happening, instance: &str, serial: u64) -> Write {
+    let Happening {
+        regarding,
+        at,
+        warning,
+        action,
+        reason,
+        note,
+        reporter,
+    } = happening;
+    let ObjectKey { namespace, name } = &regarding.key;
+    let prefix = name[..name.floor_char_boundary(MAX_EVENT_PREFIX)].trim_end_matches(['-', '.']);
+    let body = json!({
+        "apiVersion": "events.k8s.io/v1",
+        "kind": "Event",
+        "metadata": {"name": format!("{prefix}.{:x}{:03x}", at.as_microsecond(), serial % 0x1000)},
+        "eventTime": format!("{at:.6}"),
+        "type": if *warning { "Warning" } else { "Normal" },
+        "action": action,
+        "reason": reason,
+        "note": note[..note.floor_char_boundary(MAX_NOTE_BYTES)],
+        "reportingController": reporter,
+        "reportingInstance": instance,
+        "regarding": {
+            "apiVersion": regarding.api_version,
+            "kind": regarding.kind,
+            "namespace": namespace,
+            "name": name,
+            "uid": regarding.uid.0,
+        },
+    });
+    let namespace = if namespace.is_empty() {
+        "default"
+    } else {
+        namespace
+    };
+    request(
+        Method::POST,
+        &format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"),
+        JSON,
+        &body,
+    )
+}
+
+fn request(method: Method, path: &str, content_type: &str, body: &serde_json::Value) -> Write {
+    Request::builder()
+        .method(method)
+        .uri(format!("{path}?fieldManager={MUSTER}"))
+        .header(CONTENT_TYPE, content_type)
+        .header(ACCEPT, JSON)
+        .body(body.to_string().into_bytes())
+}

@@ -1,0 +1,137 @@
+//! `muster run`.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
+
+use super::{config, logging};
+use crate::api::names::MUSTER;
+use crate::engine::Settings;
+use crate::model::Name;
+use crate::runtime;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The cluster to schedule [default: KUBECONFIG, else the pod's service account, else ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Schedule pods with this spec.schedulerName; may be repeated
+    #[arg(long, value_name = "NAME", default_value = MUSTER, value_parser = scheduler_name)]
+    scheduler_name: Vec<Name>,
+    /// Where to serve /healthz, /readyz and /metrics; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = listen_address)]
+    listen: SocketAddr,
+    /// A YAML file with scoring and other settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// How long a half-bound gang goes before all other work without making progress; 0 is forever
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
+    partial_gang_timeout: Duration,
+    #[command(flatten)]
+    logging: logging::Args,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Config(config::Error),
+    #[error("cannot use the kubeconfig")]
+    Kubeconfig(#[source] KubeconfigError),
+    #[error(
+        "found no cluster: pass --kubeconfig, set KUBECONFIG, or run in a pod with a service account"
+    )]
+    NoCluster,
+    #[error("cannot use the pod's service account")]
+    InCluster(#[source] kube::config::InClusterError),
+    #[error("cannot create the API client")]
+    Client(#[source] Box<kube::Error>),
+    #[error("cannot set up I/O and signal handling")]
+    Setup(#[source] std::io::Error),
+    #[error(transparent)]
+    Runtime(runtime::Error),
+}
+
+pub fn run(args: Args) -> Result<(), Error> {
+    logging::init(&args.logging);
+    let settings = Settings {
+        scheduler_names: args.scheduler_name,
+        partial_gang_timeout: args.partial_gang_timeout,
+        planner: args
+            .config
+            .as_deref()
+            .map(config::load)
+            .transpose()
+            .map_err(Error::Config)?
+            .unwrap_or_default(),
+    };
+    let tokio = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Error::Setup)?;
+    tokio.block_on(async {
+        let mut terminate = signal(SignalKind::terminate()).map_err(Error::Setup)?;
+        let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Setup)?;
+        let shutdown = async move {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        };
+
+        let mut cluster = find_cluster(args.kubeconfig.as_deref()).await?;
+        info!(version = env!("CARGO_PKG_VERSION"), server = %cluster.cluster_url, names = ?settings.scheduler_names, "starting");
+        // The writer slows down as a whole on a 429, which it cannot do if the client hides them.
+        cluster.default_retry = false;
+        let client = kube::Client::try_from(cluster).map_err(|error| Error::Client(Box::new(error)))?;
+        runtime::run(client, settings, args.listen, shutdown).await.map_err(Error::Runtime)
+    })
+}
+
+/// A source that is named but broken is an error: the next one could be another cluster.
+async fn find_cluster(path: Option<&Path>) -> Result<kube::Config, Error> {
+    let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
+    let kubeconfig = match path {
+        Some(path) => Kubeconfig::read_from(path),
+        None if is_set("KUBECONFIG") => Kubeconfig::read(),
+        None if is_set("KUBERNETES_SERVICE_HOST") => {
+            return kube::Config::incluster().map_err(Error::InCluster);
+        }
+        None => match Kubeconfig::read() {
+            Err(KubeconfigError::FindPath | KubeconfigError::ReadConfig(..)) => {
+                return Err(Error::NoCluster);
+            }
+            found => found,
+        },
+    };
+    let kubeconfig = kubeconfig.map_err(Error::Kubeconfig)?;
+    kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+        .await
+        .map_err(Error::Kubeconfig)
+}
+
+fn scheduler_name(text: &str) -> Result<Name, &'static str> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+    let valid = (1..=63).contains(&text.len())
+        && text.chars().all(allowed)
+        && text.trim_matches(['-', '.']) == text;
+    if valid {
+        Ok(text.into())
+    } else {
+        Err("use up to 63 lower-case letters and digits, with '-' or '.' between them")
+    }
+}
+
+/// Also takes Go's `:8080`, which Kubernetes users are used to.
+fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = if text.starts_with(':') {
+        &format!("0.0.0.0{text}")
+    } else {
+        text
+    };
+    text.parse()
+        .map_err(|_| "expected an IP address and a port, such as 127.0.0.1:8080")
+}

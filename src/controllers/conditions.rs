@@ -1,0 +1,52 @@
+//! Standard conditions.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+/// A condition, without its type and times.
+#[derive(Clone)]
+pub struct Verdict {
+    pub holds: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Verdict {
+    pub fn new(holds: bool, reason: impl Into<String>, message: impl Into<String>) -> Self {
+        Self {
+            holds,
+            reason: reason.into(),
+            message: message.into(),
+        }
+    }
+}
+
+pub fn find<'a>(conditions: &'a [Condition], type_: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == type_)
+}
+
+/// Sets one condition and leaves the others. Its time moves only if this is a transition.
+pub fn set(
+    conditions: &mut Vec<Condition>,
+    type_: &str,
+    verdict: Verdict,
+    generation: Option<i64>,
+    now: Timestamp,
+) {
+    let status = if verdict.holds { "True" } else { "False" };
+    let since = find(conditions, type_)
+        .filter(|old| old.status == status)
+        .map(|old| old.last_transition_time.clone());
+    let condition = Condition {
+        type_: type_.into(),
+        status: status.into(),
+        reason: verdict.reason,
+        message: verdict.message,
+        observed_generation: generation,
+        last_transition_time: since.unwrap_or(Time(now)),
+    };
+    match conditions.iter_mut().find(|old| old.type_ == type_) {
+        Some(old) => *old = condition,
+        None => conditions.push(condition),
+    }
+}

@@ -1,0 +1,124 @@
+//! The status of a PodGroup, from the engine's report.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::conditions::{self, Verdict};
+use super::{Announcement, DesiredStatus, Draft};
+use crate::api::names::POD_GROUP_SCHEDULED;
+use crate::api::pod_group::{Phase, PodCounts, PodGroupStatus, Rejection, Run, Waiting};
+use crate::model::{self, GroupReport, Notice};
+
+impl DesiredStatus for GroupReport {
+    fn draft(&self, stored: &Value, now: Timestamp) -> Option<Draft> {
+        let stored = PodGroupStatus::deserialize(stored).unwrap_or_default();
+        let status = status(self, &stored, now);
+        (status != stored).then(|| Draft {
+            announcement: (status.phase != stored.phase).then(|| announce(self)),
+            status: serde_json::to_value(status).unwrap_or_default(),
+        })
+    }
+}
+
+fn status(report: &GroupReport, stored: &PodGroupStatus, now: Timestamp) -> PodGroupStatus {
+    let GroupReport { counts, run, .. } = report;
+    let mut conditions = stored.conditions.clone();
+    conditions::set(
+        &mut conditions,
+        POD_GROUP_SCHEDULED,
+        verdict(report),
+        Some(report.generation),
+        now,
+    );
+    PodGroupStatus {
+        observed_generation: Some(report.generation),
+        phase: Some(phase(report.phase)),
+        pods: PodCounts {
+            pending: int32(counts.pending),
+            held: int32(counts.held),
+            bound: int32(counts.bound),
+            terminating: int32(counts.terminating),
+            succeeded: int32(counts.succeeded),
+            failed: int32(counts.failed),
+        },
+        waiting: report
+            .waiting
+            .as_ref()
+            .map(|notice| waiting(notice, report)),
+        run: Some(Run {
+            number: int32(run.number),
+            minimum: run.minimum.map(int32),
+            succeeded_deleted: int32(run.succeeded_deleted),
+            whole_start: run.whole_start.map(int32),
+        }),
+        conditions,
+    }
+}
+
+fn verdict(report: &GroupReport) -> Verdict {
+    match &report.waiting {
+        _ if report.run.whole_start.is_some() => {
+            Verdict::new(true, "Scheduled", "the gang has started whole")
+        }
+        Some(Notice { reason, message }) => Verdict::new(false, reason.as_str(), message.as_str()),
+        None => Verdict::new(
+            false,
+            "Binding",
+            "the members have room and are being bound",
+        ),
+    }
+}
+
+fn waiting(notice: &Notice, report: &GroupReport) -> Waiting {
+    let shortfall = report.shortfall.as_ref();
+    let rejections = shortfall
+        .into_iter()
+        .flat_map(|shortfall| &shortfall.diagnosis.rejections);
+    Waiting {
+        reason: notice.reason.to_string(),
+        message: notice.message.to_string(),
+        needed: shortfall.map(|shortfall| int32(shortfall.needed)),
+        fit: shortfall.map(|shortfall| int32(shortfall.fit)),
+        proved: shortfall.map(|shortfall| shortfall.proved),
+        rejections: rejections
+            .map(|(rule, nodes)| Rejection {
+                reason: rule.to_string(),
+                nodes: int32(*nodes),
+            })
+            .collect(),
+    }
+}
+
+fn announce(report: &GroupReport) -> Announcement {
+    let counts = report.counts;
+    let note = match (report.phase, &report.waiting) {
+        (model::Phase::Binding, _) => format!("binding {} members", counts.held),
+        (model::Phase::Scheduled, _) => format!("{} members are bound", counts.bound),
+        (model::Phase::Finished, _) => format!("{} members succeeded", counts.succeeded),
+        (_, waiting) => waiting
+            .as_ref()
+            .map(|notice| notice.message.to_string())
+            .unwrap_or_default(),
+    };
+    let reason = format!("{:?}", phase(report.phase)).into();
+    Announcement {
+        warning: report.phase == model::Phase::Unschedulable,
+        reason,
+        note,
+    }
+}
+
+fn phase(phase: model::Phase) -> Phase {
+    match phase {
+        model::Phase::Waiting => Phase::Waiting,
+        model::Phase::Unschedulable => Phase::Unschedulable,
+        model::Phase::Binding => Phase::Binding,
+        model::Phase::Scheduled => Phase::Scheduled,
+        model::Phase::Finished => Phase::Finished,
+    }
+}
+
+fn int32(count: u32) -> i32 {
+    count.try_into().unwrap_or(i32::MAX)
+}

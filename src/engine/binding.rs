@@ -1,0 +1,184 @@
+//! Turns held places into bindings, a window at a time.
+
+use std::collections::VecDeque;
+
+use super::members::{Member, State};
+use super::{BindOutcome, Binding, Bound, Effect, Engine, Timer, backoff, pods};
+use crate::model::{HoldId, Map, Name, ShapeRef, StartRecord, Time, Uid, Wait};
+
+/// How many bindings may await their reply. Planning stops while it is full, so that a gang that
+/// arrives during a long backlog is not stuck behind decisions made long before.
+const WINDOW: usize = 128;
+
+/// How often a binding is tried whose outcome stays unknown, while its place stays held.
+const MAX_TRIES: u32 = 5;
+
+struct Place {
+    hold: HoldId,
+    start: Option<StartRecord>,
+    planned_at: Time,
+    tries: u32,
+}
+
+#[derive(Default)]
+pub struct Binder {
+    /// The members in the held state.
+    places: Map<Uid, Place>,
+    outbox: VecDeque<Uid>,
+    awaiting_reply: usize,
+}
+
+impl Binder {
+    pub fn push(&mut self, pod: Uid, hold: HoldId, start: Option<StartRecord>, now: Time) {
+        self.places.insert(
+            pod.clone(),
+            Place {
+                hold,
+                start,
+                planned_at: now,
+                tries: 0,
+            },
+        );
+        self.outbox.push_back(pod);
+    }
+
+    /// Its gang may be half bound, so it goes first.
+    pub fn resend(&mut self, pod: Uid) {
+        self.outbox.push_front(pod);
+    }
+
+    pub fn has(&self, pod: &Uid) -> bool {
+        self.places.contains_key(pod)
+    }
+
+    pub fn wants_more(&self) -> bool {
+        self.outbox.is_empty() && self.awaiting_reply < WINDOW
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.places.is_empty()
+    }
+}
+
+impl Engine {
+    pub(super) fn send_bindings(&mut self) {
+        while self.binder.awaiting_reply < WINDOW
+            && let Some(uid) = self.binder.outbox.pop_front()
+        {
+            let Some((place, member)) = self
+                .binder
+                .places
+                .get_mut(&uid)
+                .zip(pods::member(&self.pods, &uid))
+            else {
+                continue;
+            };
+            let Some(hold) = self.cluster.hold(place.hold) else {
+                continue;
+            };
+            let node = self.cluster.node(hold.node);
+            match node.filter(|_| self.planner.framework().pre_bind(&hold.shape, node)) {
+                Some(node) => {
+                    place.tries += 1;
+                    self.binder.awaiting_reply += 1;
+                    let (pod, node) = ((&member.pod).into(), node.spec.name.clone());
+                    self.effects.push(Effect::Bind(Binding {
+                        pod,
+                        node,
+                        start: place.start.clone(),
+                    }));
+                }
+                None => self.give_up_place(&uid),
+            }
+        }
+    }
+
+    pub(super) fn bind_done(&mut self, uid: &Uid, outcome: BindOutcome) {
+        self.binder.awaiting_reply = self.binder.awaiting_reply.saturating_sub(1);
+        // The watch may have told us first.
+        let Some(place) = self.binder.places.get(uid) else {
+            return;
+        };
+        match outcome {
+            BindOutcome::Bound => {
+                let Some((member, hold)) =
+                    pods::member(&self.pods, uid).zip(self.cluster.hold(place.hold))
+                else {
+                    return;
+                };
+                let mut pod = member.pod.clone();
+                pod.node = self.cluster.name_of(hold.node).cloned();
+                pod.start = place.start.clone();
+                self.put_pod(pod, hold.shape.clone(), Vec::new());
+            }
+            BindOutcome::Unknown(_) if place.tries < MAX_TRIES => {
+                self.timers.insert((
+                    self.now + backoff(place.tries) / 4,
+                    Timer::Rebind(uid.clone()),
+                ));
+            }
+            BindOutcome::Refused(why) | BindOutcome::Unknown(why) => self.binding_failed(uid, why),
+        }
+    }
+
+    /// Ends a member's hold, if it has one, because it is now bound to `node`, or will never be.
+    /// `footprint` is what it takes there.
+    pub(super) fn end_binding(
+        &mut self,
+        member: &Member,
+        node: Option<&Name>,
+        footprint: Option<&ShapeRef>,
+    ) {
+        let Some(place) = self.binder.places.remove(&member.pod.uid) else {
+            return;
+        };
+        let planned = self
+            .cluster
+            .hold(place.hold)
+            .and_then(|hold| self.cluster.name_of(hold.node));
+        let node = node.filter(|_| node == planned);
+        self.cluster
+            .release(place.hold, node.and(footprint).map(|shape| &**shape));
+        if let Some(node) = node {
+            let attempts = self.gangs.get(member.gang).map_or(0, |gang| gang.attempts);
+            self.effects.push(Effect::Bound(Bound {
+                pod: (&member.pod).into(),
+                node: node.clone(),
+                attempts: attempts
+                    .saturating_sub(member.history.attempts_before)
+                    .max(1),
+                waited: self.now.since(member.history.waiting_since),
+                binding_took: self.now.since(place.planned_at),
+            }));
+        }
+    }
+
+    fn binding_failed(&mut self, uid: &Uid, why: Name) {
+        let Some(member) = pods::member_mut(&mut self.pods, uid) else {
+            return;
+        };
+        member.history.refusals = member.history.refusals.saturating_add(1);
+        // The first failure of a round stands for all, which keeps the status still.
+        if let Some(gang) = self
+            .gangs
+            .get_mut(member.gang)
+            .filter(|gang| gang.backoff_until <= self.now)
+        {
+            gang.failures = gang.failures.saturating_add(1);
+            gang.backoff_until = self.now + backoff(gang.failures);
+            if !matches!(gang.wait, Some(Wait::BindingFailed(_)))
+                || gang.members.count(State::Held) == 1
+            {
+                gang.set_wait(Some(Wait::BindingFailed(why)));
+            }
+        }
+        self.give_up_place(uid);
+    }
+
+    fn give_up_place(&mut self, uid: &Uid) {
+        if let Some(place) = self.binder.places.remove(uid) {
+            self.cluster.release(place.hold, None);
+            self.refile(uid);
+        }
+    }
+}

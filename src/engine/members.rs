@@ -1,0 +1,173 @@
+//! A gang's members, filed so that every count is O(1).
+
+use crate::model::{Blocker, GangId, OrderedMap, OrderedSet, Pod, ShapeRef, Tally, Time, Uid};
+
+/// A member is in exactly one of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Pending,
+    Held,
+    Bound,
+    Terminating,
+    Succeeded,
+    Failed,
+}
+
+impl State {
+    fn is_live(self) -> bool {
+        matches!(self, Self::Pending | Self::Held | Self::Bound)
+    }
+}
+
+/// One of our pods that belongs to a gang.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub pod: Pod,
+    pub gang: GangId,
+    pub state: State,
+    pub shape: ShapeRef,
+    /// Only ever set while pending.
+    pub blocker: Option<Blocker>,
+    pub history: History,
+}
+
+/// What the engine remembers of a member from one version of its pod to the next.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct History {
+    /// When it was first seen without a gate.
+    pub waiting_since: Time,
+    /// How many attempts its gang had had by then.
+    pub attempts_before: u32,
+    pub refusals: u32,
+    /// Whether a condition may be waiting to be written to it.
+    pub notified: bool,
+    /// The epoch of the run that counts its success.
+    pub credited_in: Option<u32>,
+}
+
+impl Member {
+    /// Whether the two would be filed alike.
+    pub fn files_like(&self, other: &Member) -> bool {
+        (self.gang, self.state, self.blocker.is_some())
+            == (other.gang, other.state, other.blocker.is_some())
+            && (self.pod.priority, &self.pod.job) == (other.pod.priority, &other.pod.job)
+            && (self.state != State::Pending || self.shape == other.shape)
+    }
+}
+
+#[derive(Default)]
+pub struct Members {
+    all: OrderedSet<Uid>,
+    counts: [u32; 6],
+    /// The pending members that can be planned.
+    ready: OrderedMap<ShapeRef, OrderedSet<Uid>>,
+    /// The other pending members.
+    blocked: OrderedSet<Uid>,
+    /// Changes whenever `ready` does.
+    revision: u64,
+    live_priorities: Tally<i32>,
+    pending_jobs: Tally<Option<Uid>>,
+    /// The earliest creation among members that have been pending since none was.
+    pending_since: Time,
+}
+
+impl Members {
+    pub fn insert(&mut self, member: &Member) {
+        let pod = &member.pod;
+        self.all.insert(pod.uid.clone());
+        if member.state.is_live() {
+            self.live_priorities.add(pod.priority);
+        }
+        if member.state == State::Pending {
+            let first = self.count(State::Pending) == 0;
+            self.pending_since = if first {
+                pod.created
+            } else {
+                self.pending_since.min(pod.created)
+            };
+            self.pending_jobs.add(pod.job.clone());
+            if member.blocker.is_some() {
+                self.blocked.insert(pod.uid.clone());
+            } else {
+                self.ready
+                    .entry(member.shape.clone())
+                    .or_default()
+                    .insert(pod.uid.clone());
+                self.revision += 1;
+            }
+        }
+        self.counts[member.state as usize] += 1;
+    }
+
+    /// `member` must be as it was inserted.
+    pub fn remove(&mut self, member: &Member) {
+        let pod = &member.pod;
+        self.all.swap_remove(&pod.uid);
+        if member.state.is_live() {
+            self.live_priorities.remove(&pod.priority);
+        }
+        if member.state == State::Pending {
+            self.pending_jobs.remove(&pod.job);
+            if member.blocker.is_some() {
+                self.blocked.swap_remove(&pod.uid);
+            } else if let Some(alike) = self.ready.get_mut(&member.shape) {
+                alike.swap_remove(&pod.uid);
+                if alike.is_empty() {
+                    self.ready.swap_remove(&member.shape);
+                }
+                self.revision += 1;
+            }
+        }
+        self.counts[member.state as usize] -= 1;
+    }
+
+    pub fn count(&self, state: State) -> u32 {
+        self.counts[state as usize]
+    }
+
+    /// Members that are bound, or about to be.
+    pub fn placed(&self) -> u32 {
+        self.count(State::Bound) + self.count(State::Held)
+    }
+
+    pub fn ready_count(&self) -> u32 {
+        self.count(State::Pending) - self.blocked_count()
+    }
+
+    pub fn blocked_count(&self) -> u32 {
+        self.blocked.len() as u32
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Uid> {
+        self.all.iter()
+    }
+
+    pub fn ready(&self) -> &OrderedMap<ShapeRef, OrderedSet<Uid>> {
+        &self.ready
+    }
+
+    pub fn blocked(&self) -> impl Iterator<Item = &Uid> {
+        self.blocked.iter()
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    pub fn lowest_priority(&self) -> Option<i32> {
+        self.live_priorities.values().next().copied()
+    }
+
+    /// The Jobs of the pending members; `None` stands for members without one.
+    pub fn pending_jobs(&self) -> impl Iterator<Item = &Option<Uid>> {
+        self.pending_jobs.values()
+    }
+
+    pub fn pending_since(&self) -> Time {
+        self.pending_since
+    }
+}

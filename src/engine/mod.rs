@@ -1,0 +1,183 @@
+//! The scheduler as a synchronous state machine: events in, effects out, time as an input.
+//!
+//! A driver feeds [`Engine::handle`], calls [`Engine::attempt_next`] until it returns `None`, and
+//! carries out [`Engine::take_effects`]. Events only record facts and mark gangs for review, so a
+//! burst of them costs one decision.
+
+mod attempt;
+mod binding;
+mod event;
+mod gang;
+mod members;
+mod notices;
+mod objects;
+mod pods;
+mod publish;
+mod queue;
+mod review;
+mod run;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+pub use attempt::Attempt;
+pub use event::{
+    BindOutcome, Binding, Bound, Effect, Event, Kind, Object, ObjectId, PodNotice, PodRef,
+};
+pub use publish::Backlog;
+
+use crate::model::{Cluster, GangId, Map, Name, OrderedSet, PodSelector, Shapes, Tally, Time, Uid};
+use crate::planner::{Planner, PlannerConfig};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The `schedulerName`s whose pods are ours.
+    pub scheduler_names: Vec<Name>,
+    /// How long a half-bound start keeps its precedence without progress. Zero is forever.
+    pub partial_gang_timeout: Duration,
+    pub planner: PlannerConfig,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    /// Give the gang a fresh attempt.
+    Gang(GangId),
+    /// Send a Binding again whose outcome is unknown.
+    Rebind(Uid),
+    /// Nodes changed, so the reasons that parked gangs show may be out of date.
+    Rediagnose,
+}
+
+pub struct Engine {
+    settings: Settings,
+    now: Time,
+    cluster: Cluster,
+    shapes: Shapes,
+    planner: Planner,
+
+    objects: objects::Objects,
+    pods: Map<Uid, pods::Tracked>,
+    /// The required anti-affinity terms of bound pods.
+    repellers: Tally<PodSelector>,
+    repellers_changed: bool,
+
+    gangs: gang::Gangs,
+    /// Gangs whose facts changed since they were last reviewed.
+    stale: OrderedSet<GangId>,
+    /// Gangs whose minimum may follow a Job's remaining completions.
+    following_jobs: OrderedSet<GangId>,
+    queue: queue::Queue,
+    binder: binding::Binder,
+    backlog: Backlog,
+
+    timers: BTreeSet<(Time, Timer)>,
+    rediagnosis_due: bool,
+    effects: Vec<Effect>,
+}
+
+impl Engine {
+    pub fn new(settings: Settings, now: Time) -> Self {
+        Self {
+            planner: Planner::new(&settings.planner),
+            settings,
+            now,
+            cluster: Cluster::default(),
+            shapes: Shapes::default(),
+            objects: objects::Objects::default(),
+            pods: Map::default(),
+            repellers: Tally::default(),
+            repellers_changed: false,
+            gangs: gang::Gangs::default(),
+            stale: OrderedSet::default(),
+            following_jobs: OrderedSet::default(),
+            queue: queue::Queue::default(),
+            binder: binding::Binder::default(),
+            backlog: Backlog::default(),
+            timers: BTreeSet::new(),
+            rediagnosis_due: false,
+            effects: Vec::new(),
+        }
+    }
+
+    pub fn handle(&mut self, event: Event) {
+        match event {
+            Event::Listing(kind) => self.begin_listing(kind),
+            Event::Listed(kind) => self.end_listing(kind),
+            Event::Applied(object) => self.apply(object),
+            Event::Deleted(id) => self.delete(id),
+            Event::BindDone { pod, outcome } => self.bind_done(&pod, outcome),
+        }
+    }
+
+    /// Moves time forward and fires the timers that are due.
+    pub fn advance(&mut self, now: Time) {
+        self.now = self.now.max(now);
+        while self.next_timer().is_some_and(|due| due <= self.now) {
+            match self.timers.pop_first() {
+                Some((_, Timer::Gang(gang))) => self.retry(gang),
+                Some((_, Timer::Rebind(pod))) => self.binder.resend(pod),
+                Some((_, Timer::Rediagnose)) => self.rediagnose(),
+                None => {}
+            }
+        }
+    }
+
+    /// When [`advance`](Self::advance) next has work.
+    pub fn next_timer(&self) -> Option<Time> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    /// Draws the consequences of the events so far, short of planning.
+    pub fn settle(&mut self) {
+        self.send_bindings();
+        if self.is_synced() {
+            self.recheck_repelled();
+            self.review_stale();
+            self.wake_for_opened_nodes();
+        }
+    }
+
+    /// Gives the next gang its turn. `None` if none is ready, or enough bindings are under way.
+    pub fn attempt_next(&mut self) -> Option<Attempt> {
+        loop {
+            self.settle();
+            if !self.is_synced() || !self.binder.wants_more() {
+                return None;
+            }
+            let (cluster, framework) = (&self.cluster, self.planner.framework());
+            let gang = self.queue.pop(|shape, id| {
+                cluster
+                    .node(id)
+                    .is_some_and(|node| framework.fits(shape, node))
+            })?;
+            if let Some(attempt) = self.attempt(gang) {
+                return Some(attempt);
+            }
+        }
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    /// Whether every watch has listed, so that decisions rest on a whole picture.
+    pub fn is_synced(&self) -> bool {
+        self.objects.is_synced()
+    }
+
+    /// Whether any planned member is not bound yet.
+    pub fn is_binding(&self) -> bool {
+        !self.binder.is_idle()
+    }
+
+    pub fn backlog(&self) -> Backlog {
+        self.backlog
+    }
+}
+
+/// One second, doubling with each failure up to half a minute.
+fn backoff(failures: u32) -> Duration {
+    Duration::from_secs(2u64.saturating_pow(failures.saturating_sub(1)).min(30))
+}

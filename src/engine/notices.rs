@@ -1,0 +1,157 @@
+//! Puts waits into words.
+
+use std::fmt::Write;
+
+use crate::model::{Blocker, Diagnosis, Name, Notice, Pod, Shortfall, Wait};
+
+/// Autoscalers buy nodes for pods with this reason, so it is used only where more nodes would help.
+const UNSCHEDULABLE: &str = "Unschedulable";
+const WAITING_FOR_MEMBERS: &str = "WaitingForMembers";
+
+fn notice(reason: &'static str, message: impl Into<Name>) -> Notice {
+    Notice {
+        reason: Name::new_static(reason),
+        message: message.into(),
+    }
+}
+
+/// What the group's status says. `group` is its name.
+pub fn for_group(group: &str, wait: &Wait) -> Notice {
+    match wait {
+        Wait::GroupMissing => notice(
+            "PodGroupNotFound",
+            format!("PodGroup {group} does not exist in this namespace"),
+        ),
+        Wait::PriorityClassMissing(class) => notice(
+            "PriorityClassNotFound",
+            format!("PodGroup {group} names PriorityClass {class}, which does not exist"),
+        ),
+        Wait::Members {
+            present,
+            minimum,
+            strays,
+        } => {
+            let mut message =
+                format!("{present} of the {minimum} members that the gang needs exist");
+            if *strays > 0 {
+                let _ = write!(
+                    message,
+                    "; {strays} more name the group but another spec.schedulerName"
+                );
+            }
+            notice(WAITING_FOR_MEMBERS, message)
+        }
+        Wait::Blocked { member, blocker } => {
+            let Notice { reason, message } = for_blocker(blocker);
+            Notice {
+                reason,
+                message: format!("member {member}: {message}").into(),
+            }
+        }
+        Wait::NoRoom(shortfall) => notice(
+            if shortfall.pinned {
+                "PinnedNodeUnavailable"
+            } else {
+                UNSCHEDULABLE
+            },
+            no_room(shortfall),
+        ),
+        Wait::BindingFailed(why) => notice("SchedulerError", format!("binding failed: {why}")),
+    }
+}
+
+/// What the members say that could be planned but for the gang's wait.
+pub fn for_members(group: &str, wait: &Wait) -> Notice {
+    match wait {
+        // Without the number present, or each new member would rewrite all the others.
+        Wait::Members { minimum, .. } => notice(
+            WAITING_FOR_MEMBERS,
+            format!("waiting until PodGroup {group} has {minimum} members"),
+        ),
+        Wait::Blocked { .. } => notice(
+            WAITING_FOR_MEMBERS,
+            format!(
+                "other members of PodGroup {group} cannot be scheduled yet; its status says why"
+            ),
+        ),
+        _ => for_group(group, wait),
+    }
+}
+
+/// What one pending pod says. `None` leaves its condition alone.
+pub fn for_pod(pod: &Pod, blocker: Option<&Blocker>, of_gang: Option<&Notice>) -> Option<Notice> {
+    match (blocker, &pod.request) {
+        // The API server has said so already.
+        (Some(Blocker::Gates(_)), _) => None,
+        (Some(blocker), _) => Some(for_blocker(blocker)),
+        (None, Some(request)) if of_gang?.reason == UNSCHEDULABLE => Some(notice(
+            "WaitingForCapacity",
+            format!(
+                "waiting for ProvisioningRequest {request}. {}",
+                of_gang?.message
+            ),
+        )),
+        (None, _) => of_gang.cloned(),
+    }
+}
+
+fn for_blocker(blocker: &Blocker) -> Notice {
+    const UNSUPPORTED: &str = "UnsupportedConstraint";
+    match blocker {
+        Blocker::Gates(gates) => notice(
+            "SchedulingGated",
+            format!("scheduling gates are set: {}", gates.join(", ")),
+        ),
+        Blocker::Invalid(problem) => notice("InvalidPod", problem.clone()),
+        Blocker::Unsupported(fields) => notice(
+            UNSUPPORTED,
+            format!(
+                "Muster cannot evaluate {}; remove it or use another scheduler",
+                fields.join(", ")
+            ),
+        ),
+        Blocker::Repelled => notice(
+            UNSUPPORTED,
+            "a running pod's required podAntiAffinity selects this pod, and Muster cannot evaluate that; \
+             change the pod's labels or use another scheduler",
+        ),
+    }
+}
+
+fn no_room(
+    Shortfall {
+        needed,
+        fit,
+        proved,
+        diagnosis,
+        ..
+    }: &Shortfall,
+) -> String {
+    let nodes = nodes_available(diagnosis);
+    match (needed, proved) {
+        (1, _) => nodes,
+        (_, true) if *fit == 0 => {
+            format!("the gang needs room for {needed} members and has it for none. {nodes}")
+        }
+        (_, true) => format!(
+            "the gang needs room for {needed} members and found it for {fit}. For the next, {nodes}"
+        ),
+        (_, false) => format!(
+            "the gang needs room for {needed} members and found it for {fit} before the search gave up; \
+             a placement may exist. For the next, {nodes}"
+        ),
+    }
+}
+
+/// As kube-scheduler puts it.
+fn nodes_available(Diagnosis { nodes, rejections }: &Diagnosis) -> String {
+    if *nodes == 0 {
+        return "no nodes available to schedule pods".into();
+    }
+    let mut parts: Vec<_> = rejections
+        .iter()
+        .map(|(rejection, count)| format!("{count} {rejection}"))
+        .collect();
+    parts.sort();
+    format!("0/{nodes} nodes are available: {}.", parts.join(", "))
+}

@@ -1,0 +1,268 @@
+//! Follows each pod: what it takes of its node, and what it is to its gang.
+
+use super::gang::Gang;
+use super::members::{History, Member, State};
+use super::{Effect, Engine};
+use crate::model::{
+    Blocker, GangId, Map, NodeId, ObjectKey, ObservedPod, Pod, PodPhase, PodSelector, ShapeRef, Uid,
+};
+use crate::planner::PodContext;
+
+/// A pod that takes room or belongs to a gang. Others are not kept.
+#[derive(Default)]
+pub struct Tracked {
+    footprint: Option<Footprint>,
+    role: Role,
+}
+
+#[derive(PartialEq)]
+struct Footprint {
+    node: NodeId,
+    shape: ShapeRef,
+    repels: Vec<PodSelector>,
+}
+
+#[derive(Default)]
+enum Role {
+    #[default]
+    None,
+    /// It names a group but waits for another scheduler.
+    Stray(GangId),
+    Member(Box<Member>),
+}
+
+impl Role {
+    fn member(&self) -> Option<&Member> {
+        match self {
+            Self::Member(member) => Some(member),
+            _ => None,
+        }
+    }
+}
+
+pub fn member<'a>(pods: &'a Map<Uid, Tracked>, uid: &Uid) -> Option<&'a Member> {
+    pods.get(uid)?.role.member()
+}
+
+/// The caller must not change anything that the member is filed by.
+pub fn member_mut<'a>(pods: &'a mut Map<Uid, Tracked>, uid: &Uid) -> Option<&'a mut Member> {
+    match &mut pods.get_mut(uid)?.role {
+        Role::Member(member) => Some(member),
+        _ => None,
+    }
+}
+
+impl Engine {
+    pub(super) fn observe_pod(&mut self, ObservedPod { pod, shape, repels }: ObservedPod) {
+        // A binding cannot be undone, so this version is older than the reply to ours.
+        if pod.node.is_none()
+            && self
+                .pods
+                .get(&pod.uid)
+                .is_some_and(|known| known.footprint.is_some())
+        {
+            return;
+        }
+        let shape = self.shapes.intern(shape);
+        self.put_pod(pod, shape, repels);
+    }
+
+    pub(super) fn put_pod(&mut self, pod: Pod, shape: ShapeRef, repels: Vec<PodSelector>) {
+        let uid = pod.uid.clone();
+        let old = self.pods.remove(&uid).unwrap_or_default();
+        let node = pod.node.as_ref().filter(|_| pod.phase == PodPhase::Active);
+        let footprint = match (node, old.footprint) {
+            (Some(_), Some(same)) if same.shape == shape && same.repels == repels => Some(same),
+            (node, old) => {
+                let new = node.map(|name| Footprint {
+                    node: self.cluster.occupy(name, &shape),
+                    shape: shape.clone(),
+                    repels,
+                });
+                self.replace_footprint(old, new.as_ref());
+                new
+            }
+        };
+        if (pod.node.is_some() || pod.deleting || pod.phase != PodPhase::Active)
+            && let Some(member) = old.role.member()
+        {
+            self.end_binding(
+                member,
+                pod.node.as_ref(),
+                footprint.as_ref().map(|footprint| &footprint.shape),
+            );
+        }
+        let role = self.role_of(pod, shape, old.role.member());
+        let role = self.replace_role(old.role, role);
+        if footprint.is_some() || !matches!(role, Role::None) {
+            self.pods.insert(uid, Tracked { footprint, role });
+        }
+    }
+
+    pub(super) fn forget_pod(&mut self, uid: &Uid) {
+        let Some(old) = self.pods.remove(uid) else {
+            return;
+        };
+        if let Some(member) = old.role.member() {
+            self.end_binding(member, None, None);
+        }
+        self.replace_footprint(old.footprint, None);
+        self.replace_role(old.role, Role::None);
+    }
+
+    /// Files an unbound member anew, after it was given a place or lost it, or its context changed.
+    pub(super) fn refile(&mut self, uid: &Uid) {
+        if let Some(Member { pod, shape, .. }) = member(&self.pods, uid).cloned() {
+            self.put_pod(pod, shape, Vec::new());
+        }
+    }
+
+    /// Runs the pre-filters again on all pending pods if the set of anti-affinity terms changed.
+    pub(super) fn recheck_repelled(&mut self) {
+        if !std::mem::take(&mut self.repellers_changed) {
+            return;
+        }
+        let pending = self
+            .pods
+            .values()
+            .filter_map(|pod| pod.role.member())
+            .filter(|m| m.state == State::Pending);
+        let changed: Vec<Uid> = pending
+            .filter(|member| self.blocker_of(&member.pod) != member.blocker)
+            .map(|member| member.pod.uid.clone())
+            .collect();
+        changed.iter().for_each(|uid| self.refile(uid));
+    }
+
+    /// The new footprint is counted on its node already, so that the node's slot is never empty.
+    fn replace_footprint(&mut self, old: Option<Footprint>, new: Option<&Footprint>) {
+        for term in new.iter().flat_map(|new| &new.repels) {
+            self.repellers_changed |= self.repellers.add(term.clone());
+        }
+        if let Some(old) = old {
+            self.cluster
+                .vacate(old.node, &old.shape, new.map(|new| &*new.shape));
+            for term in &old.repels {
+                self.repellers_changed |= self.repellers.remove(term);
+            }
+        }
+    }
+
+    fn role_of(&mut self, pod: Pod, shape: ShapeRef, old: Option<&Member>) -> Role {
+        let state = self.state_of(&pod, old.map(|old| old.state));
+        let key = pod
+            .group
+            .clone()
+            .map(|name| ObjectKey::new(pod.key.namespace.clone(), name));
+        let ours = self.settings.scheduler_names.contains(&pod.scheduler);
+        let gang = match (key, state) {
+            (Some(key), _) if ours => self.gangs.named(&key),
+            (Some(key), State::Pending) => return Role::Stray(self.gangs.named(&key)),
+            (None, State::Pending | State::Held) if ours => {
+                let own = old.filter(|old| old.pod.group.is_none());
+                own.map_or_else(|| self.gangs.lone(), |old| old.gang)
+            }
+            _ => return Role::None,
+        };
+        let history = match old.filter(|old| old.gang == gang && old.pod.gates.is_empty()) {
+            Some(old) => old.history,
+            None => {
+                let attempts_before = self.gangs.get(gang).map_or(0, |gang| gang.attempts);
+                History {
+                    waiting_since: self.now,
+                    attempts_before,
+                    ..History::default()
+                }
+            }
+        };
+        let blocker = (state == State::Pending)
+            .then(|| self.blocker_of(&pod))
+            .flatten();
+        Role::Member(Box::new(Member {
+            pod,
+            gang,
+            state,
+            shape,
+            blocker,
+            history,
+        }))
+    }
+
+    fn state_of(&self, pod: &Pod, before: Option<State>) -> State {
+        match pod.phase {
+            // A pod that exits cleanly because it is being deleted has not done its work.
+            PodPhase::Succeeded if !pod.deleting || before == Some(State::Succeeded) => {
+                State::Succeeded
+            }
+            PodPhase::Failed => State::Failed,
+            _ if pod.deleting => State::Terminating,
+            _ if pod.node.is_some() => State::Bound,
+            _ if self.binder.has(&pod.uid) => State::Held,
+            _ => State::Pending,
+        }
+    }
+
+    fn blocker_of(&self, pod: &Pod) -> Option<Blocker> {
+        self.planner
+            .framework()
+            .pre_filter(PodContext {
+                pod,
+                repellers: &self.repellers,
+            })
+            .err()
+    }
+
+    fn replace_role(&mut self, old: Role, mut new: Role) -> Role {
+        let unchanged = old
+            .member()
+            .zip(new.member())
+            .is_some_and(|(old, new)| old.files_like(new));
+        let before = old
+            .member()
+            .zip(new.member())
+            .filter(|(old, new)| old.gang == new.gang)
+            .map(|(old, _)| old.state);
+        let still_pending = new.member().is_some_and(|new| new.state == State::Pending);
+        let notified = old
+            .member()
+            .filter(|old| old.state == State::Pending && old.history.notified && !still_pending);
+        self.effects
+            .extend(notified.map(|old| Effect::Forget(old.pod.uid.clone())));
+        match &old {
+            Role::Stray(id) => self.change_gang(*id, |gang| gang.strays -= 1),
+            Role::Member(member) if !unchanged => self.change_gang(member.gang, |gang| {
+                gang.members.remove(member);
+                if before.is_none() {
+                    gang.run.note_departure(member);
+                }
+            }),
+            _ => {}
+        }
+        let now = self.now;
+        match &mut new {
+            Role::Stray(id) => self.change_gang(*id, |gang| gang.strays += 1),
+            Role::Member(member) if !unchanged || member.state == State::Pending => {
+                self.change_gang(member.gang, |gang| {
+                    if !unchanged {
+                        gang.members.insert(member);
+                    }
+                    if member.state == State::Pending {
+                        gang.published.look_at(member.pod.uid.clone());
+                    }
+                    if let Some(group) = gang.group.as_deref().filter(|_| gang.run.is_resumed()) {
+                        gang.run.observe(group, member, before, now);
+                    }
+                });
+            }
+            _ => {}
+        }
+        new
+    }
+
+    fn change_gang(&mut self, id: GangId, change: impl FnOnce(&mut Gang)) {
+        if let Some(gang) = self.gangs.get_mut(id) {
+            change(gang);
+            self.stale.insert(id);
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Tells the world where a gang stands, and only what it has not been told.
+
+use super::gang::Gang;
+use super::members::{Member, State};
+use super::{Effect, Engine, PodNotice, notices, pods};
+use crate::model::{Counts, GangId, Group, GroupReport, Notice, OrderedSet, Phase, Uid, Wait};
+
+/// Pending pods, by kube-scheduler's queues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Backlog {
+    pub active: u32,
+    pub backoff: u32,
+    pub unschedulable: u32,
+    /// Not tried at all: gated, blocked, or waiting for their group.
+    pub gated: u32,
+}
+
+impl Backlog {
+    fn replace_share(&mut self, old: Backlog, new: Backlog) {
+        self.active = self.active - old.active + new.active;
+        self.backoff = self.backoff - old.backoff + new.backoff;
+        self.unschedulable = self.unschedulable - old.unschedulable + new.unschedulable;
+        self.gated = self.gated - old.gated + new.gated;
+    }
+}
+
+#[derive(Default)]
+pub struct Published {
+    report: Option<Box<GroupReport>>,
+    /// What its ready members have been told.
+    notice: Option<Notice>,
+    /// Members whose pod changed since their condition was last compared.
+    unchecked: OrderedSet<Uid>,
+    backlog: Backlog,
+}
+
+impl Published {
+    pub fn look_at(&mut self, member: Uid) {
+        self.unchecked.insert(member);
+    }
+}
+
+impl Engine {
+    pub(super) fn publish(&mut self, id: GangId) {
+        let Some(gang) = self.gangs.get_mut(id) else {
+            return;
+        };
+        let active = self.queue.is_active(id);
+        let share = backlog_share(gang, active);
+        self.backlog
+            .replace_share(std::mem::replace(&mut gang.published.backlog, share), share);
+        // Whatever could be said of a gang that is about to be tried would be stale when written.
+        if active {
+            return;
+        }
+
+        let name = gang.key.as_ref().map_or("", |key| &key.name);
+        let waiting = gang
+            .wait
+            .as_ref()
+            .filter(|_| gang.members.ready_count() > 0);
+        let notice = waiting.map(|wait| notices::for_members(name, wait));
+        if notice != gang.published.notice {
+            gang.published
+                .unchecked
+                .extend(gang.members.ready().values().flatten().cloned());
+            gang.published.notice = notice;
+        }
+        for uid in std::mem::take(&mut gang.published.unchecked) {
+            let member = pods::member_mut(&mut self.pods, &uid)
+                .filter(|member| member.gang == id && member.state == State::Pending);
+            let Some(Member {
+                pod,
+                blocker,
+                history,
+                ..
+            }) = member
+            else {
+                continue;
+            };
+            let notice = notices::for_pod(pod, blocker.as_ref(), gang.published.notice.as_ref());
+            if let Some(notice) = notice.filter(|notice| pod.notice.as_ref() != Some(notice)) {
+                history.notified = true;
+                self.effects.push(Effect::Notify(PodNotice {
+                    pod: (&*pod).into(),
+                    resource_version: pod.resource_version.clone(),
+                    generation: pod.generation,
+                    notice,
+                    replaces: pod.notice.is_some(),
+                }));
+            }
+        }
+
+        let report = gang
+            .group
+            .as_deref()
+            .map(|group| Box::new(report(gang, group)));
+        if report != gang.published.report {
+            self.effects.extend(report.clone().map(Effect::Report));
+            gang.published.report = report;
+        }
+    }
+}
+
+fn backlog_share(gang: &Gang, active: bool) -> Backlog {
+    let mut share = Backlog {
+        gated: gang.members.blocked_count(),
+        ..Backlog::default()
+    };
+    let queue = match gang.wait {
+        _ if active => &mut share.active,
+        Some(Wait::NoRoom(_)) => &mut share.unschedulable,
+        Some(Wait::BindingFailed(_)) => &mut share.backoff,
+        _ => &mut share.gated,
+    };
+    *queue += gang.members.ready_count();
+    share
+}
+
+fn report(gang: &Gang, group: &Group) -> GroupReport {
+    let members = &gang.members;
+    GroupReport {
+        key: group.key.clone(),
+        uid: group.uid.clone(),
+        generation: group.generation,
+        phase: phase(gang, group),
+        counts: Counts {
+            pending: members.count(State::Pending),
+            held: members.count(State::Held),
+            bound: members.count(State::Bound),
+            terminating: members.count(State::Terminating),
+            succeeded: gang.run.record.succeeded,
+            failed: members.count(State::Failed),
+        },
+        run: gang.run.record,
+        waiting: gang
+            .wait
+            .as_ref()
+            .map(|wait| notices::for_group(&group.key.name, wait)),
+        shortfall: match &gang.wait {
+            Some(Wait::NoRoom(shortfall)) => Some(shortfall.clone()),
+            _ => None,
+        },
+    }
+}
+
+fn phase(
+    Gang {
+        run, members, wait, ..
+    }: &Gang,
+    group: &Group,
+) -> Phase {
+    if run.is_over(group.min_count, members) {
+        Phase::Finished
+    } else if run.is_met(group.min_count, members.count(State::Bound)) {
+        Phase::Scheduled
+    } else if run.is_met(group.min_count, members.placed()) {
+        Phase::Binding
+    } else if matches!(wait, Some(Wait::NoRoom(_))) {
+        Phase::Unschedulable
+    } else {
+        Phase::Waiting
+    }
+}

@@ -1,0 +1,216 @@
+//! Decides, for a gang whose facts changed, whether it is worth an attempt.
+
+use super::gang::Gang;
+use super::members::State;
+use super::queue::{Position, Urgency};
+use super::{Engine, pods};
+use crate::model::{GangId, Time, Wait};
+use crate::planner::QueuedGang;
+
+/// All that an attempt's outcome depends on, apart from the nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    pub position: Position,
+    pub needed: u32,
+    members_revision: u64,
+}
+
+enum Readiness {
+    Ready(Terms),
+    /// No attempt could succeed, or there is nothing to place.
+    NotReady(Option<Wait>),
+}
+
+impl Engine {
+    pub(super) fn review_stale(&mut self) {
+        for gang in std::mem::take(&mut self.stale) {
+            self.review(gang);
+        }
+    }
+
+    pub(super) fn wake_for_opened_nodes(&mut self) {
+        let opened = self.cluster.take_opened();
+        if !opened.is_empty() {
+            let (cluster, framework) = (&self.cluster, self.planner.framework());
+            self.queue.open(&opened, |shape, id| {
+                cluster
+                    .node(id)
+                    .is_some_and(|node| framework.fits(shape, node))
+            });
+        }
+    }
+
+    /// Gives a gang another attempt even if nothing about it has changed.
+    pub(super) fn retry(&mut self, id: GangId) {
+        if let Some(gang) = self.gangs.get_mut(id) {
+            gang.terms = None;
+            self.stale.insert(id);
+        }
+    }
+
+    pub(super) fn rediagnose(&mut self) {
+        self.rediagnosis_due = false;
+        self.queue
+            .parked_gangs()
+            .into_iter()
+            .for_each(|gang| self.retry(gang));
+    }
+
+    fn review(&mut self, id: GangId) {
+        self.update_run(id);
+        let Some(readiness) = self.gangs.get(id).map(|gang| self.readiness(gang)) else {
+            return;
+        };
+        let Some(gang) = self.gangs.get_mut(id) else {
+            return;
+        };
+        match readiness {
+            Readiness::Ready(terms) => {
+                if gang.terms.replace(terms) != Some(terms) {
+                    self.queue.activate(terms.position);
+                }
+            }
+            Readiness::NotReady(wait) => {
+                // A failure stays on show while its retry is under way.
+                let retrying = matches!(gang.wait, Some(Wait::BindingFailed(_)))
+                    && gang.members.count(State::Held) > 0;
+                if !retrying {
+                    gang.set_wait(wait);
+                    gang.failures = 0;
+                }
+                gang.terms = None;
+                gang.reserved
+                    .drain(..)
+                    .for_each(|hold| self.cluster.release(hold, None));
+                self.queue.remove(id);
+            }
+        }
+        let abandoned = gang.is_abandoned();
+        self.publish(id);
+        if abandoned {
+            self.gangs.remove(id);
+        }
+    }
+
+    fn update_run(&mut self, id: GangId) {
+        self.following_jobs.swap_remove(&id);
+        let Some(Gang {
+            group: Some(group),
+            members,
+            run,
+            ..
+        }) = self.gangs.get_mut(id)
+        else {
+            return;
+        };
+        if !run.is_resumed() {
+            let starts = members
+                .all()
+                .filter_map(|uid| pods::member(&self.pods, uid)?.pod.start.as_ref());
+            let latest = starts
+                .filter(|start| start.group == group.uid)
+                .map(|start| start.run)
+                .max();
+            run.resume(group, latest.unwrap_or(0), self.now);
+            for uid in members.all() {
+                if let Some(member) = pods::member_mut(&mut self.pods, uid) {
+                    run.observe(group, member, None, self.now);
+                }
+            }
+            run.count_unseen_successes(group);
+        }
+        run.advance(group.min_count, members, self.now);
+
+        // A Job's last wave can be smaller than the gang. A Job without a success is no last wave
+        // but a new job, whose other roles may be yet to come.
+        if run.record.number > 1 && run.is_fresh(members) && members.count(State::Pending) > 0 {
+            self.following_jobs.insert(id);
+            let remaining = members.pending_jobs().try_fold(0u32, |sum, job| {
+                Some(sum.saturating_add(*self.objects.remaining_completions.get(job.as_ref()?)?))
+            });
+            run.record.minimum =
+                remaining.filter(|remaining| (1..group.min_count).contains(remaining));
+        }
+    }
+
+    fn readiness(&self, gang: &Gang) -> Readiness {
+        let members = &gang.members;
+        let not_ready = |wait| Readiness::NotReady(Some(wait));
+        if gang.key.is_some() && gang.group.is_none() {
+            return not_ready(Wait::GroupMissing);
+        }
+        let missing = gang.missing();
+        if missing == 0 && members.count(State::Pending) == 0 {
+            return Readiness::NotReady(None);
+        }
+        let needed = missing.max(1);
+        if members.ready_count() < needed {
+            return not_ready(self.lack_of_members(gang, needed));
+        }
+        let mut priority = members.lowest_priority().unwrap_or(0);
+        if let Some(class) = gang.priority_class() {
+            match self.objects.priority_classes.get(class) {
+                Some(value) => priority = priority.min(*value),
+                None => return not_ready(Wait::PriorityClassMissing(class.clone())),
+            }
+        }
+        let replacing = missing > 0 && !gang.run.is_fresh(members);
+        let position = Position {
+            urgency: if self.is_half_bound(gang) {
+                Urgency::HalfBound
+            } else {
+                Urgency::Ordinary
+            },
+            key: self.planner.framework().queue_key(&QueuedGang {
+                priority,
+                replacing,
+                since: members.pending_since(),
+            }),
+            gang: gang.id,
+        };
+        Readiness::Ready(Terms {
+            position,
+            needed,
+            members_revision: members.revision(),
+        })
+    }
+
+    fn lack_of_members(&self, gang: &Gang, needed: u32) -> Wait {
+        let pending = gang.members.count(State::Pending);
+        let blocked = gang
+            .members
+            .blocked()
+            .next()
+            .and_then(|uid| pods::member(&self.pods, uid));
+        match blocked.and_then(|member| Some((member, member.blocker.clone()?))) {
+            Some((member, blocker)) if pending >= needed => Wait::Blocked {
+                member: member.pod.key.name.clone(),
+                blocker,
+            },
+            _ => {
+                let minimum = gang.run.minimum(gang.min_count());
+                Wait::Members {
+                    present: minimum - gang.missing() + pending,
+                    minimum,
+                    strays: gang.strays,
+                }
+            }
+        }
+    }
+
+    /// Whether Muster began a start of this gang, and a member it meant to bind is still unbound.
+    fn is_half_bound(&self, gang: &Gang) -> bool {
+        let is_pending = |uid| {
+            pods::member(&self.pods, uid).is_some_and(|member| member.state == State::Pending)
+        };
+        gang.missing() > 0
+            && gang.members.placed() > 0
+            && self.precedence_ends(gang).is_none_or(|end| self.now < end)
+            && gang.run.intended().any(is_pending)
+    }
+
+    pub(super) fn precedence_ends(&self, gang: &Gang) -> Option<Time> {
+        let timeout = self.settings.partial_gang_timeout;
+        (!timeout.is_zero()).then(|| gang.run.progress_at() + timeout)
+    }
+}

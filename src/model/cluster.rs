@@ -1,0 +1,189 @@
+//! The nodes of the cluster, with all that is bound to them or held on them.
+
+use slab::Slab;
+
+use super::journal::Journal;
+use super::{
+    Hold, HoldId, Map, Name, NodeId, NodeSpec, NodeView, OrderedSet, Shape, Trial, Usage, Version,
+};
+
+struct Slot {
+    spec: NodeSpec,
+    /// Watches are independent, so pods can be seen on a node before it appears or after it goes.
+    exists: bool,
+    usage: Usage,
+}
+
+#[derive(Default)]
+pub struct Cluster {
+    slots: Slab<Slot>,
+    by_name: Map<Name, NodeId>,
+    holds: Map<HoldId, Hold>,
+    next_hold: u64,
+    journal: Journal,
+    /// Nodes that may now take a pod which they refused before.
+    opened: OrderedSet<NodeId>,
+}
+
+impl Cluster {
+    /// Starts a trial. Dropping it restores the cluster.
+    pub fn trial(&mut self) -> Trial<'_> {
+        Trial::new(self)
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<NodeView<'_>> {
+        let slot = self.slots.get(id.0).filter(|slot| slot.exists)?;
+        Some(NodeView {
+            spec: &slot.spec,
+            usage: &slot.usage,
+        })
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, NodeView<'_>)> {
+        self.slots
+            .iter()
+            .filter_map(|(slot, _)| Some((NodeId(slot), self.node(NodeId(slot))?)))
+    }
+
+    /// The name of a node that exists or is occupied.
+    pub fn name_of(&self, id: NodeId) -> Option<&Name> {
+        self.slots.get(id.0).map(|slot| &slot.spec.name)
+    }
+
+    /// One more than the highest node id that can be in use.
+    pub fn id_bound(&self) -> usize {
+        self.slots.capacity()
+    }
+
+    /// Adds or updates a node, and returns whether anything changed.
+    pub fn put_node(&mut self, spec: NodeSpec) -> bool {
+        let id = self.slot_for(&spec.name);
+        let slot = &mut self.slots[id.0];
+        if slot.exists && slot.spec == spec {
+            return false;
+        }
+        slot.spec = spec;
+        slot.exists = true;
+        self.journal.spec_changed(id);
+        self.opened.insert(id);
+        true
+    }
+
+    pub fn remove_node(&mut self, name: &str) {
+        if let Some(&id) = self.by_name.get(name) {
+            self.slots[id.0].exists = false;
+            self.journal.spec_changed(id);
+            self.drop_if_unused(id);
+        }
+    }
+
+    /// Counts a bound pod against the node of that name.
+    pub fn occupy(&mut self, node: &Name, shape: &Shape) -> NodeId {
+        let id = self.slot_for(node);
+        self.add_usage(id, shape);
+        id
+    }
+
+    /// Ends an [`occupy`](Self::occupy). A `successor` is what the same pod now takes there.
+    pub fn vacate(&mut self, id: NodeId, shape: &Shape, successor: Option<&Shape>) {
+        self.remove_usage(id, shape);
+        if successor.is_none_or(|successor| !successor.covers(shape)) {
+            self.open(id);
+        }
+    }
+
+    pub fn hold(&self, id: HoldId) -> Option<&Hold> {
+        self.holds.get(&id)
+    }
+
+    /// Ends a hold. A `successor` is what its pod, now bound, takes on the same node.
+    pub fn release(&mut self, id: HoldId, successor: Option<&Shape>) {
+        if let Some(hold) = self.holds.remove(&id) {
+            self.vacate(hold.node, &hold.shape, successor);
+        }
+    }
+
+    pub fn version(&self) -> Version {
+        self.journal.version()
+    }
+
+    /// Each node that changed after `seen`, and whether its spec did.
+    pub fn changes_since(&self, seen: Version) -> impl Iterator<Item = (NodeId, bool)> {
+        self.journal.since(seen)
+    }
+
+    /// The nodes that gained room or changed their spec since the last call.
+    pub fn take_opened(&mut self) -> Vec<NodeId> {
+        std::mem::take(&mut self.opened).into_iter().collect()
+    }
+
+    pub(super) fn add_usage(&mut self, id: NodeId, shape: &Shape) {
+        self.slots[id.0].usage.add(shape);
+        self.journal.usage_changed(id);
+    }
+
+    pub(super) fn remove_usage(&mut self, id: NodeId, shape: &Shape) {
+        self.slots[id.0].usage.remove(shape);
+        self.journal.usage_changed(id);
+    }
+
+    /// Records a hold whose room is counted already.
+    pub(super) fn register(&mut self, hold: Hold) -> HoldId {
+        let id = HoldId(self.next_hold);
+        self.next_hold += 1;
+        self.holds.insert(id, hold);
+        id
+    }
+
+    pub(super) fn holds_mut(&mut self) -> &mut Map<HoldId, Hold> {
+        &mut self.holds
+    }
+
+    pub(super) fn open(&mut self, id: NodeId) {
+        self.opened.insert(id);
+        self.drop_if_unused(id);
+    }
+
+    fn slot_for(&mut self, name: &Name) -> NodeId {
+        *self.by_name.entry(name.clone()).or_insert_with(|| {
+            let spec = NodeSpec {
+                name: name.clone(),
+                ..NodeSpec::default()
+            };
+            NodeId(self.slots.insert(Slot {
+                spec,
+                exists: false,
+                usage: Usage::default(),
+            }))
+        })
+    }
+
+    fn drop_if_unused(&mut self, id: NodeId) {
+        if self
+            .slots
+            .get(id.0)
+            .is_some_and(|slot| !slot.exists && slot.usage.is_empty())
+        {
+            self.by_name.remove(&self.slots.remove(id.0).spec.name);
+        }
+    }
+
+    /// All that a trial could change, for comparison.
+    #[cfg(test)]
+    pub fn snapshot(&self) -> impl PartialEq + std::fmt::Debug + use<> {
+        let slots: Vec<_> = (self.slots.iter())
+            .map(|(id, slot)| (id, slot.spec.clone(), slot.exists, slot.usage.clone()))
+            .collect();
+        (
+            slots,
+            self.by_name.clone(),
+            self.holds.clone(),
+            self.opened.clone(),
+        )
+    }
+
+    #[cfg(test)]
+    pub fn hold_count(&self) -> usize {
+        self.holds.len()
+    }
+}

@@ -1,0 +1,55 @@
+//! Collections with a fixed hasher, so that the same events always lead to the same decisions.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use foldhash::fast::FixedState;
+use indexmap::{IndexMap, IndexSet};
+
+pub type Map<K, V> = HashMap<K, V, FixedState>;
+pub type Set<T> = HashSet<T, FixedState>;
+pub type OrderedMap<K, V> = IndexMap<K, V, FixedState>;
+pub type OrderedSet<T> = IndexSet<T, FixedState>;
+
+/// How often each of a few distinct values occurs.
+#[derive(Clone, Debug)]
+pub struct Tally<T>(BTreeMap<T, u32>);
+
+impl<T> Default for Tally<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T: Ord> Tally<T> {
+    /// Returns whether the value is new.
+    pub fn add(&mut self, value: T) -> bool {
+        let count = self.0.entry(value).or_default();
+        *count += 1;
+        *count == 1
+    }
+
+    /// Returns whether that was the value's last occurrence.
+    pub fn remove(&mut self, value: &T) -> bool {
+        match self.0.get_mut(value) {
+            Some(1) => self.0.remove(value).is_some(),
+            Some(count) => {
+                *count -= 1;
+                false
+            }
+            None => false,
+        }
+    }
+
+    pub fn count(&self, value: &T) -> u32 {
+        self.0.get(value).copied().unwrap_or(0)
+    }
+
+    /// The distinct values, smallest first.
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.keys()
+    }
+
+    pub fn into_counts(self) -> impl Iterator<Item = (T, u32)> {
+        self.0.into_iter()
+    }
+}

@@ -1,0 +1,72 @@
+//! Pod groups: what they ask for, and what is reported on them.
+
+use super::{Name, Notice, ObjectKey, Shortfall, Time, Uid};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Group {
+    pub key: ObjectKey,
+    pub uid: Uid,
+    pub generation: i64,
+    pub created: Time,
+    /// At least 1, which is also the minimum of a `basic` group.
+    pub min_count: u32,
+    pub priority_class: Option<Name>,
+    /// The run as its stored status has it.
+    pub stored_run: RunRecord,
+}
+
+/// What must survive a restart of a group's current run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RunRecord {
+    /// From 1; 0 where nothing is stored.
+    pub number: u32,
+    /// The run's minimum, where it is lower than the group's.
+    pub minimum: Option<u32>,
+    /// Members that succeeded in this run, deleted ones too.
+    pub succeeded: u32,
+    pub succeeded_deleted: u32,
+    /// The number of the latest start, if the gang has been whole since.
+    pub whole_start: Option<u32>,
+}
+
+/// A Job, for the size of its last wave.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Job {
+    pub uid: Uid,
+    /// Its remaining completions, once it has had a success.
+    pub remaining: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Waiting,
+    Unschedulable,
+    Binding,
+    Scheduled,
+    Finished,
+}
+
+/// Members by state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub pending: u32,
+    pub held: u32,
+    pub bound: u32,
+    pub terminating: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+}
+
+/// The status that a group should show.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupReport {
+    pub key: ObjectKey,
+    pub uid: Uid,
+    pub generation: i64,
+    pub phase: Phase,
+    pub counts: Counts,
+    pub run: RunRecord,
+    pub waiting: Option<Notice>,
+    /// The figures behind `waiting`, where room is what is short.
+    pub shortfall: Option<Shortfall>,
+}

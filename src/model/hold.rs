@@ -1,0 +1,21 @@
+//! Room that is taken although no pod is bound to it.
+
+use super::{GangId, NodeId, ShapeRef};
+
+/// Identifies a hold. Never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HoldId(pub(super) u64);
+
+/// Whom room is held for. The holder's timers set the deadline.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Holder {
+    Gang(GangId),
+}
+
+/// Room for one pod on one node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hold {
+    pub holder: Holder,
+    pub node: NodeId,
+    pub shape: ShapeRef,
+}

@@ -1,0 +1,35 @@
+//! The cluster as plain data. Nothing here does I/O, reads a clock or decides anything.
+
+mod cluster;
+mod collections;
+mod group;
+mod hold;
+mod ids;
+mod journal;
+mod labels;
+mod node;
+mod pod;
+mod ports;
+mod resources;
+mod shape;
+mod taints;
+mod time;
+mod trial;
+mod wait;
+
+pub use cluster::Cluster;
+pub use collections::{Map, OrderedMap, OrderedSet, Set, Tally};
+pub use group::{Counts, Group, GroupReport, Job, Phase, RunRecord};
+pub use hold::{Hold, HoldId, Holder};
+pub use ids::{GangId, Name, NodeId, ObjectKey, Uid};
+pub use journal::Version;
+pub use labels::{Labels, NodeTerm, Operator, PodSelector, Requirement};
+pub use node::{NodeSpec, NodeView, Usage};
+pub use pod::{Notice, ObservedPod, Pod, PodPhase, StartRecord};
+pub use ports::HostPort;
+pub use resources::{Amount, CPU, MEMORY, PODS, Resources};
+pub use shape::{Shape, ShapeRef, Shapes};
+pub use taints::{Taint, TaintEffect, Toleration};
+pub use time::Time;
+pub use trial::{Checkpoint, Trial};
+pub use wait::{Blocker, Diagnosis, Rejection, Shortfall, Wait};

@@ -1,0 +1,64 @@
+//! Nodes, and what occupies them.
+
+use super::{Amount, HostPort, Labels, Name, Resources, Shape, Taint};
+
+/// What a node offers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeSpec {
+    pub name: Name,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub allocatable: Resources,
+}
+
+/// What bound pods and holds take of a node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub requested: Resources,
+    /// Sorted, with repeats: other schedulers may have bound pods that conflict.
+    pub host_ports: Vec<HostPort>,
+    pub pods_without_cpu: u32,
+    pub pods_without_memory: u32,
+}
+
+impl Usage {
+    pub(super) fn add(&mut self, shape: &Shape) {
+        self.requested += &shape.requests;
+        self.pods_without_cpu += u32::from(shape.requests.cpu == 0);
+        self.pods_without_memory += u32::from(shape.requests.memory == 0);
+        for port in &shape.host_ports {
+            let at = self.host_ports.partition_point(|other| other < port);
+            self.host_ports.insert(at, port.clone());
+        }
+    }
+
+    pub(super) fn remove(&mut self, shape: &Shape) {
+        self.requested -= &shape.requests;
+        self.pods_without_cpu -= u32::from(shape.requests.cpu == 0);
+        self.pods_without_memory -= u32::from(shape.requests.memory == 0);
+        for port in &shape.host_ports {
+            if let Ok(at) = self.host_ports.binary_search(port) {
+                self.host_ports.remove(at);
+            }
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// A read-only look at a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeView<'a> {
+    pub spec: &'a NodeSpec,
+    pub usage: &'a Usage,
+}
+
+impl NodeView<'_> {
+    /// Zero, not negative, on a node that others have overcommitted.
+    pub fn free(&self, resource: &str) -> Amount {
+        (self.spec.allocatable.get(resource) - self.usage.requested.get(resource)).max(0)
+    }
+}

@@ -1,0 +1,76 @@
+//! A pod as the watch reports it.
+
+use super::{Labels, Name, ObjectKey, PodSelector, Shape, Time, Uid};
+
+/// A pod, and its effect on placement.
+#[derive(Clone, Debug, Default)]
+pub struct ObservedPod {
+    pub pod: Pod,
+    /// For a bound pod, only what it takes of its node.
+    pub shape: Shape,
+    /// The pods that its required anti-affinity keeps away.
+    pub repels: Vec<PodSelector>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Pod {
+    pub uid: Uid,
+    pub key: ObjectKey,
+    pub resource_version: Name,
+    pub generation: i64,
+    pub created: Time,
+    pub scheduler: Name,
+    pub priority: i32,
+    /// The PodGroup that it names, in its own namespace.
+    pub group: Option<Name>,
+    /// The Job that controls it.
+    pub job: Option<Uid>,
+    pub node: Option<Name>,
+    pub phase: PodPhase,
+    pub deleting: bool,
+    pub start: Option<StartRecord>,
+
+    // The rest matters only until the pod is bound, and is empty afterwards.
+    pub labels: Labels,
+    pub gates: Vec<Name>,
+    /// The fields with a hard constraint that Muster cannot evaluate.
+    pub unsupported: Vec<&'static str>,
+    /// Why its requests could not be read.
+    pub invalid: Option<Name>,
+    /// The ProvisioningRequest that it says it consumes.
+    pub request: Option<Name>,
+    /// Its `PodScheduled=False` condition.
+    pub notice: Option<Notice>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PodPhase {
+    /// Pending, running or unknown.
+    #[default]
+    Active,
+    Succeeded,
+    Failed,
+}
+
+/// Why something waits, for programs and for people.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub reason: Name,
+    pub message: Name,
+}
+
+/// What a Binding records on a group member, so that a restart knows what was under way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StartRecord {
+    pub group: Uid,
+    pub run: u32,
+    /// The run's minimum, where it is lower than the group's.
+    pub minimum: Option<u32>,
+    /// Counts the starts of the run, from 1.
+    pub start: u32,
+    /// Another member that this start meant to bind.
+    ///
+    /// The members that the start needs name each other in a ring. If some are bound and some are
+    /// not, a bound one therefore names an unbound one, which proves that the start is half done.
+    pub next: Option<Uid>,
+}

@@ -1,0 +1,148 @@
+//! What placement needs to know of a pod. Pods that schedule alike share one shape.
+
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::{HostPort, Labels, Map, NodeTerm, Operator, Resources, Taint, Toleration};
+
+const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Shape {
+    /// Includes the pod's own slot, as one of `pods`.
+    pub requests: Resources,
+    pub host_ports: Vec<HostPort>,
+    pub node_selector: Labels,
+    /// One of these must match. `None` is no constraint.
+    pub required_nodes: Option<Vec<NodeTerm>>,
+    /// Weighted terms.
+    pub preferred_nodes: Vec<(u32, NodeTerm)>,
+    pub tolerations: Vec<Toleration>,
+}
+
+impl Shape {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations
+            .iter()
+            .any(|toleration| toleration.tolerates(taint))
+    }
+
+    /// Whether this shape takes all that `other` takes of a node.
+    pub fn covers(&self, other: &Shape) -> bool {
+        self.requests.covers(&other.requests)
+            && other
+                .host_ports
+                .iter()
+                .all(|port| self.host_ports.contains(port))
+    }
+
+    /// Whether the pod lists the nodes it may use by name, so that no new node could take it.
+    pub fn is_pinned(&self) -> bool {
+        let lists = |operator: &Operator| matches!(operator, Operator::In(_));
+        let pins = |term: &NodeTerm| {
+            term.name.iter().any(lists)
+                || term
+                    .labels
+                    .iter()
+                    .any(|label| label.key == HOSTNAME_LABEL && lists(&label.operator))
+        };
+        self.node_selector.get(HOSTNAME_LABEL).is_some()
+            || self
+                .required_nodes
+                .as_ref()
+                .is_some_and(|terms| terms.iter().all(pins))
+    }
+}
+
+/// An interned shape: it compares and hashes by identity.
+#[derive(Clone, Debug)]
+pub struct ShapeRef {
+    id: u64,
+    shape: Arc<Shape>,
+}
+
+impl ShapeRef {
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+}
+
+impl Deref for ShapeRef {
+    type Target = Shape;
+
+    fn deref(&self) -> &Shape {
+        &self.shape
+    }
+}
+
+impl PartialEq for ShapeRef {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for ShapeRef {}
+
+impl Hash for ShapeRef {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
+}
+
+/// Interns shapes, and forgets those that nothing uses.
+#[derive(Default)]
+pub struct Shapes {
+    ids: Map<Arc<Shape>, u64>,
+    next_id: u64,
+    /// Sweeping each time the table doubles costs a constant amount per shape.
+    sweep_at: usize,
+}
+
+impl Shapes {
+    const MIN_SWEEP: usize = 256;
+
+    pub fn intern(&mut self, shape: Shape) -> ShapeRef {
+        if let Some((shape, &id)) = self.ids.get_key_value(&shape) {
+            return ShapeRef {
+                id,
+                shape: shape.clone(),
+            };
+        }
+        if self.ids.len() >= self.sweep_at {
+            self.ids.retain(|shape, _| Arc::strong_count(shape) > 1);
+            self.sweep_at = Self::MIN_SWEEP.max(self.ids.len() * 2);
+        }
+        let interned = ShapeRef {
+            id: self.next_id,
+            shape: Arc::new(shape),
+        };
+        self.next_id += 1;
+        self.ids.insert(interned.shape.clone(), interned.id);
+        interned
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::CPU;
+
+    fn with_cpu(cpu: i128) -> Shape {
+        Shape {
+            requests: [(CPU, cpu)].into_iter().collect(),
+            ..Shape::default()
+        }
+    }
+
+    #[test]
+    fn keeps_shapes_in_use_and_forgets_the_rest() {
+        let mut shapes = Shapes::default();
+        let kept = shapes.intern(with_cpu(1));
+        for cpu in 2..10_000 {
+            assert_ne!(shapes.intern(with_cpu(cpu)), kept);
+        }
+        assert!(shapes.ids.len() <= Shapes::MIN_SWEEP);
+        assert_eq!(shapes.intern(with_cpu(1)), kept);
+    }
+}

@@ -1,0 +1,101 @@
+//! Why a gang waits.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Name, PODS, Taint};
+
+/// Why a node refuses a pod.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rejection {
+    Insufficient(Name),
+    HostPorts,
+    NodeAffinity,
+    Taint(Taint),
+    Cordoned,
+}
+
+/// In kube-scheduler's words, which users and their tools know.
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Insufficient(resource) if resource == PODS => f.write_str("Too many pods"),
+            Self::Insufficient(resource) => write!(f, "Insufficient {resource}"),
+            Self::HostPorts => {
+                f.write_str("node(s) didn't have free ports for the requested pod ports")
+            }
+            Self::NodeAffinity => f.write_str("node(s) didn't match Pod's node affinity/selector"),
+            Self::Taint(Taint { key, value, .. }) => {
+                write!(f, "node(s) had untolerated taint {{{key}: {value}}}")
+            }
+            Self::Cordoned => f.write_str("node(s) were unschedulable"),
+        }
+    }
+}
+
+/// What stops each node from taking one more pod of a shape.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Diagnosis {
+    pub nodes: u32,
+    /// The most common rejections in a fixed order, each with its number of nodes.
+    pub rejections: Vec<(Rejection, u32)>,
+}
+
+/// A gang that does not fit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shortfall {
+    /// How many members had to be placed together.
+    pub needed: u32,
+    /// How many the greedy order placed.
+    pub fit: u32,
+    /// Whether no placement exists, as opposed to none being found within the budget.
+    pub proved: bool,
+    /// Whether the members that name their nodes are short of room whatever nodes are added.
+    pub pinned: bool,
+    /// For the first shape that ran out of room.
+    pub diagnosis: Arc<Diagnosis>,
+}
+
+impl Shortfall {
+    /// Whether the two differ at most in figures that move with every pod in the cluster.
+    pub fn has_same_cause(&self, other: &Shortfall) -> bool {
+        fn rules(shortfall: &Shortfall) -> impl Iterator<Item = &Rejection> {
+            shortfall
+                .diagnosis
+                .rejections
+                .iter()
+                .map(|(rejection, _)| rejection)
+        }
+        (self.needed, self.proved, self.pinned) == (other.needed, other.proved, other.pinned)
+            && rules(self).eq(rules(other))
+    }
+}
+
+/// Why a pod is not considered for any node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Blocker {
+    Gates(Vec<Name>),
+    Invalid(Name),
+    Unsupported(Vec<&'static str>),
+    /// A bound pod's required anti-affinity selects it.
+    Repelled,
+}
+
+/// Why a gang's pending members are not being bound.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    GroupMissing,
+    PriorityClassMissing(Name),
+    Members {
+        present: u32,
+        minimum: u32,
+        /// Pods that name the group but another scheduler.
+        strays: u32,
+    },
+    Blocked {
+        member: Name,
+        blocker: Blocker,
+    },
+    NoRoom(Shortfall),
+    BindingFailed(Name),
+}

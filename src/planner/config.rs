@@ -1,0 +1,106 @@
+//! The planner's part of the `--config` file.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::model::{CPU, MEMORY, Name};
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct PlannerConfig {
+    pub scoring: Scoring,
+    /// The extended resources that are GPUs.
+    pub gpu_resources: Vec<Name>,
+    /// How many steps the search for one mixed gang may take before it gives up.
+    pub search_budget: u64,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Scoring {
+    pub strategy: Strategy,
+    /// The resources that the strategy looks at, each with its weight.
+    pub resources: BTreeMap<Name, u32>,
+    /// Whether pods with GPUs fill nodes up whatever the strategy, and others avoid GPU nodes.
+    pub pack_gpus: bool,
+    pub weights: Weights,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+pub enum Strategy {
+    LeastAllocated,
+    MostAllocated,
+    Balanced,
+}
+
+/// The weight of each score plugin. Zero turns one off.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Weights {
+    pub resources: u32,
+    pub node_affinity: u32,
+    pub taint_toleration: u32,
+}
+
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+pub enum ConfigError {
+    #[error("scoring.resources needs a resource whose weight is above 0")]
+    NoResources,
+    #[error("scoring.strategy Balanced needs two or more scoring.resources to balance")]
+    NothingToBalance,
+}
+
+impl PlannerConfig {
+    pub fn validate(&self) -> Result<(), ConfigError> {
+        match self
+            .scoring
+            .resources
+            .values()
+            .filter(|weight| **weight > 0)
+            .count()
+        {
+            0 => Err(ConfigError::NoResources),
+            1 if self.scoring.strategy == Strategy::Balanced => Err(ConfigError::NothingToBalance),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Default for PlannerConfig {
+    fn default() -> Self {
+        let gpus = [
+            "nvidia.com/gpu",
+            "amd.com/gpu",
+            "gpu.intel.com/i915",
+            "gpu.intel.com/xe",
+        ];
+        Self {
+            scoring: Scoring::default(),
+            gpu_resources: gpus.map(Name::new_static).into(),
+            search_budget: 1_000_000,
+        }
+    }
+}
+
+impl Default for Scoring {
+    fn default() -> Self {
+        Self {
+            strategy: Strategy::LeastAllocated,
+            resources: [(CPU.into(), 1), (MEMORY.into(), 1)].into(),
+            pack_gpus: true,
+            weights: Weights::default(),
+        }
+    }
+}
+
+/// kube-scheduler's weights.
+impl Default for Weights {
+    fn default() -> Self {
+        Self {
+            resources: 1,
+            node_affinity: 2,
+            taint_toleration: 3,
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! The extension points of a scheduling attempt, in the order in which they run.
+//!
+//! A plugin sees the model and nothing else: no client, no clock. Its answer must follow from its
+//! arguments alone, because answers are cached per shape and node.
+
+use super::Ask;
+use crate::model::{
+    Blocker, NodeId, NodeSpec, NodeView, Pod, PodSelector, Rejection, Shape, ShapeRef, Tally, Time,
+    Trial,
+};
+
+/// What decides a gang's turn.
+#[derive(Clone, Copy, Debug)]
+pub struct QueuedGang {
+    pub priority: i32,
+    /// Whether some members are placed already, and those waiting make it whole again.
+    pub replacing: bool,
+    /// When its longest-waiting member was created.
+    pub since: Time,
+}
+
+/// Lower keys go first.
+pub type QueueKey = [i64; 3];
+
+/// Orders the queue. A start caught half bound goes first whatever this says.
+pub trait QueueOrder: Send {
+    fn key(&self, gang: &QueuedGang) -> QueueKey;
+}
+
+/// A pending pod and what is known of the cluster as a whole.
+#[derive(Clone, Copy)]
+pub struct PodContext<'a> {
+    pub pod: &'a Pod,
+    /// The required anti-affinity terms of all bound pods.
+    pub repellers: &'a Tally<PodSelector>,
+}
+
+/// Keeps a pod from all nodes. Runs again when the pod or its context changes, and only then.
+pub trait PreFilter: Send {
+    fn check(&self, context: PodContext<'_>) -> Result<(), Blocker>;
+}
+
+/// A filter that looks only at the node's spec. Only a change of that spec reverses its "no".
+pub trait NodeFilter: Send {
+    fn check(&self, shape: &Shape, node: &NodeSpec) -> Result<(), Rejection>;
+}
+
+/// A filter that looks at what occupies a node. Freed room can reverse its "no".
+///
+/// The search relies on two things. Placing a pod never adds room, and placing one of `shape`
+/// lowers its room by exactly one. The answer depends only on the node's free resources and ports.
+pub trait RoomFilter: Send {
+    /// How many more pods of this shape the node can take.
+    fn room(&self, shape: &Shape, node: NodeView<'_>) -> u32;
+
+    /// Reports each reason why the node cannot take more than `room` of them.
+    fn explain(
+        &self,
+        shape: &Shape,
+        node: NodeView<'_>,
+        room: u32,
+        report: &mut dyn FnMut(Rejection),
+    );
+}
+
+/// Rates a node that has room, from 0 to 1. Ratings are not normalised across nodes, so a change
+/// to one node never alters another's.
+pub trait Score: Send {
+    fn score(&self, shape: &Shape, node: NodeView<'_>) -> f64;
+}
+
+/// Takes what a pod needs of the node chosen for it. It acts through the trial, which undoes it.
+pub trait Reserve: Send {
+    fn reserve(&self, trial: &mut Trial<'_>, shape: &ShapeRef, node: NodeId);
+}
+
+/// Decides whether a gang may go ahead with the members that have been placed.
+pub trait Permit: Send {
+    fn permits(&self, ask: &Ask, placed: u32) -> bool;
+}
+
+/// The last look at a held place, just before each try at its Binding. A "no" gives the place up.
+pub trait PreBind: Send {
+    /// `node` is `None` if it has gone. Its usage includes the pod's own hold.
+    fn allows(&self, framework: &Framework, shape: &Shape, node: Option<NodeView<'_>>) -> bool;
+}
+
+/// The plugins at each extension point.
+pub struct Framework {
+    pub(super) queue_order: Box<dyn QueueOrder>,
+    pub(super) pre_filters: Vec<Box<dyn PreFilter>>,
+    pub(super) node_filters: Vec<Box<dyn NodeFilter>>,
+    pub(super) room_filters: Vec<Box<dyn RoomFilter>>,
+    /// Each with its weight, which is not zero.
+    pub(super) scores: Vec<(u32, Box<dyn Score>)>,
+    pub(super) reserves: Vec<Box<dyn Reserve>>,
+    pub(super) permits: Vec<Box<dyn Permit>>,
+    pub(super) pre_binds: Vec<Box<dyn PreBind>>,
+}
+
+impl Framework {
+    pub fn queue_key(&self, gang: &QueuedGang) -> QueueKey {
+        self.queue_order.key(gang)
+    }
+
+    pub fn pre_filter(&self, context: PodContext<'_>) -> Result<(), Blocker> {
+        self.pre_filters
+            .iter()
+            .try_for_each(|plugin| plugin.check(context))
+    }
+
+    pub fn filter(&self, shape: &Shape, node: &NodeSpec) -> Result<(), Rejection> {
+        self.node_filters
+            .iter()
+            .try_for_each(|plugin| plugin.check(shape, node))
+    }
+
+    pub fn room(&self, shape: &Shape, node: NodeView<'_>) -> u32 {
+        self.room_filters
+            .iter()
+            .map(|plugin| plugin.room(shape, node))
+            .min()
+            .unwrap_or(u32::MAX)
+    }
+
+    /// Whether the node passes every filter for one more pod.
+    pub fn fits(&self, shape: &Shape, node: NodeView<'_>) -> bool {
+        self.room(shape, node) > 0 && self.filter(shape, node.spec).is_ok()
+    }
+
+    /// Reports what stops the node from taking more pods than it has room for.
+    pub fn explain(&self, shape: &Shape, node: NodeView<'_>, report: &mut dyn FnMut(Rejection)) {
+        if let Err(rejection) = self.filter(shape, node.spec) {
+            return report(rejection);
+        }
+        let room = self.room(shape, node);
+        for plugin in &self.room_filters {
+            plugin.explain(shape, node, room, report);
+        }
+    }
+
+    /// The weighted mean of all scores, from 0 to 1.
+    pub fn score(&self, shape: &Shape, node: NodeView<'_>) -> f64 {
+        weighted_mean(
+            self.scores
+                .iter()
+                .map(|(weight, plugin)| (*weight, plugin.score(shape, node))),
+        )
+    }
+
+    pub fn reserve(&self, trial: &mut Trial<'_>, shape: &ShapeRef, node: NodeId) {
+        for plugin in &self.reserves {
+            plugin.reserve(trial, shape, node);
+        }
+    }
+
+    pub fn permits(&self, ask: &Ask, placed: u32) -> bool {
+        self.permits
+            .iter()
+            .all(|plugin| plugin.permits(ask, placed))
+    }
+
+    pub fn pre_bind(&self, shape: &Shape, node: Option<NodeView<'_>>) -> bool {
+        self.pre_binds
+            .iter()
+            .all(|plugin| plugin.allows(self, shape, node))
+    }
+}
+
+/// Zero if there is no weight at all.
+pub(super) fn weighted_mean(values: impl Iterator<Item = (u32, f64)>) -> f64 {
+    let (total, sum) = values.fold((0.0, 0.0), |(total, sum), (weight, value)| {
+        (total + f64::from(weight), sum + f64::from(weight) * value)
+    });
+    if total > 0.0 { sum / total } else { 0.0 }
+}

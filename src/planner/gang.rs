@@ -1,0 +1,167 @@
+//! Places a gang: greedily if that works, else by search.
+
+use std::sync::Arc;
+
+use super::rankings::Rankings;
+use super::search::{self, Item, Verdict};
+use super::{Framework, PlannerConfig};
+use crate::model::{Cluster, Diagnosis, ShapeRef, Shortfall, Trial};
+
+/// Pending members of one shape.
+#[derive(Clone, Debug)]
+pub struct Demand {
+    pub shape: ShapeRef,
+    pub count: u32,
+}
+
+/// What a gang asks of the planner.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    /// Each of a different shape.
+    pub demands: Vec<Demand>,
+    /// How many members must be placed together. Others are placed as room allows.
+    pub needed: u32,
+}
+
+pub struct Planner {
+    framework: Framework,
+    rankings: Rankings,
+    search_budget: u64,
+}
+
+impl Planner {
+    pub fn new(config: &PlannerConfig) -> Self {
+        Self {
+            framework: Framework::built_in(config),
+            rankings: Rankings::default(),
+            search_budget: config.search_budget,
+        }
+    }
+
+    pub fn framework(&self) -> &Framework {
+        &self.framework
+    }
+
+    /// Places the gang in the trial. On failure the trial is as it was.
+    pub fn plan(&mut self, trial: &mut Trial<'_>, ask: &Ask) -> Result<(), Shortfall> {
+        let start = trial.checkpoint();
+        let mut demands = self.scarcest_first(trial, ask);
+        let (fit, stuck, verdict) = match demands.as_slice() {
+            // With one shape the answer is a sum that the ranking keeps, and nothing need be tried.
+            [Demand { shape, count }] if self.room(trial, shape, *count) < ask.needed => (
+                self.room(trial, shape, *count),
+                self.diagnose(trial, shape),
+                Verdict::Impossible,
+            ),
+            _ => {
+                let mut left = demands.clone();
+                let fit = self.place_greedily(trial, &mut left, u32::MAX);
+                if self.framework.permits(ask, fit) {
+                    return Ok(());
+                }
+                let stuck = left.iter().find(|demand| demand.count > 0);
+                let stuck = stuck
+                    .map(|demand| self.diagnose(trial, &demand.shape))
+                    .unwrap_or_default();
+                trial.roll_back(start);
+                (fit, stuck, self.search(trial, &mut demands, ask.needed))
+            }
+        };
+        if verdict == Verdict::Found {
+            let extras = self.place_greedily(trial, &mut demands, u32::MAX);
+            if self.framework.permits(ask, ask.needed + extras) {
+                return Ok(());
+            }
+        }
+        trial.roll_back(start);
+        Err(Shortfall {
+            needed: ask.needed,
+            fit,
+            proved: verdict == Verdict::Impossible,
+            pinned: self.is_short_of_named_nodes(trial, ask),
+            diagnosis: stuck,
+        })
+    }
+
+    /// Places as many of the needed members as the greedy order can, and returns how many.
+    pub fn fill(&mut self, trial: &mut Trial<'_>, ask: &Ask) -> u32 {
+        let mut demands = self.scarcest_first(trial, ask);
+        self.place_greedily(trial, &mut demands, ask.needed)
+    }
+
+    /// Shapes with few places go first, or those with many would take them.
+    fn scarcest_first(&mut self, cluster: &Cluster, ask: &Ask) -> Vec<Demand> {
+        let mut demands = ask.demands.clone();
+        demands.sort_by_cached_key(|demand| {
+            self.rankings
+                .of(&self.framework, cluster, &demand.shape)
+                .total_room()
+        });
+        demands
+    }
+
+    /// Gives each member the best node, up to `limit` members, and takes them off `demands`.
+    fn place_greedily(&mut self, trial: &mut Trial<'_>, demands: &mut [Demand], limit: u32) -> u32 {
+        let mut placed = 0;
+        for Demand { shape, count } in demands {
+            while *count > 0
+                && placed < limit
+                && let Some(node) = self.rankings.of(&self.framework, trial, shape).best()
+            {
+                self.framework.reserve(trial, shape, node);
+                *count -= 1;
+                placed += 1;
+            }
+        }
+        placed
+    }
+
+    /// Looks for places for exactly `needed` members, and takes those it finds off `demands`.
+    fn search(&mut self, trial: &mut Trial<'_>, demands: &mut [Demand], needed: u32) -> Verdict {
+        let items = (demands.iter_mut())
+            .map(|Demand { shape, count }| {
+                let ranking = self.rankings.of(&self.framework, trial, shape);
+                Item {
+                    shape,
+                    left: count,
+                    nodes: ranking.with_room(),
+                    room: ranking.total_room(),
+                }
+            })
+            .collect();
+        search::run(&self.framework, trial, items, needed, self.search_budget)
+    }
+
+    /// How many of `count` pods of a shape the cluster can take.
+    fn room(&mut self, cluster: &Cluster, shape: &ShapeRef, count: u32) -> u32 {
+        let room = self
+            .rankings
+            .of(&self.framework, cluster, shape)
+            .total_room();
+        u32::try_from(room).map_or(count, |room| room.min(count))
+    }
+
+    /// Whether the gang stays short even if every member that could use a new node got one.
+    fn is_short_of_named_nodes(&mut self, cluster: &Cluster, ask: &Ask) -> bool {
+        let at_best = |Demand { shape, count }: &Demand| {
+            u64::from(if shape.is_pinned() {
+                self.room(cluster, shape, *count)
+            } else {
+                *count
+            })
+        };
+        ask.demands.iter().all(|demand| demand.shape.is_pinned())
+            || ask.demands.iter().map(at_best).sum::<u64>() < u64::from(ask.needed)
+    }
+
+    fn diagnose(&mut self, cluster: &Cluster, shape: &ShapeRef) -> Arc<Diagnosis> {
+        self.rankings
+            .of(&self.framework, cluster, shape)
+            .diagnose(&self.framework, cluster, shape)
+    }
+
+    #[cfg(test)]
+    pub fn caches_are_bounded(&self) -> bool {
+        self.rankings.is_within_bounds()
+    }
+}

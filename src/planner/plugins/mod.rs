@@ -1,0 +1,48 @@
+//! The built-in rules.
+
+mod allocation;
+mod gang;
+mod host_ports;
+mod node_affinity;
+mod pod_checks;
+mod resource_fit;
+mod taints;
+
+use super::framework::Score;
+use super::{Framework, PlannerConfig};
+
+impl Framework {
+    /// The built-in rules. Filters are in kube-scheduler's order, so both name the same cause.
+    pub fn built_in(config: &PlannerConfig) -> Self {
+        let weights = config.scoring.weights;
+        let mut scores: Vec<(u32, Box<dyn Score>)> = vec![
+            (
+                weights.resources,
+                Box::new(allocation::Allocation::new(config)),
+            ),
+            (weights.node_affinity, Box::new(node_affinity::NodeAffinity)),
+            (weights.taint_toleration, Box::new(taints::TaintToleration)),
+        ];
+        scores.retain(|(weight, _)| *weight > 0);
+        Self {
+            queue_order: Box::new(gang::PriorityOrder),
+            pre_filters: vec![
+                Box::new(pod_checks::SchedulingGates),
+                Box::new(pod_checks::KnownConstraints),
+            ],
+            node_filters: vec![
+                Box::new(taints::Cordon),
+                Box::new(taints::TaintToleration),
+                Box::new(node_affinity::NodeAffinity),
+            ],
+            room_filters: vec![
+                Box::new(host_ports::HostPorts),
+                Box::new(resource_fit::ResourceFit),
+            ],
+            scores,
+            reserves: vec![Box::new(resource_fit::ResourceFit)],
+            permits: vec![Box::new(gang::WholeGang)],
+            pre_binds: vec![Box::new(gang::NodeStillSuits)],
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Node selectors and node affinity.
+
+use crate::model::{NodeSpec, NodeTerm, NodeView, Rejection, Shape};
+use crate::planner::framework::{NodeFilter, Score, weighted_mean};
+
+pub struct NodeAffinity;
+
+impl NodeFilter for NodeAffinity {
+    fn check(&self, shape: &Shape, node: &NodeSpec) -> Result<(), Rejection> {
+        let matches = |term: &NodeTerm| term.matches(&node.name, &node.labels);
+        let selected = shape
+            .node_selector
+            .iter()
+            .all(|(key, value)| node.labels.get(key) == Some(value))
+            && shape
+                .required_nodes
+                .as_ref()
+                .is_none_or(|terms| terms.iter().any(matches));
+        if selected {
+            Ok(())
+        } else {
+            Err(Rejection::NodeAffinity)
+        }
+    }
+}
+
+impl Score for NodeAffinity {
+    /// The share of the preferences' weight that the node meets.
+    fn score(&self, shape: &Shape, node: NodeView<'_>) -> f64 {
+        weighted_mean(shape.preferred_nodes.iter().map(|(weight, term)| {
+            (
+                *weight,
+                f64::from(term.matches(&node.spec.name, &node.spec.labels)),
+            )
+        }))
+    }
+}

@@ -1,0 +1,47 @@
+//! Requests must fit what is free.
+
+use crate::model::{NodeId, NodeView, Rejection, Shape, ShapeRef, Trial};
+use crate::planner::framework::{Reserve, RoomFilter};
+
+pub struct ResourceFit;
+
+/// How many pods each requested resource has room for. As in Kubernetes, a resource that the pod
+/// does not request is not looked at, even on a node that is overcommitted in it.
+fn room_by_resource<'a>(
+    shape: &'a Shape,
+    node: NodeView<'a>,
+) -> impl Iterator<Item = (&'a str, u32)> {
+    (shape.requests.iter()).map(move |(name, request)| {
+        (
+            name,
+            u32::try_from(node.free(name) / request).unwrap_or(u32::MAX),
+        )
+    })
+}
+
+impl RoomFilter for ResourceFit {
+    fn room(&self, shape: &Shape, node: NodeView<'_>) -> u32 {
+        room_by_resource(shape, node)
+            .map(|(_, room)| room)
+            .min()
+            .unwrap_or(u32::MAX)
+    }
+
+    fn explain(
+        &self,
+        shape: &Shape,
+        node: NodeView<'_>,
+        room: u32,
+        report: &mut dyn FnMut(Rejection),
+    ) {
+        for (name, _) in room_by_resource(shape, node).filter(|(_, own)| *own <= room) {
+            report(Rejection::Insufficient(name.into()));
+        }
+    }
+}
+
+impl Reserve for ResourceFit {
+    fn reserve(&self, trial: &mut Trial<'_>, shape: &ShapeRef, node: NodeId) {
+        trial.place(node, shape);
+    }
+}

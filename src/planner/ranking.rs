@@ -1,0 +1,130 @@
+//! All nodes, filtered and scored for one shape, and kept so as nodes change.
+
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+
+use super::Framework;
+use crate::model::{Cluster, Diagnosis, NodeId, Shape, Tally, Version};
+
+/// Taints are the cluster's to choose, so there can be as many distinct rejections as nodes.
+const MAX_REJECTIONS: usize = 10;
+
+/// The rank of a node without room. All others rank higher.
+const NO_ROOM: u32 = 0;
+
+#[derive(Default)]
+pub struct Ranking {
+    seen: Version,
+    /// The nodes whose spec passes the filters.
+    eligible: FixedBitSet,
+    /// How many pods each node can take. Its length is zero or a power of two.
+    room: Vec<u32>,
+    total_room: u64,
+    /// A tournament: the second half holds each node's rank, and entry `i` of the first half the
+    /// higher of entries `2i` and `2i + 1`.
+    ranks: Vec<u32>,
+    /// Valid as of `seen`.
+    diagnosis: Option<Arc<Diagnosis>>,
+}
+
+impl Ranking {
+    /// Redoes the nodes that changed since the last call.
+    pub fn catch_up(&mut self, framework: &Framework, cluster: &Cluster, shape: &Shape) {
+        if self.seen == cluster.version() {
+            return;
+        }
+        if self.room.len() < cluster.id_bound() {
+            *self = Self::sized_for(cluster.id_bound());
+        }
+        for (id, spec_changed) in cluster.changes_since(self.seen) {
+            let node = cluster.node(id);
+            if spec_changed {
+                self.eligible.set(
+                    id.0,
+                    node.is_some_and(|node| framework.filter(shape, node.spec).is_ok()),
+                );
+            }
+            let node = node.filter(|_| self.eligible[id.0]);
+            let room = node.map_or(0, |node| framework.room(shape, node));
+            let rank = node
+                .filter(|_| room > 0)
+                .map_or(NO_ROOM, |node| rank(framework.score(shape, node)));
+            self.record(id, room, rank);
+        }
+        self.seen = cluster.version();
+        self.diagnosis = None;
+    }
+
+    /// The best node with room. Of equals, the one with the lowest id.
+    pub fn best(&self) -> Option<NodeId> {
+        let top = *self.ranks.get(1).filter(|top| **top != NO_ROOM)?;
+        let mut at = 1;
+        while at < self.room.len() {
+            at = 2 * at + usize::from(self.ranks[2 * at] != top);
+        }
+        Some(NodeId(at - self.room.len()))
+    }
+
+    /// How many pods of this shape the whole cluster can take.
+    pub fn total_room(&self) -> u64 {
+        self.total_room
+    }
+
+    /// The nodes that can take at least one pod.
+    pub fn with_room(&self) -> FixedBitSet {
+        let mut nodes = FixedBitSet::with_capacity(self.room.len());
+        nodes.extend(self.eligible.ones().filter(|&id| self.room[id] > 0));
+        nodes
+    }
+
+    /// What stops each node from taking more than it has room for.
+    pub fn diagnose(
+        &mut self,
+        framework: &Framework,
+        cluster: &Cluster,
+        shape: &Shape,
+    ) -> Arc<Diagnosis> {
+        let diagnose = || {
+            let (mut nodes, mut tally) = (0, Tally::default());
+            for (_, node) in cluster.nodes() {
+                nodes += 1;
+                framework.explain(shape, node, &mut |rejection| {
+                    tally.add(rejection);
+                });
+            }
+            let mut rejections: Vec<_> = tally.into_counts().collect();
+            rejections.sort_by_key(|(_, nodes)| std::cmp::Reverse(*nodes));
+            rejections.truncate(MAX_REJECTIONS);
+            rejections.sort();
+            Arc::new(Diagnosis { nodes, rejections })
+        };
+        self.diagnosis.get_or_insert_with(diagnose).clone()
+    }
+
+    fn sized_for(nodes: usize) -> Self {
+        let leaves = nodes.next_power_of_two();
+        Self {
+            eligible: FixedBitSet::with_capacity(leaves),
+            room: vec![0; leaves],
+            ranks: vec![NO_ROOM; 2 * leaves],
+            ..Self::default()
+        }
+    }
+
+    fn record(&mut self, node: NodeId, room: u32, mut rank: u32) {
+        self.total_room -= u64::from(std::mem::replace(&mut self.room[node.0], room));
+        self.total_room += u64::from(room);
+        let mut at = self.room.len() + node.0;
+        while at > 0 && self.ranks[at] != rank {
+            self.ranks[at] = rank;
+            rank = rank.max(self.ranks[at ^ 1]);
+            at /= 2;
+        }
+    }
+}
+
+/// The cast saturates, so a score outside 0 to 1 cannot turn into `NO_ROOM`.
+fn rank(score: f64) -> u32 {
+    ((score * f64::from(1u32 << 30)) as u32).max(NO_ROOM + 1)
+}

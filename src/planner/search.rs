@@ -1,0 +1,335 @@
+//! An exhaustive search for a placement of a mixed gang, within a budget.
+//!
+//! It takes one shape after another, and for each node decides how many members of that shape go
+//! there, from the most down to none. Three things keep the tree small:
+//!
+//! - Members of one shape are counted, not told apart.
+//! - Nodes that the gang cannot tell apart ("twins") get their members in decreasing numbers only.
+//! - A branch ends as soon as the room left for the remaining shapes cannot reach the minimum.
+
+use std::collections::BTreeMap;
+
+use fixedbitset::FixedBitSet;
+
+use super::Framework;
+use crate::model::{Amount, Checkpoint, Cluster, Map, NodeId, Resources, ShapeRef, Trial};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The placement is in the trial.
+    Found,
+    Impossible,
+    GaveUp,
+}
+
+/// The members of one shape.
+pub struct Item<'a> {
+    pub shape: &'a ShapeRef,
+    /// How many are not placed.
+    pub left: &'a mut u32,
+    /// The nodes that had room for one when the search began.
+    pub nodes: FixedBitSet,
+    /// How many the cluster can take. Kept current until the search reaches this item.
+    pub room: u64,
+}
+
+/// A node that the current item can use.
+struct Candidate {
+    node: NodeId,
+    room: u32,
+    /// The position of the first candidate that is not its twin.
+    twins_end: usize,
+    /// The room of all candidates from `twins_end` on.
+    room_beyond: u64,
+}
+
+/// A place in the tree: an item, and a position among its candidates.
+#[derive(Clone, Copy)]
+struct Cursor {
+    item: usize,
+    position: usize,
+    /// How many members the previous candidate got, if this one is its twin.
+    cap: u32,
+}
+
+struct Choice {
+    at: Cursor,
+    taken: u32,
+    before: Checkpoint,
+}
+
+struct Search<'a, 'b> {
+    framework: &'a Framework,
+    trial: &'a mut Trial<'b>,
+    items: Vec<Item<'a>>,
+    /// The most that any member requests of each resource; only the names matter.
+    requested: Resources,
+    /// By node: equal where two nodes had room for the same items at the start.
+    kinds: Vec<u32>,
+    /// The candidates of each item that the search has reached.
+    levels: Vec<Vec<Candidate>>,
+    choices: Vec<Choice>,
+    missing: u32,
+    budget: u64,
+}
+
+/// Unless the verdict is `Found`, the trial and the items are left in no particular state.
+pub fn run<'a>(
+    framework: &'a Framework,
+    trial: &'a mut Trial<'_>,
+    items: Vec<Item<'a>>,
+    needed: u32,
+    budget: u64,
+) -> Verdict {
+    let mut requested = Resources::default();
+    items
+        .iter()
+        .for_each(|item| requested.raise_to(&item.shape.requests));
+    if reachable(&items) < u64::from(needed)
+        || exceeds_free_total(trial, &items, &requested, needed)
+    {
+        return Verdict::Impossible;
+    }
+    let kinds = kinds_of_nodes(trial, &items);
+    let (levels, choices) = (Vec::new(), Vec::new());
+    Search {
+        framework,
+        trial,
+        items,
+        requested,
+        kinds,
+        levels,
+        choices,
+        missing: needed,
+        budget,
+    }
+    .run()
+}
+
+impl Search<'_, '_> {
+    fn run(mut self) -> Verdict {
+        let mut cursor = Cursor {
+            item: 0,
+            position: 0,
+            cap: u32::MAX,
+        };
+        while self.missing > 0 {
+            if self.budget == 0 {
+                return Verdict::GaveUp;
+            }
+            match self.advance(cursor).or_else(|| self.backtrack()) {
+                Some(next) => cursor = next,
+                None => return Verdict::Impossible,
+            }
+        }
+        Verdict::Found
+    }
+
+    /// Makes the first choice at the cursor. `None` if no choice there can lead to a placement.
+    fn advance(&mut self, at: Cursor) -> Option<Cursor> {
+        let left = *self.items.get(at.item)?.left;
+        if self.levels.len() == at.item {
+            let candidates = self.candidates(at.item);
+            self.levels.push(candidates);
+        }
+        self.spend(self.items.len() - at.item);
+        let later = reachable(&self.items[at.item + 1..]);
+        let Some(candidate) = self.levels[at.item].get(at.position).filter(|_| left > 0) else {
+            let next = Cursor {
+                item: at.item + 1,
+                position: 0,
+                cap: u32::MAX,
+            };
+            return (later >= u64::from(self.missing)).then_some(next);
+        };
+        let each = candidate.room.min(at.cap);
+        let room =
+            u64::from(each) * (candidate.twins_end - at.position) as u64 + candidate.room_beyond;
+        let enough = room.min(u64::from(left)) + later >= u64::from(self.missing);
+        enough.then(|| self.choose(at, each.min(left).min(self.missing)))
+    }
+
+    /// Undoes choices until one can be made with a member fewer, and makes it so.
+    fn backtrack(&mut self) -> Option<Cursor> {
+        loop {
+            let Choice { at, taken, before } = self.choices.pop()?;
+            self.levels.truncate(at.item + 1);
+            if taken > 0 {
+                self.change(at, |search, _| search.trial.roll_back(before));
+                *self.items[at.item].left += taken;
+                self.missing += taken;
+                return Some(self.choose(at, taken - 1));
+            }
+        }
+    }
+
+    fn choose(&mut self, at: Cursor, taken: u32) -> Cursor {
+        self.choices.push(Choice {
+            at,
+            taken,
+            before: self.trial.checkpoint(),
+        });
+        let twins_end = self.levels[at.item][at.position].twins_end;
+        if taken > 0 {
+            self.change(at, |search, node| search.place(at.item, node, taken));
+            *self.items[at.item].left -= taken;
+            self.missing -= taken;
+        }
+        if taken > 0 && at.position + 1 < twins_end {
+            Cursor {
+                position: at.position + 1,
+                cap: taken,
+                ..at
+            }
+        } else {
+            Cursor {
+                position: twins_end,
+                cap: u32::MAX,
+                ..at
+            }
+        }
+    }
+
+    /// Changes the candidate at the cursor, and keeps the room of the later items current.
+    fn change(&mut self, at: Cursor, change: impl FnOnce(&mut Self, NodeId)) {
+        let node = self.levels[at.item][at.position].node;
+        for later in at.item + 1..self.items.len() {
+            self.items[later].room -= u64::from(self.room(later, node));
+        }
+        change(self, node);
+        for later in at.item + 1..self.items.len() {
+            self.items[later].room += u64::from(self.room(later, node));
+        }
+        self.spend(2 * (self.items.len() - at.item));
+    }
+
+    fn place(&mut self, item: usize, node: NodeId, count: u32) {
+        for _ in 0..count {
+            self.framework
+                .reserve(self.trial, self.items[item].shape, node);
+        }
+        self.spend(count as usize);
+    }
+
+    fn room(&self, item: usize, node: NodeId) -> u32 {
+        let item = &self.items[item];
+        let view = self
+            .trial
+            .node(node)
+            .filter(|_| item.nodes.contains(node.0));
+        view.map_or(0, |view| self.framework.room(item.shape, view))
+    }
+
+    /// The item's nodes: twins side by side, and first those where it takes least from later items.
+    fn candidates(&mut self, item: usize) -> Vec<Candidate> {
+        let mut twins: BTreeMap<_, Vec<NodeId>> = BTreeMap::new();
+        for id in self.items[item].nodes.ones().map(NodeId) {
+            let room = self.room(item, id);
+            if let Some(node) = self.trial.node(id).filter(|_| room > 0) {
+                let free: Vec<Amount> = self
+                    .requested
+                    .iter()
+                    .map(|(name, _)| node.free(name))
+                    .collect();
+                let likeness = (room, free, self.kinds[id.0], node.usage.host_ports.clone());
+                twins.entry(likeness).or_default().push(id);
+            }
+        }
+        self.spend(2 * self.items[item].nodes.count_ones(..));
+
+        let mut sets: Vec<_> = (twins.into_iter())
+            .map(|((room, ..), nodes)| (self.harm(item, nodes[0], room), room, nodes))
+            .collect();
+        sets.sort_by(|a, b| a.0.total_cmp(&b.0));
+
+        let room_of = |room: u32, nodes: &[NodeId]| u64::from(room) * nodes.len() as u64;
+        let mut room_beyond = sets
+            .iter()
+            .map(|(_, room, nodes)| room_of(*room, nodes))
+            .sum();
+        let mut candidates = Vec::new();
+        for (_, room, nodes) in sets {
+            room_beyond -= room_of(room, &nodes);
+            let twins_end = candidates.len() + nodes.len();
+            candidates.extend(nodes.into_iter().map(|node| Candidate {
+                node,
+                room,
+                twins_end,
+                room_beyond,
+            }));
+        }
+        candidates
+    }
+
+    /// How many places later items lose, per member, if the item fills the node.
+    fn harm(&mut self, item: usize, node: NodeId, room: u32) -> f64 {
+        let later = item + 1..self.items.len();
+        if later.is_empty() || self.budget == 0 {
+            return 0.0;
+        }
+        let later_room =
+            |search: &Self| -> f64 { later.clone().map(|i| f64::from(search.room(i, node))).sum() };
+        let count = room.min(*self.items[item].left).max(1);
+        let (checkpoint, before) = (self.trial.checkpoint(), later_room(self));
+        self.place(item, node, count);
+        let lost = before - later_room(self);
+        self.trial.roll_back(checkpoint);
+        self.spend(2 * later.len());
+        lost / f64::from(count)
+    }
+
+    fn spend(&mut self, steps: usize) {
+        self.budget = self.budget.saturating_sub(steps as u64);
+    }
+}
+
+/// An upper bound on the members that can be placed: each item as if it were alone.
+fn reachable(items: &[Item<'_>]) -> u64 {
+    items
+        .iter()
+        .map(|item| item.room.min(u64::from(*item.left)))
+        .sum()
+}
+
+/// Whether even the `needed` smallest requests for some resource exceed all that is free of it.
+fn exceeds_free_total(
+    cluster: &Cluster,
+    items: &[Item<'_>],
+    requested: &Resources,
+    needed: u32,
+) -> bool {
+    let mut usable = FixedBitSet::new();
+    items.iter().for_each(|item| usable.union_with(&item.nodes));
+    requested.iter().any(|(name, _)| {
+        let nodes = usable.ones().filter_map(|id| cluster.node(NodeId(id)));
+        let free: Amount = nodes.map(|node| node.free(name)).sum();
+        let mut requests: Vec<_> = items
+            .iter()
+            .map(|item| (item.shape.requests.get(name), *item.left))
+            .collect();
+        requests.sort_unstable();
+        let mut missing = needed;
+        let least = requests.into_iter().map(|(request, count)| {
+            let taken = count.min(missing);
+            missing -= taken;
+            request * Amount::from(taken)
+        });
+        least.sum::<Amount>() > free
+    })
+}
+
+/// Numbers the nodes so that two get the same number if the same items can use them.
+fn kinds_of_nodes(cluster: &Cluster, items: &[Item<'_>]) -> Vec<u32> {
+    let mut kinds = vec![0; cluster.id_bound()];
+    let mut last = 0;
+    for item in items {
+        let mut split: Map<u32, u32> = Map::default();
+        for node in item.nodes.ones() {
+            kinds[node] = *split.entry(kinds[node]).or_insert_with(|| {
+                last += 1;
+                last
+            });
+        }
+    }
+    kinds
+}

@@ -1,0 +1,144 @@
+//! Feeds the engine its events and the time, and hands on its effects.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, info, warn};
+
+use super::EVENT_BUFFER;
+use super::metrics::Metrics;
+use super::writer::Order;
+use crate::engine::{Engine, Event, Settings};
+use crate::model::Time;
+
+/// How long a shutdown waits for the bindings that have been decided.
+const BINDING_GRACE: Duration = Duration::from_secs(20);
+
+/// How long planning may go on before events get their turn again.
+const PLANNING_SLICE: Duration = Duration::from_millis(10);
+
+pub struct Driver {
+    pub events: mpsc::Receiver<Event>,
+    /// Apart from the watches' events, so that the writer never waits for the engine.
+    pub replies: mpsc::UnboundedReceiver<Event>,
+    pub writer: mpsc::UnboundedSender<Order>,
+    pub metrics: Arc<Metrics>,
+    /// Cancelled once every watch has synced.
+    pub ready: CancellationToken,
+    pub stopping: CancellationToken,
+}
+
+/// Wall-clock time that never steps, so that a clock adjustment cannot fire or stall a timer.
+struct Clock {
+    started: Instant,
+    started_at: Time,
+}
+
+impl Clock {
+    fn start() -> Self {
+        Self {
+            started: Instant::now(),
+            started_at: Time(jiff::Timestamp::now().as_millisecond()),
+        }
+    }
+
+    fn now(&self) -> Time {
+        self.started_at + self.started.elapsed()
+    }
+
+    async fn sleep_until(&self, time: Option<Time>) {
+        match time {
+            Some(time) => tokio::time::sleep(time.since(self.now())).await,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+impl Driver {
+    pub async fn run(mut self, settings: Settings) {
+        let clock = Clock::start();
+        let mut engine = Engine::new(settings, clock.now());
+        while !self.stopping.is_cancelled() {
+            let more = self.plan(&mut engine);
+            self.hand_on(&mut engine);
+            let wake = if more {
+                Some(Time::default())
+            } else {
+                engine.next_timer()
+            };
+            let stopping = self.stopping.clone();
+            stopping
+                .run_until_cancelled(self.take_in(&mut engine, &clock, wake))
+                .await;
+        }
+
+        // Stopping now could leave a gang half bound until the next start.
+        let deadline = clock.now() + BINDING_GRACE;
+        while engine.is_binding() && clock.now() < deadline {
+            let wake = engine
+                .next_timer()
+                .map_or(deadline, |timer| timer.min(deadline));
+            self.take_in(&mut engine, &clock, Some(wake)).await;
+            engine.settle();
+            self.hand_on(&mut engine);
+        }
+        if engine.is_binding() {
+            warn!("stopping with bindings unfinished; the next start completes them first");
+        }
+    }
+
+    /// Waits for an event or for `wake`, then takes in all that has arrived.
+    async fn take_in(&mut self, engine: &mut Engine, clock: &Clock, wake: Option<Time>) {
+        let first = if wake.is_some_and(|wake| wake <= clock.now()) {
+            None
+        } else {
+            tokio::select! {
+                Some(reply) = self.replies.recv() => Some(reply),
+                Some(event) = self.events.recv() => Some(event),
+                () = clock.sleep_until(wake) => None,
+            }
+        };
+        engine.advance(clock.now());
+        let replies = std::iter::from_fn(|| self.replies.try_recv().ok());
+        let events = std::iter::from_fn(|| self.events.try_recv().ok()).take(EVENT_BUFFER);
+        first
+            .into_iter()
+            .chain(replies)
+            .chain(events)
+            .for_each(|event| engine.handle(event));
+    }
+
+    /// Returns whether more gangs may be ready.
+    fn plan(&self, engine: &mut Engine) -> bool {
+        engine.settle();
+        if engine.is_synced() && !self.ready.is_cancelled() {
+            info!("all watches have synced; scheduling");
+            self.ready.cancel();
+        }
+        let began = Instant::now();
+        let mut before = began;
+        while let Some(attempt) = engine.attempt_next() {
+            let after = Instant::now();
+            debug!(placed = attempt.placed, refused = attempt.refused, took = ?(after - before), "attempt");
+            self.metrics.attempted(&attempt, after - before);
+            if after - began > PLANNING_SLICE {
+                engine.settle();
+                return true;
+            }
+            before = after;
+        }
+        false
+    }
+
+    fn hand_on(&self, engine: &mut Engine) {
+        self.metrics.set_backlog(engine.backlog());
+        let effects = engine.take_effects();
+        if !effects.is_empty() {
+            // If the writer has gone, the process is on its way out.
+            let _ = self.writer.send(Order::Effects(effects));
+        }
+    }
+}

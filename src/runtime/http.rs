@@ -1,0 +1,86 @@
+//! Serves `/healthz`, `/readyz` and `/metrics`.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method, Response, StatusCode};
+use http_body_util::Full;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, warn};
+
+use super::metrics::Metrics;
+
+const TEXT: &str = "text/plain; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// `accept` fails when file descriptors run out, which trying again at once does not cure.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+pub struct Probes {
+    pub metrics: Arc<Metrics>,
+    pub ready: CancellationToken,
+    pub stopping: CancellationToken,
+}
+
+impl Probes {
+    fn answer(&self, method: &Method, path: &str) -> Response<Full<Bytes>> {
+        let text = |status, body: &str| (status, TEXT, format!("{body}\n"));
+        let (status, content_type, body) = match path {
+            _ if method != Method::GET && method != Method::HEAD => {
+                text(StatusCode::METHOD_NOT_ALLOWED, "use GET")
+            }
+            "/readyz" if self.stopping.is_cancelled() => {
+                text(StatusCode::SERVICE_UNAVAILABLE, "shutting down")
+            }
+            "/readyz" if !self.ready.is_cancelled() => text(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the watches have not synced; the log says why",
+            ),
+            "/healthz" | "/readyz" => text(StatusCode::OK, "ok"),
+            "/metrics" => (StatusCode::OK, OPEN_METRICS, self.metrics.encode()),
+            _ => text(StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics"),
+        };
+        let mut response = Response::new(Full::from(body));
+        *response.status_mut() = status;
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        response
+    }
+}
+
+pub async fn serve(listener: TcpListener, probes: Probes) {
+    loop {
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        let probes = probes.clone();
+        let service = service_fn(move |request| {
+            std::future::ready(Ok::<_, Infallible>(
+                probes.answer(request.method(), request.uri().path()),
+            ))
+        });
+        tokio::spawn(async move {
+            // The timer lets hyper close connections that send no request.
+            let connection = http1::Builder::new()
+                .timer(TokioTimer::new())
+                .serve_connection(TokioIo::new(stream), service);
+            if let Err(error) = connection.await {
+                debug!(%error, "connection ended");
+            }
+        });
+    }
+}

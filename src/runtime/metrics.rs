@@ -1,0 +1,216 @@
+//! Prometheus metrics. Those that begin with `scheduler_` mean what kube-scheduler's do.
+
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+use super::writer::Lane;
+use crate::engine::{Attempt, Backlog, Bound};
+use crate::model::Name;
+
+/// Label values come from closed sets, or from the command line.
+type Labels<const N: usize> = [(&'static str, String); N];
+
+type Histograms<const N: usize> = Family<Labels<N>, Histogram, fn() -> Histogram>;
+
+/// As in kube-scheduler, later attempts share one label value.
+const MAX_ATTEMPTS_LABEL: u32 = 15;
+
+pub struct Metrics {
+    registry: Registry,
+    attempts: Family<Labels<2>, Counter>,
+    attempt_duration: Histograms<2>,
+    algorithm_duration: Histogram,
+    attempts_per_pod: Histogram,
+    time_to_schedule: Histograms<1>,
+    pending_pods: [Gauge; 4],
+    writes: Family<[(&'static str, &'static str); 2], Counter>,
+    writes_pending: [Gauge; Lane::ALL.len()],
+    pub write_concurrency: Gauge,
+    pub events_dropped: Counter,
+}
+
+fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn gauges<const N: usize>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    labels: [(&'static str, &'static str); N],
+) -> [Gauge; N] {
+    let family = register(
+        registry,
+        name,
+        help,
+        Family::<[(&'static str, &'static str); 1], Gauge>::default(),
+    );
+    labels.map(|label| family.get_or_create(&[label]).clone())
+}
+
+fn by_result(scheduler: &Name, result: &str) -> Labels<2> {
+    [
+        ("profile", scheduler.to_string()),
+        ("result", result.into()),
+    ]
+}
+
+impl Metrics {
+    pub fn new(scheduler_names: &[Name]) -> Self {
+        let mut registry = Registry::default();
+        let r = &mut registry;
+        let metrics = Self {
+            attempts: register(
+                r,
+                "scheduler_schedule_attempts",
+                "Attempts to schedule pods, by result",
+                Family::default(),
+            ),
+            attempt_duration: register(
+                r,
+                "scheduler_scheduling_attempt_duration_seconds",
+                "Time from the start of an attempt to its binding or refusal",
+                Histograms::new_with_constructor(|| {
+                    Histogram::new(exponential_buckets(0.001, 2.0, 15))
+                }),
+            ),
+            algorithm_duration: register(
+                r,
+                "scheduler_scheduling_algorithm_duration_seconds",
+                "Time to plan one gang or lone pod",
+                Histogram::new(exponential_buckets(0.001 / 256.0, 2.0, 23)),
+            ),
+            attempts_per_pod: register(
+                r,
+                "scheduler_pod_scheduling_attempts",
+                "Attempts that it took to bind a pod",
+                Histogram::new(exponential_buckets(1.0, 2.0, 5)),
+            ),
+            time_to_schedule: register(
+                r,
+                "scheduler_pod_scheduling_sli_duration_seconds",
+                "Time from first seeing a pod without gates to its binding",
+                Histograms::new_with_constructor(|| {
+                    Histogram::new(exponential_buckets(0.01, 2.0, 20))
+                }),
+            ),
+            pending_pods: gauges(
+                r,
+                "scheduler_pending_pods",
+                "Pods without a place, by queue",
+                ["active", "backoff", "unschedulable", "gated"].map(|queue| ("queue", queue)),
+            ),
+            writes: register(
+                r,
+                "muster_writes",
+                "Writes to the API server, by lane and result",
+                Family::default(),
+            ),
+            writes_pending: gauges(
+                r,
+                "muster_writes_pending",
+                "Writes that are queued or in flight",
+                Lane::ALL.map(|lane| ("lane", lane.name())),
+            ),
+            write_concurrency: register(
+                r,
+                "muster_write_concurrency",
+                "How many writes may be in flight now",
+                Gauge::default(),
+            ),
+            events_dropped: register(
+                r,
+                "muster_events_dropped",
+                "Events that were given up on",
+                Counter::default(),
+            ),
+            registry,
+        };
+        // A rate needs the zero before the first increment.
+        for scheduler in scheduler_names {
+            for result in ["scheduled", "unschedulable", "error"] {
+                metrics
+                    .attempts
+                    .get_or_create(&by_result(scheduler, result))
+                    .inc_by(0);
+            }
+        }
+        metrics
+    }
+
+    pub fn encode(&self) -> String {
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+
+    pub fn attempted(&self, attempt: &Attempt, took: Duration) {
+        self.algorithm_duration.observe(took.as_secs_f64());
+        if attempt.refused > 0 {
+            let labels = by_result(&attempt.scheduler, "unschedulable");
+            self.attempts
+                .get_or_create(&labels)
+                .inc_by(attempt.refused.into());
+            self.attempt_duration
+                .get_or_create(&labels)
+                .observe(took.as_secs_f64());
+        }
+    }
+
+    pub fn bound(&self, bound: &Bound) {
+        let labels = by_result(&bound.pod.scheduler, "scheduled");
+        self.attempts.get_or_create(&labels).inc();
+        self.attempt_duration
+            .get_or_create(&labels)
+            .observe(bound.binding_took.as_secs_f64());
+        self.attempts_per_pod.observe(bound.attempts.into());
+        let attempts = match bound.attempts {
+            many if many >= MAX_ATTEMPTS_LABEL => format!("{MAX_ATTEMPTS_LABEL}+"),
+            few => few.to_string(),
+        };
+        self.time_to_schedule
+            .get_or_create(&[("attempts", attempts)])
+            .observe(bound.waited.as_secs_f64());
+    }
+
+    pub fn binding_failed(&self, scheduler: &Name) {
+        self.attempts
+            .get_or_create(&by_result(scheduler, "error"))
+            .inc();
+    }
+
+    pub fn set_backlog(
+        &self,
+        Backlog {
+            active,
+            backoff,
+            unschedulable,
+            gated,
+        }: Backlog,
+    ) {
+        for (gauge, pods) in self
+            .pending_pods
+            .iter()
+            .zip([active, backoff, unschedulable, gated])
+        {
+            gauge.set(pods.into());
+        }
+    }
+
+    pub fn wrote(&self, lane: Lane, result: &'static str) {
+        self.writes
+            .get_or_create(&[("lane", lane.name()), ("result", result)])
+            .inc();
+    }
+
+    pub fn set_writes_pending(&self, lane: Lane, writes: usize) {
+        self.writes_pending[lane as usize].set(writes.try_into().unwrap_or(i64::MAX));
+    }
+}

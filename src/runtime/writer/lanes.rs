@@ -1,0 +1,302 @@
+//! What waits to be written, and what follows from each reply.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tracing::{debug, warn};
+
+use super::delayed::Delayed;
+use super::send::Reply;
+use super::statuses::{StatusJob, Statuses};
+use super::{Order, retry_delay};
+use crate::api::names::MUSTER;
+use crate::api::writes::{self, Happening, Target, Write};
+use crate::engine::{BindOutcome, Binding, Bound, Effect, Event, PodNotice, PodRef};
+use crate::model::{Name, Uid};
+use crate::runtime::metrics::Metrics;
+
+/// Most pods that wait for the rest of their gang are bound within this time, and cost no write.
+const CONDITION_LINGER: Duration = Duration::from_millis(500);
+
+/// Beyond this many waiting events the oldest are dropped.
+const MAX_EVENTS: usize = 20_000;
+
+/// In order of importance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Binding,
+    Status,
+    PodCondition,
+    Event,
+}
+
+impl Lane {
+    pub const ALL: [Lane; 4] = [Lane::Binding, Lane::Status, Lane::PodCondition, Lane::Event];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Binding => "binding",
+            Self::Status => "status",
+            Self::PodCondition => "pod_condition",
+            Self::Event => "event",
+        }
+    }
+
+    /// While a higher lane is busy, this one still gets a write so often, and never starves.
+    pub(super) fn trickle(self) -> Duration {
+        Duration::from_millis(match self {
+            Self::Binding => 0,
+            Self::Status => 50,
+            Self::PodCondition => 200,
+            Self::Event => 500,
+        })
+    }
+}
+
+/// A write in flight, with what is needed once it has been answered.
+pub enum Job {
+    Binding(Binding),
+    Status(StatusJob),
+    PodCondition(PodNotice, u32),
+    Event(Happening),
+}
+
+pub struct Lanes {
+    engine: mpsc::UnboundedSender<Event>,
+    metrics: Arc<Metrics>,
+    bindings: VecDeque<Binding>,
+    statuses: Statuses,
+    /// Each with the number of times that it has failed.
+    conditions: Delayed<Uid, (PodNotice, u32)>,
+    events: VecDeque<Happening>,
+    events_sent: u64,
+    /// Names this process in events.
+    instance: String,
+    started: Instant,
+}
+
+fn target(pod: &PodRef) -> Target {
+    Target::pod(pod.key.clone(), pod.uid.clone())
+}
+
+impl Lanes {
+    pub fn new(engine: mpsc::UnboundedSender<Event>, metrics: Arc<Metrics>) -> Self {
+        let host = std::env::var("HOSTNAME")
+            .ok()
+            .filter(|host| (1..=128).contains(&host.len()));
+        Self {
+            engine,
+            metrics,
+            bindings: VecDeque::new(),
+            statuses: Statuses::default(),
+            conditions: Delayed::default(),
+            events: VecDeque::new(),
+            events_sent: 0,
+            instance: host.unwrap_or_else(|| MUSTER.into()),
+            started: Instant::now(),
+        }
+    }
+
+    pub fn accept(&mut self, order: Order, now: Instant) {
+        let effects = match order {
+            Order::Stored(stored) => return self.statuses.store(*stored, now),
+            Order::Effects(effects) => effects,
+        };
+        for effect in effects {
+            match effect {
+                Effect::Bind(binding) => self.bindings.push_back(binding),
+                Effect::Bound(bound) => self.bound(bound),
+                Effect::Notify(notice) => {
+                    self.conditions
+                        .put(notice.pod.uid.clone(), (notice, 0), now + CONDITION_LINGER)
+                }
+                Effect::Report(report) => self.statuses.desire(report.uid.clone(), report, now),
+                Effect::Forget(uid) => {
+                    self.statuses.forget(&uid);
+                    self.conditions.cancel(&uid);
+                }
+            }
+        }
+    }
+
+    pub fn len(&self, lane: Lane) -> usize {
+        match lane {
+            Lane::Binding => self.bindings.len(),
+            Lane::Status => self.statuses.len(),
+            Lane::PodCondition => self.conditions.len(),
+            Lane::Event => self.events.len(),
+        }
+    }
+
+    /// When the lane's first write is due, if it has one.
+    pub fn next_due(&self, lane: Lane) -> Option<Instant> {
+        match lane {
+            Lane::Status => self.statuses.next_due(),
+            Lane::PodCondition => self.conditions.next_due(),
+            Lane::Binding | Lane::Event => (self.len(lane) > 0).then_some(self.started),
+        }
+    }
+
+    /// Takes the lane's first entry. `None` if that turns out to need no write.
+    pub fn pop(&mut self, lane: Lane) -> Option<(Job, Write)> {
+        Some(match lane {
+            Lane::Binding => {
+                let binding = self.bindings.pop_front()?;
+                let write =
+                    writes::binding(&target(&binding.pod), &binding.node, binding.start.as_ref());
+                (Job::Binding(binding), write)
+            }
+            Lane::Status => self
+                .statuses
+                .pop()
+                .map(|(job, write)| (Job::Status(job), write))?,
+            Lane::PodCondition => {
+                let (_, (job, failures)) = self.conditions.pop()?;
+                let since = (!job.replaces).then(Timestamp::now);
+                let write = writes::pod_condition(
+                    &target(&job.pod),
+                    &job.resource_version,
+                    job.generation,
+                    &job.notice,
+                    since,
+                );
+                (Job::PodCondition(job, failures), write)
+            }
+            Lane::Event => {
+                let event = self.events.pop_front()?;
+                self.events_sent += 1;
+                let write = writes::event(&event, &self.instance, self.events_sent);
+                (Job::Event(event), write)
+            }
+        })
+    }
+
+    pub fn finish(&mut self, job: Job, reply: Reply, now: Instant) {
+        match job {
+            Job::Binding(binding) => self.finish_binding(binding, reply),
+            Job::Status(job) => {
+                if let Some(event) = self.statuses.finish(job, reply, now) {
+                    self.record(event);
+                }
+            }
+            Job::PodCondition(notice, failures) => {
+                self.finish_condition(notice, failures, reply, now)
+            }
+            Job::Event(event) => self.finish_event(event, reply),
+        }
+    }
+
+    fn finish_binding(&mut self, binding: Binding, reply: Reply) {
+        let Binding { pod, node, .. } = &binding;
+        let outcome = match reply {
+            Reply::Done(_) => BindOutcome::Bound,
+            Reply::Throttled(_) => return self.bindings.push_front(binding),
+            Reply::Outdated(message) => BindOutcome::Unknown(message.into()),
+            Reply::Refused(ref error) | Reply::Failed(ref error) | Reply::Lost(ref error) => {
+                warn!(pod = %pod.key, %node, error, "cannot bind");
+                self.metrics.binding_failed(&pod.scheduler);
+                let outcome = if matches!(reply, Reply::Refused(_)) {
+                    BindOutcome::Refused
+                } else {
+                    BindOutcome::Unknown
+                };
+                outcome(error.into())
+            }
+        };
+        // The engine stops before the writer does.
+        let _ = self.engine.send(Event::BindDone {
+            pod: binding.pod.uid,
+            outcome,
+        });
+    }
+
+    fn finish_condition(&mut self, job: PodNotice, failures: u32, reply: Reply, now: Instant) {
+        match reply {
+            Reply::Done(_) => self.record_for_pod(
+                &job.pod,
+                true,
+                "Scheduling",
+                "FailedScheduling",
+                job.notice.message.into(),
+            ),
+            // The engine sees the new version, and asks again if it must.
+            Reply::Outdated(_) => {}
+            reply => {
+                if let Reply::Refused(error) | Reply::Failed(error) | Reply::Lost(error) = reply {
+                    warn!(pod = %job.pod.key, error, "cannot write the pod's condition");
+                }
+                if !self.conditions.contains(&job.pod.uid) {
+                    let failures = failures.saturating_add(1);
+                    self.conditions.put(
+                        job.pod.uid.clone(),
+                        (job, failures),
+                        now + retry_delay(failures),
+                    );
+                }
+            }
+        }
+    }
+
+    fn finish_event(&mut self, event: Happening, reply: Reply) {
+        match reply {
+            Reply::Done(_) => {}
+            Reply::Throttled(_) => self.events.push_front(event),
+            Reply::Outdated(error)
+            | Reply::Refused(error)
+            | Reply::Failed(error)
+            | Reply::Lost(error) => {
+                self.metrics.events_dropped.inc();
+                // What stops one event tends to stop all, and the metric has the count.
+                if self.metrics.events_dropped.get().is_power_of_two() {
+                    warn!(object = %event.regarding.key, error, "cannot write an event");
+                }
+            }
+        }
+    }
+
+    fn bound(&mut self, bound: Bound) {
+        let Bound { pod, node, .. } = &bound;
+        debug!(pod = %pod.key, %node, "bound");
+        self.metrics.bound(&bound);
+        self.record_for_pod(
+            pod,
+            false,
+            "Binding",
+            "Scheduled",
+            format!("Successfully assigned {} to {node}", pod.key),
+        );
+    }
+
+    fn record_for_pod(
+        &mut self,
+        pod: &PodRef,
+        warning: bool,
+        action: &'static str,
+        reason: &'static str,
+        note: String,
+    ) {
+        let (regarding, reason, reporter) =
+            (target(pod), Name::new_static(reason), pod.scheduler.clone());
+        self.record(Happening {
+            regarding,
+            at: Timestamp::now(),
+            warning,
+            action,
+            reason,
+            note,
+            reporter,
+        });
+    }
+
+    fn record(&mut self, event: Happening) {
+        if self.events.len() >= MAX_EVENTS {
+            self.events.pop_front();
+            self.metrics.events_dropped.inc();
+        }
+        self.events.push_back(event);
+    }
+}
