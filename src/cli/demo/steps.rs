@@ -1,0 +1,156 @@
+//! The story. A step tells only what it has seen on the API server, and fails if it sees otherwise.
+
+use futures::future::LocalBoxFuture;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
+use kube::{Api, Client};
+
+use super::Error;
+use super::tour::{Example, Tour, say};
+use crate::api::names::POD_GROUP_LABEL;
+use crate::api::pod_group::{Phase, PodGroup, PodGroupStatus};
+use crate::sandbox::FakeNode;
+
+pub struct Step {
+    pub title: &'static str,
+    pub play: fn(&mut Tour) -> LocalBoxFuture<'_, Result<(), Error>>,
+}
+
+/// Each step finds the cluster as the one before left it.
+pub const STEPS: &[Step] = &[
+    Step {
+        title: "A job needs four GPU nodes, and the cluster has three",
+        play: |tour| Box::pin(a_gang_waits(tour)),
+    },
+    Step {
+        title: "While it waits, it blocks nobody",
+        play: |tour| Box::pin(others_pass(tour)),
+    },
+    Step {
+        title: "A fourth node joins, and the job starts whole",
+        play: |tour| Box::pin(the_gang_starts(tour)),
+    },
+];
+
+macro_rules! example {
+    ($file:literal) => {
+        &Example {
+            path: concat!("examples/", $file),
+            yaml: include_str!(concat!("../../../examples/", $file)),
+        }
+    };
+}
+
+/// The PodGroup of `examples/workload.yaml`, and its size.
+const GANG: &str = "train-workers";
+const WORKERS: usize = 4;
+
+async fn a_gang_waits(tour: &mut Tour) -> Result<(), Error> {
+    for number in 1..WORKERS {
+        add_gpu_node(tour, number).await?;
+    }
+    tour.apply(example!("workload.yaml")).await?;
+    let waiting = tour
+        .wait_for("the gang to be found unschedulable", async |client| {
+            let status = status_in(client, GANG, Phase::Unschedulable).await?;
+            Ok(status.and_then(|status| status.waiting))
+        })
+        .await?;
+    tour.kubectl("get podgroups").await?;
+    say(format_args!("The PodGroup says why: {}", waiting.message));
+    check_no_worker_is_bound(tour).await?;
+    say("No worker is bound, so no GPU is wasted on a job that cannot run.");
+    Ok(())
+}
+
+async fn others_pass(tour: &mut Tour) -> Result<(), Error> {
+    tour.apply(example!("pod-group.yaml")).await?;
+    tour.apply(example!("lone-pod.yaml")).await?;
+    wait_until_running(tour, "pair", 2).await?;
+    tour.wait_for("the lone pod to run", async |client| {
+        let lone = ListParams::default().fields("metadata.name=lone");
+        Ok(pods(client, &lone).await?.into_iter().find(is_running))
+    })
+    .await?;
+    tour.kubectl(GET_PODS).await?;
+    check_no_worker_is_bound(tour).await?;
+    say("A small gang and a lone pod came later, and are running.");
+    Ok(())
+}
+
+async fn the_gang_starts(tour: &mut Tour) -> Result<(), Error> {
+    add_gpu_node(tour, WORKERS).await?;
+    wait_until_running(tour, GANG, WORKERS).await?;
+    tour.kubectl("wait --for=condition=PodGroupScheduled podgroup/train-workers")
+        .await?;
+    tour.kubectl(GET_PODS).await?;
+    say(format_args!("All {WORKERS} workers are running."));
+    Ok(())
+}
+
+const GET_PODS: &str =
+    "get pods -o custom-columns=NAME:.metadata.name,STATUS:.status.phase,NODE:.spec.nodeName";
+
+async fn add_gpu_node(tour: &Tour, number: usize) -> Result<(), Error> {
+    let name = format!("gpu-{number}");
+    let node = FakeNode::new(&name).cpu(96).memory("1Ti").gpus(8);
+    node.create(&tour.client).await.map_err(Error::Sandbox)?;
+    say(format_args!("Node {name} joins, with 8 GPUs."));
+    Ok(())
+}
+
+async fn wait_until_running(tour: &mut Tour, group: &str, size: usize) -> Result<(), Error> {
+    tour.wait_for(&format!("PodGroup {group} to run"), async |client| {
+        let status = status_in(client, group, Phase::Scheduled).await?;
+        let members = members(client, group).await?;
+        let running = members.iter().filter(|pod| is_running(pod)).count();
+        Ok((status.is_some() && running == size).then_some(()))
+    })
+    .await
+}
+
+async fn check_no_worker_is_bound(tour: &Tour) -> Result<(), Error> {
+    let workers = members(&tour.client, GANG).await?;
+    let specs = workers.iter().filter_map(|pod| pod.spec.as_ref());
+    let bound = specs.filter(|spec| spec.node_name.is_some()).count();
+    match (bound, workers.len()) {
+        (0, WORKERS) => Ok(()),
+        (_, total) => Err(tour.went_wrong(format!(
+            "{WORKERS} workers should wait, but there are {total}, and {bound} of them are bound"
+        ))),
+    }
+}
+
+/// The group's status, if the group exists and is in `phase`.
+async fn status_in(
+    client: &Client,
+    group: &str,
+    phase: Phase,
+) -> Result<Option<PodGroupStatus>, Error> {
+    let groups = Api::<PodGroup>::default_namespaced(client.clone());
+    let found = groups.get_opt(group).await.map_err(|source| Error::Read {
+        what: format!("PodGroup {group}"),
+        source: Box::new(source),
+    })?;
+    let status = found.and_then(|group| group.status);
+    Ok(status.filter(|status| status.phase == Some(phase)))
+}
+
+async fn members(client: &Client, group: &str) -> Result<Vec<Pod>, Error> {
+    let selector = format!("{POD_GROUP_LABEL}={group}");
+    pods(client, &ListParams::default().labels(&selector)).await
+}
+
+async fn pods(client: &Client, selection: &ListParams) -> Result<Vec<Pod>, Error> {
+    let pods = Api::<Pod>::default_namespaced(client.clone());
+    let list = pods.list(selection).await.map_err(|source| Error::Read {
+        what: "pods".to_owned(),
+        source: Box::new(source),
+    })?;
+    Ok(list.items)
+}
+
+fn is_running(pod: &Pod) -> bool {
+    let phase = pod.status.as_ref().and_then(|s| s.phase.as_deref());
+    phase == Some("Running")
+}
