@@ -11,6 +11,7 @@ mod engine;
 mod model;
 #[allow(missing_docs, reason = "public only through `unstable`")]
 mod planner;
+mod providers;
 mod runtime;
 mod sandbox;
 
@@ -30,6 +31,10 @@ pub mod unstable {
     }
     pub mod planner {
         pub use crate::planner::{Ask, Demand, Planner, PlannerConfig};
+    }
+    pub mod providers {
+        #[allow(unused_imports)]
+        pub use crate::providers::*;
     }
     pub mod sandbox {
         pub use crate::sandbox::*;

@@ -3,7 +3,9 @@
 pub mod crds;
 mod errors;
 pub mod names;
+pub mod node_group;
 pub mod pod_group;
+pub mod provisioning_request;
 pub(crate) mod quantity;
 mod start;
 pub(crate) mod wire;

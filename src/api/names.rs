@@ -11,3 +11,6 @@ pub const START_ANNOTATION: &str = "scheduling.muster.dev/start";
 
 /// The condition that turns true when a gang has started whole.
 pub const POD_GROUP_SCHEDULED: &str = "PodGroupScheduled";
+
+/// The node label that names its NodeGroup.
+pub const NODE_GROUP_LABEL: &str = "scheduling.muster.dev/node-group";

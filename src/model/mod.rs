@@ -2,12 +2,14 @@
 
 mod cluster;
 mod collections;
+mod fleet;
 mod group;
 mod hold;
 mod ids;
 mod journal;
 mod labels;
 mod node;
+mod node_group;
 mod pod;
 mod ports;
 mod resources;
@@ -19,12 +21,14 @@ mod wait;
 
 pub use cluster::Cluster;
 pub use collections::{Map, OrderedMap, OrderedSet, Set, Tally};
+pub use fleet::{Fleet, FleetChange, Instance, InstanceState, NodeTemplate, Price, ProviderError};
 pub use group::{Counts, Group, GroupReport, Job, Phase, RunRecord};
 pub use hold::{Hold, HoldId, Holder};
 pub use ids::{GangId, Name, NodeId, ObjectKey, Uid};
 pub use journal::Version;
 pub use labels::{Labels, NodeTerm, Operator, PodSelector, Requirement};
 pub use node::{NodeSpec, NodeView, Usage};
+pub use node_group::{Backoff, Ledger, NodeGroup, NodeGroupReport, OrderRecord};
 pub use pod::{Notice, ObservedPod, Pod, PodPhase, StartRecord};
 pub use ports::HostPort;
 pub use resources::{Amount, CPU, MEMORY, PODS, Resources};

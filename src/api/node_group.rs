@@ -1,0 +1,1 @@
+//! The NodeGroup resource.

@@ -1,0 +1,76 @@
+//! Node groups: what they allow, what has been ordered of them, and what is reported on them.
+
+use std::time::Duration;
+
+use super::{Name, NodeTemplate, Notice, ObjectKey, Price, Time, Uid};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeGroup {
+    pub name: Name,
+    pub uid: Uid,
+    pub generation: i64,
+    pub deleting: bool,
+    pub min_size: u32,
+    pub max_size: u32,
+    pub provision_timeout: Duration,
+    pub scale_down_after: Duration,
+    /// Its labels and taints are added to the provider's; each amount replaces the provider's.
+    pub template: NodeTemplate,
+    /// Keys of taints that a node has only while it starts.
+    pub startup_taints: Vec<Name>,
+    pub priority: i32,
+    pub price: Option<Price>,
+    pub zero_or_max: bool,
+    /// Why the spec cannot be used.
+    pub invalid: Option<Name>,
+    pub stored: Ledger,
+    pub has_finalizer: bool,
+}
+
+/// What must survive a restart of the changes under way to a group. It is stored before the
+/// provider hears of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ledger {
+    /// The size that the group must end up with. `None` while nothing is under way.
+    pub target: Option<u32>,
+    pub orders: Vec<OrderRecord>,
+    /// Nodes that `target` no longer includes.
+    pub removing: Vec<Name>,
+    /// Whether the provider's group was created for these orders, and goes if they all do.
+    pub created: bool,
+    pub backoff: Option<Backoff>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OrderRecord {
+    /// `None` for an order that keeps the group at its minimum.
+    pub request: Option<(ObjectKey, Uid)>,
+    pub count: u32,
+    /// In whole seconds.
+    pub placed_at: Time,
+    /// Those of its nodes that have registered.
+    pub nodes: Vec<Name>,
+}
+
+/// A pause after a failed order. A change of the spec ends it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Backoff {
+    /// In whole seconds.
+    pub until: Time,
+    pub failures: u32,
+    pub generation: i64,
+    pub cause: Name,
+}
+
+/// The status that a NodeGroup should show.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeGroupReport {
+    pub generation: i64,
+    pub ledger: Ledger,
+    /// The provider's size, once it has answered.
+    pub size: Option<u32>,
+    pub registered: u32,
+    pub usable: u32,
+    /// Why no nodes can be ordered from it.
+    pub problem: Option<Notice>,
+}
