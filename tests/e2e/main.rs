@@ -1,3 +1,23 @@
 //! The `muster` binary against a real etcd, kube-apiserver and kube-controller-manager.
+//!
+//! Only nodes and their kubelet are fake. Start with [`support::Cluster`].
 
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod support;
+
+mod crds_command;
 mod demo;
+mod examples;
+mod gangs;
+mod install;
+mod operation;
+mod placement;
+mod priority;
+mod reasons;
+mod recovery;
+mod resources;
+mod runs;
+mod signals;
+mod validation;
+mod workloads;

@@ -1,0 +1,62 @@
+//! Every file in `examples/`.
+
+use crate::support::*;
+
+fn apply_example(cluster: &Cluster, name: &str) {
+    let yaml = std::fs::read_to_string(project_file("examples").join(name)).unwrap();
+    cluster.apply(&yaml).unwrap();
+}
+
+#[test]
+fn each_example_has_a_test_here() {
+    let this_file = include_str!("examples.rs");
+    for entry in std::fs::read_dir(project_file("examples")).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        assert!(
+            this_file.contains(&format!("{name}\"")),
+            "{name} is untested"
+        );
+    }
+}
+
+#[test]
+fn the_training_job_waits_for_its_fourth_node_and_runs_to_completion() {
+    let cluster = Cluster::start();
+    cluster.create_all(gpu_nodes(3));
+    apply_example(&cluster, "workload.yaml");
+    cluster.await_phase("train-workers", Phase::Unschedulable);
+    assert_eq!(cluster.ever_bound("train-workers"), 0);
+
+    cluster.create_all(gpu_nodes(4).skip(3));
+    for object in ["workload/train", "podgroup/train-workers"] {
+        cluster.kubectl(&["wait", "--for=condition=PodGroupScheduled", object]);
+    }
+    cluster.end_pods(cluster.await_running("train-workers", 4), PodEnd::Succeeded);
+    cluster.kubectl(&["wait", "--for=condition=Complete", "job/train"]);
+    cluster.await_phase("train-workers", Phase::Finished);
+}
+
+#[test]
+fn the_bare_group_and_the_lone_pod_run_on_one_small_node() {
+    let cluster = Cluster::start();
+    cluster.create(node("small").cpu(1));
+    apply_example(&cluster, "pod-group.yaml");
+    apply_example(&cluster, "lone-pod.yaml");
+    cluster.await_running("pair", 2);
+    cluster.await_bound("lone");
+}
+
+#[test]
+fn muster_runs_with_the_example_and_the_installed_configuration() {
+    let mut cluster = Cluster::without_muster();
+    cluster.create(node("a"));
+    for (name, file) in [
+        ("p", "examples/config.yaml"),
+        ("q", "manifests/config.yaml"),
+    ] {
+        cluster.start_muster(&["--config", project_file(file).to_str().unwrap()]);
+        cluster.create(pod(name));
+        cluster.await_bound(name);
+        cluster.muster().kill();
+    }
+}

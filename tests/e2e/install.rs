@@ -1,0 +1,164 @@
+//! The manifests, and the smoke suite.
+
+use std::process::Command;
+
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::flowcontrol::v1::{FlowSchema, PriorityLevelConfiguration};
+use k8s_openapi::api::rbac::v1::ClusterRole;
+use kube::api::ListParams;
+use kube::{Api, Client};
+use muster::unstable::sandbox::{ControlPlane, Options};
+
+use crate::support::*;
+
+fn can(cluster: &Cluster, user: &str, request: &str) -> bool {
+    let mut arguments = vec!["auth", "can-i", "--as", user];
+    arguments.extend(request.split(' '));
+    match cluster.try_kubectl(&arguments, "") {
+        Ok(answer) => answer.trim() == "yes",
+        Err(answer) if answer.starts_with("no\n") => false,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+#[test]
+fn one_apply_installs_everything_on_an_empty_cluster() {
+    let options = Options {
+        controller_manager: true,
+        ..Options::default()
+    };
+    let plane = block_on(ControlPlane::start(options)).unwrap();
+    let kubectl = |arguments: &[&str]| block_on(plane.run_kubectl(arguments)).unwrap();
+    let manifests = project_file("manifests");
+    kubectl(&[
+        "apply",
+        "--warnings-as-errors",
+        "-k",
+        manifests.to_str().unwrap(),
+    ]);
+    kubectl(&["wait", "--for=condition=Established", "crd", "--all"]);
+    kubectl(&["get", "workloads,podgroups"]);
+
+    // The pod exists only if it has passed the namespace's `restricted` Pod Security Standard.
+    let pods = Api::<Pod>::namespaced(block_on(async { plane.client() }), "muster-system");
+    let pod = eventually("the Deployment's pod", || {
+        block_on(pods.list(&ListParams::default()))
+            .unwrap()
+            .items
+            .pop()
+    });
+    let spec = pod.spec.unwrap();
+    assert_eq!(spec.service_account_name.unwrap(), "muster");
+
+    let arguments = spec.containers[0].args.clone().unwrap();
+    let parsed = muster_command()
+        .args(arguments)
+        .arg("--help")
+        .output()
+        .unwrap();
+    assert!(parsed.status.success(), "{parsed:?}");
+}
+
+#[test]
+fn muster_gets_the_priority_level_of_kube_scheduler() {
+    let cluster = Cluster::without_muster();
+    let classify = |user: &str| {
+        let mut config = cluster.control_plane().config();
+        config.auth_info.impersonate = Some(user.to_owned());
+        block_on(async {
+            let request = http::Request::get("/api/v1/nodes").body(Vec::new().into());
+            let client = Client::try_from(config).unwrap();
+            let response = client.send(request.unwrap()).await.unwrap();
+            assert_eq!(response.status(), 200);
+            ["flowschema", "prioritylevel"].map(|what| {
+                let uid = &response.headers()[format!("x-kubernetes-pf-{what}-uid")];
+                Some(uid.to_str().unwrap().to_owned())
+            })
+        })
+    };
+    let schema = cluster.get::<FlowSchema>("muster").unwrap().uid();
+    let high = cluster.get::<PriorityLevelConfiguration>("workload-high");
+    let high = high.unwrap().uid();
+    assert_eq!(classify("system:kube-scheduler")[1], high);
+    eventually_eq(|| classify(SERVICE_ACCOUNT), [schema, high]);
+}
+
+#[test]
+fn muster_may_block_the_deletion_of_a_workload_but_not_touch_pods_or_secrets() {
+    let cluster = Cluster::without_muster();
+    let can = |request| can(&cluster, SERVICE_ACCOUNT, request);
+    assert!(can("update workloads --subresource=finalizers"));
+    for request in [
+        "create pods",
+        "patch pods",
+        "patch nodes",
+        "get secrets",
+        "patch workloads",
+    ] {
+        assert!(!can(request), "Muster can {request}");
+    }
+}
+
+#[test]
+fn the_built_in_roles_cover_workloads_and_groups() {
+    let cluster = Cluster::without_muster();
+    for role in ["admin", "edit", "view"] {
+        let (role_flag, user_flag) = (format!("--clusterrole={role}"), format!("--user={role}"));
+        cluster.kubectl(&["create", "rolebinding", role, &role_flag, &user_flag]);
+        eventually_eq(|| can(&cluster, role, "list workloads"), true);
+        assert_eq!(can(&cluster, role, "create workloads"), role != "view");
+        assert_eq!(can(&cluster, role, "delete podgroups"), role != "view");
+        assert!(!can(
+            &cluster,
+            role,
+            "update podgroups --subresource=status"
+        ));
+    }
+}
+
+#[test]
+#[should_panic(expected = "RBAC refused requests of Muster's")]
+fn a_missing_permission_fails_a_test_that_would_otherwise_pass() {
+    let mut cluster = Cluster::without_muster();
+    let mut rules = cluster.get::<ClusterRole>("muster").unwrap().rules.unwrap();
+    rules.retain(|rule| rule.resources != Some(vec!["events".into()]));
+    cluster.patch::<ClusterRole>("muster", json!({"rules": rules}));
+    cluster.start_muster(&[]);
+    cluster.create(node("a"));
+    cluster.create(pod("p"));
+    cluster.await_bound("p");
+    eventually("the event to be tried", || {
+        let tried = cluster
+            .muster()
+            .metric("muster_writes_total", &[("lane", "event")]);
+        tried.filter(|count| *count > 0.0)
+    });
+}
+
+#[test]
+fn the_smoke_suite_passes_and_cleans_up() {
+    let cluster = Cluster::start();
+    cluster.create_all([node("a"), node("b")]);
+    let plane = cluster.control_plane();
+    let kubectl = plane.binaries().kubectl();
+    let path = std::env::var_os("PATH").unwrap();
+    let directories = kubectl.parent().map(Into::into).into_iter();
+    let path = std::env::join_paths(directories.chain(std::env::split_paths(&path))).unwrap();
+
+    let mut smoke = Command::new(project_file("tests/smoke.sh"));
+    smoke.envs(
+        plane
+            .kubectl()
+            .get_envs()
+            .filter_map(|(k, v)| Some((k, v?))),
+    );
+    smoke.arg(plane.kubeconfig()).env("PATH", path);
+    let output = block_on(plane.spawn(smoke).unwrap().output()).unwrap();
+    assert_contains(&output, "ok: that gang blocks nobody");
+
+    let mut left = cluster.list::<Namespace>();
+    left.retain(|n| {
+        n.name_any().starts_with("muster-smoke") && n.metadata.deletion_timestamp.is_none()
+    });
+    assert_eq!(left, []);
+}

@@ -1,0 +1,87 @@
+//! Who goes first when there is room for only one.
+
+use crate::support::*;
+
+/// One 8-GPU node, and two priority classes. Muster starts once the rivals exist.
+fn contested_node() -> Cluster {
+    let cluster = Cluster::without_muster();
+    cluster.create_all(gpu_nodes(1));
+    cluster.create_all([priority_class("low", 10), priority_class("high", 100)]);
+    cluster
+}
+
+fn create_pair(cluster: &Cluster, name: &str, group_class: &str, pod_classes: [&str; 2]) {
+    cluster.create(gang(name, 2).priority_class(group_class));
+    let members = members(name, 2).zip(pod_classes);
+    cluster.create_all(members.map(|(pod, class)| pod.gpus(4).priority_class(class)));
+}
+
+/// Creation times are whole seconds, so only what is created after this is younger than `pod`.
+fn await_next_second(pod: &Pod) {
+    let created = pod.creation_timestamp().unwrap().0.as_second();
+    eventually_eq(|| jiff::Timestamp::now().as_second() > created, true);
+}
+
+#[test]
+fn pods_go_in_order_of_priority_whatever_their_age() {
+    let mut cluster = contested_node();
+    cluster.create(pod("a-none").gpus(8));
+    cluster.create(pod("b-low").gpus(8).priority_class("low"));
+    cluster.create(pod("c-high").gpus(8).priority_class("high"));
+    cluster.start_muster(&[]);
+    for next in ["c-high", "b-low", "a-none"] {
+        cluster.await_bound(next);
+        cluster.end_pods([next], PodEnd::Succeeded);
+    }
+}
+
+#[test]
+fn among_equals_the_oldest_goes_first() {
+    let cluster = Cluster::start();
+    await_next_second(&cluster.create(pod("older").gpus(8)));
+    cluster.create(pod("newer").gpus(8));
+    cluster.await_reason("newer", "Unschedulable");
+    cluster.create_all(gpu_nodes(1));
+    cluster.await_bound("older");
+}
+
+#[test]
+fn a_gang_of_higher_priority_goes_before_an_older_one() {
+    let mut cluster = contested_node();
+    create_pair(&cluster, "a", "low", ["high", "high"]);
+    create_pair(&cluster, "b", "high", ["high", "high"]);
+    cluster.start_muster(&[]);
+    cluster.await_running("b", 2);
+    assert_eq!(cluster.ever_bound("a"), 0);
+}
+
+#[test]
+fn a_gangs_priority_never_exceeds_its_lowest_members() {
+    let mut cluster = contested_node();
+    cluster.create(priority_class("middle", 50));
+    create_pair(&cluster, "g", "high", ["high", "low"]);
+    cluster.create(pod("lone").gpus(8).priority_class("middle"));
+    cluster.start_muster(&[]);
+    cluster.await_bound("lone");
+    assert_eq!(cluster.ever_bound("g"), 0);
+}
+
+#[test]
+fn a_replacement_goes_before_an_older_equal() {
+    let cluster = Cluster::start();
+    await_next_second(&cluster.create(pod("older").gpus(8).gated()));
+    cluster.create_all(gpu_nodes(2));
+    cluster.create(gang("g", 2));
+    cluster.create_all(members("g", 2));
+    cluster.await_phase("g", Phase::Scheduled);
+    cluster.patch::<Pod>("older", json!({"spec": {"schedulingGates": []}}));
+
+    let broken = cluster.await_bound("g-1");
+    cluster.kubectl(&["cordon", &broken]);
+    cluster.settle();
+    cluster.end_pods(["g-1"], PodEnd::Failed);
+    cluster.create(member("g", 2));
+    cluster.await_reason("g-2", "Unschedulable");
+    cluster.kubectl(&["uncordon", &broken]);
+    assert_eq!(cluster.await_bound("g-2"), broken);
+}

@@ -1,0 +1,164 @@
+//! Nothing is ignored silently, and `Unschedulable` means that more nodes would help.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+
+fn selecting_web() -> Value {
+    json!({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"})
+}
+
+fn spread(when_unsatisfiable: &str) -> Value {
+    let mut constraint = selecting_web();
+    constraint["maxSkew"] = 1.into();
+    constraint["whenUnsatisfiable"] = when_unsatisfiable.into();
+    json!({"topologySpreadConstraints": [constraint]})
+}
+
+fn volume_claim() -> Value {
+    json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]})
+}
+
+#[test]
+fn a_hard_constraint_that_muster_cannot_evaluate_is_named() {
+    let cluster = Cluster::start();
+    cluster.create(node("a"));
+    let claim =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let ephemeral =
+        json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}});
+    let cases = [
+        ("persistentVolumeClaim", volume_claim()),
+        ("ephemeral", json!({"volumes": [ephemeral]})),
+        (
+            "resourceClaims",
+            json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}),
+        ),
+        (
+            "podAffinity",
+            json!({"affinity": {"podAffinity": {REQUIRED: [selecting_web()]}}}),
+        ),
+        (
+            "podAntiAffinity",
+            json!({"affinity": {"podAntiAffinity": {REQUIRED: [selecting_web()]}}}),
+        ),
+        ("topologySpreadConstraints", spread("DoNotSchedule")),
+    ];
+    for (field, spec) in &cases {
+        cluster.create(pod(&field.to_lowercase()).spec(spec.clone()));
+    }
+    for (field, _) in cases {
+        let message = cluster.await_reason(&field.to_lowercase(), "UnsupportedConstraint");
+        assert_contains(&message, field);
+    }
+}
+
+#[test]
+fn soft_constraints_and_local_volumes_stop_no_pod() {
+    let cluster = Cluster::start();
+    cluster.create(node("a"));
+    let preferred = json!({"preferredDuringSchedulingIgnoredDuringExecution": [
+        {"weight": 1, "podAffinityTerm": selecting_web()},
+    ]});
+    cluster.create(pod("p").spec(spread("ScheduleAnyway")).spec(json!({
+        "affinity": {"podAffinity": preferred, "podAntiAffinity": preferred},
+        "volumes": [{"name": "a", "emptyDir": {}}, {"name": "b", "configMap": {"name": "b"}}],
+    })));
+    cluster.await_bound("p");
+}
+
+#[test]
+fn a_running_pods_anti_affinity_is_not_ignored() {
+    let cluster = Cluster::start();
+    cluster.create(node("a"));
+    let shuns_web = json!({"affinity": {"podAntiAffinity": {REQUIRED: [selecting_web()]}}});
+    cluster.create(pod("loner").spec(shuns_web).on_node("a"));
+    cluster.create_all([pod("web").label("app", "web"), pod("db").label("app", "db")]);
+    cluster.await_bound("db");
+    assert_contains(
+        &cluster.await_reason("web", "UnsupportedConstraint"),
+        "podAntiAffinity",
+    );
+    cluster.delete::<Pod>("loner");
+    cluster.await_bound("web");
+}
+
+#[test]
+fn one_unsupported_member_stops_its_gang_without_asking_for_nodes() {
+    let cluster = Cluster::start();
+    cluster.create_all(gpu_nodes(2));
+    cluster.create(gang("g", 2));
+    cluster.create_all([member("g", 0), member("g", 1).spec(volume_claim())]);
+    cluster.await_reason("g-1", "UnsupportedConstraint");
+    assert_eq!(cluster.ever_bound("g"), 0);
+    assert_eq!(
+        cluster.group_status("g").waiting.unwrap().reason,
+        "UnsupportedConstraint"
+    );
+    assert_ne!(
+        cluster.scheduled_condition("g-0").unwrap().reason.unwrap(),
+        "Unschedulable"
+    );
+}
+
+#[test]
+fn an_incomplete_gang_does_not_ask_for_nodes() {
+    let cluster = Cluster::start();
+    cluster.create(gang("g", 2));
+    cluster.create(member("g", 0));
+    cluster.await_reason("g-0", "WaitingForMembers");
+    let history = serde_json::to_string(&cluster.pod_history()).unwrap();
+    assert!(!history.contains("Unschedulable"), "{history}");
+}
+
+#[test]
+fn a_group_waits_for_its_priority_class() {
+    let cluster = Cluster::start();
+    cluster.create_all(gpu_nodes(1));
+    cluster.create(gang("g", 1).priority_class("late"));
+    cluster.create(member("g", 0));
+    assert_contains(
+        &cluster.await_reason("g-0", "PriorityClassNotFound"),
+        "late",
+    );
+    let waiting = cluster.await_phase("g", Phase::Waiting).waiting.unwrap();
+    assert_eq!(waiting.reason, "PriorityClassNotFound");
+    cluster.create(priority_class("late", 1));
+    cluster.await_bound("g-0");
+}
+
+#[test]
+fn a_pod_pinned_to_a_full_node_does_not_ask_for_nodes() {
+    let cluster = Cluster::start();
+    cluster.create_all([node("full"), node("empty")]);
+    cluster.create(pod("filler").cpu(4).on_node("full"));
+    let by_name = json!({"key": "metadata.name", "operator": "In", "values": ["full"]});
+    cluster.create(
+        pod("p")
+            .cpu(1)
+            .node_terms(json!([{"matchFields": [by_name]}])),
+    );
+    let by_hostname = json!({"nodeSelector": {"kubernetes.io/hostname": "full"}});
+    cluster.create(pod("q").cpu(1).spec(by_hostname));
+    for name in ["p", "q"] {
+        cluster.await_reason(name, "PinnedNodeUnavailable");
+    }
+    cluster.delete::<Pod>("filler");
+    assert_eq!(
+        ["p", "q"].map(|name| cluster.await_bound(name)),
+        ["full"; 2]
+    );
+}
+
+#[test]
+fn a_gated_pod_is_left_untouched_until_its_gates_go() {
+    let cluster = Cluster::start();
+    cluster.create(node("a"));
+    let created = cluster.create(pod("p").gated());
+    cluster.settle();
+    assert_eq!(cluster.get("p"), Some(created));
+    cluster.patch::<Pod>("p", json!({"spec": {"schedulingGates": []}}));
+    cluster.await_bound("p");
+}

@@ -1,0 +1,293 @@
+//! One test's cluster: its life, and the ways to change it.
+
+use std::fmt::Debug;
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
+use kube::{Api, Client, Resource};
+use muster::unstable::sandbox::{ControlPlane, FakeKubelet, end_pod};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::muster::Muster;
+use super::pool::{self, Loan, Plane};
+use super::recorder::Recorder;
+use super::wait::RUNTIME;
+use super::{Build, Draft, Pod, PodEnd, PodGroup, ResourceExt, block_on, eventually};
+
+/// A control plane without nodes, and a fresh namespace in which everything happens.
+///
+/// When it is dropped, the test fails if Muster has panicked, exited or been refused by RBAC. A test
+/// that fails prints Muster's log and the cluster's state.
+pub struct Cluster {
+    pub namespace: String,
+    /// Each process that the test has started, the current one last.
+    musters: Vec<Muster>,
+    kubelet: Option<FakeKubelet>,
+    pub(super) pod_recorder: Recorder<Pod>,
+    pub(super) group_recorder: Recorder<PodGroup>,
+    /// Whether the next test may have this control plane.
+    reusable: bool,
+    plane: Option<Plane>,
+    loan: Loan,
+}
+
+/// A kind that tests can read and write, in their namespace if it has one.
+pub trait Kind: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned {
+    fn api(client: Client, namespace: &str) -> Api<Self>;
+}
+
+impl<K> Kind for K
+where
+    K: Resource<DynamicType = (), Scope: Scope<K>> + Clone + Debug + Serialize + DeserializeOwned,
+{
+    fn api(client: Client, namespace: &str) -> Api<Self> {
+        K::Scope::api(client, namespace)
+    }
+}
+
+pub trait Scope<K> {
+    fn api(client: Client, namespace: &str) -> Api<K>;
+}
+
+impl<K: Resource<DynamicType = ()>> Scope<K> for ClusterResourceScope {
+    fn api(client: Client, _: &str) -> Api<K> {
+        Api::all(client)
+    }
+}
+
+impl<K: Resource<DynamicType = (), Scope = Self>> Scope<K> for NamespaceResourceScope {
+    fn api(client: Client, namespace: &str) -> Api<K> {
+        Api::namespaced(client, namespace)
+    }
+}
+
+/// A name that no other call gives.
+pub(super) fn unique_name(prefix: &str) -> String {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    format!("{prefix}-{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+impl Cluster {
+    /// A cluster in which Muster is running and ready.
+    pub fn start() -> Self {
+        let mut cluster = Self::without_muster();
+        cluster.start_muster(&[]);
+        cluster
+    }
+
+    /// For a test that first builds the state Muster is to find, or that passes flags.
+    pub fn without_muster() -> Self {
+        let (loan, plane) = pool::borrow();
+        let (client, namespace) = (plane.client.clone(), unique_name("test"));
+        let kubelet = {
+            let _runtime = RUNTIME.enter();
+            FakeKubelet::start(client.clone())
+        };
+        let cluster = Self {
+            musters: Vec::new(),
+            kubelet: Some(kubelet),
+            pod_recorder: Recorder::start(Api::namespaced(client.clone(), &namespace)),
+            group_recorder: Recorder::start(Api::namespaced(client, &namespace)),
+            namespace,
+            reusable: true,
+            plane: Some(plane),
+            loan,
+        };
+        cluster.create(Draft::<Namespace>::new(&cluster.namespace));
+        cluster
+    }
+
+    /// Starts Muster under the manifests' ServiceAccount, and waits until it is ready.
+    pub fn start_muster(&mut self, flags: &[&str]) {
+        self.spawn_muster(flags);
+        self.muster().await_ready();
+    }
+
+    /// Starts Muster without waiting for it.
+    pub fn spawn_muster(&mut self, flags: &[&str]) {
+        self.musters.push(Muster::spawn(self.plane(), flags));
+    }
+
+    /// Starts Muster with a `--config` file that holds `yaml`.
+    pub fn start_muster_with_config(&mut self, yaml: &str) {
+        let file = self.control_plane().directory().join(unique_name("config"));
+        std::fs::write(&file, yaml).unwrap();
+        self.start_muster(&["--config", file.to_str().unwrap()]);
+    }
+
+    /// `kill -9`, and a new start without flags.
+    pub fn restart_muster(&mut self) {
+        self.muster().kill();
+        self.start_muster(&[]);
+    }
+
+    pub fn muster(&mut self) -> &mut Muster {
+        self.musters.last_mut().expect("Muster has been started")
+    }
+
+    /// From now on, bound pods do not start and deleted ones stay Terminating.
+    pub fn stop_kubelet(&mut self) {
+        self.kubelet = None;
+    }
+
+    /// For a test that changes what no wipe restores, such as CRDs or RBAC.
+    pub fn never_reuse(&mut self) {
+        self.reusable = false;
+    }
+
+    pub fn control_plane(&self) -> &ControlPlane {
+        &self.plane().control
+    }
+
+    pub(super) fn plane(&self) -> &Plane {
+        self.plane.as_ref().expect("held until the drop")
+    }
+
+    pub fn api<K: Kind>(&self) -> Api<K> {
+        K::api(self.plane().client.clone(), &self.namespace)
+    }
+
+    #[track_caller]
+    pub fn create<B: Build<Object: Kind>>(&self, object: B) -> B::Object {
+        let object = object.into_object();
+        block_on(self.api().create(&PostParams::default(), &object)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn create_all<B: Build<Object: Kind>>(&self, objects: impl IntoIterator<Item = B>) {
+        for object in objects {
+            self.create(object);
+        }
+    }
+
+    pub fn get<K: Kind>(&self, name: &str) -> Option<K> {
+        block_on(self.api().get_opt(name)).unwrap()
+    }
+
+    pub fn list<K: Kind>(&self) -> Vec<K> {
+        let list = block_on(self.api().list(&ListParams::default()));
+        list.unwrap().items
+    }
+
+    /// Applies a JSON merge patch.
+    #[track_caller]
+    pub fn patch<K: Kind>(&self, name: &str, patch: Value) -> K {
+        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+        block_on(self.api().patch(name, &params, &patch)).unwrap()
+    }
+
+    /// Merges fields into the status.
+    #[track_caller]
+    pub fn patch_status<K: Kind>(&self, name: &str, status: Value) -> K {
+        let patch = Patch::Merge(super::json!({"status": status}));
+        block_on(
+            self.api()
+                .patch_status(name, &PatchParams::default(), &patch),
+        )
+        .unwrap()
+    }
+
+    /// Deletes an object, and waits until it is gone.
+    #[track_caller]
+    pub fn delete<K: Kind>(&self, name: &str) {
+        let uid = self.get::<K>(name).expect("the object exists").uid();
+        self.begin_deleting::<K>(name);
+        eventually(&format!("{name} to be gone"), || {
+            (self.get::<K>(name).and_then(|object| object.uid()) != uid).then_some(())
+        });
+    }
+
+    #[track_caller]
+    pub fn begin_deleting<K: Kind>(&self, name: &str) {
+        block_on(self.api::<K>().delete(name, &DeleteParams::background())).unwrap();
+    }
+
+    /// Ends pods as their kubelet would.
+    pub fn end_pods(&self, names: impl IntoIterator<Item = impl AsRef<str>>, end: PodEnd) {
+        let client = &self.plane().client;
+        for name in names {
+            block_on(end_pod(client, &self.namespace, name.as_ref(), end)).unwrap();
+        }
+    }
+
+    /// Runs the real kubectl as administrator, and returns its output.
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &[&str]) -> String {
+        self.try_kubectl(arguments, "").unwrap()
+    }
+
+    /// `kubectl apply`, which gives the API server's complaint if it fails.
+    pub fn apply(&self, yaml: &str) -> Result<String, String> {
+        self.try_kubectl(&["apply", "--filename=-"], yaml)
+    }
+
+    /// Gives kubectl's standard output, or all of its output if it fails.
+    pub fn try_kubectl(&self, arguments: &[&str], input: &str) -> Result<String, String> {
+        let mut command = self.control_plane().kubectl();
+        command
+            .args(["--namespace", &self.namespace])
+            .args(arguments);
+        run(command, input)
+    }
+
+    /// Only Muster lacks an administrator's rights, and a plane that has refused it is never reused.
+    fn assert_nothing_was_forbidden(&self) {
+        let refused = self
+            .plane()
+            .server_metric("authorization_attempts_total", &[("result", "no-opinion")]);
+        assert_eq!(refused, 0.0, "RBAC refused requests of Muster's");
+    }
+
+    fn report(&self) {
+        for (number, muster) in self.musters.iter().enumerate() {
+            eprintln!("--- log of Muster #{}\n{}", number + 1, muster.log());
+        }
+        let kinds = "nodes,workloads,podgroups,pods,events";
+        let (Ok(state) | Err(state)) = self.try_kubectl(&["get", kinds, "--output=wide"], "");
+        eprintln!("--- the cluster\n{state}");
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            return self.report();
+        }
+        let checks = std::panic::AssertUnwindSafe(|| {
+            self.musters.iter_mut().for_each(Muster::assert_healthy);
+            self.assert_nothing_was_forbidden();
+        });
+        if let Err(failure) = std::panic::catch_unwind(checks) {
+            self.report();
+            std::panic::resume_unwind(failure);
+        }
+        self.musters.clear();
+        self.stop_kubelet();
+        if let Some(plane) = self.plane.take().filter(|_| self.reusable) {
+            self.loan.give_back(plane);
+        }
+    }
+}
+
+fn run(mut command: Command, input: &str) -> Result<String, String> {
+    let piped = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = piped.spawn().unwrap();
+    // A command that exits before it has read its input says why below.
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    let output = child.wait_with_output().unwrap();
+    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
+    if output.status.success() {
+        Ok(stdout)
+    } else {
+        Err(stdout + &String::from_utf8_lossy(&output.stderr))
+    }
+}

@@ -1,0 +1,146 @@
+//! Control planes with Muster's manifests applied, lent to one test at a time.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Condvar, Mutex};
+
+use k8s_openapi::api::admissionregistration::v1::{
+    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+};
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::scheduling::v1::PriorityClass;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
+use kube::{Api, Client};
+use muster::unstable::api::crds;
+use muster::unstable::sandbox::{ControlPlane, Options};
+
+use super::muster::sum_of_samples;
+use super::{Node, Pod, PodGroup, ResourceExt, Workload, block_on, eventually, json, project_file};
+
+/// Bounds the suite's memory on a machine with many cores.
+const MOST_PLANES: usize = 4;
+
+/// What the API server and the manifests create, as a field selector that leaves it out.
+const MADE_BY_TESTS: &str = "metadata.namespace!=muster-system,\
+    metadata.name!=system-cluster-critical,metadata.name!=system-node-critical";
+
+static POOL: Mutex<Pool> = Mutex::new(Pool {
+    idle: Vec::new(),
+    lent: 0,
+});
+static RETURNED: Condvar = Condvar::new();
+
+struct Pool {
+    idle: Vec<Plane>,
+    lent: usize,
+}
+
+pub struct Plane {
+    pub control: ControlPlane,
+    pub client: Client,
+    /// Holds a token of the manifests' ServiceAccount.
+    pub muster_kubeconfig: PathBuf,
+}
+
+/// The right to a control plane. Unless the plane is given back, the next test starts a new one.
+pub struct Loan(());
+
+pub fn borrow() -> (Loan, Plane) {
+    let pool = POOL.lock().unwrap();
+    let mut pool = RETURNED
+        .wait_while(pool, |pool| pool.lent == MOST_PLANES)
+        .unwrap();
+    pool.lent += 1;
+    let (loan, idle) = (Loan(()), pool.idle.pop());
+    drop(pool);
+    (loan, idle.unwrap_or_else(Plane::start))
+}
+
+impl Loan {
+    pub fn give_back(&self, plane: Plane) {
+        plane.wipe();
+        POOL.lock().unwrap().idle.push(plane);
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        POOL.lock().unwrap().lent -= 1;
+        RETURNED.notify_one();
+    }
+}
+
+impl Plane {
+    fn start() -> Self {
+        let starting = async {
+            let control = ControlPlane::start(Options {
+                controller_manager: true,
+                crds: crds::all(),
+                ..Options::default()
+            })
+            .await?;
+            let manifests = project_file("manifests");
+            let apply = ["apply".as_ref(), "-k".as_ref(), manifests.as_os_str()];
+            control.run_kubectl(apply).await?;
+            Ok(Self {
+                muster_kubeconfig: control
+                    .kubeconfig_for_service_account("muster-system", "muster")
+                    .await?,
+                client: control.client(),
+                control,
+            })
+        };
+        block_on(starting).unwrap_or_else(|error: muster::unstable::sandbox::Error| {
+            panic!("{}", muster::unstable::api::with_causes(&error))
+        })
+    }
+
+    /// The sum of the API server's own samples of a metric that have all of `labels`.
+    pub fn server_metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
+        let request = http::Request::get("/metrics").body(Vec::new()).unwrap();
+        let text = block_on(self.client.request_text(request)).unwrap();
+        sum_of_samples(&text, name, labels).unwrap_or_default()
+    }
+
+    /// Removes every kind that could reach the next test from outside its namespace. Owners go
+    /// first, so that nothing is made again.
+    fn wipe(&self) {
+        let kinds = [
+            ApiResource::erase::<ValidatingAdmissionPolicyBinding>(&()),
+            ApiResource::erase::<ValidatingAdmissionPolicy>(&()),
+            ApiResource::erase::<Job>(&()),
+            ApiResource::erase::<Workload>(&()),
+            ApiResource::erase::<PodGroup>(&()),
+            ApiResource::erase::<Pod>(&()),
+            ApiResource::erase::<Node>(&()),
+            ApiResource::erase::<PriorityClass>(&()),
+        ];
+        eventually("the control plane to be empty", || {
+            let found: usize = kinds.iter().map(|k| block_on(self.delete_all(k))).sum();
+            (found == 0).then_some(())
+        });
+    }
+
+    /// Returns how many objects there were. Whatever a failed write leaves, the next pass finds.
+    async fn delete_all(&self, kind: &ApiResource) -> usize {
+        let api = |namespace: Option<String>| match namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), &namespace, kind),
+            None => Api::<DynamicObject>::all_with(self.client.clone(), kind),
+        };
+        let selected = ListParams::default().fields(match kind.kind.as_str() {
+            "Node" => "",
+            _ => MADE_BY_TESTS,
+        });
+        let objects = api(None).list(&selected).await.unwrap().items;
+        let release = Patch::Merge(json!({"metadata": {"finalizers": null}}));
+        for held in objects.iter().filter(|o| !o.finalizers().is_empty()) {
+            let (api, params) = (api(held.namespace()), PatchParams::default());
+            let _ = api.patch(&held.name_any(), &params, &release).await;
+        }
+        let now = DeleteParams::background().grace_period(0);
+        for namespace in BTreeSet::from_iter(objects.iter().map(ResourceExt::namespace)) {
+            let _ = api(namespace).delete_collection(&now, &selected).await;
+        }
+        objects.len()
+    }
+}
