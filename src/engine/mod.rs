@@ -31,7 +31,7 @@ pub use publish::Backlog;
 use crate::model::{Cluster, GangId, Map, Name, OrderedSet, PodSelector, Shapes, Tally, Time, Uid};
 use crate::planner::{Planner, PlannerConfig};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// The `schedulerName`s whose pods are ours.
     pub scheduler_names: Vec<Name>,

@@ -1,1 +1,241 @@
+//! Conversions, from JSON as the API server sends it.
 
+use serde_json::{Value, json};
+
+use super::{WireGroup, WireJob, WireNode, WirePod};
+use crate::model::{ObservedPod, Taint};
+
+fn pod(spec: Value, status: Value) -> ObservedPod {
+    let object =
+        json!({"metadata": {"name": "p", "namespace": "ns"}, "spec": spec, "status": status});
+    serde_json::from_value::<WirePod>(object)
+        .unwrap()
+        .into_model()
+}
+
+fn cpu(amount: &str) -> Value {
+    json!({"name": "main", "resources": {"requests": {"cpu": amount}}})
+}
+
+fn sidecar(amount: &str) -> Value {
+    json!({"name": "side", "restartPolicy": "Always", "resources": {"requests": {"cpu": amount}}})
+}
+
+#[test]
+fn requests_follow_kubernetes_formula() {
+    let cases = [
+        (json!({"containers": [cpu("1"), cpu("500m")]}), 1500),
+        (
+            json!({"containers": [cpu("1")], "initContainers": [cpu("3"), cpu("2")]}),
+            3000,
+        ),
+        (
+            json!({"containers": [cpu("1")], "initContainers": [sidecar("2")]}),
+            3000,
+        ),
+        (
+            json!({"containers": [cpu("1")], "initContainers": [sidecar("2"), cpu("4")]}),
+            6000,
+        ),
+        (
+            json!({"containers": [cpu("1")], "initContainers": [cpu("4"), sidecar("2")]}),
+            4000,
+        ),
+        (
+            json!({"containers": [cpu("1")], "initContainers": [cpu("2")], "overhead": {"cpu": "250m"}}),
+            2250,
+        ),
+        (
+            json!({"containers": [cpu("1")], "resources": {"requests": {"cpu": "5"}}, "overhead": {"cpu": "1"}}),
+            6000,
+        ),
+        (
+            json!({"containers": [cpu("1")], "resources": {"requests": {"memory": "1Gi"}}}),
+            1000,
+        ),
+    ];
+    for (spec, millis) in cases {
+        let requests = pod(spec.clone(), json!({})).shape.requests;
+        assert_eq!((requests.cpu, requests.pods), (millis, 1), "{spec}");
+    }
+}
+
+#[test]
+fn amounts_are_summed_before_they_are_rounded() {
+    let half = json!({"resources": {"requests": {"memory": "500m", "example.com/foo": "2", "hugepages-2Mi": "2Mi"}}});
+    let spec =
+        json!({"containers": [half, half], "resources": {"requests": {"hugepages-2Mi": "8Mi"}}});
+    let requests = pod(spec, json!({})).shape.requests;
+    assert_eq!(
+        [
+            requests.memory,
+            requests.get("example.com/foo"),
+            requests.get("hugepages-2Mi")
+        ],
+        [1, 4, 8 << 20]
+    );
+}
+
+#[test]
+fn a_resizing_pod_takes_the_most_it_may_hold() {
+    let taken = |wanted, allocated, actual, reason| {
+        let container = json!({"name": "main", "allocatedResources": {"cpu": allocated}, "resources": {"requests": {"cpu": actual}}});
+        let conditions = json!([{"type": "PodResizePending", "status": "True", "reason": reason}]);
+        let status = json!({"containerStatuses": [container], "conditions": conditions});
+        pod(
+            json!({"nodeName": "n", "containers": [cpu(wanted)]}),
+            status,
+        )
+        .shape
+        .requests
+        .cpu
+    };
+    assert_eq!(taken("4", "1", "1", "Deferred"), 4000);
+    assert_eq!(taken("4", "1", "1", "Infeasible"), 1000);
+    assert_eq!(taken("1", "3", "2", "Deferred"), 3000);
+    assert_eq!(taken("1", "1", "2", "Deferred"), 2000);
+}
+
+#[test]
+fn an_absurd_request_is_named_while_pending_and_fills_the_node_once_bound() {
+    let pending = pod(json!({"containers": [cpu("1e40")]}), json!({})).pod;
+    assert_eq!(
+        pending.invalid.unwrap(),
+        "cannot use 1e40 for cpu: it is larger than 2^63 - 1"
+    );
+    let bound = pod(
+        json!({"nodeName": "n", "containers": [cpu("1e40"), cpu("1e40")]}),
+        json!({}),
+    );
+    assert!(bound.shape.requests.cpu >= i64::MAX.into());
+}
+
+#[test]
+fn only_containers_that_keep_running_hold_their_ports() {
+    let ports = |port| json!([{"hostPort": port, "hostIP": "0.0.0.0"}, {"containerPort": 9}]);
+    let init = json!([{"ports": ports(1)}, {"restartPolicy": "Always", "ports": ports(2)}]);
+    let shape = pod(
+        json!({"initContainers": init, "containers": [{"ports": ports(3)}]}),
+        json!({}),
+    )
+    .shape;
+    let held: Vec<_> = shape
+        .host_ports
+        .iter()
+        .map(|port| (port.port, port.address.clone()))
+        .collect();
+    assert_eq!(held, [(2, None), (3, None)]);
+}
+
+#[test]
+fn hard_constraints_that_cannot_be_evaluated_are_named_and_soft_ones_are_not() {
+    let required =
+        json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]});
+    let hard = [
+        (
+            json!({"affinity": {"podAffinity": required}}),
+            "podAffinity",
+        ),
+        (
+            json!({"affinity": {"podAntiAffinity": required}}),
+            "podAntiAffinity",
+        ),
+        (
+            json!({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}),
+            "topologySpread",
+        ),
+        (
+            json!({"volumes": [{"emptyDir": {}}, {"persistentVolumeClaim": {}}]}),
+            "persistentVolumeClaim",
+        ),
+        (json!({"volumes": [{"ephemeral": {}}]}), "ephemeral"),
+        (
+            json!({"resourceClaims": [{"name": "gpu"}]}),
+            "resourceClaims",
+        ),
+        (
+            json!({"schedulingGroup": {"podGroupName": "g"}}),
+            "schedulingGroup",
+        ),
+    ];
+    for (spec, field) in hard {
+        let found = pod(spec, json!({})).pod.unsupported;
+        assert!(
+            found.len() == 1 && found[0].contains(field),
+            "{field}: {found:?}"
+        );
+    }
+    let soft = json!({
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}},
+        "topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}],
+        "volumes": [{"projected": {}}, {"nfs": {}}],
+    });
+    assert_eq!(pod(soft, json!({})).pod.unsupported, [""; 0]);
+}
+
+#[test]
+fn a_member_of_another_schedulers_gang_is_not_taken_for_a_lone_pod() {
+    let object = json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}});
+    let observed = serde_json::from_value::<WirePod>(object)
+        .unwrap()
+        .into_model();
+    assert_eq!(
+        observed.pod.unsupported,
+        ["the label scheduling.x-k8s.io/pod-group"]
+    );
+}
+
+#[test]
+fn a_node_that_reports_trouble_is_tainted_before_the_controller_does_it() {
+    let taints = |ready| {
+        let object = json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}});
+        serde_json::from_value::<WireNode>(object)
+            .unwrap()
+            .into_model()
+            .taints
+    };
+    assert_eq!(taints("True"), []);
+    assert_eq!(
+        taints("False"),
+        [Taint::no_schedule("node.kubernetes.io/not-ready")]
+    );
+    assert_eq!(
+        taints("Unknown"),
+        [Taint::no_schedule("node.kubernetes.io/unreachable")]
+    );
+}
+
+#[test]
+fn a_job_has_remaining_completions_once_it_has_had_a_success() {
+    let remaining = |status| {
+        let object = json!({"spec": {"completions": 10}, "status": status});
+        serde_json::from_value::<WireJob>(object)
+            .unwrap()
+            .into_model()
+            .remaining
+    };
+    assert_eq!(remaining(json!({})), None);
+    assert_eq!(
+        remaining(json!({"succeeded": 2, "uncountedTerminatedPods": {"succeeded": ["u"]}})),
+        Some(7)
+    );
+    assert_eq!(
+        remaining(json!({"succeeded": 2, "failedIndexes": "1,3-5"})),
+        Some(4)
+    );
+}
+
+#[test]
+fn a_malformed_group_still_decodes_so_that_its_list_does() {
+    let group = |spec, status| {
+        serde_json::from_value::<WireGroup>(json!({"spec": spec, "status": status}))
+            .unwrap()
+            .to_model()
+    };
+    assert_eq!(group(json!({"schedulingPolicy": 3}), json!({})), None);
+    let odd_status = group(
+        json!({"schedulingPolicy": {"gang": {"minCount": 2}}}),
+        json!({"phase": 7}),
+    );
+    assert_eq!(odd_status.unwrap().min_count, 2);
+}

@@ -1,1 +1,6 @@
+//! Tests of the planner, and the builders that the engine's tests share.
 
+pub mod builders;
+pub mod checker;
+mod properties;
+mod rules;

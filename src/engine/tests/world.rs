@@ -1,0 +1,306 @@
+//! The objects that the engine watches, and a driver that applies its effects to them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use crate::engine::{
+    BindOutcome, Binding, Effect, Engine, Event, Kind, Object, ObjectId, Settings,
+};
+use crate::model::{
+    Group, GroupReport, NodeSpec, ObjectKey, ObservedPod, Phase, Pod, PodPhase, Shape, Time, Uid,
+};
+use crate::planner::PlannerConfig;
+use crate::planner::tests::builders::{GPU, node, shape};
+
+pub const PARTIAL_GANG_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub fn key(name: &str) -> ObjectKey {
+    ObjectKey::new("ns", name)
+}
+
+pub struct World {
+    pub engine: Engine,
+    pub now: Time,
+    pub nodes: BTreeMap<String, NodeSpec>,
+    pub pods: BTreeMap<String, ObservedPod>,
+    pub groups: BTreeMap<String, Group>,
+    pub reports: BTreeMap<String, GroupReport>,
+    /// Pods whose bindings admission refuses.
+    pub refused: BTreeSet<String>,
+    /// Bindings that have been sent and not answered.
+    pub in_flight: VecDeque<Binding>,
+    pub attempts: usize,
+    pub writes: usize,
+    serial: u64,
+}
+
+fn engine(now: Time) -> Engine {
+    let settings = Settings {
+        scheduler_names: vec!["muster".into()],
+        partial_gang_timeout: PARTIAL_GANG_TIMEOUT,
+        planner: PlannerConfig::default(),
+    };
+    Engine::new(settings, now)
+}
+
+impl World {
+    /// Nodes `n0`, `n1` and so on, of 8 GPUs each.
+    pub fn with_nodes(count: usize) -> Self {
+        let mut world = Self {
+            engine: engine(Time::default()),
+            now: Time::default(),
+            nodes: BTreeMap::new(),
+            pods: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            reports: BTreeMap::new(),
+            refused: BTreeSet::new(),
+            in_flight: VecDeque::new(),
+            attempts: 0,
+            writes: 0,
+            serial: 0,
+        };
+        world.restart();
+        (0..count).for_each(|index| world.add_node(&format!("n{index}")));
+        world
+    }
+
+    /// As `kill -9` and a new process: bindings in flight are lost.
+    pub fn restart(&mut self) {
+        self.engine = engine(self.now);
+        self.in_flight.clear();
+        self.relist();
+    }
+
+    pub fn relist(&mut self) {
+        let pods = self
+            .pods
+            .values()
+            .map(|pod| Object::Pod(Box::new(pod.clone())));
+        let nodes = self
+            .nodes
+            .values()
+            .map(|node| Object::Node(Box::new(node.clone())));
+        let groups = self
+            .groups
+            .values()
+            .map(|group| Object::Group(Box::new(group.clone())));
+        let objects = groups.chain(pods).chain(nodes).map(Event::Applied);
+        let events = Kind::ALL
+            .map(Event::Listing)
+            .into_iter()
+            .chain(objects)
+            .chain(Kind::ALL.map(Event::Listed));
+        events.for_each(|event| self.engine.handle(event));
+    }
+
+    pub fn apply(&mut self, object: Object) {
+        self.engine.handle(Event::Applied(object));
+    }
+
+    pub fn add_node(&mut self, name: &str) {
+        self.put_node(node(name, &[(GPU, 8)]));
+    }
+
+    pub fn put_node(&mut self, node: NodeSpec) {
+        self.nodes.insert(node.name.to_string(), node.clone());
+        self.apply(Object::Node(Box::new(node)));
+    }
+
+    pub fn delete_node(&mut self, name: &str) {
+        self.nodes.remove(name);
+        self.engine
+            .handle(Event::Deleted(ObjectId::Node(name.into())));
+    }
+
+    pub fn add_group(&mut self, name: &str, min_count: u32) {
+        let group = Group {
+            key: key(name),
+            uid: self.uid(),
+            created: self.now,
+            min_count,
+            ..Group::default()
+        };
+        self.groups.insert(name.into(), group);
+        self.edit_group(name, |_| {});
+    }
+
+    pub fn edit_group(&mut self, name: &str, edit: impl FnOnce(&mut Group)) {
+        let group = self.groups.get_mut(name).unwrap();
+        edit(group);
+        group.generation += 1;
+        let group = Box::new(group.clone());
+        self.apply(Object::Group(group));
+    }
+
+    pub fn delete_group(&mut self, name: &str) {
+        self.groups.remove(name);
+        self.engine
+            .handle(Event::Deleted(ObjectId::Group(key(name))));
+    }
+
+    /// A pod of 8 GPUs. One named `g-…` is a member of the group `g`.
+    pub fn add_pod(&mut self, name: &str) {
+        self.add_pod_with(name, shape(&[(GPU, 8)]), |_| {});
+    }
+
+    pub fn add_pod_with(&mut self, name: &str, shape: Shape, edit: impl FnOnce(&mut Pod)) {
+        self.now.0 += 1;
+        let group = name.split_once('-').map(|(group, _)| group.into());
+        let pod = Pod {
+            uid: self.uid(),
+            key: key(name),
+            created: self.now,
+            scheduler: "muster".into(),
+            group,
+            ..Pod::default()
+        };
+        self.pods.insert(
+            name.into(),
+            ObservedPod {
+                pod,
+                shape,
+                repels: Vec::new(),
+            },
+        );
+        self.edit_pod(name, edit);
+    }
+
+    /// A group and its members `name-0`, `name-1` and so on.
+    pub fn add_gang(&mut self, name: &str, size: u32) {
+        self.add_group(name, size);
+        (0..size).for_each(|index| self.add_pod(&format!("{name}-{index}")));
+    }
+
+    pub fn edit_pod(&mut self, name: &str, edit: impl FnOnce(&mut Pod)) {
+        let observed = self.pods.get_mut(name).unwrap();
+        edit(&mut observed.pod);
+        let observed = Box::new(observed.clone());
+        self.apply(Object::Pod(observed));
+    }
+
+    pub fn end(&mut self, name: &str, phase: PodPhase) {
+        self.edit_pod(name, |pod| pod.phase = phase);
+    }
+
+    pub fn delete_pod(&mut self, name: &str) {
+        let uid = self.pods.remove(name).unwrap().pod.uid;
+        self.engine.handle(Event::Deleted(ObjectId::Pod(uid)));
+    }
+
+    /// Lets the engine decide, and carries out all but its bindings.
+    pub fn decide(&mut self) {
+        loop {
+            self.engine.advance(self.now);
+            while self.engine.attempt_next().is_some() {
+                self.attempts += 1;
+            }
+            let effects = self.engine.take_effects();
+            if effects.is_empty() {
+                return;
+            }
+            effects
+                .into_iter()
+                .for_each(|effect| self.carry_out(effect));
+        }
+    }
+
+    /// Answers the oldest binding in flight.
+    pub fn answer_binding(&mut self) {
+        let Binding { pod, node, start } = self.in_flight.pop_front().unwrap();
+        let name = pod.key.name.as_str();
+        let unbound = self
+            .pods
+            .get(name)
+            .is_some_and(|known| known.pod.uid == pod.uid && known.pod.node.is_none());
+        let outcome = match unbound {
+            false => BindOutcome::Unknown("conflict".into()),
+            true if self.refused.contains(name) => BindOutcome::Refused("denied".into()),
+            true => BindOutcome::Bound,
+        };
+        self.engine.handle(Event::BindDone {
+            pod: pod.uid,
+            outcome: outcome.clone(),
+        });
+        if outcome == BindOutcome::Bound {
+            self.edit_pod(name, |pod| {
+                (pod.node, pod.start, pod.notice) = (Some(node), start, None)
+            });
+        }
+    }
+
+    /// Runs until nothing more happens without time passing.
+    pub fn run(&mut self) {
+        self.decide();
+        while !self.in_flight.is_empty() {
+            self.answer_binding();
+            self.decide();
+        }
+    }
+
+    pub fn wait(&mut self, duration: Duration) {
+        let end = self.now + duration;
+        self.run();
+        while let Some(timer) = self.engine.next_timer().filter(|timer| *timer <= end) {
+            self.now = self.now.max(timer);
+            self.run();
+        }
+        self.now = end;
+        self.run();
+    }
+
+    /// The pods whose name begins so and that have a node, after running.
+    pub fn bound(&mut self, prefix: &str) -> usize {
+        self.run();
+        self.pods
+            .iter()
+            .filter(|(name, observed)| name.starts_with(prefix) && observed.pod.node.is_some())
+            .count()
+    }
+
+    pub fn phase(&mut self, group: &str) -> Phase {
+        self.run();
+        self.reports[group].phase
+    }
+
+    /// The reason and message of a pod's condition, after running.
+    pub fn notice(&mut self, pod: &str) -> String {
+        self.run();
+        let notice = self.pods[pod].pod.notice.as_ref();
+        notice
+            .map(|notice| format!("{}: {}", notice.reason, notice.message))
+            .unwrap_or_default()
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        match effect {
+            Effect::Bind(binding) => self.in_flight.push_back(binding),
+            Effect::Notify(notify) => {
+                self.writes += 1;
+                let name = notify.pod.key.name.as_str();
+                if self.pods.get(name).is_some_and(|known| {
+                    known.pod.uid == notify.pod.uid && known.pod.node.is_none()
+                }) {
+                    self.edit_pod(name, |pod| pod.notice = Some(notify.notice));
+                }
+            }
+            Effect::Report(report) => {
+                let name = report.key.name.to_string();
+                if let Some(group) = self
+                    .groups
+                    .get_mut(&name)
+                    .filter(|group| group.uid == report.uid)
+                {
+                    group.stored_run = report.run;
+                }
+                self.writes += usize::from(self.reports.get(&name) != Some(&report));
+                self.reports.insert(name, *report);
+            }
+            Effect::Bound(_) | Effect::Forget(_) => {}
+        }
+    }
+
+    fn uid(&mut self) -> Uid {
+        self.serial += 1;
+        Uid(format!("uid{}", self.serial).into())
+    }
+}

@@ -1,0 +1,111 @@
+//! Short ways to write nodes and shapes.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::model::{
+    Amount, CPU, HostPort, Labels, MEMORY, NodeSpec, PODS, Shape, Taint, Toleration,
+};
+
+pub const GPU: &str = "nvidia.com/gpu";
+
+pub fn labels(pairs: &[(&str, &str)]) -> Labels {
+    pairs
+        .iter()
+        .map(|(key, value)| ((*key).into(), (*value).into()))
+        .collect()
+}
+
+pub fn node(name: &str, amounts: &[(&str, Amount)]) -> NodeSpec {
+    let allocatable = [(PODS, 110)].iter().chain(amounts).copied().collect();
+    NodeSpec {
+        name: name.into(),
+        allocatable,
+        ..NodeSpec::default()
+    }
+}
+
+pub fn shape(amounts: &[(&str, Amount)]) -> Shape {
+    Shape {
+        requests: [(PODS, 1)].iter().chain(amounts).copied().collect(),
+        ..Shape::default()
+    }
+}
+
+pub fn port(port: i32, protocol: &str, address: Option<&str>) -> HostPort {
+    HostPort {
+        port,
+        protocol: protocol.into(),
+        address: address.map(Into::into),
+    }
+}
+
+/// The same cases on every run.
+pub fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+/// Small nodes from few kinds, so that room is tight and twins are common.
+pub fn any_nodes(count: std::ops::Range<usize>) -> impl Strategy<Value = Vec<NodeSpec>> {
+    let one = (
+        prop::sample::select(&[5, 8, 8, 11][..]),
+        0..2usize,
+        0..2usize,
+        0..8,
+        0..12,
+    );
+    prop::collection::vec(one, count).prop_map(|nodes| {
+        let build = |(index, (cpu, size, zone, taint, cordon))| NodeSpec {
+            labels: labels(&[("zone", ["a", "b"][zone])]),
+            taints: (taint == 0)
+                .then(|| Taint::no_schedule("special"))
+                .into_iter()
+                .collect(),
+            cordoned: cordon == 0,
+            ..node(
+                &format!("n{index}"),
+                &[
+                    (CPU, cpu),
+                    (MEMORY, [8, 12][size]),
+                    (GPU, [0, 4][size]),
+                    (PODS, 4),
+                ],
+            )
+        };
+        nodes.into_iter().enumerate().map(build).collect()
+    })
+}
+
+pub fn any_shape() -> impl Strategy<Value = Shape> {
+    (
+        0..7i128,
+        0..7i128,
+        -6..3i128,
+        0..8usize,
+        any::<bool>(),
+        0..8,
+    )
+        .prop_map(|(cpu, memory, gpus, zone, tolerates, ports)| Shape {
+            node_selector: ["a", "b"]
+                .get(zone)
+                .map(|zone| labels(&[("zone", zone)]))
+                .unwrap_or_default(),
+            tolerations: tolerates
+                .then(|| Toleration {
+                    key: Some("special".into()),
+                    ..Toleration::default()
+                })
+                .into_iter()
+                .collect(),
+            host_ports: (ports == 0)
+                .then(|| port(80, "TCP", None))
+                .into_iter()
+                .collect(),
+            ..shape(&[(CPU, cpu), (MEMORY, memory), (GPU, gpus.max(0))])
+        })
+}

@@ -1,0 +1,164 @@
+//! What must hold of every plan.
+
+use std::cell::Cell;
+
+use proptest::prelude::*;
+use proptest::test_runner::TestRunner;
+
+use super::builders::{any_nodes, any_shape, seeded};
+use super::checker::{most_that_fit, objection};
+use crate::model::{Cluster, GangId, Holder, NodeId, NodeSpec, OrderedMap, Shape, Shapes};
+use crate::planner::{Ask, Demand, Planner, PlannerConfig};
+
+const HOLDER: Holder = Holder::Gang(GangId(0));
+
+#[derive(Clone, Debug)]
+struct Case {
+    nodes: Vec<NodeSpec>,
+    /// Bound by another scheduler, which may have overcommitted a node.
+    running: Vec<(prop::sample::Index, Shape)>,
+    members: Vec<(Shape, u32)>,
+}
+
+fn any_case() -> impl Strategy<Value = Case> {
+    let running = prop::collection::vec((any::<prop::sample::Index>(), any_shape()), 0..3);
+    let members = prop::collection::vec((any_shape(), 1..3u32), 2..5);
+    (any_nodes(1..5), running, members).prop_map(|(nodes, running, members)| Case {
+        nodes,
+        running,
+        members,
+    })
+}
+
+impl Case {
+    fn cluster(&self) -> Cluster {
+        let mut cluster = Cluster::default();
+        for node in &self.nodes {
+            cluster.put_node(node.clone());
+        }
+        for (node, shape) in &self.running {
+            cluster.occupy(&node.get(&self.nodes).name, shape);
+        }
+        cluster
+    }
+
+    fn occupants(&self) -> Vec<Vec<&Shape>> {
+        let mut on = vec![Vec::new(); self.nodes.len()];
+        for (node, shape) in &self.running {
+            on[node.index(self.nodes.len())].push(shape);
+        }
+        on
+    }
+
+    fn pods(&self) -> Vec<&Shape> {
+        self.members
+            .iter()
+            .flat_map(|(shape, count)| std::iter::repeat_n(shape, *count as usize))
+            .collect()
+    }
+
+    fn ask(&self, shapes: &mut Shapes, needed: usize) -> Ask {
+        let mut counts = OrderedMap::default();
+        for (shape, count) in &self.members {
+            *counts.entry(shapes.intern(shape.clone())).or_insert(0) += count;
+        }
+        Ask {
+            demands: counts
+                .into_iter()
+                .map(|(shape, count)| Demand { shape, count })
+                .collect(),
+            needed: needed as u32,
+        }
+    }
+}
+
+#[test]
+fn a_gang_is_placed_exactly_when_brute_force_can_place_it() {
+    let beyond_greedy = Cell::new(0);
+    let outcome = TestRunner::new(seeded(4000)).run(&any_case(), |case| {
+        let (mut cluster, mut shapes) = (case.cluster(), Shapes::default());
+        let mut planner = Planner::new(&PlannerConfig::default());
+        let most = most_that_fit(&case.nodes, &mut case.occupants(), &case.pods());
+
+        if most < case.pods().len() {
+            let mut trial = cluster.trial();
+            let refusal = planner.plan(&mut trial, &case.ask(&mut shapes, most + 1));
+            prop_assert!(refusal.is_err_and(|shortfall| shortfall.proved));
+            prop_assert_eq!(trial.placements().count(), 0);
+        }
+
+        let ask = case.ask(&mut shapes, most);
+        let greedy = planner.fill(&mut cluster.trial(), &ask);
+        beyond_greedy.set(beyond_greedy.get() + u32::from(greedy < ask.needed));
+
+        let mut trial = cluster.trial();
+        prop_assert_eq!(planner.plan(&mut trial, &ask), Ok(()));
+        let (mut on, mut unplaced) = (case.occupants(), case.pods());
+        for (NodeId(node), shape) in trial.placements() {
+            prop_assert_eq!(objection(&case.nodes[node], &on[node], shape), None);
+            let member = unplaced
+                .iter()
+                .position(|pod| *pod == &**shape)
+                .expect("only members are placed");
+            on[node].push(unplaced.swap_remove(member));
+        }
+        prop_assert_eq!(trial.placements().count(), most);
+        Ok(())
+    });
+    outcome.unwrap();
+    assert!(
+        beyond_greedy.get() > 200,
+        "only {} cases needed the search",
+        beyond_greedy.get()
+    );
+}
+
+proptest! {
+    #![proptest_config(seeded(500))]
+
+    #[test]
+    fn dropping_a_trial_restores_the_cluster(case in any_case(), released in any::<u8>()) {
+        let (mut cluster, mut shapes) = (case.cluster(), Shapes::default());
+        let mut planner = Planner::new(&PlannerConfig::default());
+        let mut trial = cluster.trial();
+        planner.fill(&mut trial, &case.ask(&mut shapes, 3));
+        let holds = trial.keep(&HOLDER);
+        let before = cluster.snapshot();
+
+        let mut trial = cluster.trial();
+        for (bit, hold) in holds.into_iter().enumerate() {
+            let checkpoint = trial.checkpoint();
+            trial.release(hold);
+            planner.fill(&mut trial, &case.ask(&mut shapes, 2));
+            if released & (1 << bit) == 0 {
+                trial.roll_back(checkpoint);
+            }
+        }
+        let _ = planner.plan(&mut trial, &case.ask(&mut shapes, 4));
+        drop(trial);
+        prop_assert_eq!(cluster.snapshot(), before);
+    }
+
+    #[test]
+    fn cached_rankings_decide_as_fresh_ones_do(case in any_case(), later in any_nodes(0..12), gone in 0..4usize) {
+        let (mut cluster, mut shapes) = (case.cluster(), Shapes::default());
+        let ask = case.ask(&mut shapes, 1);
+        let mut warm = Planner::new(&PlannerConfig::default());
+        let mut trial = cluster.trial();
+        let _ = warm.plan(&mut trial, &ask);
+        let holds = trial.keep(&HOLDER);
+
+        holds.into_iter().step_by(2).for_each(|hold| cluster.release(hold, None));
+        cluster.remove_node(&format!("n{gone}"));
+        for node in later.into_iter().skip(2) {
+            cluster.put_node(node);
+        }
+
+        let mut decide = |planner: &mut Planner| {
+            let mut trial = cluster.trial();
+            let outcome = planner.plan(&mut trial, &ask);
+            (outcome, trial.placements().map(|(node, shape)| (node, shape.id())).collect::<Vec<_>>())
+        };
+        prop_assert_eq!(decide(&mut warm), decide(&mut Planner::new(&PlannerConfig::default())));
+    }
+}
