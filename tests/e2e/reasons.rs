@@ -162,3 +162,22 @@ fn a_gated_pod_is_left_untouched_until_its_gates_go() {
     cluster.patch::<Pod>("p", json!({"spec": {"schedulingGates": []}}));
     cluster.await_bound("p");
 }
+
+#[test]
+fn a_pod_whose_capacity_has_been_requested_does_not_ask_for_more() {
+    let cluster = Cluster::start();
+    let consumes = json!({"autoscaling.x-k8s.io/consume-provisioning-request": "order"});
+    cluster.create(pod("p").with(json!({"metadata": {"annotations": consumes}})));
+    assert_contains(&cluster.await_reason("p", "WaitingForCapacity"), "order");
+    cluster.create(node("a"));
+    cluster.await_bound("p");
+}
+
+#[test]
+fn a_request_too_large_to_count_is_named_and_stops_nobody_else() {
+    let cluster = Cluster::start();
+    cluster.create(node("a"));
+    cluster.create_all([pod("absurd").cpu("1e30"), pod("p").cpu(1)]);
+    assert_contains(&cluster.await_reason("absurd", "InvalidPod"), "cpu");
+    cluster.await_bound("p");
+}

@@ -59,6 +59,15 @@ fn a_refused_binding_is_reported_and_retried_and_keeps_its_room() {
 }
 
 #[test]
+fn a_start_that_makes_no_progress_gives_up_its_room_after_the_timeout() {
+    let (mut cluster, _refusal) = half_bound();
+    cluster.muster().kill();
+    create_rival(&cluster);
+    cluster.start_muster(&["--partial-gang-timeout=1s"]);
+    cluster.await_running("rival", 2);
+}
+
+#[test]
 fn a_member_that_muster_did_not_bind_gives_its_gang_no_precedence() {
     let mut cluster = Cluster::without_muster();
     cluster.create_all(gpu_nodes(2));
