@@ -125,6 +125,7 @@ pub struct PodGroupStatus {
 pub enum Phase {
     Waiting,
     Unschedulable,
+    Provisioning,
     Binding,
     Scheduled,
     Finished,

@@ -60,6 +60,8 @@ pub fn run(args: Args) -> Result<(), Error> {
     let settings = Settings {
         scheduler_names: args.scheduler_name,
         partial_gang_timeout: args.partial_gang_timeout,
+        provisioning: Default::default(),
+        booking_duration: Duration::from_secs(600),
         planner: args
             .config
             .as_deref()

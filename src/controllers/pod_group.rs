@@ -113,6 +113,7 @@ fn phase(phase: model::Phase) -> Phase {
     match phase {
         model::Phase::Waiting => Phase::Waiting,
         model::Phase::Unschedulable => Phase::Unschedulable,
+        model::Phase::Provisioning => Phase::Provisioning,
         model::Phase::Binding => Phase::Binding,
         model::Phase::Scheduled => Phase::Scheduled,
         model::Phase::Finished => Phase::Finished,

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use crate::model::{
-    Group, GroupReport, Job, Name, NodeSpec, Notice, ObjectKey, ObservedPod, Pod, StartRecord, Uid,
+    Fleet, FleetChange, Group, GroupReport, Job, Name, NodeGroup, NodeGroupReport, NodeMarks,
+    NodeSpec, Notice, ObjectKey, ObservedPod, Origin, Pod, ProviderError, Request, RequestClass,
+    RequestReport, Shape, StartRecord, Template, Uid,
 };
 
 /// The kinds of object that are watched.
@@ -14,15 +16,23 @@ pub enum Kind {
     Group,
     Job,
     PriorityClass,
+    NodeGroup,
+    Request,
+    Template,
+    DaemonSet,
 }
 
 impl Kind {
-    pub const ALL: [Kind; 5] = [
+    pub const ALL: [Kind; 9] = [
         Kind::Pod,
         Kind::Node,
         Kind::Group,
         Kind::Job,
         Kind::PriorityClass,
+        Kind::NodeGroup,
+        Kind::Request,
+        Kind::Template,
+        Kind::DaemonSet,
     ];
 }
 
@@ -32,7 +42,16 @@ pub enum Object {
     Node(Box<NodeSpec>),
     Group(Box<Group>),
     Job(Job),
-    PriorityClass { name: Name, value: i32 },
+    PriorityClass {
+        name: Name,
+        value: i32,
+        default: bool,
+    },
+    NodeGroup(Box<NodeGroup>),
+    Request(Box<Request>),
+    Template(Box<Template>),
+    /// With the shape of its pods, defaulted as a template's is.
+    DaemonSet(Uid, Box<Shape>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +61,10 @@ pub enum ObjectId {
     Group(ObjectKey),
     Job(Uid),
     PriorityClass(Name),
+    NodeGroup(Name),
+    Request(ObjectKey),
+    Template(ObjectKey),
+    DaemonSet(Uid),
 }
 
 impl Object {
@@ -52,6 +75,10 @@ impl Object {
             Self::Group(group) => ObjectId::Group(group.key.clone()),
             Self::Job(job) => ObjectId::Job(job.uid.clone()),
             Self::PriorityClass { name, .. } => ObjectId::PriorityClass(name.clone()),
+            Self::NodeGroup(group) => ObjectId::NodeGroup(group.name.clone()),
+            Self::Request(request) => ObjectId::Request(request.key.clone()),
+            Self::Template(template) => ObjectId::Template(template.key.clone()),
+            Self::DaemonSet(uid, _) => ObjectId::DaemonSet(uid.clone()),
         }
     }
 }
@@ -64,6 +91,10 @@ impl ObjectId {
             Self::Group(_) => Kind::Group,
             Self::Job(_) => Kind::Job,
             Self::PriorityClass(_) => Kind::PriorityClass,
+            Self::NodeGroup(_) => Kind::NodeGroup,
+            Self::Request(_) => Kind::Request,
+            Self::Template(_) => Kind::Template,
+            Self::DaemonSet(_) => Kind::DaemonSet,
         }
     }
 }
@@ -74,6 +105,8 @@ pub enum Event {
     Listing(Kind),
     /// The listing is complete: objects that it left out have been deleted.
     Listed(Kind),
+    /// The kind is not served or not watched, so it has no objects until it is listed again.
+    Absent(Kind),
     Applied(Object),
     Deleted(ObjectId),
     /// The answer to an [`Effect::Bind`]. Each gets exactly one.
@@ -81,6 +114,64 @@ pub enum Event {
         pod: Uid,
         outcome: BindOutcome,
     },
+    /// The answer to an [`Effect::Call`]. Each gets exactly one.
+    CallDone(Box<CallOutcome>),
+    /// An [`Effect::Ask`] could not be carried out. One that could is seen through the watch.
+    AskFailed {
+        request: ObjectKey,
+        why: Name,
+    },
+}
+
+/// A call to a node group's provider. A group has one at a time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Call {
+    pub group: Name,
+    pub uid: Uid,
+    /// `None` only looks.
+    pub change: Option<FleetChange>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CallOutcome {
+    pub group: Name,
+    pub uid: Uid,
+    /// `Ok` if there was no change to make.
+    pub changed: Result<(), ProviderError>,
+    /// Read after the change, whatever came of that.
+    pub fleet: Result<Fleet, ProviderError>,
+}
+
+/// A ProvisioningRequest for Muster to create, after a PodTemplate for each pod set.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewRequest {
+    pub key: ObjectKey,
+    pub class: RequestClass,
+    pub origin: Origin,
+    /// The PodGroup for [`Origin::Gang`], else pods. They own the templates too.
+    pub owners: Vec<(Name, Uid)>,
+    /// Each a pod to copy, and a count.
+    pub pod_sets: Vec<(PodRef, u32)>,
+}
+
+/// Something that happened to a group's nodes, for metrics, logs and events.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Milestone {
+    pub group: Name,
+    pub uid: Uid,
+    pub kind: MilestoneKind,
+    pub nodes: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MilestoneKind {
+    Ordered,
+    /// An order's nodes are all usable, so long after it was placed.
+    Delivered(Duration),
+    /// An order failed, for this reason.
+    Failed(Name),
+    GivenBack,
+    ScaledDown,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -102,6 +193,18 @@ pub enum Effect {
     Report(Box<GroupReport>),
     /// What was asked to be written to this object no longer holds: it has gone, or has a place.
     Forget(Uid),
+
+    ReportRequest(Box<RequestReport>),
+    ReportNodeGroup(Box<NodeGroupReport>),
+    Call(Call),
+    /// Give the node these marks, and keep trying until it has them or has gone.
+    Mark(Name, NodeMarks),
+    Ask(Box<NewRequest>),
+    /// Delete a request that Muster made, and keep trying until it has gone.
+    DeleteRequest(ObjectKey, Uid),
+    /// Likewise for a template.
+    DeleteTemplate(ObjectKey, Uid),
+    Note(Milestone),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

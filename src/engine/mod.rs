@@ -24,7 +24,8 @@ use std::time::Duration;
 
 pub use attempt::Attempt;
 pub use event::{
-    BindOutcome, Binding, Bound, Effect, Event, Kind, Object, ObjectId, PodNotice, PodRef,
+    BindOutcome, Binding, Bound, Call, CallOutcome, Effect, Event, Kind, Milestone, MilestoneKind,
+    NewRequest, Object, ObjectId, PodNotice, PodRef,
 };
 pub use publish::Backlog;
 
@@ -37,7 +38,23 @@ pub struct Settings {
     pub scheduler_names: Vec<Name>,
     /// How long a half-bound start keeps its precedence without progress. Zero is forever.
     pub partial_gang_timeout: Duration,
+    pub provisioning: Provisioning,
+    /// How long a provisioned request's room stays held.
+    pub booking_duration: Duration,
     pub planner: PlannerConfig,
+}
+
+/// Muster's part in buying capacity.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Provisioning {
+    /// `Builtin` while a NodeGroup exists, and otherwise `Off`.
+    #[default]
+    Auto,
+    /// Gangs make requests, and Muster serves requests.
+    Builtin,
+    /// Gangs make requests, and another autoscaler serves them.
+    External,
+    Off,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -105,6 +122,11 @@ impl Engine {
         match event {
             Event::Listing(kind) => self.begin_listing(kind),
             Event::Listed(kind) => self.end_listing(kind),
+            Event::Absent(kind) => {
+                self.begin_listing(kind);
+                self.end_listing(kind)
+            }
+            Event::CallDone(_) | Event::AskFailed { .. } => {}
             Event::Applied(object) => self.apply(object),
             Event::Deleted(id) => self.delete(id),
             Event::BindDone { pod, outcome } => self.bind_done(&pod, outcome),

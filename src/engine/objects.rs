@@ -39,6 +39,7 @@ impl Engine {
     pub(super) fn begin_listing(&mut self, kind: Kind) {
         let objects = &self.objects;
         let known = match kind {
+            Kind::NodeGroup | Kind::Request | Kind::Template | Kind::DaemonSet => Set::default(),
             Kind::Pod => self.pods.keys().cloned().map(ObjectId::Pod).collect(),
             Kind::Node => self
                 .cluster
@@ -89,12 +90,20 @@ impl Engine {
             }
             Object::Group(group) => self.set_group(&group.key.clone(), Some(group)),
             Object::Job(job) => self.set_job(job),
-            Object::PriorityClass { name, value } => self.set_priority_class(name, Some(value)),
+            Object::NodeGroup(_)
+            | Object::Request(_)
+            | Object::Template(_)
+            | Object::DaemonSet(..) => {}
+            Object::PriorityClass { name, value, .. } => self.set_priority_class(name, Some(value)),
         }
     }
 
     pub(super) fn delete(&mut self, id: ObjectId) {
         match id {
+            ObjectId::NodeGroup(_)
+            | ObjectId::Request(_)
+            | ObjectId::Template(_)
+            | ObjectId::DaemonSet(_) => {}
             ObjectId::Pod(uid) => self.forget_pod(&uid),
             ObjectId::Node(name) => {
                 self.cluster.remove_node(&name);

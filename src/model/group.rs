@@ -1,6 +1,6 @@
 //! Pod groups: what they ask for, and what is reported on them.
 
-use super::{Name, Notice, ObjectKey, Shortfall, Time, Uid};
+use super::{Name, Notice, ObjectKey, RequestClass, Shortfall, Time, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Group {
@@ -10,7 +10,10 @@ pub struct Group {
     pub created: Time,
     /// At least 1, which is also the minimum of a `basic` group.
     pub min_count: u32,
+    pub basic: bool,
     pub priority_class: Option<Name>,
+    /// The class of the requests that it makes when it does not fit. `None` if it makes none.
+    pub provisioning: Option<RequestClass>,
     /// The run as its stored status has it.
     pub stored_run: RunRecord,
 }
@@ -41,6 +44,7 @@ pub struct Job {
 pub enum Phase {
     Waiting,
     Unschedulable,
+    Provisioning,
     Binding,
     Scheduled,
     Finished,

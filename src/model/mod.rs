@@ -12,6 +12,7 @@ mod node;
 mod node_group;
 mod pod;
 mod ports;
+mod request;
 mod resources;
 mod shape;
 mod taints;
@@ -27,10 +28,14 @@ pub use hold::{Hold, HoldId, Holder};
 pub use ids::{GangId, Name, NodeId, ObjectKey, Uid};
 pub use journal::Version;
 pub use labels::{Labels, NodeTerm, Operator, PodSelector, Requirement};
-pub use node::{NodeSpec, NodeView, Usage};
+pub use node::{NodeMarks, NodeSpec, NodeView, Stage, Usage};
 pub use node_group::{Backoff, Ledger, NodeGroup, NodeGroupReport, OrderRecord};
 pub use pod::{Notice, ObservedPod, Pod, PodPhase, StartRecord};
 pub use ports::HostPort;
+pub use request::{
+    Acceptor, BookedPlace, BookingRecord, Copied, Ending, Origin, PodSet, Provisioned, Request,
+    RequestClass, RequestReport, StoredRequest, Template,
+};
 pub use resources::{Amount, CPU, MEMORY, PODS, Resources};
 pub use shape::{Shape, ShapeRef, Shapes};
 pub use taints::{Taint, TaintEffect, Toleration};

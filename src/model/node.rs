@@ -1,6 +1,6 @@
 //! Nodes, and what occupies them.
 
-use super::{Amount, HostPort, Labels, Name, Resources, Shape, Taint};
+use super::{Amount, HostPort, Labels, Name, Resources, Shape, Taint, Time};
 
 /// What a node offers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -10,6 +10,49 @@ pub struct NodeSpec {
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     pub allocatable: Resources,
+    /// The engine's verdict. The watch leaves it at its default.
+    pub stage: Stage,
+
+    pub ready: bool,
+    pub created: Time,
+    pub provider_id: Option<Name>,
+    /// Whether it is annotated to be exempt from scale-down.
+    pub exempt: bool,
+    pub marks: NodeMarks,
+}
+
+/// Where a node is in its life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    /// It exists only in a trial.
+    Imagined,
+    /// It stands in for a node that is on its way, until that is usable.
+    Expected,
+    /// It has registered, and is not usable yet.
+    Starting,
+    #[default]
+    Usable,
+    /// It is about to be removed.
+    Leaving,
+}
+
+impl Stage {
+    /// Whether a Node object exists for it.
+    pub fn is_real(self) -> bool {
+        !matches!(self, Self::Imagined | Self::Expected)
+    }
+}
+
+/// What Muster itself writes to a node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeMarks {
+    /// The node-group label.
+    pub group: Option<Name>,
+    /// The taint that keeps other schedulers off a booked node. It is not among the node's `taints`:
+    /// Muster has its holds to go by.
+    pub booked: bool,
+    /// The taint that precedes removal. It is among the node's `taints` too.
+    pub removing: bool,
 }
 
 /// What bound pods and holds take of a node.

@@ -65,8 +65,13 @@ pub struct Backoff {
 /// The status that a NodeGroup should show.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeGroupReport {
+    pub uid: Uid,
     pub generation: i64,
     pub ledger: Ledger,
+    /// Whether it needs its finalizer: added before the ledger is written, and removed after.
+    pub finalizer: bool,
+    /// Whether a provider call waits for this to be stored.
+    pub urgent: bool,
     /// The provider's size, once it has answered.
     pub size: Option<u32>,
     pub registered: u32,

@@ -29,6 +29,10 @@ pub struct Pod {
     pub phase: PodPhase,
     pub deleting: bool,
     pub start: Option<StartRecord>,
+    /// The ProvisioningRequest that it says it consumes.
+    pub request: Option<Name>,
+    /// Whether it is a DaemonSet's or a mirror pod, which a node has even when it is idle.
+    pub ambient: bool,
 
     // The rest matters only until the pod is bound, and is empty afterwards.
     pub labels: Labels,
@@ -37,8 +41,6 @@ pub struct Pod {
     pub unsupported: Vec<&'static str>,
     /// Why its requests could not be read.
     pub invalid: Option<Name>,
-    /// The ProvisioningRequest that it says it consumes.
-    pub request: Option<Name>,
     /// Its `PodScheduled=False` condition.
     pub notice: Option<Notice>,
 }

@@ -19,6 +19,8 @@ pub struct Shape {
     /// Weighted terms.
     pub preferred_nodes: Vec<(u32, NodeTerm)>,
     pub tolerations: Vec<Toleration>,
+    /// Whether it may go on nodes that do not exist yet, as a booking's places may.
+    pub can_wait: bool,
 }
 
 impl Shape {

@@ -32,6 +32,14 @@ pub struct Sink {
 }
 
 pub fn spawn_all(tasks: &mut JoinSet<()>, client: &Client, sink: &Sink) {
+    for kind in [
+        Kind::NodeGroup,
+        Kind::Request,
+        Kind::Template,
+        Kind::DaemonSet,
+    ] {
+        let _ = sink.engine.try_send(Event::Absent(kind));
+    }
     tasks.spawn(follow::<WirePod>(client.clone(), sink.clone()));
     tasks.spawn(follow::<WireNode>(client.clone(), sink.clone()));
     tasks.spawn(follow::<WireGroup>(client.clone(), sink.clone()));
@@ -247,6 +255,7 @@ impl Wire for WirePriorityClass {
         Some(Object::PriorityClass {
             name: self.metadata.name,
             value: self.value,
+            default: false,
         })
     }
 }

@@ -31,6 +31,8 @@ impl WireGroup {
             generation: self.metadata.generation,
             created: self.metadata.created(),
             min_count: count(min_count).max(1),
+            basic: policy.basic.is_some(),
+            provisioning: None,
             priority_class: spec.priority_class_name.as_deref().map(Name::from),
             stored_run: stored_run(&self.status).unwrap_or_default(),
         })

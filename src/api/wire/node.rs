@@ -65,6 +65,7 @@ impl WireNode {
             taints,
             cordoned: self.spec.unschedulable,
             allocatable: Reader::default().amounts(&self.status.allocatable),
+            ..NodeSpec::default()
         }
     }
 }

@@ -63,6 +63,7 @@ fn priority_goes_first_and_is_that_of_the_lowest_member_or_the_class() {
     world.apply(Object::PriorityClass {
         name: "low".into(),
         value: 10,
+        default: false,
     });
 
     for expected in ["high", "capped", "mixed"] {

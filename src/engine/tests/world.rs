@@ -39,6 +39,7 @@ fn engine(now: Time) -> Engine {
         scheduler_names: vec!["muster".into()],
         partial_gang_timeout: PARTIAL_GANG_TIMEOUT,
         planner: PlannerConfig::default(),
+        ..Settings::default()
     };
     Engine::new(settings, now)
 }
@@ -295,7 +296,7 @@ impl World {
                 self.writes += usize::from(self.reports.get(&name) != Some(&report));
                 self.reports.insert(name, *report);
             }
-            Effect::Bound(_) | Effect::Forget(_) => {}
+            _ => {}
         }
     }
 

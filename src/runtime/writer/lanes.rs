@@ -115,6 +115,14 @@ impl Lanes {
                         .put(notice.pod.uid.clone(), (notice, 0), now + CONDITION_LINGER)
                 }
                 Effect::Report(report) => self.statuses.desire(report.uid.clone(), report, now),
+                Effect::ReportRequest(_)
+                | Effect::ReportNodeGroup(_)
+                | Effect::Call(_)
+                | Effect::Mark(..)
+                | Effect::Ask(_)
+                | Effect::DeleteRequest(..)
+                | Effect::DeleteTemplate(..)
+                | Effect::Note(_) => {}
                 Effect::Forget(uid) => {
                     self.statuses.forget(&uid);
                     self.conditions.cancel(&uid);
