@@ -33,7 +33,6 @@ pub mod unstable {
         pub use crate::planner::{Ask, Demand, Planner, PlannerConfig};
     }
     pub mod providers {
-        #[allow(unused_imports)]
         pub use crate::providers::*;
     }
     pub mod sandbox {

@@ -61,6 +61,18 @@ pub(super) fn keyed_by(key: &'static str) -> impl FnMut(&mut Schema) {
     }
 }
 
+/// Bounds the values of a map of strings.
+pub(super) fn values_within(length: u32, pattern: Option<&'static str>) -> impl FnMut(&mut Schema) {
+    move |map| {
+        if let Some(values) = map.get_mut("additionalProperties") {
+            values["maxLength"] = length.into();
+            if let Some(pattern) = pattern {
+                values["pattern"] = pattern.into();
+            }
+        }
+    }
+}
+
 /// Exactly one of `basic` and `gang`.
 #[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[x_kube(

@@ -20,6 +20,11 @@ pub enum QuantityError {
 
 /// Parses a quantity into thousandths of its unit, rounding up as the API server does.
 pub fn parse_millis(text: &str) -> Result<Amount, QuantityError> {
+    parse_scaled(text, 3)
+}
+
+/// Parses a quantity, times ten to the power of `decimals`, rounding up.
+pub fn parse_scaled(text: &str, decimals: i64) -> Result<Amount, QuantityError> {
     let text = text.trim();
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     let number_end = unsigned
@@ -32,8 +37,8 @@ pub fn parse_millis(text: &str) -> Result<Amount, QuantityError> {
     }
     let (power_of_two, power_of_ten) = scale(suffix).ok_or(QuantityError::Malformed)?;
 
-    // Where the decimal point falls among the digits, once the value is in thousandths.
-    let point = whole.len() as i64 + i64::from(power_of_ten) + 3;
+    // Where the decimal point falls among the digits, once the value is scaled.
+    let point = whole.len() as i64 + i64::from(power_of_ten) + decimals;
     let digits = whole
         .bytes()
         .chain(fraction.bytes())

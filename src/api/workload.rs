@@ -13,7 +13,7 @@ use super::pod_group::{
 /// The condition that is true while a Workload owns an up-to-date PodGroup for each template.
 pub const POD_GROUPS_CREATED: &str = "PodGroupsCreated";
 
-const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+pub(super) const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 
 /// The groups that make up the workload.
 #[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]

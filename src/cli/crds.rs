@@ -30,6 +30,7 @@ pub enum Error {
 struct Document {
     file_name: String,
     yaml: String,
+    in_kustomization: bool,
 }
 
 pub fn run(args: Args) -> Result<(), Error> {
@@ -49,7 +50,11 @@ fn render() -> Result<Vec<Document>, Error> {
                 source,
             })?;
             let file_name = format!("{}.yaml", crd.spec.names.plural);
-            Ok(Document { file_name, yaml })
+            Ok(Document {
+                file_name,
+                yaml,
+                in_kustomization: crate::api::crds::is_own(crd),
+            })
         })
         .collect()
 }
@@ -79,9 +84,11 @@ fn write(directory: &Path, documents: &[Document]) -> Result<(), Error> {
     let mut kustomization = String::from(
         "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nresources:\n",
     );
-    for Document { file_name, yaml } in documents {
-        write_file(file_name, yaml)?;
-        kustomization.push_str(&format!("- {file_name}\n"));
+    for document in documents {
+        write_file(&document.file_name, &document.yaml)?;
+        if document.in_kustomization {
+            kustomization.push_str(&format!("- {}\n", document.file_name));
+        }
     }
     write_file("kustomization.yaml", &kustomization)
 }

@@ -1,1 +1,71 @@
-//! Node back ends.
+//! The back ends that make and remove nodes.
+
+mod changes;
+mod errors;
+pub mod simulated;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use kube::Client;
+
+use self::errors::refused;
+use crate::api::node_group::NodeGroup;
+use crate::model::{Fleet, FleetChange, ProviderError};
+
+/// One group's nodes, at whoever makes them.
+///
+/// Every call ends by a deadline of its own. The caller may die during any of them: a change reads
+/// the present state first, so that repeating it completes it and never doubles it.
+#[async_trait]
+pub trait Provider: Send {
+    /// The group as it is now. It reflects each change that has returned `Ok`.
+    async fn inspect(&mut self) -> Result<Fleet, ProviderError>;
+
+    /// Returns once the back end has accepted the change, not once nodes have come or gone.
+    ///
+    /// `Grow` never lowers the size. `Shrink` never raises it, and is refused if it would cost an
+    /// instance. `Remove` skips instances that are gone or going, and is refused as a whole if one
+    /// belongs to another group.
+    async fn change(&mut self, change: FleetChange) -> Result<(), ProviderError>;
+}
+
+/// What the operator of Muster decides, rather than the author of a NodeGroup.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Holds one folder for each name that a NodeGroup may give as its `credentials`.
+    pub credentials_directory: PathBuf,
+    /// The deadline of a call to a provider that works through an API server.
+    pub api_timeout: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            credentials_directory: "/etc/muster-credentials".into(),
+            api_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+/// The provider that the group's spec names. It reaches its back end only when it is called.
+///
+/// This must run on a Tokio runtime, where the provider may keep a task until it is dropped.
+pub fn connect(
+    client: Client,
+    group: &NodeGroup,
+    settings: &Settings,
+) -> Result<Box<dyn Provider>, ProviderError> {
+    let provider = &group.spec.provider;
+    match (
+        &provider.cluster_api,
+        &provider.external_grpc,
+        &provider.simulated,
+    ) {
+        (None, None, Some(_)) => Ok(Box::new(simulated::Simulated::start(
+            client, group, settings,
+        ))),
+        _ => Err(refused("only the simulated provider is available")),
+    }
+}

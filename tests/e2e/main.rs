@@ -14,6 +14,7 @@ mod install;
 mod operation;
 mod placement;
 mod priority;
+mod providers;
 mod reasons;
 mod recovery;
 mod resources;

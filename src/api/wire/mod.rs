@@ -13,6 +13,7 @@ mod selectors;
 #[cfg(test)]
 mod tests;
 
+pub use constraints::taint_effect;
 pub use group::WireGroup;
 pub use job::{WireJob, WirePriorityClass};
 pub use meta::Meta;

@@ -12,6 +12,8 @@ use k8s_openapi::api::scheduling::v1::PriorityClass;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, Client};
 use muster::unstable::api::crds;
+use muster::unstable::api::node_group::NodeGroup;
+use muster::unstable::api::provisioning_request::ProvisioningRequest;
 use muster::unstable::sandbox::{ControlPlane, Options};
 
 use super::muster::sum_of_samples;
@@ -111,6 +113,8 @@ impl Plane {
             ApiResource::erase::<Job>(&()),
             ApiResource::erase::<Workload>(&()),
             ApiResource::erase::<PodGroup>(&()),
+            ApiResource::erase::<ProvisioningRequest>(&()),
+            ApiResource::erase::<NodeGroup>(&()),
             ApiResource::erase::<Pod>(&()),
             ApiResource::erase::<Node>(&()),
             ApiResource::erase::<PriorityClass>(&()),
@@ -128,7 +132,7 @@ impl Plane {
             None => Api::<DynamicObject>::all_with(self.client.clone(), kind),
         };
         let selected = ListParams::default().fields(match kind.kind.as_str() {
-            "Node" => "",
+            "Node" | "NodeGroup" => "",
             _ => MADE_BY_TESTS,
         });
         let objects = api(None).list(&selected).await.unwrap().items;

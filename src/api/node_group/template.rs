@@ -1,0 +1,148 @@
+//! What a group's new nodes look like.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use kube::KubeSchema;
+use kube::core::Rule;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use crate::api::pod_group::values_within;
+use crate::api::quantity::{self, QuantityError};
+use crate::api::wire::taint_effect;
+use crate::model;
+
+/// The form of a label's key, a taint's key and a resource's name.
+pub(super) const QUALIFIED_NAME: &str =
+    "^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
+const LABEL_VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+const QUANTITY: &str = r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$";
+
+/// A new node, once it is usable.
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+pub struct Template {
+    /// What pods can request of the node. Each amount replaces the provider's.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("minProperties" = 1, "maxProperties" = 64))]
+    #[x_kube(validation = keys_are_qualified_names())]
+    pub allocatable: BTreeMap<String, Quantity>,
+    /// Labels that the node has. Only the simulated provider puts them there.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 128), transform = values_within(63, Some(LABEL_VALUE)))]
+    #[x_kube(validation = keys_are_qualified_names())]
+    pub labels: BTreeMap<String, String>,
+    /// Taints that the node has. Only the simulated provider puts them there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        length(max = 32),
+        extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["key", "effect"])
+    )]
+    pub taints: Vec<Taint>,
+}
+
+fn keys_are_qualified_names() -> Rule {
+    Rule::new(format!("self.all(key, key.matches('{QUALIFIED_NAME}'))"))
+        .message("each key must be a name with an optional prefix, such as example.com/gpu")
+}
+
+/// A taint of a node.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Taint {
+    /// The taint's key.
+    #[schemars(length(max = 317), pattern(QUALIFIED_NAME))]
+    pub key: String,
+    /// The taint's value.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 63), pattern(LABEL_VALUE))]
+    pub value: String,
+    /// What it does to pods that do not tolerate it.
+    #[schemars(extend("enum" = ["NoSchedule", "PreferNoSchedule", "NoExecute"]))]
+    pub effect: String,
+}
+
+/// A quantity as it was written.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+#[serde(untagged)]
+pub enum Quantity {
+    /// Without quotes or a suffix.
+    Integer(serde_json::Number),
+    /// Such as `500m` or `64Gi`.
+    Text(String),
+}
+
+impl fmt::Display for Quantity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Integer(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+        }
+    }
+}
+
+impl JsonSchema for Quantity {
+    fn schema_name() -> Cow<'static, str> {
+        "Quantity".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "x-kubernetes-int-or-string": true,
+            "minimum": 0,
+            "maxLength": 64,
+            "pattern": QUANTITY,
+        })
+    }
+}
+
+/// Why a template describes no node.
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum TemplateError {
+    #[error("cannot use {text:?} for {resource}: {cause}")]
+    Amount {
+        resource: String,
+        text: String,
+        cause: QuantityError,
+    },
+    #[error("the taint {key:?} has the unknown effect {effect:?}")]
+    Effect { key: String, effect: String },
+}
+
+impl Template {
+    /// Reads the amounts and taints.
+    pub fn to_model(&self) -> Result<model::NodeTemplate, TemplateError> {
+        let amounts = self.allocatable.iter().map(|(resource, quantity)| {
+            let text = quantity.to_string();
+            let millis = quantity::parse_millis(&text).map_err(|cause| TemplateError::Amount {
+                resource: resource.clone(),
+                text,
+                cause,
+            })?;
+            let amount = quantity::in_model_units(resource, millis);
+            Ok((resource.as_str(), amount))
+        });
+        let labels = self.labels.iter();
+        let taints = self.taints.iter().map(Taint::to_model);
+        Ok(model::NodeTemplate {
+            allocatable: amounts.collect::<Result<_, _>>()?,
+            labels: labels.map(|(k, v)| (k.into(), v.into())).collect(),
+            taints: taints.collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+impl Taint {
+    fn to_model(&self) -> Result<model::Taint, TemplateError> {
+        let Self { key, value, effect } = self;
+        Ok(model::Taint {
+            key: key.into(),
+            value: value.into(),
+            effect: taint_effect(effect).ok_or_else(|| TemplateError::Effect {
+                key: key.clone(),
+                effect: effect.clone(),
+            })?,
+        })
+    }
+}

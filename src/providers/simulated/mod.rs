@@ -1,0 +1,119 @@
+//! A cloud that makes Node objects with no machine behind them.
+//!
+//! Its books are an annotation on the NodeGroup, so they outlive Muster as a real cloud's would.
+//! Calls only write the books. A task makes the Nodes match them.
+
+mod books;
+mod converge;
+mod nodes;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+
+pub use self::books::{BOOKS_ANNOTATION, Books};
+use self::nodes::Blueprint;
+use super::errors::{api_error, refused, went_through, within};
+use super::{Provider, Settings};
+use crate::api::node_group::NodeGroup;
+use crate::model::{Fleet, FleetChange, ProviderError, Time};
+
+pub(super) struct Simulated {
+    cloud: Arc<Cloud>,
+    task: JoinHandle<()>,
+}
+
+struct Cloud {
+    client: Client,
+    name: String,
+    uid: Option<String>,
+    timeout: Duration,
+    changed: Notify,
+}
+
+impl Simulated {
+    pub fn start(client: Client, group: &NodeGroup, settings: &Settings) -> Self {
+        let cloud = Arc::new(Cloud {
+            client,
+            name: group.name_any(),
+            uid: group.uid(),
+            timeout: settings.api_timeout,
+            changed: Notify::new(),
+        });
+        let task = tokio::spawn(converge::run(cloud.clone()));
+        Self { cloud, task }
+    }
+}
+
+impl Drop for Simulated {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+#[async_trait]
+impl Provider for Simulated {
+    async fn inspect(&mut self) -> Result<Fleet, ProviderError> {
+        let group = within(self.cloud.timeout, self.cloud.group()).await?;
+        Ok(Books::of(&group)?.fleet(&Blueprint::of(&group), now()))
+    }
+
+    async fn change(&mut self, change: FleetChange) -> Result<(), ProviderError> {
+        let cloud = &self.cloud;
+        let write = cloud.update(|books, blueprint| books.apply(&change, blueprint, now()));
+        let written = within(cloud.timeout, write).await;
+        cloud.changed.notify_one();
+        written.map(drop)
+    }
+}
+
+impl Cloud {
+    async fn group(&self) -> Result<NodeGroup, ProviderError> {
+        let group = Api::<NodeGroup>::all(self.client.clone())
+            .get(&self.name)
+            .await;
+        let group = group.map_err(api_error("reading the NodeGroup"))?;
+        if group.uid() != self.uid {
+            return Err(refused("the NodeGroup has been replaced"));
+        }
+        Ok(group)
+    }
+
+    /// Edits the latest books, and writes them if that has changed them.
+    async fn update(
+        &self,
+        edit: impl Fn(&mut Books, &Blueprint) -> Result<(), ProviderError>,
+    ) -> Result<(Books, Blueprint), ProviderError> {
+        let (groups, params) = (
+            Api::<NodeGroup>::all(self.client.clone()),
+            PatchParams::default(),
+        );
+        loop {
+            let group = self.group().await?;
+            let (before, blueprint) = (Books::of(&group)?, Blueprint::of(&group));
+            let mut books = before.clone();
+            edit(&mut books, &blueprint)?;
+            if books == before {
+                return Ok((books, blueprint));
+            }
+            let patch = Patch::Merge(json!({"metadata": {
+                "resourceVersion": group.resource_version(),
+                "annotations": {BOOKS_ANNOTATION: json!(books).to_string()},
+            }}));
+            let write = groups.patch_metadata(&self.name, &params, &patch).await;
+            if went_through(write).map_err(api_error("annotating the NodeGroup"))? {
+                return Ok((books, blueprint));
+            }
+        }
+    }
+}
+
+fn now() -> Time {
+    Time(jiff::Timestamp::now().as_millisecond())
+}

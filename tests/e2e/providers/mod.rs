@@ -1,0 +1,16 @@
+//! The providers, called directly, and the resources of capacity.
+
+mod validation;
+
+use std::path::Path;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
+/// Reads one of upstream's own definitions, which the repository does not hold.
+pub fn upstream_crd(file: &str) -> CustomResourceDefinition {
+    let directory = std::env::var_os("MUSTER_UPSTREAM_CRDS")
+        .expect("MUSTER_UPSTREAM_CRDS names a directory of upstream's CRDs");
+    let path = Path::new(&directory).join(file);
+    let yaml = std::fs::read_to_string(&path).unwrap_or_else(|e| panic!("reading {path:?}: {e}"));
+    serde_saphyr::from_str(&yaml).unwrap()
+}
