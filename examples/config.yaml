@@ -25,3 +25,10 @@ gpuResources:
 
 # How many steps the search for one gang of mixed pods may take before it gives up.
 searchBudget: 1000000
+
+capacity:
+  # How to choose among node groups. Each expander breaks the ties of those before it.
+  expanders: [Priority, LeastWaste, Price]
+  # Caps on the whole cluster that no order may exceed, such as
+  # {nodes: 500, cpu: 48000, memoryGiB: 512000, gpus: 4000}.
+  limits: {}

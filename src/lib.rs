@@ -24,7 +24,9 @@ pub mod unstable {
         pub use crate::api::*;
     }
     pub mod engine {
-        pub use crate::engine::{Effect, Engine, Event, Kind, Object, ObjectId, Settings};
+        pub use crate::engine::{
+            CapacityGauges, Effect, Engine, Event, Kind, Object, ObjectId, Settings,
+        };
     }
     pub mod model {
         pub use crate::model::*;

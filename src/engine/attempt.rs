@@ -42,21 +42,25 @@ impl Engine {
             self.wait_for_room(id, terms, &ask);
             return None;
         }
-        let scheduler = pods::member(&self.pods, ready.first()?.1.first()?)?
-            .pod
-            .scheduler
-            .clone();
+        let first = &pods::member(&self.pods, ready.first()?.1.first()?)?.pod;
+        let scheduler = first.scheduler.clone();
         gang.attempts = gang.attempts.saturating_add(1);
 
         let mut trial = self.cluster.trial();
         gang.reserved.iter().for_each(|hold| trial.release(*hold));
-        match self.planner.plan(&mut trial, &ask) {
+        let booked = self.capacity.places_for(gang, &first.key.namespace);
+        match self.planner.plan_with_booking(&mut trial, &ask, booked) {
             Ok(()) => {
+                let released = trial
+                    .released()
+                    .filter_map(|(id, hold)| Some((id, hold.holder.booking()?)))
+                    .collect();
                 let holds = trial.keep(&Holder::Gang(id));
                 gang.reserved.clear();
                 gang.terms = None;
                 let placed = holds.len() as u32;
-                self.start_binding(id, holds, terms.needed);
+                let chosen = self.start_binding(id, holds, terms.needed);
+                self.lend_places(released, &chosen);
                 Some(Attempt {
                     scheduler,
                     placed,
@@ -70,6 +74,7 @@ impl Engine {
                 }
                 gang.set_wait(Some(Wait::NoRoom(shortfall)));
                 let refused = gang.members.ready_count();
+                self.file_under_asker(id);
                 self.wait_for_room(id, terms, &ask);
                 Some(Attempt {
                     scheduler,
@@ -111,22 +116,24 @@ impl Engine {
         self.publish(id);
     }
 
-    fn start_binding(&mut self, id: GangId, holds: Vec<HoldId>, needed: u32) {
+    /// Returns the members that it chose.
+    fn start_binding(&mut self, id: GangId, holds: Vec<HoldId>, needed: u32) -> Vec<Uid> {
         let (chosen, holds): (Vec<Uid>, Vec<HoldId>) =
             self.choose_members(id, holds).into_iter().unzip();
         let Some(gang) = self.gangs.get_mut(id) else {
-            return;
+            return chosen;
         };
         let records = (gang.group.as_deref()).map(|group| {
             gang.run
                 .record_start(group, &gang.members, &chosen, needed as usize, self.now)
         });
         let mut records = records.into_iter().flatten();
-        for (uid, hold) in chosen.into_iter().zip(holds) {
+        for (uid, hold) in chosen.iter().zip(holds) {
             self.binder
                 .push(uid.clone(), hold, records.next(), self.now);
-            self.refile(&uid);
+            self.refile(uid);
         }
+        chosen
     }
 
     /// Gives each place to a member of its shape.

@@ -137,13 +137,17 @@ impl Engine {
             .hold(place.hold)
             .and_then(|hold| self.cluster.name_of(hold.node));
         let node = node.filter(|_| node == planned);
-        self.cluster
-            .release(place.hold, node.and(footprint).map(|shape| &**shape));
+        let node = node.cloned();
+        self.end_loan(&member.pod.uid, node.is_some());
+        self.cluster.release(
+            place.hold,
+            node.as_ref().and(footprint).map(|shape| &**shape),
+        );
         if let Some(node) = node {
             let attempts = self.gangs.get(member.gang).map_or(0, |gang| gang.attempts);
             self.effects.push(Effect::Bound(Bound {
                 pod: (&member.pod).into(),
-                node: node.clone(),
+                node,
                 attempts: attempts
                     .saturating_sub(member.history.attempts_before)
                     .max(1),
@@ -178,6 +182,7 @@ impl Engine {
     fn give_up_place(&mut self, uid: &Uid) {
         if let Some(place) = self.binder.places.remove(uid) {
             self.cluster.release(place.hold, None);
+            self.end_loan(uid, false);
             self.refile(uid);
         }
     }

@@ -1,5 +1,6 @@
 //! Gangs: the members of a PodGroup, or a lone pod.
 
+use super::capacity::AskerKey;
 use super::members::Members;
 use super::publish::Published;
 use super::review::Terms;
@@ -25,6 +26,8 @@ pub struct Gang {
     pub backoff_until: Time,
     /// Room that a half-bound start has gathered for the members it still needs.
     pub reserved: Vec<HoldId>,
+    /// Who asks for capacity on its behalf.
+    pub asker: Option<AskerKey>,
 
     pub wait: Option<Wait>,
     pub published: Published,
@@ -117,9 +120,13 @@ impl Gangs {
         self.by_key.keys()
     }
 
-    fn create(&mut self, key: Option<ObjectKey>) -> GangId {
-        let id = GangId(self.next_id);
+    pub fn new_id(&mut self) -> GangId {
         self.next_id += 1;
+        GangId(self.next_id)
+    }
+
+    fn create(&mut self, key: Option<ObjectKey>) -> GangId {
+        let id = self.new_id();
         self.by_key.extend(key.clone().map(|key| (key, id)));
         let gang = Gang {
             id,
@@ -133,6 +140,7 @@ impl Gangs {
             failures: 0,
             backoff_until: Time::default(),
             reserved: Vec::new(),
+            asker: None,
             wait: None,
             published: Published::default(),
         };

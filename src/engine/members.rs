@@ -1,6 +1,8 @@
 //! A gang's members, filed so that every count is O(1).
 
-use crate::model::{Blocker, GangId, OrderedMap, OrderedSet, Pod, ShapeRef, Tally, Time, Uid};
+use crate::model::{
+    Blocker, GangId, Name, OrderedMap, OrderedSet, Pod, ShapeRef, Tally, Time, Uid,
+};
 
 /// A member is in exactly one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +52,8 @@ impl Member {
     pub fn files_like(&self, other: &Member) -> bool {
         (self.gang, self.state, self.blocker.is_some())
             == (other.gang, other.state, other.blocker.is_some())
-            && (self.pod.priority, &self.pod.job) == (other.pod.priority, &other.pod.job)
+            && (self.pod.priority, &self.pod.job, &self.pod.request)
+                == (other.pod.priority, &other.pod.job, &other.pod.request)
             && (self.state != State::Pending || self.shape == other.shape)
     }
 }
@@ -67,6 +70,7 @@ pub struct Members {
     revision: u64,
     live_priorities: Tally<i32>,
     pending_jobs: Tally<Option<Uid>>,
+    pending_requests: Tally<Name>,
     /// The earliest creation among members that have been pending since none was.
     pending_since: Time,
 }
@@ -86,6 +90,9 @@ impl Members {
                 self.pending_since.min(pod.created)
             };
             self.pending_jobs.add(pod.job.clone());
+            if let Some(request) = &pod.request {
+                self.pending_requests.add(request.clone());
+            }
             if member.blocker.is_some() {
                 self.blocked.insert(pod.uid.clone());
             } else {
@@ -108,6 +115,9 @@ impl Members {
         }
         if member.state == State::Pending {
             self.pending_jobs.remove(&pod.job);
+            if let Some(request) = &pod.request {
+                self.pending_requests.remove(request);
+            }
             if member.blocker.is_some() {
                 self.blocked.swap_remove(&pod.uid);
             } else if let Some(alike) = self.ready.get_mut(&member.shape) {
@@ -165,6 +175,11 @@ impl Members {
     /// The Jobs of the pending members; `None` stands for members without one.
     pub fn pending_jobs(&self) -> impl Iterator<Item = &Option<Uid>> {
         self.pending_jobs.values()
+    }
+
+    /// The ProvisioningRequests that pending members say they consume.
+    pub fn pending_requests(&self) -> impl Iterator<Item = &Name> {
+        self.pending_requests.values()
     }
 
     pub fn pending_since(&self) -> Time {

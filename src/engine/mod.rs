@@ -6,6 +6,7 @@
 
 mod attempt;
 mod binding;
+mod capacity;
 mod event;
 mod gang;
 mod members;
@@ -23,13 +24,16 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub use attempt::Attempt;
+pub use capacity::CapacityGauges;
 pub use event::{
     BindOutcome, Binding, Bound, Call, CallOutcome, Effect, Event, Kind, Milestone, MilestoneKind,
     NewRequest, Object, ObjectId, PodNotice, PodRef,
 };
 pub use publish::Backlog;
 
-use crate::model::{Cluster, GangId, Map, Name, OrderedSet, PodSelector, Shapes, Tally, Time, Uid};
+use crate::model::{
+    Cluster, GangId, Map, Name, NodeId, OrderedSet, PodSelector, Shapes, Tally, Time, Uid,
+};
 use crate::planner::{Planner, PlannerConfig};
 
 #[derive(Clone, Debug, Default)]
@@ -59,13 +63,19 @@ pub enum Provisioning {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
-    /// Give the gang a fresh attempt.
+    /// Give the gang or booking a fresh look.
     Gang(GangId),
     /// Send a Binding again whose outcome is unknown.
     Rebind(Uid),
     /// Nodes changed, so the reasons that parked gangs show may be out of date.
     Rediagnose,
+    Supply(Name),
+    Node(NodeId),
+    /// Review the askers whose time has come.
+    Askers,
 }
+
+type Timers = BTreeSet<(Time, Timer)>;
 
 pub struct Engine {
     settings: Settings,
@@ -88,8 +98,9 @@ pub struct Engine {
     queue: queue::Queue,
     binder: binding::Binder,
     backlog: Backlog,
+    capacity: capacity::Capacity,
 
-    timers: BTreeSet<(Time, Timer)>,
+    timers: Timers,
     rediagnosis_due: bool,
     effects: Vec<Effect>,
 }
@@ -112,6 +123,7 @@ impl Engine {
             queue: queue::Queue::default(),
             binder: binding::Binder::default(),
             backlog: Backlog::default(),
+            capacity: capacity::Capacity::default(),
             timers: BTreeSet::new(),
             rediagnosis_due: false,
             effects: Vec::new(),
@@ -121,12 +133,13 @@ impl Engine {
     pub fn handle(&mut self, event: Event) {
         match event {
             Event::Listing(kind) => self.begin_listing(kind),
-            Event::Listed(kind) => self.end_listing(kind),
+            Event::Listed(kind) => self.end_listing(kind, true),
             Event::Absent(kind) => {
                 self.begin_listing(kind);
-                self.end_listing(kind)
+                self.end_listing(kind, false);
             }
-            Event::CallDone(_) | Event::AskFailed { .. } => {}
+            Event::CallDone(outcome) => self.call_done(*outcome),
+            Event::AskFailed { request, why } => self.ask_failed(&request, why),
             Event::Applied(object) => self.apply(object),
             Event::Deleted(id) => self.delete(id),
             Event::BindDone { pod, outcome } => self.bind_done(&pod, outcome),
@@ -141,6 +154,9 @@ impl Engine {
                 Some((_, Timer::Gang(gang))) => self.retry(gang),
                 Some((_, Timer::Rebind(pod))) => self.binder.resend(pod),
                 Some((_, Timer::Rediagnose)) => self.rediagnose(),
+                Some((_, Timer::Supply(name))) => self.wake_supply(name),
+                Some((_, Timer::Node(id))) => self.wake_node(id),
+                Some((_, Timer::Askers)) => self.wake_askers(),
                 None => {}
             }
         }
@@ -154,11 +170,19 @@ impl Engine {
     /// Draws the consequences of the events so far, short of planning.
     pub fn settle(&mut self) {
         self.send_bindings();
-        if self.is_synced() {
-            self.recheck_repelled();
-            self.review_stale();
-            self.wake_for_opened_nodes();
+        if !self.is_synced() {
+            return;
         }
+        self.recheck_repelled();
+        loop {
+            self.review_capacity();
+            self.review_stale();
+            self.review_askers();
+            if self.stale.is_empty() && !self.capacity_is_stale() {
+                break;
+            }
+        }
+        self.wake_for_opened_nodes();
     }
 
     /// Gives the next gang its turn. `None` if none is ready, or enough bindings are under way.
@@ -174,7 +198,9 @@ impl Engine {
                     .node(id)
                     .is_some_and(|node| framework.fits(shape, node))
             })?;
-            if let Some(attempt) = self.attempt(gang) {
+            if self.gangs.get(gang).is_none() {
+                self.serve_booking(gang);
+            } else if let Some(attempt) = self.attempt(gang) {
                 return Some(attempt);
             }
         }

@@ -2,13 +2,15 @@
 
 use std::fmt::Write;
 
+use super::capacity::AskStatus;
 use crate::model::{Blocker, Diagnosis, Name, Notice, Pod, Shortfall, Wait};
 
 /// Autoscalers buy nodes for pods with this reason, so it is used only where more nodes would help.
 const UNSCHEDULABLE: &str = "Unschedulable";
 const WAITING_FOR_MEMBERS: &str = "WaitingForMembers";
+const WAITING_FOR_CAPACITY: &str = "WaitingForCapacity";
 
-fn notice(reason: &'static str, message: impl Into<Name>) -> Notice {
+pub fn notice(reason: &'static str, message: impl Into<Name>) -> Notice {
     Notice {
         reason: Name::new_static(reason),
         message: message.into(),
@@ -78,6 +80,37 @@ pub fn for_members(group: &str, wait: &Wait) -> Notice {
     }
 }
 
+/// Adds what has come of asking for capacity to the notice of a gang that lacks room.
+pub fn with_capacity(lack: Notice, asked: Option<&AskStatus>, for_group: bool) -> Notice {
+    match asked.filter(|_| lack.reason == UNSCHEDULABLE) {
+        None => lack,
+        Some(AskStatus::Unavailable(why)) => Notice {
+            message: format!("{} {why}", lack.message).into(),
+            ..lack
+        },
+        Some(AskStatus::Requested {
+            request,
+            progress: Some(Notice { reason, message }),
+            stuck: true,
+        }) if for_group => Notice {
+            reason: reason.clone(),
+            message: format!("ProvisioningRequest {request}: {message}").into(),
+        },
+        Some(AskStatus::Requested {
+            request, progress, ..
+        }) => {
+            let progress = progress
+                .as_ref()
+                .map(|progress| format!(": {}", progress.message))
+                .unwrap_or_default();
+            notice(
+                WAITING_FOR_CAPACITY,
+                format!("waiting for ProvisioningRequest {request}{progress}"),
+            )
+        }
+    }
+}
+
 /// What one pending pod says. `None` leaves its condition alone.
 pub fn for_pod(pod: &Pod, blocker: Option<&Blocker>, of_gang: Option<&Notice>) -> Option<Notice> {
     match (blocker, &pod.request) {
@@ -85,7 +118,7 @@ pub fn for_pod(pod: &Pod, blocker: Option<&Blocker>, of_gang: Option<&Notice>) -
         (Some(Blocker::Gates(_)), _) => None,
         (Some(blocker), _) => Some(for_blocker(blocker)),
         (None, Some(request)) if of_gang?.reason == UNSCHEDULABLE => Some(notice(
-            "WaitingForCapacity",
+            WAITING_FOR_CAPACITY,
             format!(
                 "waiting for ProvisioningRequest {request}. {}",
                 of_gang?.message
@@ -95,7 +128,7 @@ pub fn for_pod(pod: &Pod, blocker: Option<&Blocker>, of_gang: Option<&Notice>) -
     }
 }
 
-fn for_blocker(blocker: &Blocker) -> Notice {
+pub fn for_blocker(blocker: &Blocker) -> Notice {
     const UNSUPPORTED: &str = "UnsupportedConstraint";
     match blocker {
         Blocker::Gates(gates) => notice(
@@ -144,7 +177,7 @@ fn no_room(
 }
 
 /// As kube-scheduler puts it.
-fn nodes_available(Diagnosis { nodes, rejections }: &Diagnosis) -> String {
+pub fn nodes_available(Diagnosis { nodes, rejections }: &Diagnosis) -> String {
     if *nodes == 0 {
         return "no nodes available to schedule pods".into();
     }

@@ -14,6 +14,7 @@ pub struct Objects {
     /// Only the Jobs that have had a success.
     pub remaining_completions: Map<Uid, u32>,
     pub priority_classes: Map<Name, i32>,
+    default_class: Option<Name>,
 }
 
 impl Default for Objects {
@@ -25,6 +26,7 @@ impl Default for Objects {
                 .collect(),
             remaining_completions: Map::default(),
             priority_classes: Map::default(),
+            default_class: None,
         }
     }
 }
@@ -33,17 +35,32 @@ impl Objects {
     pub fn is_synced(&self) -> bool {
         self.unconfirmed.is_empty()
     }
+
+    /// Admission keeps users from the system classes only for pods, so a template's count for nothing.
+    pub fn priority_of_template(&self, class: Option<&Name>) -> i32 {
+        let class = class
+            .or(self.default_class.as_ref())
+            .filter(|class| !class.starts_with("system-"));
+        class
+            .and_then(|class| self.priority_classes.get(class))
+            .copied()
+            .unwrap_or(0)
+    }
 }
 
 impl Engine {
     pub(super) fn begin_listing(&mut self, kind: Kind) {
         let objects = &self.objects;
         let known = match kind {
-            Kind::NodeGroup | Kind::Request | Kind::Template | Kind::DaemonSet => Set::default(),
+            Kind::NodeGroup | Kind::Request | Kind::Template | Kind::DaemonSet => self
+                .capacity
+                .known()
+                .filter(|id| id.kind() == kind)
+                .collect(),
             Kind::Pod => self.pods.keys().cloned().map(ObjectId::Pod).collect(),
             Kind::Node => self
                 .cluster
-                .nodes()
+                .real_nodes()
                 .map(|(_, node)| ObjectId::Node(node.spec.name.clone()))
                 .collect(),
             Kind::Group => self
@@ -68,7 +85,10 @@ impl Engine {
         self.objects.unconfirmed.insert(kind, known);
     }
 
-    pub(super) fn end_listing(&mut self, kind: Kind) {
+    pub(super) fn end_listing(&mut self, kind: Kind, served: bool) {
+        if kind == Kind::Request {
+            self.set_requests_absent(!served);
+        }
         for id in self.objects.unconfirmed.remove(&kind).unwrap_or_default() {
             self.delete(id);
         }
@@ -84,29 +104,32 @@ impl Engine {
         match object {
             Object::Pod(observed) => self.observe_pod(*observed),
             Object::Node(node) => {
+                let name = node.name.clone();
                 if self.cluster.put_node(*node) {
+                    self.node_changed(&name);
                     self.nodes_changed();
                 }
             }
             Object::Group(group) => self.set_group(&group.key.clone(), Some(group)),
             Object::Job(job) => self.set_job(job),
-            Object::NodeGroup(_)
-            | Object::Request(_)
-            | Object::Template(_)
-            | Object::DaemonSet(..) => {}
-            Object::PriorityClass { name, value, .. } => self.set_priority_class(name, Some(value)),
+            Object::PriorityClass {
+                name,
+                value,
+                default,
+            } => self.set_priority_class(name, Some(value), default),
+            Object::NodeGroup(group) => self.set_node_group(&group.name.clone(), Some(*group)),
+            Object::Request(request) => self.set_request(&request.key.clone(), Some(*request)),
+            Object::Template(template) => self.set_template(&template.key.clone(), Some(*template)),
+            Object::DaemonSet(uid, shape) => self.set_daemon_set(uid, Some(*shape)),
         }
     }
 
     pub(super) fn delete(&mut self, id: ObjectId) {
         match id {
-            ObjectId::NodeGroup(_)
-            | ObjectId::Request(_)
-            | ObjectId::Template(_)
-            | ObjectId::DaemonSet(_) => {}
             ObjectId::Pod(uid) => self.forget_pod(&uid),
             ObjectId::Node(name) => {
                 self.cluster.remove_node(&name);
+                self.node_removed(&name);
                 self.nodes_changed();
             }
             ObjectId::Group(key) => self.set_group(&key, None),
@@ -114,7 +137,11 @@ impl Engine {
                 uid,
                 remaining: None,
             }),
-            ObjectId::PriorityClass(name) => self.set_priority_class(name, None),
+            ObjectId::PriorityClass(name) => self.set_priority_class(name, None, false),
+            ObjectId::NodeGroup(name) => self.set_node_group(&name, None),
+            ObjectId::Request(key) => self.set_request(&key, None),
+            ObjectId::Template(key) => self.set_template(&key, None),
+            ObjectId::DaemonSet(uid) => self.set_daemon_set(uid, None),
         }
     }
 
@@ -147,7 +174,11 @@ impl Engine {
         }
     }
 
-    fn set_priority_class(&mut self, name: Name, value: Option<i32>) {
+    fn set_priority_class(&mut self, name: Name, value: Option<i32>, default: bool) {
+        self.objects.default_class.take_if(|class| *class == name);
+        if default {
+            self.objects.default_class = Some(name.clone());
+        }
         if replace_entry(&mut self.objects.priority_classes, name.clone(), value) {
             let users = self
                 .gangs

@@ -1,10 +1,12 @@
 //! Follows each pod: what it takes of its node, and what it is to its gang.
 
+use super::capacity::Consumer;
 use super::gang::Gang;
 use super::members::{History, Member, State};
 use super::{Effect, Engine};
 use crate::model::{
-    Blocker, GangId, Map, NodeId, ObjectKey, ObservedPod, Pod, PodPhase, PodSelector, ShapeRef, Uid,
+    Blocker, GangId, Map, Name, NodeId, ObjectKey, ObservedPod, Pod, PodPhase, PodSelector,
+    ShapeRef, Uid,
 };
 use crate::planner::PodContext;
 
@@ -13,6 +15,8 @@ use crate::planner::PodContext;
 pub struct Tracked {
     footprint: Option<Footprint>,
     role: Role,
+    /// The request that it says it consumes, while it has not ended.
+    consumes: Option<Box<ObjectKey>>,
 }
 
 #[derive(PartialEq)]
@@ -20,6 +24,8 @@ struct Footprint {
     node: NodeId,
     shape: ShapeRef,
     repels: Vec<PodSelector>,
+    /// Whether it keeps its node from being idle.
+    is_work: bool,
 }
 
 #[derive(Default)]
@@ -78,6 +84,7 @@ impl Engine {
                     node: self.cluster.occupy(name, &shape),
                     shape: shape.clone(),
                     repels,
+                    is_work: !pod.ambient,
                 });
                 self.replace_footprint(old, new.as_ref());
                 new
@@ -92,10 +99,18 @@ impl Engine {
                 footprint.as_ref().map(|footprint| &footprint.shape),
             );
         }
+        let consumes = self.follow_consumer(&pod, &shape, footprint.as_ref(), old.consumes);
         let role = self.role_of(pod, shape, old.role.member());
         let role = self.replace_role(old.role, role);
-        if footprint.is_some() || !matches!(role, Role::None) {
-            self.pods.insert(uid, Tracked { footprint, role });
+        if footprint.is_some() || consumes.is_some() || !matches!(role, Role::None) {
+            self.pods.insert(
+                uid,
+                Tracked {
+                    footprint,
+                    role,
+                    consumes,
+                },
+            );
         }
     }
 
@@ -108,6 +123,9 @@ impl Engine {
         }
         self.replace_footprint(old.footprint, None);
         self.replace_role(old.role, Role::None);
+        if let Some(request) = old.consumes {
+            self.set_consumer(&request, uid, None);
+        }
     }
 
     /// Files an unbound member anew, after it was given a place or lost it, or its context changed.
@@ -134,10 +152,51 @@ impl Engine {
         changed.iter().for_each(|uid| self.refile(uid));
     }
 
+    /// The namespace of a gang that has a member ready to be planned.
+    pub(super) fn namespace_of(&self, gang: &Gang) -> Option<Name> {
+        Some(
+            member(&self.pods, gang.members.ready().first()?.1.first()?)?
+                .pod
+                .key
+                .namespace
+                .clone(),
+        )
+    }
+
+    /// Returns the request that the pod now consumes.
+    fn follow_consumer(
+        &mut self,
+        pod: &Pod,
+        shape: &ShapeRef,
+        footprint: Option<&Footprint>,
+        before: Option<Box<ObjectKey>>,
+    ) -> Option<Box<ObjectKey>> {
+        let request = pod
+            .request
+            .clone()
+            .filter(|_| pod.phase == PodPhase::Active);
+        let request = request.map(|name| Box::new(ObjectKey::new(pod.key.namespace.clone(), name)));
+        if let Some(before) = before.filter(|before| Some(before) != request.as_ref()) {
+            self.set_consumer(&before, &pod.uid, None);
+        }
+        let foreign = !self.settings.scheduler_names.contains(&pod.scheduler);
+        let consumer = Consumer {
+            shape: shape.clone(),
+            node: footprint.map(|footprint| footprint.node),
+            foreign,
+        };
+        request.inspect(|request| self.set_consumer(request, &pod.uid, Some(consumer)))
+    }
+
     /// The new footprint is counted on its node already, so that the node's slot is never empty.
     fn replace_footprint(&mut self, old: Option<Footprint>, new: Option<&Footprint>) {
         for term in new.iter().flat_map(|new| &new.repels) {
             self.repellers_changed |= self.repellers.add(term.clone());
+        }
+        for (footprint, arrives) in [(new, true), (old.as_ref(), false)] {
+            if let Some(footprint) = footprint.filter(|footprint| footprint.is_work) {
+                self.count_work(footprint.node, arrives);
+            }
         }
         if let Some(old) = old {
             self.cluster

@@ -1,5 +1,6 @@
 //! Tells the world where a gang stands, and only what it has not been told.
 
+use super::capacity::AskStatus;
 use super::gang::Gang;
 use super::members::{Member, State};
 use super::{Effect, Engine, PodNotice, notices, pods};
@@ -59,7 +60,9 @@ impl Engine {
             .wait
             .as_ref()
             .filter(|_| gang.members.ready_count() > 0);
-        let notice = waiting.map(|wait| notices::for_members(name, wait));
+        let asked = self.capacity.ask_status(gang);
+        let notice = waiting
+            .map(|wait| notices::with_capacity(notices::for_members(name, wait), asked, false));
         if notice != gang.published.notice {
             gang.published
                 .unchecked
@@ -94,7 +97,7 @@ impl Engine {
         let report = gang
             .group
             .as_deref()
-            .map(|group| Box::new(report(gang, group)));
+            .map(|group| Box::new(report(gang, group, asked)));
         if report != gang.published.report {
             self.effects.extend(report.clone().map(Effect::Report));
             gang.published.report = report;
@@ -117,13 +120,13 @@ fn backlog_share(gang: &Gang, active: bool) -> Backlog {
     share
 }
 
-fn report(gang: &Gang, group: &Group) -> GroupReport {
+fn report(gang: &Gang, group: &Group, asked: Option<&AskStatus>) -> GroupReport {
     let members = &gang.members;
     GroupReport {
         key: group.key.clone(),
         uid: group.uid.clone(),
         generation: group.generation,
-        phase: phase(gang, group),
+        phase: phase(gang, group, asked),
         counts: Counts {
             pending: members.count(State::Pending),
             held: members.count(State::Held),
@@ -133,10 +136,9 @@ fn report(gang: &Gang, group: &Group) -> GroupReport {
             failed: members.count(State::Failed),
         },
         run: gang.run.record,
-        waiting: gang
-            .wait
-            .as_ref()
-            .map(|wait| notices::for_group(&group.key.name, wait)),
+        waiting: gang.wait.as_ref().map(|wait| {
+            notices::with_capacity(notices::for_group(&group.key.name, wait), asked, true)
+        }),
         shortfall: match &gang.wait {
             Some(Wait::NoRoom(shortfall)) => Some(shortfall.clone()),
             _ => None,
@@ -149,6 +151,7 @@ fn phase(
         run, members, wait, ..
     }: &Gang,
     group: &Group,
+    asked: Option<&AskStatus>,
 ) -> Phase {
     if run.is_over(group.min_count, members) {
         Phase::Finished
@@ -157,7 +160,10 @@ fn phase(
     } else if run.is_met(group.min_count, members.placed()) {
         Phase::Binding
     } else if matches!(wait, Some(Wait::NoRoom(_))) {
-        Phase::Unschedulable
+        match asked {
+            Some(AskStatus::Requested { stuck: false, .. }) => Phase::Provisioning,
+            _ => Phase::Unschedulable,
+        }
     } else {
         Phase::Waiting
     }

@@ -13,6 +13,8 @@ use crate::planner::QueueKey;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     HalfBound,
+    /// A booking that lacks places which it had, or has nodes on order.
+    Booked,
     Ordinary,
 }
 

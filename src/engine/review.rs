@@ -40,11 +40,13 @@ impl Engine {
         }
     }
 
-    /// Gives a gang another attempt even if nothing about it has changed.
+    /// Gives a gang or a booking another attempt even if nothing about it has changed.
     pub(super) fn retry(&mut self, id: GangId) {
         if let Some(gang) = self.gangs.get_mut(id) {
             gang.terms = None;
             self.stale.insert(id);
+        } else {
+            self.retry_booking(id);
         }
     }
 
@@ -86,6 +88,7 @@ impl Engine {
             }
         }
         let abandoned = gang.is_abandoned();
+        self.file_under_asker(id);
         self.publish(id);
         if abandoned {
             self.gangs.remove(id);

@@ -4,7 +4,8 @@ use slab::Slab;
 
 use super::journal::Journal;
 use super::{
-    Hold, HoldId, Map, Name, NodeId, NodeSpec, NodeView, OrderedSet, Shape, Trial, Usage, Version,
+    Blueprint, Hold, HoldId, Map, Name, NodeId, NodeSpec, NodeView, OrderedSet, Shape, Stage,
+    Trial, Usage, Version,
 };
 
 struct Slot {
@@ -12,6 +13,19 @@ struct Slot {
     /// Watches are independent, so pods can be seen on a node before it appears or after it goes.
     exists: bool,
     usage: Usage,
+    /// Oldest first.
+    holds: Vec<HoldId>,
+}
+
+impl Slot {
+    fn new(spec: NodeSpec, exists: bool) -> Self {
+        Self {
+            spec,
+            exists,
+            usage: Usage::default(),
+            holds: Vec::new(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -45,6 +59,17 @@ impl Cluster {
             .filter_map(|(slot, _)| Some((NodeId(slot), self.node(NodeId(slot))?)))
     }
 
+    /// The nodes that have a Node object.
+    pub fn real_nodes(&self) -> impl Iterator<Item = (NodeId, NodeView<'_>)> {
+        self.nodes().filter(|(_, node)| node.spec.stage.is_real())
+    }
+
+    /// A node that has a Node object, by its name.
+    pub fn find(&self, name: &str) -> Option<(NodeId, NodeView<'_>)> {
+        let id = *self.by_name.get(name)?;
+        Some((id, self.node(id)?))
+    }
+
     /// The name of a node that exists or is occupied.
     pub fn name_of(&self, id: NodeId) -> Option<&Name> {
         self.slots.get(id.0).map(|slot| &slot.spec.name)
@@ -55,10 +80,13 @@ impl Cluster {
         self.slots.capacity()
     }
 
-    /// Adds or updates a node, and returns whether anything changed.
-    pub fn put_node(&mut self, spec: NodeSpec) -> bool {
+    /// Adds a node, or updates all but its stage, and returns whether anything changed.
+    pub fn put_node(&mut self, mut spec: NodeSpec) -> bool {
         let id = self.slot_for(&spec.name);
         let slot = &mut self.slots[id.0];
+        if slot.exists {
+            spec.stage = slot.spec.stage;
+        }
         if slot.exists && slot.spec == spec {
             return false;
         }
@@ -75,6 +103,31 @@ impl Cluster {
             self.journal.spec_changed(id);
             self.drop_if_unused(id);
         }
+    }
+
+    pub fn set_stage(&mut self, id: NodeId, stage: Stage) {
+        if let Some(slot) = self
+            .slots
+            .get_mut(id.0)
+            .filter(|slot| slot.spec.stage != stage)
+        {
+            slot.spec.stage = stage;
+            self.journal.spec_changed(id);
+            self.opened.insert(id);
+        }
+    }
+
+    /// Adds a stand-in for a node that is on its way.
+    pub fn expect(&mut self, blueprint: &Blueprint) -> NodeId {
+        let id = self.imagine(blueprint);
+        self.set_stage(id, Stage::Expected);
+        id
+    }
+
+    /// Removes a node that is not real. Any holds on it must be ended or moved first.
+    pub fn forget(&mut self, id: NodeId) {
+        self.slots.try_remove(id.0);
+        self.journal.spec_changed(id);
     }
 
     /// Counts a bound pod against the node of that name.
@@ -96,9 +149,26 @@ impl Cluster {
         self.holds.get(&id)
     }
 
+    /// Oldest first.
+    pub fn holds_on(&self, node: NodeId) -> impl DoubleEndedIterator<Item = (HoldId, &Hold)> {
+        let ids = self.slots.get(node.0).map_or(&[][..], |slot| &slot.holds);
+        ids.iter().filter_map(|id| Some((*id, self.holds.get(id)?)))
+    }
+
+    /// Moves all holds of a stand-in to the node that it stood for.
+    pub fn move_holds(&mut self, from: NodeId, to: NodeId) {
+        for id in self.holds_on(from).map(|(id, _)| id).collect::<Vec<_>>() {
+            if let Some(hold) = self.take_hold(id) {
+                self.remove_usage(from, &hold.shape);
+                self.add_usage(to, &hold.shape);
+                self.put_hold(id, Hold { node: to, ..hold });
+            }
+        }
+    }
+
     /// Ends a hold. A `successor` is what its pod, now bound, takes on the same node.
     pub fn release(&mut self, id: HoldId, successor: Option<&Shape>) {
-        if let Some(hold) = self.holds.remove(&id) {
+        if let Some(hold) = self.take_hold(id) {
             self.vacate(hold.node, &hold.shape, successor);
         }
     }
@@ -131,12 +201,33 @@ impl Cluster {
     pub(super) fn register(&mut self, hold: Hold) -> HoldId {
         let id = HoldId(self.next_hold);
         self.next_hold += 1;
-        self.holds.insert(id, hold);
+        self.put_hold(id, hold);
         id
     }
 
-    pub(super) fn holds_mut(&mut self) -> &mut Map<HoldId, Hold> {
-        &mut self.holds
+    pub(super) fn put_hold(&mut self, id: HoldId, hold: Hold) {
+        let on_node = &mut self.slots[hold.node.0].holds;
+        on_node.insert(on_node.partition_point(|other| *other < id), id);
+        self.holds.insert(id, hold);
+    }
+
+    pub(super) fn take_hold(&mut self, id: HoldId) -> Option<Hold> {
+        let hold = self.holds.remove(&id)?;
+        self.slots[hold.node.0].holds.retain(|other| *other != id);
+        Some(hold)
+    }
+
+    pub(super) fn imagine(&mut self, Blueprint { node, overhead }: &Blueprint) -> NodeId {
+        let id = NodeId(self.slots.insert(Slot::new(
+            NodeSpec {
+                stage: Stage::Imagined,
+                ..node.clone()
+            },
+            true,
+        )));
+        self.slots[id.0].usage.add(overhead);
+        self.journal.spec_changed(id);
+        id
     }
 
     pub(super) fn open(&mut self, id: NodeId) {
@@ -150,11 +241,7 @@ impl Cluster {
                 name: name.clone(),
                 ..NodeSpec::default()
             };
-            NodeId(self.slots.insert(Slot {
-                spec,
-                exists: false,
-                usage: Usage::default(),
-            }))
+            NodeId(self.slots.insert(Slot::new(spec, false)))
         })
     }
 
@@ -172,7 +259,15 @@ impl Cluster {
     #[cfg(test)]
     pub fn snapshot(&self) -> impl PartialEq + std::fmt::Debug + use<> {
         let slots: Vec<_> = (self.slots.iter())
-            .map(|(id, slot)| (id, slot.spec.clone(), slot.exists, slot.usage.clone()))
+            .map(|(id, slot)| {
+                (
+                    id,
+                    slot.spec.clone(),
+                    slot.exists,
+                    slot.usage.clone(),
+                    slot.holds.clone(),
+                )
+            })
             .collect();
         (
             slots,

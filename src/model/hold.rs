@@ -10,6 +10,17 @@ pub struct HoldId(pub(super) u64);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Holder {
     Gang(GangId),
+    /// A request's booking. A request takes its turn among gangs, so it has a gang's kind of id.
+    Booking(GangId),
+}
+
+impl Holder {
+    pub fn booking(&self) -> Option<GangId> {
+        match self {
+            Self::Booking(id) => Some(*id),
+            Self::Gang(_) => None,
+        }
+    }
 }
 
 /// Room for one pod on one node.

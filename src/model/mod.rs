@@ -28,8 +28,8 @@ pub use hold::{Hold, HoldId, Holder};
 pub use ids::{GangId, Name, NodeId, ObjectKey, Uid};
 pub use journal::Version;
 pub use labels::{Labels, NodeTerm, Operator, PodSelector, Requirement};
-pub use node::{NodeMarks, NodeSpec, NodeView, Stage, Usage};
-pub use node_group::{Backoff, Ledger, NodeGroup, NodeGroupReport, OrderRecord};
+pub use node::{Blueprint, NodeMarks, NodeSpec, NodeView, Stage, Usage};
+pub use node_group::{Backoff, Ledger, NODE_GROUP_LABEL, NodeGroup, NodeGroupReport, OrderRecord};
 pub use pod::{Notice, ObservedPod, Pod, PodPhase, StartRecord};
 pub use ports::HostPort;
 pub use request::{

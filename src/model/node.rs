@@ -55,6 +55,14 @@ pub struct NodeMarks {
     pub removing: bool,
 }
 
+/// A node that a group would deliver.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Blueprint {
+    pub node: NodeSpec,
+    /// What its DaemonSet pods will take together.
+    pub overhead: Shape,
+}
+
 /// What bound pods and holds take of a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -66,7 +74,13 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub(super) fn add(&mut self, shape: &Shape) {
+    pub fn of(shape: &Shape) -> Self {
+        let mut usage = Self::default();
+        usage.add(shape);
+        usage
+    }
+
+    pub fn add(&mut self, shape: &Shape) {
         self.requested += &shape.requests;
         self.pods_without_cpu += u32::from(shape.requests.cpu == 0);
         self.pods_without_memory += u32::from(shape.requests.memory == 0);

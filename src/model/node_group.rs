@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use super::{Name, NodeTemplate, Notice, ObjectKey, Price, Time, Uid};
 
+/// The node label that names its NodeGroup.
+pub const NODE_GROUP_LABEL: &str = "scheduling.muster.dev/node-group";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeGroup {
     pub name: Name,

@@ -55,7 +55,7 @@ pub enum PodPhase {
 }
 
 /// Why something waits, for programs and for people.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Notice {
     pub reason: Name,
     pub message: Name,

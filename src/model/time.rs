@@ -8,6 +8,11 @@ use std::time::Duration;
 pub struct Time(pub i64);
 
 impl Time {
+    /// Rounded down, as the API server stores it.
+    pub fn whole_seconds(self) -> Time {
+        Time(self.0 - self.0.rem_euclid(1000))
+    }
+
     /// How long after `earlier` this is; zero if it is not after it.
     pub fn since(self, earlier: Time) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())

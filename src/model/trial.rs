@@ -2,12 +2,13 @@
 
 use std::ops::Deref;
 
-use super::{Cluster, Hold, HoldId, Holder, NodeId, ShapeRef, Tally};
+use super::{Blueprint, Cluster, Hold, HoldId, Holder, NodeId, ShapeRef, Stage, Tally};
 
 /// One change, with all that is needed to undo it. Undoing cannot fail.
 enum Step {
     Placed(NodeId, ShapeRef),
     Released(HoldId, Hold),
+    Imagined(NodeId),
 }
 
 /// A point in a trial to roll back to.
@@ -36,10 +37,17 @@ impl<'a> Trial<'a> {
 
     /// Frees held room, so that its holder can plan with it again.
     pub fn release(&mut self, id: HoldId) {
-        if let Some(hold) = self.cluster.holds_mut().remove(&id) {
+        if let Some(hold) = self.cluster.take_hold(id) {
             self.cluster.remove_usage(hold.node, &hold.shape);
             self.log.push(Step::Released(id, hold));
         }
+    }
+
+    /// Adds a node that could be bought.
+    pub fn imagine(&mut self, blueprint: &Blueprint) -> NodeId {
+        let node = self.cluster.imagine(blueprint);
+        self.log.push(Step::Imagined(node));
+        node
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
@@ -52,8 +60,9 @@ impl<'a> Trial<'a> {
                 Step::Placed(node, shape) => self.cluster.remove_usage(node, &shape),
                 Step::Released(id, hold) => {
                     self.cluster.add_usage(hold.node, &hold.shape);
-                    self.cluster.holds_mut().insert(id, hold);
+                    self.cluster.put_hold(id, hold);
                 }
+                Step::Imagined(node) => self.cluster.forget(node),
             }
         }
     }
@@ -62,11 +71,20 @@ impl<'a> Trial<'a> {
     pub fn placements(&self) -> impl Iterator<Item = (NodeId, &ShapeRef)> {
         self.log.iter().filter_map(|step| match step {
             Step::Placed(node, shape) => Some((*node, shape)),
-            Step::Released(..) => None,
+            Step::Released(..) | Step::Imagined(_) => None,
         })
     }
 
-    /// Makes the changes real. Each placement becomes a hold, in order.
+    /// The holds released so far, in order.
+    pub fn released(&self) -> impl Iterator<Item = (HoldId, &Hold)> {
+        self.log.iter().filter_map(|step| match step {
+            Step::Released(id, hold) => Some((*id, hold)),
+            Step::Placed(..) | Step::Imagined(_) => None,
+        })
+    }
+
+    /// Makes the changes real. Each placement becomes a hold, in order, and each imagined node
+    /// an expected one.
     pub fn keep(mut self, holder: &Holder) -> Vec<HoldId> {
         let mut holds = Vec::with_capacity(self.log.len());
         // Room that is released and taken again opens nothing, so it must wake nobody.
@@ -76,6 +94,7 @@ impl<'a> Trial<'a> {
                 Step::Released(_, hold) => {
                     freed.add((hold.node, hold.shape.id()));
                 }
+                Step::Imagined(node) => self.cluster.set_stage(node, Stage::Expected),
                 Step::Placed(node, shape) => {
                     freed.remove(&(node, shape.id()));
                     holds.push(self.cluster.register(Hold {

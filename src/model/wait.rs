@@ -13,6 +13,8 @@ pub enum Rejection {
     NodeAffinity,
     Taint(Taint),
     Cordoned,
+    Starting,
+    Leaving,
 }
 
 /// In kube-scheduler's words, which users and their tools know.
@@ -29,6 +31,8 @@ impl fmt::Display for Rejection {
                 write!(f, "node(s) had untolerated taint {{{key}: {value}}}")
             }
             Self::Cordoned => f.write_str("node(s) were unschedulable"),
+            Self::Starting => f.write_str("node(s) were still starting"),
+            Self::Leaving => f.write_str("node(s) were being removed"),
         }
     }
 }

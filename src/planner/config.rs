@@ -14,6 +14,34 @@ pub struct PlannerConfig {
     pub gpu_resources: Vec<Name>,
     /// How many steps the search for one mixed gang may take before it gives up.
     pub search_budget: u64,
+    pub capacity: Capacity,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Capacity {
+    /// How to choose among node groups. Each expander breaks the ties of those before it.
+    pub expanders: Vec<Expander>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+pub enum Expander {
+    Priority,
+    LeastWaste,
+    Price,
+}
+
+/// Caps on the whole cluster, nodes outside any group included. No order may exceed one.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub nodes: Option<u64>,
+    /// In whole cores.
+    pub cpu: Option<u64>,
+    #[serde(rename = "memoryGiB")]
+    pub memory_gib: Option<u64>,
+    pub gpus: Option<u64>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
@@ -79,6 +107,16 @@ impl Default for PlannerConfig {
             scoring: Scoring::default(),
             gpu_resources: gpus.map(Name::new_static).into(),
             search_budget: 1_000_000,
+            capacity: Capacity::default(),
+        }
+    }
+}
+
+impl Default for Capacity {
+    fn default() -> Self {
+        Self {
+            expanders: vec![Expander::Priority, Expander::LeastWaste, Expander::Price],
+            limits: Limits::default(),
         }
     }
 }

@@ -139,6 +139,17 @@ impl Framework {
         }
     }
 
+    /// Why the node cannot take one more pod, if it cannot.
+    pub fn first_rejection(&self, shape: &Shape, node: NodeView<'_>) -> Option<Rejection> {
+        let mut first = None;
+        if !self.fits(shape, node) {
+            self.explain(shape, node, &mut |rejection| {
+                first = first.take().or(Some(rejection))
+            });
+        }
+        first
+    }
+
     /// The weighted mean of all scores, from 0 to 1.
     pub fn score(&self, shape: &Shape, node: NodeView<'_>) -> f64 {
         weighted_mean(

@@ -24,9 +24,9 @@ pub struct Ask {
 }
 
 pub struct Planner {
-    framework: Framework,
+    pub(super) framework: Framework,
+    pub(super) config: PlannerConfig,
     rankings: Rankings,
-    search_budget: u64,
 }
 
 impl Planner {
@@ -34,7 +34,7 @@ impl Planner {
         Self {
             framework: Framework::built_in(config),
             rankings: Rankings::default(),
-            search_budget: config.search_budget,
+            config: config.clone(),
         }
     }
 
@@ -90,7 +90,7 @@ impl Planner {
     }
 
     /// Shapes with few places go first, or those with many would take them.
-    fn scarcest_first(&mut self, cluster: &Cluster, ask: &Ask) -> Vec<Demand> {
+    pub(super) fn scarcest_first(&mut self, cluster: &Cluster, ask: &Ask) -> Vec<Demand> {
         let mut demands = ask.demands.clone();
         demands.sort_by_cached_key(|demand| {
             self.rankings
@@ -101,7 +101,12 @@ impl Planner {
     }
 
     /// Gives each member the best node, up to `limit` members, and takes them off `demands`.
-    fn place_greedily(&mut self, trial: &mut Trial<'_>, demands: &mut [Demand], limit: u32) -> u32 {
+    pub(super) fn place_greedily(
+        &mut self,
+        trial: &mut Trial<'_>,
+        demands: &mut [Demand],
+        limit: u32,
+    ) -> u32 {
         let mut placed = 0;
         for Demand { shape, count } in demands {
             while *count > 0
@@ -129,7 +134,13 @@ impl Planner {
                 }
             })
             .collect();
-        search::run(&self.framework, trial, items, needed, self.search_budget)
+        search::run(
+            &self.framework,
+            trial,
+            items,
+            needed,
+            self.config.search_budget,
+        )
     }
 
     /// How many of `count` pods of a shape the cluster can take.

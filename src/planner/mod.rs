@@ -1,8 +1,10 @@
 //! Pure decisions: where a gang's members go, or why they cannot.
 
+mod capacity;
 mod config;
 mod framework;
 mod gang;
+mod handover;
 mod plugins;
 mod ranking;
 mod rankings;
@@ -10,6 +12,7 @@ mod search;
 #[cfg(test)]
 pub mod tests;
 
+pub use capacity::{Offer, Purchase, Unmet};
 pub use config::{ConfigError, PlannerConfig};
 pub use framework::{Framework, PodContext, QueueKey, QueuedGang};
 pub use gang::{Ask, Demand, Planner};

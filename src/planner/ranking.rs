@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 
 use super::Framework;
-use crate::model::{Cluster, Diagnosis, NodeId, Shape, Tally, Version};
+use crate::model::{Cluster, Diagnosis, NodeId, NodeView, Shape, Stage, Tally, Version};
 
 /// Taints are the cluster's to choose, so there can be as many distinct rejections as nodes.
 const MAX_REJECTIONS: usize = 10;
@@ -49,7 +49,7 @@ impl Ranking {
             let room = node.map_or(0, |node| framework.room(shape, node));
             let rank = node
                 .filter(|_| room > 0)
-                .map_or(NO_ROOM, |node| rank(framework.score(shape, node)));
+                .map_or(NO_ROOM, |node| rank(framework, shape, node));
             self.record(id, room, rank);
         }
         self.seen = cluster.version();
@@ -87,7 +87,7 @@ impl Ranking {
     ) -> Arc<Diagnosis> {
         let diagnose = || {
             let (mut nodes, mut tally) = (0, Tally::default());
-            for (_, node) in cluster.nodes() {
+            for (_, node) in cluster.real_nodes() {
                 nodes += 1;
                 framework.explain(shape, node, &mut |rejection| {
                     tally.add(rejection);
@@ -124,7 +124,16 @@ impl Ranking {
     }
 }
 
-/// The cast saturates, so a score outside 0 to 1 cannot turn into `NO_ROOM`.
-fn rank(score: f64) -> u32 {
-    ((score * f64::from(1u32 << 30)) as u32).max(NO_ROOM + 1)
+/// Nodes that exist come before those on their way, and those before any that would have to be
+/// bought. The last two are not scored: they tie, so each fills up before the next is touched.
+fn rank(framework: &Framework, shape: &Shape, node: NodeView<'_>) -> u32 {
+    match node.spec.stage {
+        Stage::Imagined => NO_ROOM + 1,
+        Stage::Expected => NO_ROOM + 2,
+        _ => {
+            NO_ROOM
+                + 3
+                + (framework.score(shape, node).clamp(0.0, 1.0) * f64::from(1u32 << 30)) as u32
+        }
+    }
 }

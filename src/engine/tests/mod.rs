@@ -1,8 +1,14 @@
 //! The engine, driven by hand.
 
+mod asking;
+mod bookings;
 mod gangs;
 mod histories;
+mod market;
+mod market_histories;
+mod orders;
 mod runs;
+mod scale_down;
 mod starts;
 mod waking;
 mod world;

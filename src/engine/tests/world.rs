@@ -3,16 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use super::market::Market;
 use crate::engine::{
     BindOutcome, Binding, Effect, Engine, Event, Kind, Object, ObjectId, Settings,
 };
 use crate::model::{
-    Group, GroupReport, NodeSpec, ObjectKey, ObservedPod, Phase, Pod, PodPhase, Shape, Time, Uid,
+    Group, GroupReport, NodeSpec, ObjectKey, ObservedPod, Phase, Pod, PodPhase, RequestClass,
+    Shape, Time, Uid,
 };
-use crate::planner::PlannerConfig;
+
 use crate::planner::tests::builders::{GPU, node, shape};
 
 pub const PARTIAL_GANG_TIMEOUT: Duration = Duration::from_secs(300);
+pub const BOOKING_DURATION: Duration = Duration::from_secs(1200);
 
 pub fn key(name: &str) -> ObjectKey {
     ObjectKey::new("ns", name)
@@ -31,15 +34,17 @@ pub struct World {
     pub in_flight: VecDeque<Binding>,
     pub attempts: usize,
     pub writes: usize,
+    pub market: Market,
     serial: u64,
 }
 
-fn engine(now: Time) -> Engine {
+fn engine(now: Time, market: &Market) -> Engine {
     let settings = Settings {
         scheduler_names: vec!["muster".into()],
         partial_gang_timeout: PARTIAL_GANG_TIMEOUT,
-        planner: PlannerConfig::default(),
-        ..Settings::default()
+        provisioning: market.mode,
+        booking_duration: BOOKING_DURATION,
+        planner: market.config.clone(),
     };
     Engine::new(settings, now)
 }
@@ -48,7 +53,7 @@ impl World {
     /// Nodes `n0`, `n1` and so on, of 8 GPUs each.
     pub fn with_nodes(count: usize) -> Self {
         let mut world = Self {
-            engine: engine(Time::default()),
+            engine: engine(Time::default(), &Market::default()),
             now: Time::default(),
             nodes: BTreeMap::new(),
             pods: BTreeMap::new(),
@@ -58,6 +63,7 @@ impl World {
             in_flight: VecDeque::new(),
             attempts: 0,
             writes: 0,
+            market: Market::default(),
             serial: 0,
         };
         world.restart();
@@ -67,7 +73,8 @@ impl World {
 
     /// As `kill -9` and a new process: bindings in flight are lost.
     pub fn restart(&mut self) {
-        self.engine = engine(self.now);
+        self.engine = engine(self.now, &self.market);
+        self.market.crash();
         self.in_flight.clear();
         self.relist();
     }
@@ -85,7 +92,11 @@ impl World {
             .groups
             .values()
             .map(|group| Object::Group(Box::new(group.clone())));
-        let objects = groups.chain(pods).chain(nodes).map(Event::Applied);
+        let objects = groups
+            .chain(pods)
+            .chain(nodes)
+            .chain(self.market.objects())
+            .map(Event::Applied);
         let events = Kind::ALL
             .map(Event::Listing)
             .into_iter()
@@ -119,6 +130,7 @@ impl World {
             uid: self.uid(),
             created: self.now,
             min_count,
+            provisioning: Some(RequestClass::AtomicScaleUp),
             ..Group::default()
         };
         self.groups.insert(name.into(), group);
@@ -231,21 +243,42 @@ impl World {
 
     /// Runs until nothing more happens without time passing.
     pub fn run(&mut self) {
-        self.decide();
-        while !self.in_flight.is_empty() {
-            self.answer_binding();
-            self.decide();
+        for _ in 0..100_000 {
+            if !self.step() {
+                return;
+            }
         }
+        panic!("the engine never comes to rest");
+    }
+
+    /// Lets the engine decide, then lets one thing happen outside. Returns whether anything did.
+    pub fn step(&mut self) -> bool {
+        self.decide();
+        if self.in_flight.is_empty() {
+            return self.step_market();
+        }
+        self.answer_binding();
+        true
+    }
+
+    /// Moves time on to the next thing that happens, or to `end`. Returns whether that is before `end`.
+    pub fn tick(&mut self, end: Time) -> bool {
+        let next = self
+            .engine
+            .next_timer()
+            .into_iter()
+            .chain(self.market.next_change(self.now))
+            .min();
+        self.now = self.now.max(next.map_or(end, |next| next.min(end)));
+        self.now < end
     }
 
     pub fn wait(&mut self, duration: Duration) {
         let end = self.now + duration;
         self.run();
-        while let Some(timer) = self.engine.next_timer().filter(|timer| *timer <= end) {
-            self.now = self.now.max(timer);
+        while self.tick(end) {
             self.run();
         }
-        self.now = end;
         self.run();
     }
 
@@ -296,11 +329,12 @@ impl World {
                 self.writes += usize::from(self.reports.get(&name) != Some(&report));
                 self.reports.insert(name, *report);
             }
-            _ => {}
+            Effect::Bound(_) | Effect::Forget(_) => {}
+            other => self.market.queue(other),
         }
     }
 
-    fn uid(&mut self) -> Uid {
+    pub fn uid(&mut self) -> Uid {
         self.serial += 1;
         Uid(format!("uid{}", self.serial).into())
     }

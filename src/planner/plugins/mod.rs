@@ -6,6 +6,7 @@ mod host_ports;
 mod node_affinity;
 mod pod_checks;
 mod resource_fit;
+mod stage;
 mod taints;
 
 use super::framework::Score;
@@ -31,6 +32,7 @@ impl Framework {
                 Box::new(pod_checks::KnownConstraints),
             ],
             node_filters: vec![
+                Box::new(stage::UsableNodes),
                 Box::new(taints::Cordon),
                 Box::new(taints::TaintToleration),
                 Box::new(node_affinity::NodeAffinity),

@@ -1,6 +1,7 @@
 //! Tests of the planner, and the builders that the engine's tests share.
 
 pub mod builders;
+mod capacity;
 pub mod checker;
 mod properties;
 mod rules;

@@ -1,0 +1,382 @@
+//! Brings a provider's size to the target, one call at a time, and only once the target is stored.
+
+use std::time::Duration;
+
+use super::supply::{Owner, Progress, Supply};
+use crate::engine::{Call, CallOutcome, Effect, Engine, MilestoneKind, backoff};
+use crate::model::{FleetChange, InstanceState, Name, ProviderError, Set, Time};
+
+/// How often a provider is asked for its state, to learn of failed instances and others' changes.
+const LOOK_WHILE_BUSY: Duration = Duration::from_secs(10);
+const LOOK_WHILE_IDLE: Duration = Duration::from_secs(60);
+
+/// A change whose outcome is unknown may still land. The target stays in force this long after one,
+/// so that a surplus is noticed and given back.
+const LATE_EFFECT_WINDOW: Duration = Duration::from_secs(30);
+
+const MAX_TRIES: u32 = 4;
+
+#[derive(Default)]
+pub struct Calls {
+    /// `Some(None)` while the provider is only being asked for its state.
+    in_flight: Option<Option<FleetChange>>,
+    answered_at: Option<Time>,
+    /// Whether the fleet came in since the last review.
+    just_looked: bool,
+    look_soon: bool,
+    /// Whether the fleet may be wrong about what is on its way, until a look that starts from now.
+    in_doubt: bool,
+    pub look_error: Option<Name>,
+    failed_looks: u32,
+
+    /// The latest change, while it has not shown its effect.
+    last_change: Option<FleetChange>,
+    pub change_error: Option<ProviderError>,
+    failed_changes: u32,
+    retry_at: Time,
+    may_land_until: Time,
+}
+
+impl Calls {
+    pub fn has_answered(&self) -> bool {
+        self.answered_at.is_some()
+    }
+
+    pub fn is_uncertain(&self) -> bool {
+        self.in_doubt || !self.has_answered()
+    }
+
+    pub fn is_changing(&self) -> bool {
+        matches!(self.in_flight, Some(Some(_)))
+    }
+
+    pub fn just_looked(&self) -> bool {
+        self.just_looked
+    }
+
+    pub fn look_soon(&mut self) {
+        self.look_soon = true;
+    }
+
+    pub fn doubt(&mut self) {
+        (self.look_soon, self.in_doubt) = (true, self.look_error.is_none());
+    }
+
+    /// For a new spec, which may have cured what failed.
+    pub fn start_over(&mut self) {
+        self.look_soon = true;
+        self.retry_at = Time::default();
+    }
+
+    fn change_failed(&mut self, error: ProviderError, now: Time) {
+        if matches!(error, ProviderError::Unknown(_)) {
+            self.may_land_until = now + LATE_EFFECT_WINDOW;
+        }
+        self.failed_changes = self.failed_changes.saturating_add(1);
+        self.retry_at = now + backoff(self.failed_changes);
+        (self.change_error, self.last_change) = (Some(error), None);
+    }
+
+    fn forget_failures(&mut self) {
+        (self.change_error, self.last_change, self.failed_changes) = (None, None, 0);
+    }
+}
+
+impl Engine {
+    pub(in crate::engine) fn call_done(
+        &mut self,
+        CallOutcome {
+            group,
+            uid,
+            changed,
+            fleet,
+        }: CallOutcome,
+    ) {
+        let Some(mut supply) = self.capacity.supplies.remove(&group) else {
+            return;
+        };
+        if supply.spec.uid == uid
+            && let Some(change) = supply.calls.in_flight.take()
+        {
+            let calls = &mut supply.calls;
+            calls.answered_at = Some(self.now);
+            calls.in_doubt &= calls.look_soon && fleet.is_ok();
+            calls.just_looked = fleet.is_ok();
+            calls.look_error = fleet.as_ref().err().map(|error| error.to_string().into());
+            calls.failed_looks = if fleet.is_ok() {
+                0
+            } else {
+                calls.failed_looks.saturating_add(1)
+            };
+            if fleet.is_err() {
+                calls.retry_at = self.now + backoff(calls.failed_looks);
+            }
+
+            // What was planned on another size, or cannot be ordered now, is planned again.
+            let resized = fleet
+                .as_ref()
+                .is_ok_and(|fleet| supply.target.is_none() && fleet.size != supply.size());
+            if resized || fleet.is_err() {
+                self.cancel_orders(&mut supply, |order| order.progress == Progress::Planned);
+            }
+            if let Some(change) = change {
+                self.change_done(&mut supply, change, changed);
+            }
+            supply.fleet = fleet.ok().or(supply.fleet);
+            self.capacity.stale_supplies.insert(group.clone());
+        }
+        self.capacity.supplies.insert(group, supply);
+    }
+
+    pub(super) fn call_provider(&mut self, supply: &mut Supply) {
+        if supply.calls.in_flight.is_none() && self.is_due(supply, supply.calls.retry_at) {
+            let change = self.next_change(supply);
+            let interval = if supply.target.is_some() || !supply.orders.is_empty() {
+                LOOK_WHILE_BUSY
+            } else {
+                LOOK_WHILE_IDLE
+            };
+            let next_look = supply
+                .calls
+                .answered_at
+                .filter(|_| !supply.calls.look_soon && supply.calls.look_error.is_none());
+            if change.is_some() || next_look.is_none_or(|at| self.is_due(supply, at + interval)) {
+                supply.calls.look_soon = false;
+                supply.calls.in_flight = Some(change.clone());
+                self.effects.push(Effect::Call(Call {
+                    group: supply.spec.name.clone(),
+                    uid: supply.spec.uid.clone(),
+                    change,
+                }));
+            }
+        }
+        supply.calls.just_looked = false;
+    }
+
+    fn change_done(
+        &mut self,
+        supply: &mut Supply,
+        change: FleetChange,
+        changed: Result<(), ProviderError>,
+    ) {
+        if let Err(error) = changed {
+            let is_final = matches!(
+                (&change, &error),
+                (
+                    FleetChange::Create | FleetChange::Grow { .. },
+                    ProviderError::Refused(_)
+                )
+            );
+            supply.calls.change_failed(error, self.now);
+            if is_final {
+                self.give_up(supply, &change);
+            }
+            return;
+        }
+        if let FleetChange::Remove { instances } = &change {
+            let ids: Set<_> = instances.iter().map(|instance| &instance.id).collect();
+            let is_done = |name: &&Name| {
+                supply
+                    .instance(name)
+                    .is_some_and(|instance| ids.contains(&instance.id))
+            };
+            supply.removed.extend(
+                supply
+                    .removing
+                    .keys()
+                    .filter(is_done)
+                    .cloned()
+                    .collect::<Vec<_>>(),
+            );
+            supply
+                .removing
+                .retain(|name, _| !supply.removed.contains(name));
+        }
+        supply.calls.last_change = Some(change);
+    }
+
+    fn next_change(&mut self, supply: &mut Supply) -> Option<FleetChange> {
+        supply.target?;
+        // The size is read again before any retry.
+        if (supply.calls.change_error.is_some() || supply.calls.look_error.is_some())
+            && !supply.calls.just_looked
+        {
+            supply.calls.look_soon();
+            return None;
+        }
+        let Some(change) = self.wanted_change(supply) else {
+            supply.calls.forget_failures();
+            self.close_ledger(supply);
+            return None;
+        };
+        if !supply.is_stored() {
+            return None;
+        }
+        if supply.calls.last_change.as_ref() == Some(&change) {
+            let error = ProviderError::Unknown(Name::new_static(
+                "the provider accepted a change and does not show it",
+            ));
+            supply.calls.change_failed(error, self.now);
+            self.is_due(supply, supply.calls.retry_at);
+            return None;
+        }
+        // Giving back is tried for as long as it may work, or the nodes would be paid for unseen.
+        let grows = matches!(change, FleetChange::Create | FleetChange::Grow { .. });
+        if supply.calls.failed_changes >= MAX_TRIES
+            && (grows || matches!(supply.calls.change_error, Some(ProviderError::Refused(_))))
+        {
+            self.give_up(supply, &change);
+            self.capacity
+                .stale_supplies
+                .insert(supply.spec.name.clone());
+            return None;
+        }
+        Some(change)
+    }
+
+    fn wanted_change(&mut self, supply: &mut Supply) -> Option<FleetChange> {
+        let (size, target) = (supply.size(), supply.target?);
+        if supply.fleet.as_ref()?.absent {
+            return (target > 0).then_some(FleetChange::Create);
+        }
+        // Until they are done, the size does not say whether it includes the nodes being removed.
+        if !supply.removing.is_empty() {
+            let instances = self.ripe_removals(supply);
+            return (!instances.is_empty()).then_some(FleetChange::Remove { instances });
+        }
+        match size.cmp(&target) {
+            std::cmp::Ordering::Less => Some(FleetChange::Grow { to: target }),
+            std::cmp::Ordering::Greater => self.shed_surplus(supply, size - target),
+            std::cmp::Ordering::Equal => {
+                (supply.created && target == 0).then_some(FleetChange::Destroy)
+            }
+        }
+    }
+
+    /// Gives back what costs least to lose: size without instances, then instances without nodes,
+    /// then the newest idle nodes.
+    fn shed_surplus(&mut self, supply: &mut Supply, surplus: u32) -> Option<FleetChange> {
+        if !supply.calls.just_looked {
+            // The look is wasted while nothing may follow from it.
+            supply.calls.look_soon |= supply.is_stored();
+            return None;
+        }
+        let registered: Set<_> = supply.instance_of.values().collect();
+        let live = supply
+            .instances()
+            .iter()
+            .enumerate()
+            .filter(|(_, instance)| instance.state != InstanceState::Deleting);
+        let size = supply.size();
+        let instances = live.clone().count() as u32;
+        if size > instances {
+            return Some(FleetChange::Shrink {
+                to: instances.max(size - surplus),
+            });
+        }
+        let mut unregistered: Vec<_> = live
+            .rev()
+            .filter(|(index, _)| !registered.contains(index))
+            .map(|(_, instance)| instance.clone())
+            .collect();
+        if !unregistered.is_empty() {
+            unregistered
+                .sort_by_key(|instance| !matches!(instance.state, InstanceState::Failed(_)));
+            unregistered.truncate(surplus as usize);
+            return Some(FleetChange::Remove {
+                instances: unregistered,
+            });
+        }
+
+        let awaited = supply
+            .orders
+            .iter()
+            .filter(|order| order.owner != Owner::Foreign)
+            .flat_map(|order| &order.slots);
+        let awaited: Set<_> = awaited.filter_map(|slot| slot.node.as_ref()).collect();
+        let is_spare = |name: &&Name| {
+            !awaited.contains(name)
+                && supply.live_instance(name).is_some()
+                && self.is_removable(name)
+        };
+        let mut spare: Vec<_> = supply.members.iter().filter(is_spare).cloned().collect();
+        spare.sort_by_key(|name| {
+            std::cmp::Reverse(self.cluster.find(name).map(|(_, node)| node.spec.created))
+        });
+        spare.truncate(surplus.min(size.saturating_sub(supply.min_size())) as usize);
+        // What has work stays, and is left to scale-down.
+        supply.target = Some(size);
+        self.note(supply, MilestoneKind::GivenBack, spare.len() as u32);
+        self.cancel_orders(supply, |order| {
+            order.owner == Owner::Foreign
+                && order
+                    .slots
+                    .iter()
+                    .any(|slot| slot.node.as_ref().is_some_and(|name| spare.contains(name)))
+        });
+        spare
+            .into_iter()
+            .for_each(|name| self.begin_removal(supply, name));
+        self.capacity
+            .stale_supplies
+            .insert(supply.spec.name.clone());
+        None
+    }
+
+    /// Accepts that the provider will not make a change.
+    fn give_up(&mut self, supply: &mut Supply, change: &FleetChange) {
+        let cause: Name = supply
+            .calls
+            .change_error
+            .as_ref()
+            .map(ProviderError::to_string)
+            .unwrap_or_default()
+            .into();
+        supply.calls.forget_failures();
+        match change {
+            FleetChange::Create | FleetChange::Grow { .. } => {
+                let unconfirmed = supply
+                    .orders
+                    .extract_if(.., |order| order.progress == Progress::Recorded);
+                for order in unconfirmed.collect::<Vec<_>>() {
+                    self.fail_order(
+                        supply,
+                        order,
+                        format!("the provider did not add the nodes: {cause}").into(),
+                    );
+                }
+                supply.target = supply.target.min(Some(supply.size()));
+            }
+            FleetChange::Shrink { .. } | FleetChange::Remove { .. } => {
+                self.note(
+                    supply,
+                    MilestoneKind::Failed(
+                        format!("the provider did not remove the nodes: {cause}").into(),
+                    ),
+                    1,
+                );
+                for name in supply.removing.keys().cloned().collect::<Vec<_>>() {
+                    self.call_off_removal(supply, &name);
+                }
+                supply.target = supply.target.max(Some(supply.size()));
+            }
+            FleetChange::Destroy => supply.created = false,
+        }
+    }
+
+    fn close_ledger(&mut self, supply: &mut Supply) {
+        let is_quiet =
+            supply.removing.is_empty() && !supply.orders.iter().any(|order| order.is_bought());
+        if !(is_quiet
+            && supply.target == Some(supply.size())
+            && self.is_due(supply, supply.calls.may_land_until))
+        {
+            return;
+        }
+        if supply.calls.answered_at >= Some(supply.calls.may_land_until) {
+            (supply.target, supply.created) = (None, false);
+        } else {
+            supply.calls.look_soon();
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! The pods that a booking is for. It shrinks by one place for each, so that room is counted once.
+
+use super::booking::{BookedSet, Booking};
+use crate::engine::gang::Gang;
+use crate::engine::{Engine, pods};
+use crate::model::{BookedPlace, GangId, HoldId, Holder, NodeId, ObjectKey, Origin, ShapeRef, Uid};
+
+use super::Capacity;
+
+#[derive(Clone, PartialEq)]
+pub struct Consumer {
+    pub shape: ShapeRef,
+    /// `None` until it is bound.
+    pub node: Option<NodeId>,
+    /// Whether another scheduler places it.
+    pub foreign: bool,
+}
+
+impl Capacity {
+    /// The places that a gang's members may take.
+    pub(in crate::engine) fn places_for<'a>(
+        &'a self,
+        gang: &Gang,
+        namespace: &crate::model::Name,
+    ) -> impl Iterator<Item = HoldId> + Clone + use<'a> {
+        let named = gang.members.pending_requests().filter_map(|name| {
+            self.bookings
+                .named(&ObjectKey::new(namespace.clone(), name.clone()))
+        });
+        let asker = gang.asker.as_ref().and_then(|key| self.askers.get(key));
+        let own = asker
+            .into_iter()
+            .flat_map(|asker| &asker.requests)
+            .filter_map(|id| self.bookings.get(*id));
+        let bookings: Vec<_> = named.chain(own).collect();
+        bookings
+            .into_iter()
+            .flat_map(|booking| booking.holds.keys().copied())
+    }
+}
+
+impl Engine {
+    /// Records what a pod is to the request that it names. `None` if it has ended or gone.
+    pub(in crate::engine) fn set_consumer(
+        &mut self,
+        request: &ObjectKey,
+        pod: &Uid,
+        consumer: Option<Consumer>,
+    ) {
+        let consumers = self.capacity.consumers.entry(request.clone()).or_default();
+        let old = match consumer.clone() {
+            Some(consumer) => consumers.insert(pod.clone(), consumer),
+            None => consumers.swap_remove(pod),
+        };
+        if consumers.is_empty() {
+            self.capacity.consumers.remove(request);
+        }
+        if old != consumer {
+            self.capacity.stale_bookings.extend(
+                self.capacity
+                    .bookings
+                    .named(request)
+                    .map(|booking| booking.id),
+            );
+        }
+    }
+
+    /// Records that a trial has given these places to these members. Any place that is left over made
+    /// way for them, and its booking looks for another.
+    pub(in crate::engine) fn lend_places(
+        &mut self,
+        places: Vec<(HoldId, GangId)>,
+        members: &[Uid],
+    ) {
+        let mut members = members.iter();
+        for (place, id) in places {
+            let Some(booking) = self.capacity.bookings.get_mut(id) else {
+                continue;
+            };
+            if let Some((set, member)) = booking.remove_hold(place).zip(members.next()) {
+                booking.sets[set].lent += 1;
+                self.capacity.loans.insert(member.clone(), (id, set));
+            }
+            self.capacity.stale_bookings.insert(id);
+        }
+    }
+
+    /// A member is bound, which consumes the place that it was lent; or it is not, which returns it.
+    pub(in crate::engine) fn end_loan(&mut self, member: &Uid, bound: bool) {
+        let Some((id, set)) = self.capacity.loans.remove(member) else {
+            return;
+        };
+        let Some(booking) = self.capacity.bookings.get_mut(id) else {
+            return;
+        };
+        booking.sets[set].lent -= 1;
+        if bound {
+            booking.sets[set].consumed += 1;
+            booking.counted.insert(member.clone());
+        }
+        self.capacity.stale_bookings.insert(id);
+    }
+
+    /// Shrinks the booking for consumers that were bound without a loan, as another scheduler's are.
+    pub(super) fn follow_consumers(&mut self, id: GangId) {
+        let Some(booking) = self.capacity.bookings.get_mut(id) else {
+            return;
+        };
+        let consumers = self
+            .capacity
+            .consumers
+            .get(&booking.request.key)
+            .into_iter()
+            .flatten();
+        for (uid, consumer) in consumers {
+            if consumer.foreign && !std::mem::replace(&mut booking.expects_foreign_pods, true) {
+                self.capacity.stale_nodes.extend(
+                    booking
+                        .holds
+                        .keys()
+                        .filter_map(|hold| Some(self.cluster.hold(*hold)?.node)),
+                );
+            }
+            let Some(node) = consumer.node.filter(|_| !booking.counted.contains(uid)) else {
+                continue;
+            };
+            let here: Vec<_> = self
+                .cluster
+                .holds_on(node)
+                .filter_map(|(hold, _)| Some((hold, *booking.holds.get(&hold)?)))
+                .collect();
+            let Some(set) = set_of(booking, consumer, &here) else {
+                continue;
+            };
+            booking.counted.insert(uid.clone());
+            booking.sets[set].consumed += 1;
+
+            let anywhere = booking.holds.iter().rev().map(|(hold, set)| (*hold, *set));
+            let place = here
+                .iter()
+                .copied()
+                .chain(anywhere)
+                .find(|(_, of)| *of == set);
+            if let Some((place, _)) =
+                place.filter(|_| booking.sets[set].held > booking.sets[set].remaining())
+            {
+                booking.remove_hold(place);
+                self.cluster.release(place, None);
+            }
+        }
+        if !std::mem::replace(&mut booking.restored, true) && booking.is_accepted() {
+            self.restore_places(id);
+        }
+    }
+
+    /// Retries the gangs that could use the places which have become usable.
+    pub(super) fn wake_consumers(&mut self, id: GangId) {
+        let Some(booking) = self.capacity.bookings.get(id) else {
+            return;
+        };
+        let named = self
+            .capacity
+            .consumers
+            .get(&booking.request.key)
+            .into_iter()
+            .flatten();
+        let named = named.filter_map(|(uid, _)| Some(pods::member(&self.pods, uid)?.gang));
+        let asker = booking
+            .asker
+            .as_ref()
+            .and_then(|key| self.capacity.askers.get(key));
+        let gangs = named.chain(
+            asker
+                .into_iter()
+                .flat_map(|asker| asker.gangs.iter().copied()),
+        );
+        // Pods that do not wait for each other start as their nodes come, and keep them in a stockout.
+        let how_many = match booking.request.origin {
+            _ if booking.status.holds => usize::MAX,
+            Origin::Pods => booking.usable,
+            Origin::User | Origin::Gang(_) => 0,
+        };
+        gangs
+            .take(how_many)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|gang| self.retry(gang));
+    }
+
+    /// Books again, after a restart, the places that the request's status names.
+    fn restore_places(&mut self, id: GangId) {
+        let Some(booking) = self.capacity.bookings.get_mut(id) else {
+            return;
+        };
+        let stored = booking.request.stored.booking.clone();
+        for (set, consumed) in booking.sets.iter_mut().zip(stored.consumed) {
+            set.consumed = set.consumed.max(consumed).min(set.count);
+        }
+        let framework = self.planner.framework();
+        for BookedPlace {
+            pod_set,
+            node,
+            count,
+        } in stored.places
+        {
+            let Some((set, (node, _))) = booking.sets.get(pod_set).zip(self.cluster.find(&node))
+            else {
+                continue;
+            };
+            let mut trial = self.cluster.trial();
+            for _ in 0..count.min(set.missing()) {
+                if trial
+                    .node(node)
+                    .is_some_and(|node| framework.fits(&set.place, node))
+                {
+                    framework.reserve(&mut trial, &set.place, node);
+                }
+            }
+            trial
+                .keep(&Holder::Booking(id))
+                .into_iter()
+                .for_each(|hold| booking.add_hold(hold, pod_set));
+        }
+    }
+}
+
+/// The pod set that a consumer most likely belongs to: pods do not say, and webhooks change them.
+/// `here` are the booking's places on its node.
+fn set_of(booking: &Booking, consumer: &Consumer, here: &[(HoldId, usize)]) -> Option<usize> {
+    let unlikeness = |(index, set): &(usize, &BookedSet)| {
+        (
+            set.shape.requests != consumer.shape.requests,
+            !here.iter().any(|(_, of)| of == index),
+        )
+    };
+    booking
+        .sets
+        .iter()
+        .enumerate()
+        .filter(|(_, set)| set.remaining() > 0)
+        .min_by_key(unlikeness)
+        .map(|(index, _)| index)
+}

@@ -1,0 +1,146 @@
+//! Buying capacity, and holding it for those it was bought for.
+//!
+//! Three kinds of thing meet here, each reviewed from its facts whenever those change:
+//!
+//! - An *asker* is a gang, or a batch of like pods, that does not fit. It makes a request.
+//! - A *booking* is a request's places: holds on real nodes, and on stand-ins for those to come.
+//! - A *supply* is a node group. Each node on order is a *slot* with a stand-in. A slot lives as long
+//!   as a booking has a place on it, and is given back otherwise. That one rule covers a cancelled
+//!   request, a failed sibling order and a plan that changed.
+
+mod asker;
+mod asking;
+mod booking;
+mod calls;
+mod consumers;
+mod nodes;
+mod notices;
+mod orders;
+mod removal;
+mod requests;
+mod serving;
+mod slots;
+mod supplies;
+mod supply;
+
+use std::collections::BTreeMap;
+
+pub use asker::{AskStatus, AskerKey};
+pub use consumers::Consumer;
+
+use super::{Engine, ObjectId, Provisioning};
+use crate::model::{
+    GangId, Map, Name, NodeId, ObjectKey, OrderedMap, OrderedSet, Shape, Template, Uid,
+};
+use crate::planner::Offer;
+
+#[derive(Default)]
+pub struct Capacity {
+    supplies: BTreeMap<Name, supply::Supply>,
+    stale_supplies: OrderedSet<Name>,
+    /// One for each supply that has answered.
+    offers: Vec<Offer>,
+    /// Whether a provider has yet to say what is on its way, so that nothing may be ordered.
+    uncertain: bool,
+    daemons: BTreeMap<Uid, Shape>,
+    nodes: nodes::Nodes,
+    stale_nodes: OrderedSet<NodeId>,
+
+    templates: Map<ObjectKey, Template>,
+    /// Muster's own templates that may have lost their request.
+    stale_templates: OrderedSet<ObjectKey>,
+    requests_absent: bool,
+    bookings: booking::Bookings,
+    stale_bookings: OrderedSet<GangId>,
+    /// The pods that say they consume a request, whether or not it exists.
+    consumers: Map<ObjectKey, OrderedMap<Uid, consumers::Consumer>>,
+    /// Members that are being bound to a booked place: the booking, and the pod set.
+    loans: Map<Uid, (GangId, usize)>,
+
+    askers: OrderedMap<AskerKey, asker::Asker>,
+    stale_askers: OrderedSet<AskerKey>,
+    requests_made: u64,
+}
+
+impl Capacity {
+    /// Every object that it has been told of.
+    pub(super) fn known(&self) -> impl Iterator<Item = ObjectId> {
+        (self.supplies.keys().cloned().map(ObjectId::NodeGroup))
+            .chain(
+                self.bookings
+                    .iter()
+                    .map(|booking| ObjectId::Request(booking.request.key.clone())),
+            )
+            .chain(self.templates.keys().cloned().map(ObjectId::Template))
+            .chain(self.daemons.keys().cloned().map(ObjectId::DaemonSet))
+    }
+}
+
+/// The state of capacity, for metrics.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CapacityGauges {
+    /// Requests that Muster serves and has found no capacity for.
+    pub requests_waiting: u32,
+    pub requests_ordered: u32,
+    pub requests_provisioned: u32,
+    pub places_held: u32,
+    pub nodes_expected: u32,
+}
+
+impl Engine {
+    /// Walks every request and order, so it is not for the hot path.
+    pub fn capacity_gauges(&self) -> CapacityGauges {
+        let mut gauges = CapacityGauges::default();
+        for booking in self
+            .capacity
+            .bookings
+            .iter()
+            .filter(|booking| booking.is_open())
+        {
+            gauges.places_held += booking.holds.len() as u32;
+            match (booking.status.holds, booking.holds.is_empty()) {
+                (true, _) => gauges.requests_provisioned += 1,
+                (false, false) => gauges.requests_ordered += 1,
+                (false, true) => gauges.requests_waiting += 1,
+            }
+        }
+        let slots = self
+            .capacity
+            .supplies
+            .values()
+            .flat_map(|supply| &supply.orders)
+            .flat_map(|order| &order.slots);
+        gauges.nodes_expected = slots.filter(|slot| slot.stand_in.is_some()).count() as u32;
+        gauges
+    }
+
+    /// Bookings go first, so that a consumer's pod is not taken for a stranger on a booked node.
+    pub(super) fn review_capacity(&mut self) {
+        loop {
+            self.review_bookings();
+            self.review_supplies();
+            self.review_nodes();
+            if self.capacity.stale_bookings.is_empty() && self.capacity.stale_supplies.is_empty() {
+                return;
+            }
+        }
+    }
+
+    /// Whether askers have been left with work by the reviews so far, or have left work to others.
+    pub(super) fn capacity_is_stale(&self) -> bool {
+        !(self.capacity.stale_bookings.is_empty() && self.capacity.stale_askers.is_empty())
+    }
+
+    /// Whether Muster serves requests now.
+    fn is_autoscaler(&self) -> bool {
+        match self.settings.provisioning {
+            Provisioning::Auto => !self.capacity.supplies.is_empty(),
+            mode => mode == Provisioning::Builtin,
+        }
+    }
+
+    /// Whether gangs make requests now.
+    fn may_ask(&self) -> bool {
+        self.is_autoscaler() || self.settings.provisioning == Provisioning::External
+    }
+}

@@ -1,0 +1,222 @@
+//! Puts the state of requests and node groups into words. Reasons are upstream's where it has one.
+
+use std::time::Duration;
+
+use super::AskStatus;
+use super::booking::{Booking, Turn};
+use super::supply::{Order, Supply};
+use crate::engine::notices::{for_blocker, nodes_available, notice};
+use crate::model::{Blocker, Ending, Name, Notice, Provisioned, Time};
+use crate::planner::Unmet;
+
+pub const BEING_REPLACED: &str = "CapacityIsBeingReplaced";
+const ORDERED: &str = "CapacityIsOrdered";
+const PROVISIONED: &str = "CapacityIsProvisioned";
+const CONSUMED: &str = "CapacityBookingConsumed";
+
+/// A cluster can have hundreds of groups, and the first few are the ones to act on.
+const MAX_OBSTACLES: usize = 5;
+
+pub fn implies_purchase(status: &Provisioned) -> bool {
+    [BEING_REPLACED, ORDERED, PROVISIONED].contains(&status.notice.reason.as_str())
+}
+
+pub fn was_consumed(ended: Option<&(Ending, Notice)>) -> bool {
+    ended.is_some_and(|(_, notice)| notice.reason == CONSUMED)
+}
+
+pub fn provisioned(bought: bool) -> Provisioned {
+    let reason = if bought {
+        PROVISIONED
+    } else {
+        "CapacityIsFound"
+    };
+    Provisioned {
+        holds: true,
+        notice: notice(reason, "room for every pod is booked on usable nodes"),
+    }
+}
+
+pub fn ordered(replacing: bool) -> Provisioned {
+    let notice = match replacing {
+        true => notice(
+            BEING_REPLACED,
+            "booked room was lost, and nodes are on their way to replace it",
+        ),
+        false => notice(
+            ORDERED,
+            "nodes are on their way, and room for every pod is booked on them",
+        ),
+    };
+    Provisioned {
+        holds: false,
+        notice,
+    }
+}
+
+pub fn not_found(unmet: &Unmet, may_buy: bool) -> Notice {
+    let (needed, fit) = (unmet.shortfall.needed, unmet.fit);
+    let why = if may_buy {
+        obstacles(unmet)
+    } else {
+        format!(
+            "For the next, {}",
+            nodes_available(&unmet.shortfall.diagnosis)
+        )
+    };
+    let ordered = if may_buy {
+        ", so nothing is ordered"
+    } else {
+        ""
+    };
+    notice(
+        "CapacityIsNotFound",
+        format!("room can be had for {fit} of {needed} pods{ordered}. {why}"),
+    )
+}
+
+pub fn obstacles(Unmet { obstacles, .. }: &Unmet) -> String {
+    let named = obstacles
+        .iter()
+        .take(MAX_OBSTACLES)
+        .map(|(group, obstacle)| format!("group {group} {obstacle}"));
+    match obstacles.len().saturating_sub(MAX_OBSTACLES) {
+        _ if obstacles.is_empty() => "No NodeGroup exists.".into(),
+        0 => format!("Node {}.", named.collect::<Vec<_>>().join("; ")),
+        more => format!(
+            "Node {}; {more} more cannot help either.",
+            named.collect::<Vec<_>>().join("; ")
+        ),
+    }
+}
+
+pub fn template_missing(name: &Name) -> Notice {
+    notice(
+        "PodTemplateNotFound",
+        format!("waiting for PodTemplate {name}, which does not exist in this namespace"),
+    )
+}
+
+pub fn template_blocked(name: &Name, blocker: &Blocker) -> Notice {
+    let Notice { reason, message } = for_blocker(blocker);
+    Notice {
+        reason,
+        message: format!("PodTemplate {name}: {message}").into(),
+    }
+}
+
+pub fn invalid(why: Name) -> Notice {
+    notice("InvalidRequest", why)
+}
+
+pub fn unbookable(problem: &Notice) -> Notice {
+    notice("FailedToBookCapacity", problem.message.clone())
+}
+
+pub fn expired(validity: Duration) -> Notice {
+    notice(
+        "Expired",
+        format!(
+            "it was not provisioned within {} s of its creation",
+            validity.as_secs()
+        ),
+    )
+}
+
+pub fn booking_expired() -> Notice {
+    notice(
+        "CapacityReservationTimeExpired",
+        "the booking has run out, and what was left of its room is free again",
+    )
+}
+
+pub fn consumed() -> Notice {
+    notice(CONSUMED, "every booked place has been used")
+}
+
+pub fn revoked(cause: &Notice) -> Notice {
+    notice(
+        "CapacityRevoked",
+        format!(
+            "booked room was lost and cannot be replaced: {}",
+            cause.message
+        ),
+    )
+}
+
+pub fn requested(booking: &Booking) -> AskStatus {
+    let stored = booking
+        .request
+        .stored
+        .provisioned
+        .as_ref()
+        .map(|(status, _)| status);
+    let status = if booking.served {
+        Some(&booking.status)
+    } else {
+        stored
+    };
+    AskStatus::Requested {
+        request: booking.request.key.name.clone(),
+        progress: status
+            .map(|status| status.notice.clone())
+            .filter(|notice| !notice.reason.is_empty()),
+        stuck: booking.turn != Turn::None && booking.unmet.is_some(),
+    }
+}
+
+/// Why nothing can be ordered from a group now.
+pub fn why_closed(supply: &Supply, now: Time) -> Option<Notice> {
+    let backoff = supply
+        .backoff
+        .as_ref()
+        .filter(|backoff| now < backoff.until);
+    Some(if supply.spec.deleting {
+        notice("Deleting", "it is being deleted")
+    } else if let Some(why) = &supply.spec.invalid {
+        notice("InvalidSpec", why.clone())
+    } else if let Some(error) = &supply.calls.look_error {
+        notice(
+            "ProviderUnavailable",
+            format!("its provider does not answer: {error}"),
+        )
+    } else if !supply.resumed {
+        notice("ProviderUnavailable", "its provider has not answered yet")
+    } else if supply.blueprint.node.allocatable.pods == 0 {
+        notice(
+            "TemplateUnknown",
+            "its provider does not say what a new node has; set spec.template.allocatable",
+        )
+    } else {
+        notice(
+            "BackingOff",
+            format!(
+                "it is backing off after a failed order ({})",
+                backoff?.cause
+            ),
+        )
+    })
+}
+
+pub fn call_failure(supply: &Supply) -> Option<Notice> {
+    supply.calls.change_error.as_ref().map(|error| {
+        notice(
+            "ProviderError",
+            format!("a change failed and is being retried: {error}"),
+        )
+    })
+}
+
+/// `laggard` is a node that registered, and why it is not usable.
+pub fn timeout(order: &Order, laggard: Option<(Name, String)>, timeout: Duration) -> Name {
+    let (all, seconds) = (order.slots.len(), timeout.as_secs());
+    let usable = order
+        .slots
+        .iter()
+        .filter(|slot| slot.stand_in.is_none())
+        .count();
+    let detail = laggard
+        .map(|(node, why)| format!("; node {node} {why}"))
+        .unwrap_or_default();
+    format!("{usable} of {all} nodes were usable after {seconds} s{detail}").into()
+}

@@ -1,0 +1,389 @@
+//! Reviews a request: whether it is Muster's, what it lacks, and what its status should say.
+
+use std::time::Duration;
+
+use super::booking::{BookedSet, Booking, Turn};
+use super::notices;
+use crate::engine::{Effect, Engine, Provisioning, Timer};
+use crate::model::{
+    Acceptor, BookedPlace, BookingRecord, Ending, GangId, HoldId, NodeId, Notice, ObjectKey,
+    Provisioned, Request, RequestClass, RequestReport, Shape, Stage, Tally, Template, Time,
+};
+
+/// Upstream's limit on how long a request may stay unprovisioned.
+const DEFAULT_VALIDITY: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Each pod of a request costs a hold, whatever count a user writes.
+const MAX_PODS: u64 = 200_000;
+
+impl Engine {
+    pub(in crate::engine) fn set_request(&mut self, key: &ObjectKey, request: Option<Request>) {
+        let known = self
+            .capacity
+            .bookings
+            .named(key)
+            .map(|old| (old.id, old.request.uid.clone()));
+        let same = known
+            .as_ref()
+            .filter(|(_, uid)| request.as_ref().is_some_and(|new| new.uid == *uid))
+            .map(|(id, _)| *id);
+        if let Some((id, uid)) = known.filter(|_| same.is_none()) {
+            self.release_booking(id);
+            self.set_booking_timer(id, None);
+            self.effects.push(Effect::Forget(uid));
+            if let Some(gone) = self.capacity.bookings.remove(id) {
+                self.capacity.stale_askers.extend(gone.asker);
+                self.suspect_templates(key);
+            }
+        }
+        let Some(request) = request else { return };
+        let id = same.unwrap_or_else(|| self.gangs.new_id());
+        match self.capacity.bookings.get_mut(id) {
+            Some(booking) => booking.request = request,
+            None => self.capacity.bookings.insert(Booking::new(id, request)),
+        }
+        self.capacity.stale_bookings.insert(id);
+    }
+
+    pub(in crate::engine) fn set_template(&mut self, key: &ObjectKey, template: Option<Template>) {
+        let capacity = &mut self.capacity;
+        if capacity.templates.get(key) == template.as_ref() {
+            return;
+        }
+        match template {
+            Some(template) => capacity.templates.insert(key.clone(), template),
+            None => capacity.templates.remove(key),
+        };
+        capacity.stale_templates.insert(key.clone());
+        // A booking keeps the shapes that it was made with.
+        let follows = |booking: &&Booking| {
+            let request = &booking.request;
+            let is_unbooked =
+                booking.holds.is_empty() && booking.sum(|set| set.lent + set.consumed) == 0;
+            is_unbooked
+                && request.key.namespace == key.namespace
+                && request.pod_sets.iter().any(|set| set.template == key.name)
+        };
+        for id in capacity
+            .bookings
+            .iter()
+            .filter(follows)
+            .map(|booking| booking.id)
+            .collect::<Vec<_>>()
+        {
+            if let Some(booking) = self.capacity.bookings.get_mut(id) {
+                booking.sets.clear();
+            }
+            self.retry_booking(id);
+        }
+    }
+
+    pub(in crate::engine) fn set_requests_absent(&mut self, absent: bool) {
+        self.capacity.requests_absent = absent;
+        self.capacity
+            .stale_askers
+            .extend(self.capacity.askers.keys().cloned());
+    }
+
+    /// Has a booking reviewed, and planned again if it was refused.
+    pub(in crate::engine) fn retry_booking(&mut self, id: GangId) {
+        if let Some(booking) = self.capacity.bookings.get_mut(id) {
+            booking.retry = true;
+            self.capacity.stale_bookings.insert(id);
+        }
+    }
+
+    pub(super) fn review_bookings(&mut self) {
+        for id in std::mem::take(&mut self.capacity.stale_bookings) {
+            let Some(booking) = self.capacity.bookings.get(id) else {
+                continue;
+            };
+            let (before, served) = (
+                (booking.status.clone(), booking.ended.is_some()),
+                self.serves(booking),
+            );
+            let problem = self.resolve_templates(id).err();
+            let Some(booking) = self.capacity.bookings.get_mut(id) else {
+                continue;
+            };
+            booking.served = served;
+            if booking.is_open() {
+                self.review_open_booking(id, problem);
+            }
+            if self
+                .capacity
+                .bookings
+                .get(id)
+                .is_some_and(|booking| !booking.is_open())
+            {
+                self.release_booking(id);
+                self.set_booking_timer(id, None);
+            }
+            self.report_booking(id);
+            self.stale_orders_of(id);
+            self.tell_asker(id, &before);
+        }
+    }
+
+    /// Ends the booked places on a node: those of one booking, or of all.
+    pub(super) fn drop_places(&mut self, node: NodeId, of: Option<GangId>) {
+        let places = self
+            .cluster
+            .holds_on(node)
+            .filter(|(_, hold)| of.is_none_or(|of| hold.holder.booking() == Some(of)));
+        places
+            .map(|(id, _)| id)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|place| self.drop_place(place));
+    }
+
+    pub(super) fn drop_place(&mut self, place: HoldId) {
+        let holder = self
+            .cluster
+            .hold(place)
+            .and_then(|hold| hold.holder.booking());
+        if let Some(booking) = holder.and_then(|id| self.capacity.bookings.get_mut(id)) {
+            booking.remove_hold(place);
+            self.capacity.stale_bookings.insert(booking.id);
+        }
+        self.capacity
+            .stale_nodes
+            .extend(self.cluster.hold(place).map(|hold| hold.node));
+        self.cluster.release(place, None);
+    }
+
+    /// Ends all its places, and takes it out of the queue.
+    pub(super) fn release_booking(&mut self, id: GangId) {
+        self.queue.remove(id);
+        self.stale_orders_of(id);
+        let Some(booking) = self.capacity.bookings.get_mut(id) else {
+            return;
+        };
+        booking.turn = Turn::None;
+        booking.sets.iter_mut().for_each(|set| set.held = 0);
+        for place in std::mem::take(&mut booking.holds).into_keys() {
+            self.capacity
+                .stale_nodes
+                .extend(self.cluster.hold(place).map(|hold| hold.node));
+            self.cluster.release(place, None);
+        }
+    }
+
+    fn stale_orders_of(&mut self, id: GangId) {
+        let Some(booking) = self.capacity.bookings.get(id) else {
+            return;
+        };
+        let ordered = self
+            .capacity
+            .supplies
+            .iter()
+            .filter(|(_, supply)| supply.has_order_for(&booking.request.uid));
+        self.capacity
+            .stale_supplies
+            .extend(ordered.map(|(name, _)| name.clone()));
+    }
+
+    fn serves(&self, booking: &Booking) -> bool {
+        let request = &booking.request;
+        let addressed = match request.class {
+            RequestClass::AtomicScaleUp => true,
+            RequestClass::CheckCapacity => request
+                .processor
+                .as_ref()
+                .is_none_or(|name| self.settings.scheduler_names.contains(name)),
+            RequestClass::Other(_) => false,
+        };
+        // What has been promised is kept, also when the last NodeGroup goes.
+        let is_duty = self.is_autoscaler()
+            || (self.settings.provisioning == Provisioning::Auto && booking.is_accepted());
+        is_duty
+            && addressed
+            && request.stored.acceptor != Some(Acceptor::Other)
+            && !request.deleting
+            && !booking.withdrawn
+    }
+
+    fn resolve_templates(&mut self, id: GangId) -> Result<(), Notice> {
+        let Some(Booking { request, sets, .. }) = self
+            .capacity
+            .bookings
+            .get_mut(id)
+            .filter(|booking| booking.sets.is_empty())
+        else {
+            return Ok(());
+        };
+        let resolve = |set: &crate::model::PodSet| {
+            let key = ObjectKey::new(request.key.namespace.clone(), set.template.clone());
+            let template = self
+                .capacity
+                .templates
+                .get(&key)
+                .ok_or_else(|| notices::template_missing(&key.name))?;
+            if let Some(blocker) = &template.blocker {
+                return Err(notices::template_blocked(&key.name, blocker));
+            }
+            let can_wait = request.class != RequestClass::CheckCapacity;
+            Ok(BookedSet {
+                shape: self.shapes.intern(template.shape.clone()),
+                place: self.shapes.intern(Shape {
+                    can_wait,
+                    ..template.shape.clone()
+                }),
+                priority_class: template.priority_class.clone(),
+                pod_priority: template.copied.as_ref().map(|copied| copied.priority),
+                count: set.count,
+                held: 0,
+                lent: 0,
+                consumed: 0,
+            })
+        };
+        *sets = request
+            .pod_sets
+            .iter()
+            .map(resolve)
+            .collect::<Result<_, _>>()?;
+        Ok(())
+    }
+
+    fn review_open_booking(&mut self, id: GangId, problem: Option<Notice>) {
+        let ended = self.ending(id, problem.as_ref());
+        let Some(booking) = self.capacity.bookings.get_mut(id) else {
+            return;
+        };
+        if let Some((ending, notice)) = ended {
+            return booking.end(ending, notice);
+        }
+        if let Some(notice) = problem {
+            booking.status = Provisioned {
+                holds: false,
+                notice,
+            };
+            return self.release_booking(id);
+        }
+        self.follow_consumers(id);
+        let Some(booking) = self.capacity.bookings.get_mut(id) else {
+            return;
+        };
+        if booking.sum(BookedSet::missing) > 0 {
+            return self.queue_booking(id);
+        }
+        self.queue.remove(id);
+        (booking.turn, booking.unmet) = (Turn::None, None);
+
+        let is_usable = |hold: &&HoldId| {
+            let node = self
+                .cluster
+                .hold(**hold)
+                .and_then(|hold| self.cluster.node(hold.node));
+            node.is_some_and(|node| node.spec.stage == Stage::Usable)
+        };
+        let usable = booking.holds.keys().filter(is_usable).count();
+        let gained = usable > std::mem::replace(&mut booking.usable, usable);
+        if usable < booking.holds.len() {
+            booking.bought = true;
+            booking.provisioned_at = None;
+            booking.status = notices::ordered(booking.promised);
+        } else if booking.provisioned_at.is_none() {
+            booking.promised = true;
+            booking.provisioned_at = Some(self.now);
+            booking.status = notices::provisioned(booking.bought);
+            // Again, for the timer that ends it.
+            self.capacity.stale_bookings.insert(id);
+        }
+        if booking.sets.iter().all(|set| set.consumed >= set.count) {
+            booking.end(Ending::BookingExpired, notices::consumed());
+        }
+        if gained {
+            self.wake_consumers(id);
+        }
+    }
+
+    /// Why the request is over, if it is. Otherwise sets the timer for when it will be.
+    fn ending(&mut self, id: GangId, problem: Option<&Notice>) -> Option<(Ending, Notice)> {
+        let booking = self.capacity.bookings.get(id)?;
+        let request = &booking.request;
+        let (deadline, ending) = match booking.provisioned_at {
+            Some(at) => (
+                Some(at + self.settings.booking_duration),
+                (Ending::BookingExpired, notices::booking_expired()),
+            ),
+            None if booking.promised => (None, (Ending::Failed, Notice::default())),
+            None => {
+                let validity = request.valid_for.unwrap_or(DEFAULT_VALIDITY);
+                (
+                    Some(request.created + validity),
+                    (Ending::Failed, notices::expired(validity)),
+                )
+            }
+        };
+        let pods: u64 = request
+            .pod_sets
+            .iter()
+            .map(|set| u64::from(set.count))
+            .sum();
+        let invalid = request.invalid.clone().or((pods > MAX_PODS)
+            .then(|| format!("it asks for {pods} pods, and the limit is {MAX_PODS}").into()));
+        if deadline.is_some_and(|deadline| deadline <= self.now) {
+            return Some(ending);
+        }
+        let failure = invalid.map(notices::invalid).or(problem
+            .filter(|_| booking.promised)
+            .map(notices::unbookable));
+        self.set_booking_timer(id, deadline);
+        failure.map(|notice| (Ending::Failed, notice))
+    }
+
+    pub(super) fn set_booking_timer(&mut self, id: GangId, at: Option<Time>) {
+        let Some(booking) = self.capacity.bookings.get_mut(id) else {
+            return;
+        };
+        if let Some(old) = std::mem::replace(&mut booking.wake_at, at) {
+            self.timers.remove(&(old, Timer::Gang(id)));
+        }
+        self.timers.extend(at.map(|at| (at, Timer::Gang(id))));
+    }
+
+    fn report_booking(&mut self, id: GangId) {
+        let Some(booking) = self.capacity.bookings.get_mut(id) else {
+            return;
+        };
+        // What awaits its turn has nothing new to say, and what was found ended has had its last word.
+        let found_ended = booking.request.stored.ended.is_some() && booking.reported.is_none();
+        if !booking.served || booking.awaits_turn() || found_ended {
+            return;
+        }
+        let mut places = Tally::default();
+        for (hold, set) in &booking.holds {
+            let node = self
+                .cluster
+                .hold(*hold)
+                .and_then(|hold| self.cluster.node(hold.node));
+            if let Some(node) = node.filter(|node| node.spec.stage == Stage::Usable) {
+                places.add((*set, &node.spec.name));
+            }
+        }
+        let places = places
+            .into_counts()
+            .map(|((pod_set, node), count)| BookedPlace {
+                pod_set,
+                node: node.clone(),
+                count,
+            });
+        let report = RequestReport {
+            uid: booking.request.uid.clone(),
+            generation: booking.request.generation,
+            provisioned: booking.status.clone(),
+            ended: booking.ended.clone(),
+            booking: BookingRecord {
+                consumed: booking.sets.iter().map(|set| set.consumed).collect(),
+                places: places.collect(),
+            },
+        };
+        if booking.reported.as_ref() != Some(&report) {
+            self.effects
+                .push(Effect::ReportRequest(Box::new(report.clone())));
+            booking.reported = Some(report);
+        }
+    }
+}

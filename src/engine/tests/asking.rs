@@ -1,0 +1,214 @@
+//! Gangs that ask for capacity by themselves.
+
+use std::time::Duration;
+
+use super::market::{BOOT, TIMEOUT};
+use super::world::{BOOKING_DURATION, World};
+use crate::engine::{Event, Kind, Provisioning};
+use crate::model::{Acceptor, Ending, Notice, Phase, PodPhase, Provisioned};
+use crate::planner::tests::builders::{GPU, shape};
+
+const SECOND: Duration = Duration::from_secs(1);
+const A_WHILE: Duration = Duration::from_secs(60);
+
+fn with_group(max_size: u32) -> World {
+    let mut world = World::with_nodes(0);
+    world.add_node_group("a", max_size);
+    world
+}
+
+#[test]
+fn a_gang_gets_exactly_its_nodes_and_starts_when_the_last_is_usable() {
+    let mut world = with_group(9);
+    world.cloud("a").stagger = 10 * SECOND;
+    world.add_gang("g", 4);
+    world.edit_group("g", |group| group.min_count = 3);
+    world.wait(BOOT + 19 * SECOND);
+    assert_eq!(
+        (world.bound("g"), world.phase("g")),
+        (0, Phase::Provisioning)
+    );
+    assert!(
+        world
+            .notice("g-0")
+            .starts_with("WaitingForCapacity: waiting for ProvisioningRequest g-")
+    );
+    world.wait(2 * SECOND);
+    assert_eq!(world.bound("g"), 3);
+
+    world.wait(BOOKING_DURATION + A_WHILE);
+    assert_eq!(
+        (world.cloud("a").bought, world.market.requests_made),
+        (3, 1)
+    );
+    assert_eq!(
+        (world.market.requests.len(), world.market.templates.len()),
+        (0, 0)
+    );
+}
+
+#[test]
+fn a_gang_that_cannot_be_bought_for_names_the_limit() {
+    let mut world = with_group(3);
+    world.add_gang("g", 4);
+    world.wait(A_WHILE);
+    assert_eq!(
+        (world.phase("g"), world.cloud("a").bought),
+        (Phase::Unschedulable, 0)
+    );
+    let waiting = world.reports["g"].waiting.clone().unwrap();
+    assert!(
+        waiting
+            .message
+            .ends_with("Node group a would exceed its maximum of 3 (maxSize)."),
+        "{waiting:?}"
+    );
+    assert!(world.notice("g-0").starts_with("WaitingForCapacity"));
+
+    world.edit_group("g", |group| group.min_count = 3);
+    world.wait(A_WHILE);
+    assert_eq!((world.bound("g"), world.cloud("a").bought), (3, 3));
+}
+
+#[test]
+fn deleting_a_gang_or_finding_room_cancels_its_order() {
+    let delete = |world: &mut World| world.delete_group("g");
+    let find_room = |world: &mut World| {
+        ["n1", "n2"]
+            .into_iter()
+            .for_each(|name| world.add_node(name))
+    };
+    for end in [delete, find_room] {
+        let mut world = with_group(9);
+        world.add_gang("g", 2);
+        world.wait(SECOND);
+        end(&mut world);
+        world.wait(10 * SECOND);
+        assert_eq!((world.cloud("a").bought, world.cloud("a").size), (2, 0));
+        assert_eq!(
+            (world.market.requests.len(), world.market.templates.len()),
+            (0, 0)
+        );
+    }
+}
+
+#[test]
+fn a_member_that_is_replaced_during_the_order_does_not_order_again() {
+    let mut world = with_group(9);
+    world.add_gang("g", 2);
+    world.wait(SECOND);
+    world.delete_pod("g-0");
+    world.wait(5 * SECOND);
+    world.add_pod("g-new");
+    world.wait(A_WHILE);
+    assert_eq!((world.bound("g"), world.cloud("a").bought), (2, 2));
+}
+
+#[test]
+fn a_replacement_buys_only_its_own_node() {
+    let mut world = with_group(9);
+    world.add_gang("g", 2);
+    world.wait(A_WHILE);
+    world.end("g-0", PodPhase::Failed);
+    let node = world.pods["g-0"].pod.node.clone().unwrap();
+    world.put_node(crate::model::NodeSpec {
+        cordoned: true,
+        ..world.nodes[node.as_str()].clone()
+    });
+    world.add_pod("g-new");
+    world.wait(A_WHILE);
+    assert_eq!((world.bound("g-new"), world.cloud("a").bought), (1, 3));
+}
+
+#[test]
+fn lone_pods_share_a_request_for_as_many_as_can_be_had() {
+    let mut world = with_group(3);
+    (0..5).for_each(|index| world.add_pod(&format!("p{index}")));
+    world.wait(A_WHILE);
+    assert_eq!((world.bound("p"), world.market.requests_made), (3, 1));
+    let notice = world.notice("p4");
+    assert!(
+        notice.starts_with("Unschedulable") && notice.contains("maximum of 3"),
+        "{notice}"
+    );
+    world.edit_node_group("a", |group| group.max_size = 9);
+    world.wait(A_WHILE);
+    assert_eq!((world.bound("p"), world.cloud("a").bought), (5, 5));
+}
+
+#[test]
+fn lone_pods_keep_the_nodes_that_a_stockout_delivers_and_buy_none_for_those_that_left() {
+    let mut world = with_group(9);
+    world.cloud("a").stock = Some(2);
+    (0..4).for_each(|index| world.add_pod(&format!("p{index}")));
+    world.wait(SECOND);
+    world.delete_pod("p3");
+    world.wait(SECOND);
+    assert_eq!(world.cloud("a").size, 3);
+    world.wait(TIMEOUT + A_WHILE);
+    assert_eq!((world.bound("p"), world.cloud("a").size), (2, 2));
+}
+
+#[test]
+fn those_who_opt_out_or_consume_a_request_make_none() {
+    let mut world = with_group(9);
+    world.add_gang("out", 2);
+    world.edit_group("out", |group| group.provisioning = None);
+    world.add_pod_with("queued", shape(&[(GPU, 8)]), |pod| {
+        pod.request = Some("kueues".into())
+    });
+    world.wait(A_WHILE);
+    assert_eq!(world.market.requests_made, 0);
+    assert!(world.notice("out-0").starts_with("Unschedulable"));
+}
+
+#[test]
+fn without_the_crd_a_gang_says_so() {
+    let mut world = with_group(9);
+    world.engine.handle(Event::Absent(Kind::Request));
+    world.add_gang("g", 2);
+    assert!(world.notice("g-0").contains("CRD is not installed"));
+    world.relist();
+    assert_eq!(world.phase("g"), Phase::Provisioning);
+}
+
+#[test]
+fn an_external_autoscalers_yes_is_no_node_and_its_failure_is_retried() {
+    let mut world = World::with_nodes(0);
+    world.market.mode = Provisioning::External;
+    world.restart();
+    world.add_gang("g", 2);
+    world.run();
+    let mut request = world.market.requests.values().next().unwrap().clone();
+    assert_eq!(request.stored.acceptor, None);
+
+    request.stored.acceptor = Some(Acceptor::Other);
+    request.stored.provisioned = Some((
+        Provisioned {
+            holds: true,
+            notice: Notice::default(),
+        },
+        world.now,
+    ));
+    world.put_request(request.clone());
+    world.add_node("n1");
+    world.wait(A_WHILE);
+    assert_eq!(
+        (
+            world.bound("g"),
+            world.phase("g"),
+            world.market.requests_made
+        ),
+        (0, Phase::Provisioning, 1)
+    );
+
+    request.stored.ended = Some((Ending::Failed, Notice::default()));
+    world.put_request(request);
+    world.wait(A_WHILE);
+    assert_eq!(
+        (world.market.requests.len(), world.market.requests_made),
+        (1, 2)
+    );
+    world.add_node("n2");
+    assert_eq!((world.bound("g"), world.market.requests.len()), (2, 0));
+}

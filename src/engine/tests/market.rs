@@ -1,0 +1,478 @@
+//! The part of the world that capacity adds: node groups with a cloud behind each, and requests.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::world::{World, key};
+use crate::engine::{Call, CallOutcome, Effect, Event, NewRequest, Object, ObjectId, Provisioning};
+use crate::model::{
+    Acceptor, Copied, Ending, Fleet, FleetChange, Instance, InstanceState, Name, NodeGroup,
+    NodeGroupReport, NodeMarks, NodeSpec, NodeTemplate, PodSet, ProviderError, Request,
+    RequestReport, Shape, Template, Time,
+};
+use crate::planner::PlannerConfig;
+use crate::planner::tests::builders::{GPU, labels, node, shape};
+
+pub const BOOT: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(300);
+pub const SCALE_DOWN_AFTER: Duration = Duration::from_secs(600);
+
+/// The cloud behind one group.
+#[derive(Default)]
+pub struct Cloud {
+    pub absent: bool,
+    pub size: u32,
+    /// Each by its node's name, with when it was started.
+    pub machines: Vec<(String, Time)>,
+    pub stock: Option<u32>,
+    /// Between one machine's start and the next.
+    pub stagger: Duration,
+    /// From Ready to its GPUs.
+    pub gpus_after: Duration,
+    /// Whether its nodes come without the node-group label.
+    pub unlabelled: bool,
+    /// What its nodes really have, where that is not the template.
+    pub delivers: Option<NodeSpec>,
+    /// The answers to the next changes, and whether each takes effect all the same.
+    pub faults: VecDeque<(ProviderError, bool)>,
+    /// All increases together, and the largest size so far.
+    pub bought: u32,
+    pub peak: u32,
+    started: u32,
+}
+
+#[derive(Default)]
+pub struct Market {
+    pub mode: Provisioning,
+    pub config: PlannerConfig,
+    pub groups: BTreeMap<String, NodeGroup>,
+    pub clouds: BTreeMap<String, Cloud>,
+    pub reports: BTreeMap<String, NodeGroupReport>,
+    pub requests: BTreeMap<String, Request>,
+    pub templates: BTreeMap<String, Template>,
+    pub requests_made: usize,
+    pending: VecDeque<Effect>,
+}
+
+impl Market {
+    pub fn queue(&mut self, effect: Effect) {
+        self.pending.push_back(effect);
+    }
+
+    pub fn crash(&mut self) {
+        self.pending.clear();
+    }
+
+    pub fn objects(&self) -> Vec<Object> {
+        (self
+            .requests
+            .values()
+            .map(|request| Object::Request(Box::new(request.clone()))))
+        .chain(
+            self.templates
+                .values()
+                .map(|template| Object::Template(Box::new(template.clone()))),
+        )
+        .chain(
+            self.groups
+                .values()
+                .map(|group| Object::NodeGroup(Box::new(group.clone()))),
+        )
+        .collect()
+    }
+
+    pub fn next_change(&self, now: Time) -> Option<Time> {
+        let changes = |cloud: &Cloud| {
+            let stages = cloud
+                .machines
+                .iter()
+                .flat_map(|(_, at)| [*at, *at + BOOT, *at + BOOT + cloud.gpus_after]);
+            stages.filter(|at| *at > now).min()
+        };
+        self.clouds.values().filter_map(changes).min()
+    }
+}
+
+impl Cloud {
+    fn change(&mut self, change: &FleetChange) {
+        match change {
+            FleetChange::Create => self.absent = false,
+            FleetChange::Destroy => self.absent = true,
+            FleetChange::Grow { to } => {
+                assert!(!self.absent);
+                self.bought += to.saturating_sub(self.size);
+                self.size = self.size.max(*to);
+                self.peak = self.peak.max(self.size);
+            }
+            FleetChange::Shrink { to } => {
+                self.size = self.size.min(*to).max(self.machines.len() as u32)
+            }
+            FleetChange::Remove { instances } => {
+                let before = self.machines.len();
+                self.machines
+                    .retain(|(name, _)| !instances.iter().any(|instance| instance.id == name));
+                self.size -= (before - self.machines.len()) as u32;
+            }
+        }
+    }
+
+    fn start_machines(&mut self, group: &str, now: Time) {
+        while (self.machines.len() as u32) < self.size.min(self.stock.unwrap_or(u32::MAX)) {
+            let at = self
+                .machines
+                .last()
+                .map_or(now, |(_, last)| now.max(*last + self.stagger));
+            self.started += 1;
+            self.machines
+                .push((format!("{group}.{}", self.started), at));
+        }
+    }
+
+    fn fleet(&self) -> Fleet {
+        let instance = |(name, _): &(String, Time)| Instance {
+            id: name.into(),
+            provider_id: Some(name.into()),
+            node: None,
+            state: InstanceState::Running,
+        };
+        Fleet {
+            absent: self.absent,
+            size: self.size,
+            instances: self.machines.iter().map(instance).collect(),
+            ..Fleet::default()
+        }
+    }
+}
+
+impl World {
+    /// A group of 8-GPU nodes, named `name.1`, `name.2` and so on.
+    pub fn add_node_group(&mut self, name: &str, max_size: u32) {
+        let group = NodeGroup {
+            name: name.into(),
+            uid: self.uid(),
+            max_size,
+            provision_timeout: TIMEOUT,
+            scale_down_after: SCALE_DOWN_AFTER,
+            template: NodeTemplate {
+                allocatable: node("", &[(GPU, 8)]).allocatable,
+                labels: labels(&[("kind", name)]),
+                taints: Vec::new(),
+            },
+            ..NodeGroup::default()
+        };
+        self.market.groups.insert(name.into(), group);
+        self.market.clouds.insert(name.into(), Cloud::default());
+        self.edit_node_group(name, |_| {});
+    }
+
+    pub fn edit_node_group(&mut self, name: &str, edit: impl FnOnce(&mut NodeGroup)) {
+        let group = self.market.groups.get_mut(name).unwrap();
+        edit(group);
+        group.generation += 1;
+        let group = Box::new(group.clone());
+        self.apply(Object::NodeGroup(group));
+    }
+
+    pub fn cloud(&mut self, name: &str) -> &mut Cloud {
+        self.market.clouds.get_mut(name).unwrap()
+    }
+
+    /// A request for so many pods of 8 GPUs.
+    pub fn add_request(&mut self, name: &str, count: u32) {
+        self.add_request_with(name, &[(shape(&[(GPU, 8)]), count)], |_| {});
+    }
+
+    /// Its templates are `name.0`, `name.1` and so on.
+    pub fn add_request_with(
+        &mut self,
+        name: &str,
+        sets: &[(Shape, u32)],
+        edit: impl FnOnce(&mut Request),
+    ) {
+        self.now.0 += 1;
+        let mut request = Request {
+            key: key(name),
+            uid: self.uid(),
+            created: self.now,
+            ..Request::default()
+        };
+        for (index, (shape, count)) in sets.iter().enumerate() {
+            let template = Template {
+                key: key(&format!("{name}.{index}")),
+                uid: self.uid(),
+                shape: shape.clone(),
+                ..Template::default()
+            };
+            request.pod_sets.push(PodSet {
+                template: template.key.name.clone(),
+                count: *count,
+            });
+            self.put_template(template);
+        }
+        edit(&mut request);
+        self.put_request(request);
+    }
+
+    pub fn put_request(&mut self, request: Request) {
+        self.market
+            .requests
+            .insert(request.key.name.to_string(), request.clone());
+        self.apply(Object::Request(Box::new(request)));
+    }
+
+    pub fn put_template(&mut self, template: Template) {
+        self.market
+            .templates
+            .insert(template.key.name.to_string(), template.clone());
+        self.apply(Object::Template(Box::new(template)));
+    }
+
+    pub fn delete_request(&mut self, name: &str) {
+        self.market.requests.remove(name);
+        self.engine
+            .handle(Event::Deleted(ObjectId::Request(key(name))));
+    }
+
+    pub fn delete_template(&mut self, name: &str) {
+        self.market.templates.remove(name);
+        self.engine
+            .handle(Event::Deleted(ObjectId::Template(key(name))));
+    }
+
+    /// The reason of a request's `Provisioned` condition, after running.
+    pub fn progress(&mut self, request: &str) -> String {
+        self.run();
+        let stored = &self.market.requests[request].stored;
+        stored
+            .provisioned
+            .as_ref()
+            .map(|(status, _)| status.notice.reason.to_string())
+            .unwrap_or_default()
+    }
+
+    pub fn ending(&mut self, request: &str) -> Option<(Ending, String)> {
+        self.run();
+        let ended = self.market.requests[request].stored.ended.as_ref();
+        ended.map(|(ending, notice)| (*ending, notice.reason.to_string()))
+    }
+
+    /// Carries out one effect, or else lets the nodes catch up with the clouds.
+    pub(super) fn step_market(&mut self) -> bool {
+        let Some(effect) = self.market.pending.pop_front() else {
+            return self.sync_nodes();
+        };
+        self.writes += usize::from(!matches!(
+            effect,
+            Effect::Call(Call { change: None, .. }) | Effect::Note(_)
+        ));
+        match effect {
+            Effect::Call(call) => self.answer_call(call),
+            Effect::ReportNodeGroup(report) => self.store_ledger(*report),
+            Effect::ReportRequest(report) => self.store_status(*report),
+            Effect::Mark(name, marks) => {
+                if let Some(node) = self.nodes.get(name.as_str()) {
+                    self.put_node(NodeSpec {
+                        marks,
+                        ..node.clone()
+                    });
+                }
+            }
+            Effect::Ask(request) => self.create_request(*request),
+            Effect::DeleteRequest(key, _) => self.delete_request(&key.name),
+            Effect::DeleteTemplate(key, _) => self.delete_template(&key.name),
+            _ => {}
+        }
+        true
+    }
+
+    fn answer_call(&mut self, Call { group, uid, change }: Call) {
+        let (now, mut changed) = (self.now, Ok(()));
+        if let Some(change) = change {
+            self.check_change(&group, &change);
+            let cloud = self.cloud(&group);
+            let fault = cloud.faults.pop_front();
+            if fault.as_ref().is_none_or(|(_, lands)| *lands) {
+                cloud.change(&change);
+            }
+            changed = fault.map_or(Ok(()), |(error, _)| Err(error));
+        }
+        let cloud = self.cloud(&group);
+        cloud.start_machines(&group, now);
+        let fleet = Ok(cloud.fleet());
+        self.engine.handle(Event::CallDone(Box::new(CallOutcome {
+            group,
+            uid,
+            changed,
+            fleet,
+        })));
+    }
+
+    /// What must hold whenever a provider is asked for a change.
+    fn check_change(&self, group: &Name, change: &FleetChange) {
+        let group = &self.market.groups[group.as_str()];
+        assert!(
+            group.has_finalizer && group.stored.target.is_some(),
+            "{change:?} was not recorded"
+        );
+        match change {
+            FleetChange::Grow { to } => assert!(*to <= group.max_size, "{to} exceeds the maximum"),
+            FleetChange::Remove { instances } => {
+                for node in instances
+                    .iter()
+                    .filter_map(|instance| self.nodes.get(instance.id.as_str()))
+                {
+                    let mut pods = self.pods.values().map(|observed| &observed.pod);
+                    let works = pods.any(|pod| {
+                        pod.node.as_ref() == Some(&node.name)
+                            && !pod.ambient
+                            && pod.phase == Default::default()
+                    });
+                    assert!(!works && !node.exempt, "{} is not to be removed", node.name);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn store_ledger(&mut self, report: NodeGroupReport) {
+        let Some(group) = self
+            .market
+            .groups
+            .values_mut()
+            .find(|group| group.uid == report.uid)
+        else {
+            return;
+        };
+        (group.stored, group.has_finalizer) = (report.ledger.clone(), report.finalizer);
+        let group = Box::new(group.clone());
+        self.market.reports.insert(group.name.to_string(), report);
+        self.apply(Object::NodeGroup(group));
+    }
+
+    fn store_status(&mut self, report: RequestReport) {
+        let Some(mut request) = self
+            .market
+            .requests
+            .values()
+            .find(|request| request.uid == report.uid)
+            .cloned()
+        else {
+            return;
+        };
+        let stored = &mut request.stored;
+        assert_ne!(stored.acceptor, Some(Acceptor::Other));
+        let same = stored
+            .provisioned
+            .take()
+            .filter(|(old, _)| old.holds == report.provisioned.holds);
+        stored.provisioned = Some((
+            report.provisioned,
+            same.map_or(self.now, |(_, since)| since),
+        ));
+        (stored.acceptor, stored.ended, stored.booking) =
+            (Some(Acceptor::Muster), report.ended, report.booking);
+        self.put_request(request);
+    }
+
+    fn create_request(
+        &mut self,
+        NewRequest {
+            key: request_key,
+            class,
+            origin,
+            pod_sets,
+            ..
+        }: NewRequest,
+    ) {
+        let mut request = Request {
+            key: request_key.clone(),
+            uid: self.uid(),
+            created: self.now,
+            class,
+            origin,
+            ..Request::default()
+        };
+        for (index, (example, count)) in pod_sets.into_iter().enumerate() {
+            let Some(observed) = self.pods.get(example.key.name.as_str()).cloned() else {
+                return self.engine.handle(Event::AskFailed {
+                    request: request_key,
+                    why: "the pod has gone".into(),
+                });
+            };
+            let copied = Some(Copied {
+                request: request_key.name.clone(),
+                priority: observed.pod.priority,
+            });
+            let name = key(&format!("{}.{index}", request_key.name));
+            request.pod_sets.push(PodSet {
+                template: name.name.clone(),
+                count,
+            });
+            let template = Template {
+                key: name,
+                uid: self.uid(),
+                shape: observed.shape,
+                copied,
+                ..Template::default()
+            };
+            self.put_template(template);
+        }
+        self.market.requests_made += 1;
+        self.put_request(request);
+    }
+
+    /// Makes one node what its machine's age says. Returns whether there was one to change.
+    fn sync_nodes(&mut self) -> bool {
+        let now = self.now;
+        self.market
+            .clouds
+            .iter_mut()
+            .for_each(|(group, cloud)| cloud.start_machines(group, now));
+        let is_running = |name: &String| {
+            self.market
+                .clouds
+                .values()
+                .any(|cloud| cloud.machines.iter().any(|(own, _)| own == name))
+        };
+        if let Some(gone) = self
+            .nodes
+            .iter()
+            .find(|(name, node)| node.provider_id.is_some() && !is_running(name))
+            .map(|(name, _)| name.clone())
+        {
+            self.delete_node(&gone);
+            return true;
+        }
+        for (group, cloud) in &self.market.clouds {
+            for (name, started) in cloud.machines.iter().filter(|(_, started)| *started <= now) {
+                let template = &self.market.groups[group].template;
+                let fresh = || NodeSpec {
+                    name: name.into(),
+                    provider_id: Some(name.into()),
+                    created: *started,
+                    labels: template.labels.clone(),
+                    marks: NodeMarks {
+                        group: (!cloud.unlabelled).then(|| group.into()),
+                        ..NodeMarks::default()
+                    },
+                    ..NodeSpec::default()
+                };
+                let mut node = self.nodes.get(name).cloned().unwrap_or_else(fresh);
+                node.ready = *started + BOOT <= now;
+                node.allocatable = cloud
+                    .delivers
+                    .as_ref()
+                    .map_or(&template.allocatable, |node| &node.allocatable)
+                    .clone();
+                if now < *started + BOOT + cloud.gpus_after {
+                    node.allocatable.set(GPU, 0);
+                }
+                if self.nodes.get(name) != Some(&node) {
+                    self.put_node(node);
+                    return true;
+                }
+            }
+        }
+        false
+    }
+}

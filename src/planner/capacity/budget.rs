@@ -1,0 +1,132 @@
+//! How many more nodes a plan may buy: within each group's maximum, and the cluster's limits.
+
+use super::{Obstacle, Offer};
+use crate::model::{Amount, Cluster, NodeSpec, Stage};
+use crate::planner::PlannerConfig;
+
+/// Nodes, CPU, memory and GPUs.
+type Totals = [Amount; 4];
+
+/// Each limit's name in the config, and its unit in the model's.
+const LIMITS: [(&str, Amount); 4] = [
+    ("nodes", 1),
+    ("cpu", 1000),
+    ("memoryGiB", 1 << 30),
+    ("gpus", 1),
+];
+
+#[derive(Clone)]
+struct Line {
+    size: u32,
+    bought: u32,
+    max_size: u32,
+    zero_or_max: bool,
+    per_node: Totals,
+}
+
+#[derive(Clone)]
+pub struct Budget {
+    caps: [Option<u64>; 4],
+    used: Totals,
+    /// One for each offer.
+    lines: Vec<Line>,
+}
+
+impl Budget {
+    pub fn new(config: &PlannerConfig, cluster: &Cluster, offers: &[Offer]) -> Self {
+        let totals = |node: &NodeSpec| {
+            let gpus = config
+                .gpu_resources
+                .iter()
+                .map(|gpu| node.allocatable.get(gpu))
+                .sum();
+            [1, node.allocatable.cpu, node.allocatable.memory, gpus]
+        };
+        let limits = config.capacity.limits;
+        let caps = [limits.nodes, limits.cpu, limits.memory_gib, limits.gpus];
+        let mut used = Totals::default();
+        if caps.iter().any(Option::is_some) {
+            // A node that is starting is counted through its stand-in, which shows the GPUs to come.
+            for (_, node) in cluster
+                .nodes()
+                .filter(|(_, node)| node.spec.stage != Stage::Starting)
+            {
+                add(&mut used, totals(node.spec));
+            }
+        }
+        let line = |offer: &Offer| Line {
+            size: offer.size,
+            bought: 0,
+            max_size: offer.max_size,
+            zero_or_max: offer.zero_or_max,
+            per_node: offer.node().map(totals).unwrap_or_default(),
+        };
+        Self {
+            caps,
+            used,
+            lines: offers.iter().map(line).collect(),
+        }
+    }
+
+    /// How many more nodes of this offer may be bought; at least one.
+    pub fn headroom(&self, offer: usize) -> Result<u32, Obstacle> {
+        let line = &self.lines[offer];
+        let mut headroom = line.max_size.saturating_sub(self.size(offer));
+        if headroom == 0 {
+            return Err(Obstacle::MaxSize(line.max_size));
+        }
+        if line.zero_or_max && line.size > 0 {
+            return Err(Obstacle::AlreadyScaled);
+        }
+        // A whole group was charged with its first node.
+        if line.zero_or_max && line.bought > 0 {
+            return Ok(headroom);
+        }
+        let at_least = if line.zero_or_max { headroom } else { 1 };
+        for (index, (name, unit)) in LIMITS.into_iter().enumerate() {
+            let Some(cap) = self.caps[index].filter(|_| line.per_node[index] > 0) else {
+                continue;
+            };
+            let nodes = (Amount::from(cap) * unit - self.used[index]).max(0) / line.per_node[index];
+            headroom = headroom.min(u32::try_from(nodes).unwrap_or(u32::MAX));
+            if headroom < at_least {
+                return Err(Obstacle::Cap(name, cap));
+            }
+        }
+        Ok(headroom)
+    }
+
+    /// Buys one node, for which there must be headroom.
+    pub fn spend(&mut self, offer: usize) {
+        let line = &mut self.lines[offer];
+        let charged = match (line.zero_or_max, line.bought) {
+            (false, _) => 1,
+            (true, 0) => line.max_size,
+            (true, _) => 0,
+        };
+        line.bought += 1;
+        add(
+            &mut self.used,
+            line.per_node.map(|amount| amount * Amount::from(charged)),
+        );
+    }
+
+    pub fn size(&self, offer: usize) -> u32 {
+        self.lines[offer]
+            .size
+            .saturating_add(self.lines[offer].bought)
+    }
+
+    /// Whether the plan has begun on a group that must be bought whole, and not finished.
+    pub fn is_incomplete(&self, offer: usize) -> bool {
+        let line = &self.lines[offer];
+        line.zero_or_max && (1..line.max_size).contains(&line.bought)
+    }
+}
+
+fn add(totals: &mut Totals, more: Totals) {
+    totals
+        .iter_mut()
+        .zip(more)
+        .for_each(|(total, more)| *total += more);
+}

@@ -1,0 +1,157 @@
+//! Decides which nodes to buy, by placing the pods on imagined ones with the scheduler's own rules.
+
+mod budget;
+mod choice;
+mod offer;
+mod packing;
+
+pub use offer::{Obstacle, Offer};
+
+use super::{Ask, Demand, Planner};
+use crate::model::{Cluster, Map, Name, NodeId, Shortfall, Trial};
+use budget::Budget;
+use packing::Packer;
+
+/// The search over all that could be bought is skipped if that is more nodes than this.
+const MAX_NODES_TO_SEARCH: u64 = 5_000;
+
+/// An imagined node to buy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Purchase {
+    /// An index into the offers.
+    pub offer: usize,
+    pub node: NodeId,
+}
+
+/// Why no purchase would make the pods fit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unmet {
+    /// On the nodes that exist or are on their way.
+    pub shortfall: Shortfall,
+    /// How many pods were found room for, buying all that could be bought.
+    pub fit: u32,
+    /// For each group, what keeps it from taking the first pod that is left over.
+    pub obstacles: Vec<(Name, Obstacle)>,
+}
+
+impl Unmet {
+    /// Whether the two differ at most in figures that move with every pod in the cluster.
+    pub fn has_same_cause(&self, other: &Unmet) -> bool {
+        self.obstacles == other.obstacles
+            && (!self.obstacles.is_empty() || self.shortfall.has_same_cause(&other.shortfall))
+    }
+}
+
+impl Planner {
+    /// Places every pod of the ask, on new nodes where it must, and returns those. Every limit holds
+    /// for the plan as a whole. On failure the trial is as it was.
+    pub fn provision(
+        &mut self,
+        trial: &mut Trial<'_>,
+        ask: &Ask,
+        offers: &[Offer],
+    ) -> Result<Vec<Purchase>, Unmet> {
+        let shortfall = match self.plan(trial, ask) {
+            Ok(()) => return Ok(Vec::new()),
+            Err(shortfall) => shortfall,
+        };
+        let start = trial.checkpoint();
+        let budget = Budget::new(&self.config, trial, offers);
+        let mut left = self.scarcest_first(trial, ask);
+        self.place_greedily(trial, &mut left, u32::MAX);
+
+        let packer = Packer {
+            framework: &self.framework,
+            config: &self.config,
+            offers,
+        };
+        let obstacles = match packer.buy(trial, &mut left, budget.clone()) {
+            Ok(purchases) => return Ok(purchases),
+            Err(obstacles) => obstacles,
+        };
+        trial.roll_back(start);
+        let fit = ask
+            .needed
+            .saturating_sub(left.iter().map(|demand| demand.count).sum());
+        let searched = (ask.demands.len() > 1)
+            .then(|| self.search_offers(trial, ask, offers, budget))
+            .flatten();
+        searched.ok_or_else(|| {
+            trial.roll_back(start);
+            Unmet {
+                shortfall,
+                fit,
+                obstacles,
+            }
+        })
+    }
+
+    /// How many nodes the limits allow a group to add.
+    pub fn headroom(&self, cluster: &Cluster, offer: &Offer) -> u32 {
+        Budget::new(&self.config, cluster, std::slice::from_ref(offer))
+            .headroom(0)
+            .unwrap_or(0)
+    }
+
+    /// Where buying shape by shape dead-ends: imagines all that could be bought, lets the gang
+    /// search place the pods there, and keeps the nodes that it used.
+    fn search_offers(
+        &mut self,
+        trial: &mut Trial<'_>,
+        ask: &Ask,
+        offers: &[Offer],
+        mut budget: Budget,
+    ) -> Option<Vec<Purchase>> {
+        let useful = |offer: &Offer| {
+            ask.demands
+                .iter()
+                .any(|Demand { shape, .. }| offer.room(&self.framework, shape).is_ok())
+        };
+        let most = |index| {
+            if useful(&offers[index]) {
+                budget.headroom(index).unwrap_or(0).min(ask.needed)
+            } else {
+                0
+            }
+        };
+        let counts: Vec<u32> = (0..offers.len()).map(most).collect();
+        if !(1..=MAX_NODES_TO_SEARCH).contains(&counts.iter().copied().map(u64::from).sum()) {
+            return None;
+        }
+
+        let (start, placed_before) = (trial.checkpoint(), trial.placements().count());
+        let mut offer_of: Map<NodeId, usize> = Map::default();
+        for (index, (offer, count)) in offers.iter().zip(counts).enumerate() {
+            offer_of.extend(
+                (0..count)
+                    .filter_map(|_| Some((trial.imagine(offer.blueprint.as_ref().ok()?), index))),
+            );
+        }
+        self.plan(trial, ask).ok()?;
+        let placements: Vec<_> = trial
+            .placements()
+            .skip(placed_before)
+            .map(|(node, shape)| (node, shape.clone()))
+            .collect();
+        trial.roll_back(start);
+
+        let packer = Packer {
+            framework: &self.framework,
+            config: &self.config,
+            offers,
+        };
+        let (mut purchases, mut kept): (Vec<Purchase>, Map<NodeId, NodeId>) = Default::default();
+        for (node, shape) in placements {
+            if let Some(&offer) = offer_of.get(&node).filter(|_| !kept.contains_key(&node)) {
+                kept.insert(
+                    node,
+                    packer.open_node(trial, offer, &mut budget, &mut purchases)?,
+                );
+            }
+            self.framework
+                .reserve(trial, &shape, kept.get(&node).copied().unwrap_or(node));
+        }
+        packer.complete_whole_groups(trial, &mut budget, &mut purchases);
+        Some(purchases)
+    }
+}

@@ -1,0 +1,147 @@
+//! What a node group has on offer.
+
+use std::fmt;
+
+use crate::model::{
+    Amount, Blueprint, MEMORY, NODE_GROUP_LABEL, Name, NodeSpec, NodeView, Price, Rejection, Shape,
+    Usage,
+};
+use crate::planner::Framework;
+
+/// Labels in which otherwise equal groups are expected to differ.
+const PLACEMENT_LABELS: [&str; 6] = [
+    NODE_GROUP_LABEL,
+    "kubernetes.io/hostname",
+    "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "failure-domain.beta.kubernetes.io/region",
+];
+
+/// Equal machines report slightly different memory.
+const MEMORY_TOLERANCE_PERCENT: Amount = 2;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Offer {
+    pub group: Name,
+    /// Or why nothing can be bought now.
+    pub blueprint: Result<Blueprint, Name>,
+    /// Including what has been ordered.
+    pub size: u32,
+    pub max_size: u32,
+    pub zero_or_max: bool,
+    pub priority: i32,
+    pub price: Option<Price>,
+}
+
+/// What keeps a group from taking a pod.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    MaxSize(u32),
+    /// It grows only from zero to its maximum, and is not at zero.
+    AlreadyScaled,
+    /// The name of a cluster-wide limit, and its value.
+    Cap(&'static str, u64),
+    Closed(Name),
+    Unsuitable(Rejection),
+}
+
+/// Completes "node group NAME …".
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MaxSize(max) => write!(f, "would exceed its maximum of {max} (maxSize)"),
+            Self::AlreadyScaled => {
+                f.write_str("grows only from zero to its maximum, and is not at zero")
+            }
+            Self::Cap(name, cap) => write!(
+                f,
+                "would take the cluster past its limit of {cap} (capacity.limits.{name})"
+            ),
+            Self::Closed(why) => write!(f, "is unavailable: {why}"),
+            Self::Unsuitable(rejection) => write!(f, "cannot run the pod: {rejection}"),
+        }
+    }
+}
+
+impl Offer {
+    /// How many pods of this shape one new node takes; at least one.
+    pub(super) fn room(&self, framework: &Framework, shape: &Shape) -> Result<u32, Obstacle> {
+        let Blueprint { node, overhead } = self
+            .blueprint
+            .as_ref()
+            .map_err(|why| Obstacle::Closed(why.clone()))?;
+        let node = NodeView {
+            spec: node,
+            usage: &Usage::of(overhead),
+        };
+        match framework.first_rejection(shape, node) {
+            Some(rejection) => Err(Obstacle::Unsuitable(rejection)),
+            None => Ok(framework.room(shape, node)),
+        }
+    }
+
+    pub(super) fn node(&self) -> Option<&NodeSpec> {
+        self.blueprint
+            .as_ref()
+            .ok()
+            .map(|blueprint| &blueprint.node)
+    }
+
+    /// Whether the two differ only in where their nodes are, so that either serves as well.
+    pub(super) fn is_similar_to(&self, other: &Offer) -> bool {
+        let Some((ours, theirs)) = self.node().zip(other.node()) else {
+            return false;
+        };
+        let amounts = |node: &'_ NodeSpec| {
+            let mut amounts = node.allocatable.clone();
+            amounts.set(MEMORY, 0);
+            amounts
+        };
+        let labels = |node: &'_ NodeSpec| {
+            node.labels
+                .iter()
+                .filter(|(key, _)| !PLACEMENT_LABELS.contains(&key.as_str()))
+                .cloned()
+                .collect::<Vec<_>>()
+        };
+        let memory = [ours.allocatable.memory, theirs.allocatable.memory];
+        !(self.zero_or_max || other.zero_or_max)
+            && (self.priority, self.price) == (other.priority, other.price)
+            && (memory[0] - memory[1]).abs() * 100 <= memory[0] * MEMORY_TOLERANCE_PERCENT
+            && (amounts(ours), &ours.taints, labels(ours))
+                == (amounts(theirs), &theirs.taints, labels(theirs))
+    }
+}
+
+impl Framework {
+    /// `node` with the overhead of the DaemonSets that would run there.
+    pub fn blueprint<'a>(
+        &self,
+        node: NodeSpec,
+        daemons: impl Iterator<Item = &'a Shape>,
+    ) -> Blueprint {
+        // DaemonSets select these and templates seldom name them. Too much overhead is the safer error.
+        let assumed = [
+            ("kubernetes.io/os", "linux"),
+            ("kubernetes.io/arch", "amd64"),
+        ];
+        let labels = node
+            .labels
+            .iter()
+            .cloned()
+            .chain(assumed.map(|(key, value)| (key.into(), value.into())));
+        let likely = NodeSpec {
+            labels: labels.collect(),
+            ..node.clone()
+        };
+        let mut overhead = Shape::default();
+        for daemon in daemons.filter(|daemon| self.filter(daemon, &likely).is_ok()) {
+            overhead.requests += &daemon.requests;
+            overhead
+                .host_ports
+                .extend(daemon.host_ports.iter().cloned());
+        }
+        Blueprint { node, overhead }
+    }
+}

@@ -1,0 +1,175 @@
+//! Buys nodes shape by shape, each time from the groups that the expanders like best.
+
+use super::budget::Budget;
+use super::choice::Merit;
+use super::{Obstacle, Offer, Purchase};
+use crate::model::{Name, NodeId, Shape, Trial};
+use crate::planner::{Demand, Framework, PlannerConfig};
+
+pub struct Packer<'a> {
+    pub framework: &'a Framework,
+    pub config: &'a PlannerConfig,
+    pub offers: &'a [Offer],
+}
+
+impl Packer<'_> {
+    /// Takes the pods that it places off `left`.
+    pub fn buy(
+        &self,
+        trial: &mut Trial<'_>,
+        left: &mut [Demand],
+        mut budget: Budget,
+    ) -> Result<Vec<Purchase>, Vec<(Name, Obstacle)>> {
+        // The choosiest and largest pods pick the nodes, and the others fill what remains of them.
+        left.sort_by_cached_key(|demand| {
+            let rooms = self
+                .offers
+                .iter()
+                .filter_map(|offer| offer.room(self.framework, &demand.shape).ok());
+            rooms.fold((0, 0), |(groups, most), room| (groups + 1, most.max(room)))
+        });
+        let mut purchases = Vec::new();
+        while let Some(lead) = left.iter().position(|demand| demand.count > 0) {
+            let left = &mut left[lead..];
+            let pools = self.pools(&left[0].shape, &budget);
+            let rated = pools
+                .iter()
+                .map(|pool| (self.estimate(trial, pool, left, &budget), pool));
+            let Some((_, best)) =
+                rated.min_by(|a, b| a.0.compare(&b.0, &self.config.capacity.expanders))
+            else {
+                return Err(self.obstacles(&left[0].shape, &budget));
+            };
+            self.pack(trial, best, left, &mut budget, &mut purchases);
+        }
+        Ok(purchases)
+    }
+
+    /// `None` if the budget does not allow it.
+    pub fn open_node(
+        &self,
+        trial: &mut Trial<'_>,
+        offer: usize,
+        budget: &mut Budget,
+        purchases: &mut Vec<Purchase>,
+    ) -> Option<NodeId> {
+        budget.headroom(offer).ok()?;
+        let node = trial.imagine(self.offers[offer].blueprint.as_ref().ok()?);
+        budget.spend(offer);
+        purchases.push(Purchase { offer, node });
+        Some(node)
+    }
+
+    /// Buys the rest of each group that grows only from zero to its maximum, and returns those nodes.
+    pub fn complete_whole_groups(
+        &self,
+        trial: &mut Trial<'_>,
+        budget: &mut Budget,
+        purchases: &mut Vec<Purchase>,
+    ) -> Vec<NodeId> {
+        let mut added = Vec::new();
+        for offer in 0..self.offers.len() {
+            while budget.is_incomplete(offer)
+                && let Some(node) = self.open_node(trial, offer, budget, purchases)
+            {
+                added.push(node);
+            }
+        }
+        added
+    }
+
+    /// The offers that can take a pod of this shape, with similar ones together.
+    fn pools(&self, shape: &Shape, budget: &Budget) -> Vec<Vec<usize>> {
+        let mut pools: Vec<Vec<usize>> = Vec::new();
+        for index in
+            (0..self.offers.len()).filter(|index| self.obstacle(*index, shape, budget).is_none())
+        {
+            match pools
+                .iter_mut()
+                .find(|pool| self.offers[pool[0]].is_similar_to(&self.offers[index]))
+            {
+                Some(pool) => pool.push(index),
+                None => pools.push(vec![index]),
+            }
+        }
+        pools
+    }
+
+    fn estimate(
+        &self,
+        trial: &mut Trial<'_>,
+        pool: &[usize],
+        left: &[Demand],
+        budget: &Budget,
+    ) -> Merit {
+        let (start, mut after, mut purchases) = (trial.checkpoint(), left.to_vec(), Vec::new());
+        self.pack(trial, pool, &mut after, &mut budget.clone(), &mut purchases);
+        let merit = Merit::of(
+            self.config,
+            trial,
+            &self.offers[pool[0]],
+            &purchases,
+            left[0].count - after[0].count,
+        );
+        trial.roll_back(start);
+        merit
+    }
+
+    /// Buys for the first of `left` until it is placed or the pool is spent. Each node comes from the
+    /// smallest group, which keeps similar groups level.
+    fn pack(
+        &self,
+        trial: &mut Trial<'_>,
+        pool: &[usize],
+        left: &mut [Demand],
+        budget: &mut Budget,
+        purchases: &mut Vec<Purchase>,
+    ) {
+        while left[0].count > 0 {
+            let open = pool
+                .iter()
+                .copied()
+                .filter(|offer| budget.headroom(*offer).is_ok());
+            let smallest = open.min_by_key(|offer| budget.size(*offer));
+            let Some(node) =
+                smallest.and_then(|offer| self.open_node(trial, offer, budget, purchases))
+            else {
+                break;
+            };
+            self.fill(trial, node, left);
+        }
+        for node in self.complete_whole_groups(trial, budget, purchases) {
+            self.fill(trial, node, left);
+        }
+    }
+
+    fn fill(&self, trial: &mut Trial<'_>, node: NodeId, left: &mut [Demand]) {
+        for Demand { shape, count } in left {
+            while *count > 0
+                && trial
+                    .node(node)
+                    .is_some_and(|node| self.framework.fits(shape, node))
+            {
+                self.framework.reserve(trial, shape, node);
+                *count -= 1;
+            }
+        }
+    }
+
+    fn obstacle(&self, offer: usize, shape: &Shape, budget: &Budget) -> Option<Obstacle> {
+        self.offers[offer]
+            .room(self.framework, shape)
+            .and_then(|_| budget.headroom(offer))
+            .err()
+    }
+
+    /// Those that are easiest to remove first.
+    fn obstacles(&self, shape: &Shape, budget: &Budget) -> Vec<(Name, Obstacle)> {
+        let of = |(index, offer): (usize, &Offer)| {
+            Some((offer.group.clone(), self.obstacle(index, shape, budget)?))
+        };
+        let mut obstacles: Vec<_> = self.offers.iter().enumerate().filter_map(of).collect();
+        obstacles.sort_by(|a, b| a.1.cmp(&b.1));
+        obstacles
+    }
+}

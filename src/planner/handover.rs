@@ -1,0 +1,83 @@
+//! Places a gang on room that a booking holds for it.
+
+use super::{Ask, Demand, Planner};
+use crate::model::{HoldId, Shape, Shortfall, Stage, Trial};
+
+impl Planner {
+    /// Like [`plan`](Self::plan), but the gang may take the `booked` places, which the trial then
+    /// releases.
+    pub fn plan_with_booking(
+        &mut self,
+        trial: &mut Trial<'_>,
+        ask: &Ask,
+        booked: impl Iterator<Item = HoldId> + Clone,
+    ) -> Result<(), Shortfall> {
+        if booked.clone().next().is_none() {
+            return self.plan(trial, ask);
+        }
+        let start = trial.checkpoint();
+        let mut left = ask.demands.clone();
+        // Like for like first, or a small member could take the place that a large one needs.
+        let mut taken = self.take_places(trial, &mut left, booked.clone(), |place, member| {
+            place.requests == member.requests
+        });
+        taken += self.take_places(trial, &mut left, booked.clone(), Shape::covers);
+
+        left.retain(|demand| demand.count > 0);
+        let rest = Ask {
+            demands: left,
+            needed: ask.needed.saturating_sub(taken),
+        };
+        if self.plan(trial, &rest).is_ok() {
+            return Ok(());
+        }
+        trial.roll_back(start);
+
+        // The members are not cut as the booking was, so they get its room as a whole.
+        let is_usable = |id: &HoldId| {
+            let node = trial.hold(*id).and_then(|hold| trial.node(hold.node));
+            node.is_some_and(|node| node.spec.stage == Stage::Usable)
+        };
+        let usable: Vec<_> = booked.filter(is_usable).collect();
+        usable.iter().for_each(|hold| trial.release(*hold));
+        self.plan(trial, ask)
+            .inspect_err(|_| trial.roll_back(start))
+    }
+
+    /// Puts members on the places that `suits` them, takes them off `demands`, and returns how many.
+    fn take_places(
+        &self,
+        trial: &mut Trial<'_>,
+        demands: &mut [Demand],
+        booked: impl Iterator<Item = HoldId>,
+        suits: impl Fn(&Shape, &Shape) -> bool,
+    ) -> u32 {
+        let mut taken = 0;
+        for id in booked {
+            if demands.iter().all(|demand| demand.count == 0) {
+                break;
+            }
+            let Some(place) = trial.hold(id).cloned() else {
+                continue;
+            };
+            for demand in demands
+                .iter_mut()
+                .filter(|demand| demand.count > 0 && suits(&place.shape, &demand.shape))
+            {
+                let before = trial.checkpoint();
+                trial.release(id);
+                if trial
+                    .node(place.node)
+                    .is_some_and(|node| self.framework.fits(&demand.shape, node))
+                {
+                    self.framework.reserve(trial, &demand.shape, place.node);
+                    demand.count -= 1;
+                    taken += 1;
+                    break;
+                }
+                trial.roll_back(before);
+            }
+        }
+        taken
+    }
+}
