@@ -49,7 +49,9 @@ spec:
           its label scheduling.muster.dev/pod-group.
         properties:
           spec:
-            description: How the members of a group are scheduled. Only `minCount` may change.
+            description: >-
+              How the members of a group are scheduled. Only `minCount` and `provisioning`
+              may change.
             properties:
               priorityClassName:
                 description: >-
@@ -58,6 +60,26 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+              provisioning:
+                description: >-
+                  Whether and how the group asks for nodes when it does not fit. Unset, it asks
+                  for all or none.
+                properties:
+                  className:
+                    description: >-
+                      The class of its ProvisioningRequests. Unset is
+                      best-effort-atomic-scale-up.autoscaling.x-k8s.io.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  enabled:
+                    default: true
+                    description: If false, the group makes no ProvisioningRequest, and waits for room.
+                    type: boolean
+                type: object
+                x-kubernetes-validations:
+                - message: className has no use when enabled is false
+                  rule: self.enabled || !has(self.className)
               schedulingPolicy:
                 description: "How the members are scheduled: exactly one of `basic` and `gang`."
                 properties:
@@ -156,6 +178,7 @@ spec:
                 enum:
                 - Waiting
                 - Unschedulable
+                - Provisioning
                 - Binding
                 - Scheduled
                 - Finished

@@ -4,6 +4,8 @@ resources:
 - ../crds
 - namespace.yaml
 - rbac.yaml
+- rbac-capacity.yaml
+- rbac-simulated.yaml
 - user-roles.yaml
 - flow-schema.yaml
 - deployment.yaml

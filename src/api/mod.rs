@@ -1,5 +1,6 @@
 //! Wire types and CRDs, and their conversion to the model.
 
+pub(crate) mod booking;
 pub mod crds;
 mod errors;
 pub mod names;

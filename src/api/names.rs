@@ -14,3 +14,21 @@ pub const POD_GROUP_SCHEDULED: &str = "PodGroupScheduled";
 
 /// The node label that names its NodeGroup.
 pub const NODE_GROUP_LABEL: &str = "scheduling.muster.dev/node-group";
+
+/// The taint that keeps other schedulers off a new node whose room is booked.
+pub const BOOKED_TAINT: &str = "scheduling.muster.dev/booked";
+
+/// The taint that a node gets before it is removed.
+pub const REMOVING_TAINT: &str = "scheduling.muster.dev/removing";
+
+/// On the requests and templates that Muster makes: the UID of their PodGroup, or [`FOR_PODS`].
+pub const REQUESTED_FOR_LABEL: &str = "scheduling.muster.dev/requested-for";
+
+/// The value of [`REQUESTED_FOR_LABEL`] for pods that do not wait for each other.
+pub const FOR_PODS: &str = "pods";
+
+/// On a template that Muster copied from a pod: the request that it was made for.
+pub const COPIED_FOR_ANNOTATION: &str = "scheduling.muster.dev/request";
+
+/// On such a template: the pod's priority.
+pub const COPIED_PRIORITY_ANNOTATION: &str = "scheduling.muster.dev/pod-priority";

@@ -6,7 +6,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
-/// How the members of a group are scheduled. Only `minCount` may change.
+/// How the members of a group are scheduled. Only `minCount` and `provisioning` may change.
 #[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[kube(
     group = "scheduling.muster.dev",
@@ -38,6 +38,9 @@ pub struct PodGroupSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
     pub priority_class_name: Option<String>,
+    /// Whether and how the group asks for nodes when it does not fit. Unset, it asks for all or none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provisioning: Option<ProvisioningPolicy>,
 }
 
 pub(super) const DNS_SUBDOMAIN: &str =
@@ -102,6 +105,27 @@ pub struct GangPolicy {
     /// How many members must have room before any is bound. A change never unbinds a member.
     #[schemars(range(min = 1, max = i32::MAX))]
     pub min_count: i32,
+}
+
+/// Whether and how a group asks for nodes.
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[x_kube(
+    validation = Rule::new("self.enabled || !has(self.className)")
+        .message("className has no use when enabled is false")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct ProvisioningPolicy {
+    /// If false, the group makes no ProvisioningRequest, and waits for room.
+    #[serde(default = "enabled")]
+    pub enabled: bool,
+    /// The class of its ProvisioningRequests. Unset is best-effort-atomic-scale-up.autoscaling.x-k8s.io.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
+    pub class_name: Option<String>,
+}
+
+fn enabled() -> bool {
+    true
 }
 
 /// What the scheduler last saw and decided.

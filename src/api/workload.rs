@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::pod_group::{
-    DNS_SUBDOMAIN, Phase, PodCounts, PodGroupSpec, SchedulingPolicy, keyed_by,
+    DNS_SUBDOMAIN, Phase, PodCounts, PodGroupSpec, ProvisioningPolicy, SchedulingPolicy, keyed_by,
     priority_class_is_immutable,
 };
 
@@ -46,7 +46,7 @@ pub struct WorkloadSpec {
     pub pod_group_templates: Vec<PodGroupTemplate>,
 }
 
-/// The name and spec of one PodGroup. Only `minCount` may change.
+/// The name and spec of one PodGroup. Only `minCount` and `provisioning` may change.
 #[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[x_kube(validation = priority_class_is_immutable())]
 #[serde(rename_all = "camelCase")]
@@ -60,6 +60,9 @@ pub struct PodGroupTemplate {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
     pub priority_class_name: Option<String>,
+    /// Whether and how the group asks for nodes when it does not fit. Unset, it asks for all or none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provisioning: Option<ProvisioningPolicy>,
 }
 
 impl PodGroupTemplate {
@@ -73,6 +76,7 @@ impl PodGroupTemplate {
         PodGroupSpec {
             scheduling_policy: self.scheduling_policy.clone(),
             priority_class_name: self.priority_class_name.clone(),
+            provisioning: self.provisioning.clone(),
         }
     }
 }

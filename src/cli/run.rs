@@ -10,9 +10,9 @@ use tracing::info;
 
 use super::{config, logging};
 use crate::api::names::MUSTER;
-use crate::engine::Settings;
+use crate::engine::{Provisioning, Settings};
 use crate::model::Name;
-use crate::runtime;
+use crate::{providers, runtime};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,8 +31,29 @@ pub struct Args {
     /// How long a half-bound gang goes before all other work without making progress; 0 is forever
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     partial_gang_timeout: Duration,
+    /// Muster's part in buying nodes
+    #[arg(long, value_name = "MODE", value_enum, default_value_t = Mode::Auto)]
+    provisioning: Mode,
+    /// How long the room of a provisioned request stays held for its pods
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = booking_duration)]
+    booking_duration: Duration,
+    /// Holds a folder for each name that NodeGroups may give as their provider's credentials
+    #[arg(long, value_name = "DIR", default_value_os_t = providers::Settings::default().credentials_directory)]
+    credentials_directory: PathBuf,
     #[command(flatten)]
     logging: logging::Args,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Mode {
+    /// builtin while a NodeGroup exists, and otherwise off
+    Auto,
+    /// Make ProvisioningRequests for pods that do not fit, and serve requests from NodeGroups
+    Builtin,
+    /// Make requests, and leave them to another autoscaler
+    External,
+    /// Neither make nor serve requests
+    Off,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -60,8 +81,13 @@ pub fn run(args: Args) -> Result<(), Error> {
     let settings = Settings {
         scheduler_names: args.scheduler_name,
         partial_gang_timeout: args.partial_gang_timeout,
-        provisioning: Default::default(),
-        booking_duration: Duration::from_secs(600),
+        provisioning: match args.provisioning {
+            Mode::Auto => Provisioning::Auto,
+            Mode::Builtin => Provisioning::Builtin,
+            Mode::External => Provisioning::External,
+            Mode::Off => Provisioning::Off,
+        },
+        booking_duration: args.booking_duration,
         planner: args
             .config
             .as_deref()
@@ -69,6 +95,10 @@ pub fn run(args: Args) -> Result<(), Error> {
             .transpose()
             .map_err(Error::Config)?
             .unwrap_or_default(),
+    };
+    let providers = providers::Settings {
+        credentials_directory: args.credentials_directory,
+        ..providers::Settings::default()
     };
     let tokio = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -89,7 +119,7 @@ pub fn run(args: Args) -> Result<(), Error> {
         // The writer slows down as a whole on a 429, which it cannot do if the client hides them.
         cluster.default_retry = false;
         let client = kube::Client::try_from(cluster).map_err(|error| Error::Client(Box::new(error)))?;
-        runtime::run(client, settings, args.listen, shutdown).await.map_err(Error::Runtime)
+        runtime::run(client, settings, providers, args.listen, shutdown).await.map_err(Error::Runtime)
     })
 }
 
@@ -124,6 +154,13 @@ fn scheduler_name(text: &str) -> Result<Name, &'static str> {
         Ok(text.into())
     } else {
         Err("use up to 63 lower-case letters and digits, with '-' or '.' between them")
+    }
+}
+
+fn booking_duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(Duration::ZERO) => Err("a booking must last longer than 0s".into()),
+        parsed => parsed.map_err(|error| error.to_string()),
     }
 }
 

@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
+use crate::model::Notice;
+
 /// A condition, without its type and times.
 #[derive(Clone)]
 pub struct Verdict {
@@ -19,10 +21,22 @@ impl Verdict {
             message: message.into(),
         }
     }
+
+    pub fn of(holds: bool, notice: &Notice) -> Self {
+        Self::new(holds, notice.reason.as_str(), notice.message.as_str())
+    }
 }
 
 pub fn find<'a>(conditions: &'a [Condition], type_: &str) -> Option<&'a Condition> {
     conditions.iter().find(|condition| condition.type_ == type_)
+}
+
+/// The condition as `new` has it, if its status or reason is not what it was.
+pub fn news<'a>(old: &[Condition], new: &'a [Condition], type_: &str) -> Option<&'a Condition> {
+    let new = find(new, type_)?;
+    find(old, type_)
+        .is_none_or(|old| (&old.status, &old.reason) != (&new.status, &new.reason))
+        .then_some(new)
 }
 
 /// Sets one condition and leaves the others. Its time moves only if this is a transition.

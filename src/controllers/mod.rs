@@ -1,10 +1,13 @@
 //! Reconcilers: they keep children and status in step with Muster's custom resources.
 
 mod conditions;
-pub mod pod_group;
+pub mod node_group;
+mod pod_group;
+mod provisioning_request;
 pub mod workload;
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::Value;
 
 use crate::model::Name;
@@ -13,16 +16,33 @@ use crate::model::Name;
 pub trait DesiredStatus: Send {
     /// What to write over the stored status. `None` if that says the same already.
     fn draft(&self, stored: &Value, now: Timestamp) -> Option<Draft>;
+
+    /// The finalizer that guards the status, if it has one, and whether it is needed now.
+    fn finalizer(&self) -> Option<(&'static str, bool)> {
+        None
+    }
 }
 
 pub struct Draft {
     pub status: Value,
-    /// An event for when the write has succeeded.
-    pub announcement: Option<Announcement>,
+    /// Events for when the write has succeeded.
+    pub announcements: Vec<Announcement>,
 }
 
 pub struct Announcement {
     pub warning: bool,
+    pub action: &'static str,
     pub reason: Name,
     pub note: String,
+}
+
+impl Announcement {
+    fn of_provisioning(condition: &Condition, warning: bool) -> Self {
+        Self {
+            warning,
+            action: "Provisioning",
+            reason: Name::new(&condition.reason),
+            note: condition.message.clone(),
+        }
+    }
 }

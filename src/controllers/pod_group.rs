@@ -15,7 +15,7 @@ impl DesiredStatus for GroupReport {
         let stored = PodGroupStatus::deserialize(stored).unwrap_or_default();
         let status = status(self, &stored, now);
         (status != stored).then(|| Draft {
-            announcement: (status.phase != stored.phase).then(|| announce(self)),
+            announcements: Vec::from_iter((status.phase != stored.phase).then(|| announce(self))),
             status: serde_json::to_value(status).unwrap_or_default(),
         })
     }
@@ -61,7 +61,7 @@ fn verdict(report: &GroupReport) -> Verdict {
         _ if report.run.whole_start.is_some() => {
             Verdict::new(true, "Scheduled", "the gang has started whole")
         }
-        Some(Notice { reason, message }) => Verdict::new(false, reason.as_str(), message.as_str()),
+        Some(notice) => Verdict::of(false, notice),
         None => Verdict::new(
             false,
             "Binding",
@@ -104,6 +104,7 @@ fn announce(report: &GroupReport) -> Announcement {
     let reason = format!("{:?}", phase(report.phase)).into();
     Announcement {
         warning: report.phase == model::Phase::Unschedulable,
+        action: "Scheduling",
         reason,
         note,
     }

@@ -165,7 +165,7 @@ async fn write_status(
 
 fn new_warning(old: Option<&WorkloadStatus>, new: &WorkloadStatus) -> Option<Event> {
     let problem = |status: &WorkloadStatus| {
-        status::condition(&status.conditions, POD_GROUPS_CREATED)
+        super::conditions::find(&status.conditions, POD_GROUPS_CREATED)
             .filter(|condition| condition.status == "False")
             .map(|condition| (condition.reason.clone(), condition.message.clone()))
     };

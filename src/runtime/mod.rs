@@ -3,6 +3,7 @@
 //! The engine has a thread to itself, so that a long plan delays no watch, write or probe. All I/O
 //! shares the other one.
 
+mod calls;
 mod driver;
 mod http;
 mod metrics;
@@ -21,8 +22,9 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::controllers;
 use crate::engine::Settings;
+use crate::{controllers, providers};
+use calls::Calls;
 use driver::Driver;
 use metrics::Metrics;
 use writer::Writer;
@@ -50,6 +52,7 @@ pub enum Error {
 pub async fn run(
     client: Client,
     settings: Settings,
+    providers: providers::Settings,
     address: SocketAddr,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
@@ -64,8 +67,15 @@ pub async fn run(
     let (replies, reply_inbox) = mpsc::unbounded_channel();
     let (orders, order_inbox) = mpsc::unbounded_channel();
 
-    let mut writer =
-        tokio::spawn(Writer::new(client.clone(), replies, metrics.clone()).run(order_inbox));
+    let calls = Calls::new(calls::Context {
+        client: client.clone(),
+        settings: providers,
+        engine: replies.clone(),
+        metrics: metrics.clone(),
+        stopping: stopping.clone(),
+    });
+    let writer = Writer::new(client.clone(), calls, replies, metrics.clone());
+    let mut writer = tokio::spawn(writer.run(order_inbox));
     let mut tasks = JoinSet::new();
     watch::spawn_all(
         &mut tasks,
@@ -74,7 +84,9 @@ pub async fn run(
             engine: events,
             writer: orders.clone(),
         },
-    );
+        settings.provisioning,
+    )
+    .await;
     let probes = http::Probes {
         metrics: metrics.clone(),
         ready: ready.clone(),

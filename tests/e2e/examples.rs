@@ -47,6 +47,23 @@ fn the_bare_group_and_the_lone_pod_run_on_one_small_node() {
 }
 
 #[test]
+fn the_request_gets_its_nodes_from_the_simulated_group() {
+    let cluster = Cluster::start();
+    apply_example(&cluster, "node-group.yaml");
+    apply_example(&cluster, "provisioning-request.yaml");
+    cluster.kubectl(&["wait", "--for=condition=Provisioned", "provreq/train"]);
+    assert_eq!(cluster.list::<Node>().len(), 4);
+}
+
+/// Without Muster, which would try to reach what they name.
+#[test]
+fn the_groups_of_real_machines_are_valid() {
+    let cluster = Cluster::without_muster();
+    apply_example(&cluster, "node-group-cluster-api.yaml");
+    apply_example(&cluster, "node-group-external-grpc.yaml");
+}
+
+#[test]
 fn muster_runs_with_the_example_and_the_installed_configuration() {
     let mut cluster = Cluster::without_muster();
     cluster.create(node("a"));

@@ -37,7 +37,10 @@ fn one_apply_installs_everything_on_an_empty_cluster() {
         manifests.to_str().unwrap(),
     ]);
     kubectl(&["wait", "--for=condition=Established", "crd", "--all"]);
-    kubectl(&["get", "workloads,podgroups"]);
+    eventually("discovery to show every kind", || {
+        let kinds = "workloads,podgroups,nodegroups,provisioningrequests";
+        block_on(plane.run_kubectl(["get", kinds])).ok()
+    });
 
     // The pod exists only if it has passed the namespace's `restricted` Pod Security Standard.
     let pods = Api::<Pod>::namespaced(block_on(async { plane.client() }), "muster-system");
@@ -91,7 +94,8 @@ fn muster_may_block_the_deletion_of_a_workload_but_not_touch_pods_or_secrets() {
     for request in [
         "create pods",
         "patch pods",
-        "patch nodes",
+        "delete pods",
+        "create nodegroups -A",
         "get secrets",
         "patch workloads",
     ] {
@@ -108,10 +112,42 @@ fn the_built_in_roles_cover_workloads_and_groups() {
         eventually_eq(|| can(&cluster, role, "list workloads"), true);
         assert_eq!(can(&cluster, role, "create workloads"), role != "view");
         assert_eq!(can(&cluster, role, "delete podgroups"), role != "view");
+        for kind in ["provisioningrequests", "podtemplates"] {
+            assert!(can(&cluster, role, &format!("list {kind}")));
+            assert_eq!(
+                can(&cluster, role, &format!("create {kind}")),
+                role != "view"
+            );
+        }
+        for kind in ["podgroups", "provisioningrequests"] {
+            assert!(!can(
+                &cluster,
+                role,
+                &format!("update {kind} --subresource=status")
+            ));
+        }
+    }
+}
+
+#[test]
+fn only_their_own_role_may_change_node_groups() {
+    let cluster = Cluster::without_muster();
+    for (role, may_change) in [("admin", false), ("muster-node-group-admin", true)] {
+        let user = format!("cluster-wide-{role}");
+        let (role_flag, user_flag) = (format!("--clusterrole={role}"), format!("--user={user}"));
+        cluster.kubectl(&[
+            "create",
+            "clusterrolebinding",
+            &user,
+            &role_flag,
+            &user_flag,
+        ]);
+        eventually_eq(|| can(&cluster, &user, "list nodegroups -A"), true);
+        assert_eq!(can(&cluster, &user, "patch nodegroups -A"), may_change);
         assert!(!can(
             &cluster,
-            role,
-            "update podgroups --subresource=status"
+            &user,
+            "update nodegroups --subresource=status -A"
         ));
     }
 }

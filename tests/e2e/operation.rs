@@ -120,6 +120,8 @@ fn bad_input_ends_the_run_with_its_cause() {
             "absent-kubeconfig",
         ),
         ("--partial-gang-timeout", "soon".into(), "soon"),
+        ("--provisioning", "maybe".into(), "builtin"),
+        ("--booking-duration", "0s".into(), "longer than 0s"),
         ("--listen", taken.clone(), &taken),
     ] {
         let mut command = muster_command();

@@ -90,7 +90,7 @@ pub fn taint_effect(text: &str) -> Option<TaintEffect> {
     }
 }
 
-#[derive(Deserialize, Clone, Debug, Default)]
+#[derive(Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(default)]
 pub struct Toleration {
     key: Name,
@@ -100,6 +100,22 @@ pub struct Toleration {
 }
 
 impl Toleration {
+    /// Tolerates the taint whatever its value.
+    pub fn of(key: &'static str, effect: &'static str) -> Self {
+        Self {
+            key: Name::new_static(key),
+            operator: Name::new_static("Exists"),
+            value: Name::default(),
+            effect: Name::new_static(effect),
+        }
+    }
+
+    /// Whether it speaks of that taint, whatever values it allows.
+    pub fn concerns(&self, key: &str, effect: &str) -> bool {
+        (self.key.is_empty() || self.key == key)
+            && (self.effect.is_empty() || self.effect == effect)
+    }
+
     /// `None` for an operator or effect that Muster does not know: it then tolerates nothing.
     pub fn toleration(&self) -> Option<model::Toleration> {
         Some(model::Toleration {

@@ -2,9 +2,10 @@
 
 use serde::Deserialize;
 
-use super::meta::{Meta, or_none};
+use super::meta::{Meta, count, or_none};
+use super::provisioning::request_class;
 use crate::api::pod_group::{PodGroupSpec, PodGroupStatus};
-use crate::model::{Group, Name, RunRecord};
+use crate::model::{Group, Name, RequestClass, RunRecord};
 
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]
@@ -32,11 +33,19 @@ impl WireGroup {
             created: self.metadata.created(),
             min_count: count(min_count).max(1),
             basic: policy.basic.is_some(),
-            provisioning: None,
+            provisioning: provisioning(spec),
             priority_class: spec.priority_class_name.as_deref().map(Name::from),
             stored_run: stored_run(&self.status).unwrap_or_default(),
         })
     }
+}
+
+fn provisioning(spec: &PodGroupSpec) -> Option<RequestClass> {
+    let Some(policy) = &spec.provisioning else {
+        return Some(RequestClass::default());
+    };
+    let class = policy.class_name.as_deref().map(request_class);
+    policy.enabled.then(|| class.unwrap_or_default())
 }
 
 fn stored_run(status: &serde_json::Value) -> Option<RunRecord> {
@@ -49,8 +58,4 @@ fn stored_run(status: &serde_json::Value) -> Option<RunRecord> {
         succeeded_deleted: count(run.succeeded_deleted),
         whole_start: run.whole_start.map(count),
     })
-}
-
-fn count(number: i32) -> u32 {
-    number.max(0).unsigned_abs()
 }

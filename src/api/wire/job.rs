@@ -61,8 +61,9 @@ fn count_indexes(list: &str) -> i64 {
 }
 
 #[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct WirePriorityClass {
     pub metadata: Meta,
     pub value: i32,
+    pub global_default: bool,
 }

@@ -25,6 +25,7 @@ pub struct Meta<A = IgnoredAny> {
     pub labels: BTreeMap<Name, Name>,
     pub annotations: A,
     pub owner_references: Vec<Owner>,
+    pub finalizers: Vec<Name>,
 }
 
 #[derive(Deserialize, Clone, Debug, Default)]
@@ -60,6 +61,10 @@ impl<A> Meta<A> {
             .find(|owner| owner.controller == Some(true))?;
         (owner.api_version == api_version && owner.kind == kind).then(|| Uid(owner.uid.clone()))
     }
+}
+
+pub fn count(number: i32) -> u32 {
+    number.max(0).unsigned_abs()
 }
 
 /// Go writes a nil list without `omitempty` as `null`.

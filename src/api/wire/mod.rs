@@ -2,20 +2,28 @@
 //!
 //! All other fields are skipped while decoding, so whole objects never exist in memory.
 
+mod admission;
 mod constraints;
 mod group;
 mod job;
 mod meta;
 mod node;
 mod pod;
+mod provisioning;
 mod requests;
 mod selectors;
+mod template;
 #[cfg(test)]
 mod tests;
 
+pub use admission::{Admission, WireLimitRange, WireRuntimeClass};
 pub use constraints::taint_effect;
 pub use group::WireGroup;
 pub use job::{WireJob, WirePriorityClass};
 pub use meta::Meta;
 pub use node::WireNode;
 pub use pod::WirePod;
+pub use provisioning::{
+    WireNodeGroup, WireRequest, acceptor, class_name, ending_condition, request_status,
+};
+pub use template::{WireDaemonSet, WireTemplate};

@@ -2,22 +2,33 @@
 
 use serde::Deserialize;
 
+use super::admission::{NOT_READY, UNREACHABLE};
 use super::constraints::taint_effect;
 use super::meta::{Condition, Meta, condition};
 use super::requests::{Reader, ResourceList};
-use crate::model::{Name, NodeSpec, Taint, TaintEffect};
+use crate::api::names::{BOOKED_TAINT, NODE_GROUP_LABEL, REMOVING_TAINT};
+use crate::model::{Name, NodeMarks, NodeSpec, Taint, TaintEffect};
 
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]
 pub struct WireNode {
-    pub metadata: Meta,
+    pub metadata: Meta<NodeAnnotations>,
     spec: Spec,
     status: Status,
 }
 
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]
+pub struct NodeAnnotations {
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/scale-down-disabled")]
+    scale_down_disabled: Name,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
 struct Spec {
+    #[serde(rename = "providerID")]
+    provider_id: Option<Name>,
     unschedulable: bool,
     taints: Vec<WireTaint>,
 }
@@ -50,16 +61,30 @@ impl WireNode {
             })
             .collect();
 
+        let is =
+            |taint: &Taint, key: &str| taint.key == key && taint.effect == TaintEffect::NoSchedule;
+        let marks = NodeMarks {
+            group: self.metadata.labels.get(NODE_GROUP_LABEL).cloned(),
+            booked: taints.iter().any(|taint| is(taint, BOOKED_TAINT)),
+            removing: taints.iter().any(|taint| is(taint, REMOVING_TAINT)),
+        };
+        taints.retain(|taint| !is(taint, BOOKED_TAINT));
+
+        let ready = condition(&self.status.conditions, "Ready").map(|ready| ready.status.as_str());
         // The node controller adds these too, but only some time after the condition changes.
-        let unready =
-            match condition(&self.status.conditions, "Ready").map(|ready| ready.status.as_str()) {
-                Some("False") => Some(Taint::no_schedule("node.kubernetes.io/not-ready")),
-                Some("Unknown") => Some(Taint::no_schedule("node.kubernetes.io/unreachable")),
-                _ => None,
-            };
+        let unready = match ready {
+            Some("False") => Some(Taint::no_schedule(NOT_READY)),
+            Some("Unknown") => Some(Taint::no_schedule(UNREACHABLE)),
+            _ => None,
+        };
         taints.extend(unready.filter(|taint| !taints.contains(taint)));
 
         NodeSpec {
+            ready: ready == Some("True"),
+            created: self.metadata.created(),
+            provider_id: self.spec.provider_id.filter(|id| !id.is_empty()),
+            exempt: self.metadata.annotations.scale_down_disabled == "true",
+            marks,
             name: self.metadata.name,
             labels: self.metadata.labels.into_iter().collect(),
             taints,

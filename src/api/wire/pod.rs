@@ -33,23 +33,27 @@ pub struct PodAnnotations {
     request: Option<Name>,
     #[serde(rename = "cluster-autoscaler.kubernetes.io/consume-provisioning-request")]
     deprecated_request: Option<Name>,
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    mirror: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct PodSpec {
     scheduler_name: Name,
-    node_name: Option<Name>,
+    pub node_name: Option<Name>,
     priority: i32,
+    pub priority_class_name: Option<Name>,
+    pub runtime_class_name: Option<Name>,
     #[serde(deserialize_with = "or_default")]
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
     pub resources: Requirements,
     pub overhead: ResourceList,
-    host_network: bool,
-    node_selector: BTreeMap<Name, Name>,
+    pub host_network: bool,
+    pub node_selector: BTreeMap<Name, Name>,
     affinity: Affinity,
-    tolerations: Vec<Toleration>,
+    pub tolerations: Vec<Toleration>,
     scheduling_gates: Vec<Gate>,
     topology_spread_constraints: Vec<SpreadConstraint>,
     volumes: Vec<Volume>,
@@ -113,6 +117,31 @@ impl PodStatus {
 }
 
 impl PodSpec {
+    /// What the pod takes of its node.
+    pub fn footprint(&self, status: &PodStatus, reader: &mut Reader) -> Shape {
+        Shape {
+            requests: reader.pod_requests(self, status),
+            host_ports: self.host_ports(),
+            ..Shape::default()
+        }
+    }
+
+    /// Adds which nodes the pod may use. An error says what could not be read.
+    pub fn constrain(self, shape: &mut Shape) -> Result<(), Name> {
+        let node_affinity = &self.affinity.node_affinity;
+        shape.preferred_nodes = node_affinity.preferences();
+        shape.node_selector = self.node_selector.into_iter().collect();
+        shape.tolerations = (self.tolerations.iter())
+            .filter_map(Toleration::toleration)
+            .collect();
+        if let Some(required) = &node_affinity.required {
+            shape.required_nodes = Some(required.terms().ok_or(Name::new_static(
+                "no term of the required spec.affinity.nodeAffinity can be parsed; Gt and Lt take one integer",
+            ))?);
+        }
+        Ok(())
+    }
+
     fn host_ports(&self) -> Vec<HostPort> {
         let lasting = self
             .init_containers
@@ -128,7 +157,7 @@ impl PodSpec {
     }
 
     /// The hard constraints that Muster cannot evaluate.
-    fn unsupported(&self) -> Vec<&'static str> {
+    pub fn unsupported(&self) -> Vec<&'static str> {
         let affinity = &self.affinity;
         let fields = [
             (
@@ -168,13 +197,9 @@ impl WirePod {
             spec,
             status,
         } = &self;
-        let mut reader = Reader::default();
+        let (annotations, mut reader) = (&metadata.annotations, Reader::default());
         let mut observed = ObservedPod {
-            shape: Shape {
-                requests: reader.pod_requests(spec, status),
-                host_ports: spec.host_ports(),
-                ..Shape::default()
-            },
+            shape: spec.footprint(status, &mut reader),
             pod: Pod {
                 uid: metadata.uid(),
                 key: metadata.key(),
@@ -196,6 +221,11 @@ impl WirePod {
                     _ => PodPhase::Active,
                 },
                 deleting: metadata.deletion_timestamp.is_some(),
+                request: (annotations.request.as_ref())
+                    .or(annotations.deprecated_request.as_ref())
+                    .cloned(),
+                ambient: annotations.mirror.is_some()
+                    || metadata.controller("apps/v1", "DaemonSet").is_some(),
                 ..Pod::default()
             },
             repels: Vec::new(),
@@ -228,33 +258,13 @@ impl WirePod {
             status,
         } = self;
 
-        let node_affinity = &spec.affinity.node_affinity;
-        if let Some(required) = &node_affinity.required {
-            shape.required_nodes = required.terms();
-            if shape.required_nodes.is_none() {
-                pod.invalid = Some(Name::new_static(
-                    "no term of the required spec.affinity.nodeAffinity can be parsed; Gt and Lt take one integer",
-                ));
-            }
-        }
-        shape.preferred_nodes = node_affinity.preferences();
-        shape.node_selector = spec.node_selector.into_iter().collect();
-        shape.tolerations = spec
-            .tolerations
-            .iter()
-            .filter_map(Toleration::toleration)
-            .collect();
-
         pod.labels = metadata.labels.into_iter().collect();
-        pod.gates = spec
-            .scheduling_gates
-            .into_iter()
-            .map(|gate| gate.name)
+        pod.gates = (spec.scheduling_gates.iter())
+            .map(|gate| gate.name.clone())
             .collect();
-        pod.request = metadata
-            .annotations
-            .request
-            .or(metadata.annotations.deprecated_request);
+        if let Err(problem) = spec.constrain(shape) {
+            pod.invalid = Some(problem);
+        }
         pod.notice = condition(&status.conditions, "PodScheduled")
             .filter(|scheduled| scheduled.status == "False")
             .map(|scheduled| Notice {

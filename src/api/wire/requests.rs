@@ -15,6 +15,13 @@ pub type ResourceList = BTreeMap<Name, Name>;
 #[serde(default)]
 pub struct Requirements {
     pub requests: ResourceList,
+    /// They matter only in a template, where they fill absent requests.
+    pub limits: ResourceList,
+}
+
+/// Whether a pod may state the resource for all its containers together.
+pub fn is_pod_level(resource: &str) -> bool {
+    resource == CPU || resource == MEMORY || resource.starts_with("hugepages-")
 }
 
 /// Reads quantities, and remembers the first that it could not.
@@ -89,7 +96,7 @@ impl Reader {
             pod_level.raise_to(&self.millis(&status.allocated_resources));
         }
         for name in spec.resources.requests.keys() {
-            if name == CPU || name == MEMORY || name.starts_with("hugepages-") {
+            if is_pod_level(name) {
                 total.set(name, pod_level.get(name));
             }
         }

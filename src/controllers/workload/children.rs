@@ -96,9 +96,7 @@ impl<'a> Children<'a> {
         match &cached.0 {
             Err(invalid) => Ok(Child::Missing(Problem::malformed(&name, &invalid.error))),
             Ok(group) if group.spec == wanted => Ok(Child::Owned(Box::new(group.clone()))),
-            Ok(group) if differs_only_in_min_count(&group.spec, &wanted) => {
-                self.update(group, &wanted).await
-            }
+            Ok(group) if can_become(&group.spec, &wanted) => self.update(group, &wanted).await,
             // The template was removed and added again, with other immutable fields.
             Ok(group) => {
                 self.delete(&group.metadata).await?;
@@ -134,9 +132,12 @@ impl<'a> Children<'a> {
 
     async fn update(&self, group: &PodGroup, spec: &PodGroupSpec) -> Result<Child, Error> {
         let name = group.name_any();
+        // A merge patch removes only what it sets to null.
+        let provisioning = (spec.provisioning.as_ref())
+            .map(|policy| json!({"enabled": policy.enabled, "className": policy.class_name}));
         let patch = Patch::Merge(json!({
             "metadata": {"resourceVersion": group.resource_version()},
-            "spec": {"schedulingPolicy": spec.scheduling_policy},
+            "spec": {"schedulingPolicy": spec.scheduling_policy, "provisioning": provisioning},
         }));
         let params = PatchParams {
             field_manager: Some(MUSTER.into()),
@@ -156,9 +157,10 @@ impl<'a> Children<'a> {
     }
 }
 
-fn differs_only_in_min_count(have: &PodGroupSpec, want: &PodGroupSpec) -> bool {
+/// Whether the two agree in their immutable fields.
+fn can_become(have: &PodGroupSpec, want: &PodGroupSpec) -> bool {
     let is_gang = |spec: &PodGroupSpec| spec.scheduling_policy.gang.is_some();
-    is_gang(have) && is_gang(want) && have.priority_class_name == want.priority_class_name
+    is_gang(have) == is_gang(want) && have.priority_class_name == want.priority_class_name
 }
 
 fn written<T>(verb: &'static str, name: &str, result: kube::Result<T>) -> Result<T, Error> {

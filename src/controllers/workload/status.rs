@@ -1,21 +1,13 @@
 //! The status of a Workload, as a function of its PodGroups.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::ResourceExt;
 
 use super::children::{Child, Problem};
 use crate::api::names::POD_GROUP_SCHEDULED;
 use crate::api::pod_group::{PodCounts, PodGroup};
 use crate::api::workload::{POD_GROUPS_CREATED, PodGroupSummary, Workload, WorkloadStatus};
-
-/// A condition, without its type and times.
-#[derive(Clone)]
-struct Verdict {
-    holds: bool,
-    reason: String,
-    message: String,
-}
+use crate::controllers::conditions::{self, Verdict};
 
 /// Equals the Workload's present status if nothing has changed, whatever `now` is.
 pub fn sum_up(workload: &Workload, children: &[Child], now: Timestamp) -> WorkloadStatus {
@@ -34,45 +26,35 @@ pub fn sum_up(workload: &Workload, children: &[Child], now: Timestamp) -> Worklo
     };
     let started = groups.iter().filter(|group| is_scheduled(group)).count();
     let counts = groups.iter().filter_map(|g| Some(g.status.as_ref()?.pods));
+    let generation = workload.metadata.generation;
+    let old = workload.status.as_ref().map(|old| old.conditions.clone());
+    let mut conditions = old.unwrap_or_default();
+    for (type_, verdict) in [
+        (POD_GROUPS_CREATED, created),
+        (POD_GROUP_SCHEDULED, scheduled),
+    ] {
+        conditions::set(&mut conditions, type_, verdict, generation, now);
+    }
     WorkloadStatus {
-        observed_generation: workload.metadata.generation,
+        observed_generation: generation,
         scheduled: format!("{started}/{}", children.len()),
         pods: counts.fold(PodCounts::default(), add),
         pod_groups: groups.iter().map(|group| summary(group)).collect(),
-        conditions: vec![
-            stamp(workload, POD_GROUPS_CREATED, created, now),
-            stamp(workload, POD_GROUP_SCHEDULED, scheduled, now),
-        ],
+        conditions,
     }
-}
-
-pub fn condition<'a>(conditions: &'a [Condition], type_: &str) -> Option<&'a Condition> {
-    conditions.iter().find(|condition| condition.type_ == type_)
 }
 
 fn all_created(problems: &[&Problem]) -> Verdict {
     let Some(first) = problems.first() else {
-        return Verdict {
-            holds: true,
-            reason: "Created".into(),
-            message: "Each template has its PodGroup".into(),
-        };
+        return Verdict::new(true, "Created", "Each template has its PodGroup");
     };
     let messages: Vec<_> = problems.iter().map(|p| p.message.as_str()).collect();
-    Verdict {
-        holds: false,
-        reason: first.reason.into(),
-        message: messages.join(". "),
-    }
+    Verdict::new(false, first.reason, messages.join(". "))
 }
 
 fn all_scheduled(groups: &[&PodGroup]) -> Verdict {
     let Some(first) = groups.iter().find(|group| !is_scheduled(group)) else {
-        return Verdict {
-            holds: true,
-            reason: "Scheduled".into(),
-            message: "Each PodGroup has been scheduled".into(),
-        };
+        return Verdict::new(true, "Scheduled", "Each PodGroup has been scheduled");
     };
     let name = first.name_any();
     let (reason, message) = match first.status.as_ref().and_then(|s| s.waiting.as_ref()) {
@@ -95,7 +77,7 @@ fn all_scheduled(groups: &[&PodGroup]) -> Verdict {
 fn is_scheduled(group: &PodGroup) -> bool {
     let status = group.status.as_ref();
     status
-        .and_then(|status| condition(&status.conditions, POD_GROUP_SCHEDULED))
+        .and_then(|status| conditions::find(&status.conditions, POD_GROUP_SCHEDULED))
         .is_some_and(|condition| condition.status == "True")
 }
 
@@ -114,22 +96,5 @@ fn add(a: PodCounts, b: PodCounts) -> PodCounts {
         terminating: a.terminating.saturating_add(b.terminating),
         succeeded: a.succeeded.saturating_add(b.succeeded),
         failed: a.failed.saturating_add(b.failed),
-    }
-}
-
-/// Keeps the time of the last transition unless this is one.
-fn stamp(workload: &Workload, type_: &str, verdict: Verdict, now: Timestamp) -> Condition {
-    let status = if verdict.holds { "True" } else { "False" };
-    let since = (workload.status.as_ref())
-        .and_then(|old| condition(&old.conditions, type_))
-        .filter(|old| old.status == status)
-        .map_or(Time(now), |old| old.last_transition_time.clone());
-    Condition {
-        type_: type_.into(),
-        status: status.into(),
-        reason: verdict.reason,
-        message: verdict.message,
-        observed_generation: workload.metadata.generation,
-        last_transition_time: since,
     }
 }

@@ -7,16 +7,19 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
-use tracing::{debug, warn};
+use tracing::{debug, info, warn};
 
 use super::delayed::Delayed;
+use super::errands::{Errand, ErrandJob, Errands};
 use super::send::Reply;
-use super::statuses::{StatusJob, Statuses};
+use super::statuses::{StatusJob, Statuses, Urgency, happening};
 use super::{Order, retry_delay};
 use crate::api::names::MUSTER;
 use crate::api::writes::{self, Happening, Target, Write};
-use crate::engine::{BindOutcome, Binding, Bound, Effect, Event, PodNotice, PodRef};
+use crate::controllers::node_group;
+use crate::engine::{BindOutcome, Binding, Bound, Effect, Event, Milestone, PodNotice, PodRef};
 use crate::model::{Name, Uid};
+use crate::runtime::calls::Calls;
 use crate::runtime::metrics::Metrics;
 
 /// Most pods that wait for the rest of their gang are bound within this time, and cost no write.
@@ -29,17 +32,29 @@ const MAX_EVENTS: usize = 20_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     Binding,
+    /// The statuses that an order of nodes waits for.
+    Order,
+    Errand,
     Status,
     PodCondition,
     Event,
 }
 
 impl Lane {
-    pub const ALL: [Lane; 4] = [Lane::Binding, Lane::Status, Lane::PodCondition, Lane::Event];
+    pub const ALL: [Lane; 6] = [
+        Lane::Binding,
+        Lane::Order,
+        Lane::Errand,
+        Lane::Status,
+        Lane::PodCondition,
+        Lane::Event,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Binding => "binding",
+            Self::Order => "order",
+            Self::Errand => "capacity",
             Self::Status => "status",
             Self::PodCondition => "pod_condition",
             Self::Event => "event",
@@ -47,13 +62,15 @@ impl Lane {
     }
 
     /// While a higher lane is busy, this one still gets a write so often, and never starves.
-    pub(super) fn trickle(self) -> Duration {
-        Duration::from_millis(match self {
-            Self::Binding => 0,
+    /// `None` for a lane that does not yield.
+    pub(super) fn trickle(self) -> Option<Duration> {
+        Some(Duration::from_millis(match self {
+            Self::Binding | Self::Order => return None,
+            Self::Errand => 10,
             Self::Status => 50,
             Self::PodCondition => 200,
             Self::Event => 500,
-        })
+        }))
     }
 }
 
@@ -61,6 +78,7 @@ impl Lane {
 pub enum Job {
     Binding(Binding),
     Status(StatusJob),
+    Errand(ErrandJob),
     PodCondition(PodNotice, u32),
     Event(Happening),
 }
@@ -70,6 +88,8 @@ pub struct Lanes {
     metrics: Arc<Metrics>,
     bindings: VecDeque<Binding>,
     statuses: Statuses,
+    errands: Errands,
+    calls: Calls,
     /// Each with the number of times that it has failed.
     conditions: Delayed<Uid, (PodNotice, u32)>,
     events: VecDeque<Happening>,
@@ -84,49 +104,84 @@ fn target(pod: &PodRef) -> Target {
 }
 
 impl Lanes {
-    pub fn new(engine: mpsc::UnboundedSender<Event>, metrics: Arc<Metrics>) -> Self {
+    pub fn new(calls: Calls, engine: mpsc::UnboundedSender<Event>, metrics: Arc<Metrics>) -> Self {
         let host = std::env::var("HOSTNAME")
             .ok()
             .filter(|host| (1..=128).contains(&host.len()));
+        let started = Instant::now();
         Self {
             engine,
             metrics,
             bindings: VecDeque::new(),
-            statuses: Statuses::default(),
+            statuses: Statuses::new(started),
+            errands: Errands::new(started),
+            calls,
             conditions: Delayed::default(),
             events: VecDeque::new(),
             events_sent: 0,
             instance: host.unwrap_or_else(|| MUSTER.into()),
-            started: Instant::now(),
+            started,
         }
     }
 
     pub fn accept(&mut self, order: Order, now: Instant) {
-        let effects = match order {
-            Order::Stored(stored) => return self.statuses.store(*stored, now),
-            Order::Effects(effects) => effects,
-        };
-        for effect in effects {
-            match effect {
-                Effect::Bind(binding) => self.bindings.push_back(binding),
-                Effect::Bound(bound) => self.bound(bound),
-                Effect::Notify(notice) => {
-                    self.conditions
-                        .put(notice.pod.uid.clone(), (notice, 0), now + CONDITION_LINGER)
+        match order {
+            Order::Stored(stored) => self.statuses.store(*stored, now),
+            Order::NodeGroup(seen) => {
+                let (stored, group) = *seen;
+                self.statuses.store(stored, now);
+                self.calls.configure(group);
+            }
+            Order::Effects(effects) => {
+                for effect in effects {
+                    self.accept_effect(effect, now);
                 }
-                Effect::Report(report) => self.statuses.desire(report.uid.clone(), report, now),
-                Effect::ReportRequest(_)
-                | Effect::ReportNodeGroup(_)
-                | Effect::Call(_)
-                | Effect::Mark(..)
-                | Effect::Ask(_)
-                | Effect::DeleteRequest(..)
-                | Effect::DeleteTemplate(..)
-                | Effect::Note(_) => {}
-                Effect::Forget(uid) => {
-                    self.statuses.forget(&uid);
-                    self.conditions.cancel(&uid);
-                }
+            }
+        }
+    }
+
+    fn accept_effect(&mut self, effect: Effect, now: Instant) {
+        let (statuses, errands) = (&mut self.statuses, &mut self.errands);
+        match effect {
+            Effect::Bind(binding) => self.bindings.push_back(binding),
+            Effect::Bound(bound) => self.bound(bound),
+            Effect::Notify(notice) => {
+                self.conditions
+                    .put(notice.pod.uid.clone(), (notice, 0), now + CONDITION_LINGER)
+            }
+            Effect::Report(report) => {
+                statuses.desire(report.uid.clone(), report, Urgency::None, now)
+            }
+            Effect::ReportRequest(report) => {
+                let urgency = if statuses.has_report(&report.uid) {
+                    Urgency::None
+                } else {
+                    Urgency::Acceptance
+                };
+                statuses.desire(report.uid.clone(), report, urgency, now);
+            }
+            Effect::ReportNodeGroup(report) => {
+                let urgency = if report.urgent {
+                    Urgency::Ledger
+                } else {
+                    Urgency::None
+                };
+                statuses.desire(report.uid.clone(), report, urgency, now);
+            }
+            Effect::Call(call) => self.calls.start(call),
+            Effect::Mark(node, marks) => errands.add(Errand::Mark(node, marks, None), now),
+            Effect::Ask(request) => errands.add(Errand::ask(request), now),
+            Effect::DeleteRequest(key, uid) => {
+                errands.add(Errand::Delete(Target::request(key, uid)), now)
+            }
+            Effect::DeleteTemplate(key, uid) => {
+                errands.add(Errand::Delete(Target::pod_template(key, uid)), now)
+            }
+            Effect::Note(milestone) => self.note(milestone),
+            Effect::Forget(uid) => {
+                statuses.forget(&uid);
+                self.conditions.cancel(&uid);
+                self.calls.forget(&uid);
             }
         }
     }
@@ -134,7 +189,8 @@ impl Lanes {
     pub fn len(&self, lane: Lane) -> usize {
         match lane {
             Lane::Binding => self.bindings.len(),
-            Lane::Status => self.statuses.len(),
+            Lane::Order | Lane::Status => self.statuses.queue(lane == Lane::Order).len(),
+            Lane::Errand => self.errands.len(),
             Lane::PodCondition => self.conditions.len(),
             Lane::Event => self.events.len(),
         }
@@ -143,7 +199,8 @@ impl Lanes {
     /// When the lane's first write is due, if it has one.
     pub fn next_due(&self, lane: Lane) -> Option<Instant> {
         match lane {
-            Lane::Status => self.statuses.next_due(),
+            Lane::Order | Lane::Status => self.statuses.queue(lane == Lane::Order).next_due(),
+            Lane::Errand => self.errands.next_due(),
             Lane::PodCondition => self.conditions.next_due(),
             Lane::Binding | Lane::Event => (self.len(lane) > 0).then_some(self.started),
         }
@@ -158,9 +215,13 @@ impl Lanes {
                     writes::binding(&target(&binding.pod), &binding.node, binding.start.as_ref());
                 (Job::Binding(binding), write)
             }
-            Lane::Status => self
-                .statuses
+            Lane::Errand => self
+                .errands
                 .pop()
+                .map(|(job, write)| (Job::Errand(job), write))?,
+            Lane::Order | Lane::Status => self
+                .statuses
+                .pop(lane == Lane::Order)
                 .map(|(job, write)| (Job::Status(job), write))?,
             Lane::PodCondition => {
                 let (_, (job, failures)) = self.conditions.pop()?;
@@ -187,8 +248,13 @@ impl Lanes {
         match job {
             Job::Binding(binding) => self.finish_binding(binding, reply),
             Job::Status(job) => {
-                if let Some(event) = self.statuses.finish(job, reply, now) {
+                for event in self.statuses.finish(job, reply, now) {
                     self.record(event);
+                }
+            }
+            Job::Errand(job) => {
+                if let Some(news) = self.errands.finish(job, reply, now) {
+                    let _ = self.engine.send(news);
                 }
             }
             Job::PodCondition(notice, failures) => {
@@ -234,7 +300,7 @@ impl Lanes {
             // The engine sees the new version, and asks again if it must.
             Reply::Outdated(_) => {}
             reply => {
-                if let Reply::Refused(error) | Reply::Failed(error) | Reply::Lost(error) = reply {
+                if let Some(error) = reply.error() {
                     warn!(pod = %job.pod.key, error, "cannot write the pod's condition");
                 }
                 if !self.conditions.contains(&job.pod.uid) {
@@ -277,6 +343,18 @@ impl Lanes {
             "Scheduled",
             format!("Successfully assigned {} to {node}", pod.key),
         );
+    }
+
+    fn note(&mut self, milestone: Milestone) {
+        self.metrics.capacity.reached(&milestone);
+        let news = node_group::announce(&milestone);
+        let Milestone { group, uid, .. } = milestone;
+        if news.warning {
+            warn!(%group, "{}", news.note);
+        } else {
+            info!(%group, "{}", news.note);
+        }
+        self.record(happening(Target::node_group(group, uid), news));
     }
 
     fn record_for_pod(

@@ -4,6 +4,7 @@
 //! and only events are ever dropped.
 
 mod delayed;
+mod errands;
 mod flow;
 mod lanes;
 mod send;
@@ -21,7 +22,9 @@ use tokio::time::Instant;
 pub use lanes::Lane;
 pub use statuses::Stored;
 
+use super::calls::Calls;
 use super::metrics::Metrics;
+use crate::api::node_group::NodeGroup;
 use crate::engine::{Effect, Event};
 use flow::Flow;
 use lanes::Lanes;
@@ -31,6 +34,8 @@ pub enum Order {
     Effects(Vec<Effect>),
     /// The watch has seen this version of an object whose status Muster writes.
     Stored(Box<Stored>),
+    /// Likewise for a NodeGroup, whose provider needs the rest of it.
+    NodeGroup(Box<(Stored, NodeGroup)>),
 }
 
 pub struct Writer {
@@ -48,13 +53,14 @@ pub struct Writer {
 impl Writer {
     pub fn new(
         client: Client,
+        calls: Calls,
         engine: mpsc::UnboundedSender<Event>,
         metrics: Arc<Metrics>,
     ) -> Self {
         let now = Instant::now();
         Self {
             client,
-            lanes: Lanes::new(engine, metrics.clone()),
+            lanes: Lanes::new(calls, engine, metrics.clone()),
             metrics,
             flow: Flow::new(now),
             in_flight: Default::default(),
@@ -77,7 +83,11 @@ impl Writer {
                 if let Some((job, write)) = self.lanes.pop(lane) {
                     self.in_flight[lane as usize] += 1;
                     self.last_started[lane as usize] = now;
-                    writes.push(async move { (lane, job, send::send(client, write).await) });
+                    let is_read = write
+                        .as_ref()
+                        .is_ok_and(|request| request.method().is_safe());
+                    writes
+                        .push(async move { (lane, is_read, job, send::send(client, write).await) });
                 }
             }
             self.update_gauges();
@@ -91,7 +101,10 @@ impl Writer {
                     Some(order) => self.lanes.accept(order, Instant::now()),
                     None => self.flushing = true,
                 },
-                Some((lane, job, reply)) = writes.next() => {
+                Some((lane, is_read, job, reply)) = writes.next() => {
+                    if !is_read {
+                        self.metrics.wrote(lane, reply.name());
+                    }
                     self.account(lane, &reply);
                     self.lanes.finish(job, reply, Instant::now());
                 }
@@ -109,23 +122,24 @@ impl Writer {
             at = at.max(due);
         }
         let (limit, in_flight) = (self.flow.limit(), self.in_flight.iter().sum::<usize>());
-        if lane == Lane::Binding {
-            return (self.in_flight[lane as usize] < limit).then_some(at);
-        }
+        let share = limit.div_ceil(LOWER_LANES_SHARE);
+        let Some(trickle) = lane.trickle() else {
+            let own_limit = if lane == Lane::Binding { limit } else { share };
+            return (self.in_flight[lane as usize] < own_limit).then_some(at);
+        };
         let busy_above = Lane::ALL[..lane as usize]
             .iter()
             .any(|higher| self.in_flight[*higher as usize] > 0);
         if busy_above {
-            let trickle = self.last_started[lane as usize] + lane.trickle();
+            let trickle = self.last_started[lane as usize] + trickle;
             (self.in_flight[lane as usize] == 0).then_some(at.max(trickle))
         } else {
-            (in_flight < limit.div_ceil(LOWER_LANES_SHARE)).then_some(at)
+            (in_flight < share).then_some(at)
         }
     }
 
     fn account(&mut self, lane: Lane, reply: &Reply) {
         self.in_flight[lane as usize] -= 1;
-        self.metrics.wrote(lane, reply.name());
         match reply {
             Reply::Throttled(retry_after) => self.flow.back_off(Instant::now(), *retry_after),
             Reply::Lost(_) => self.flow.back_off(Instant::now(), None),

@@ -36,6 +36,14 @@ pub enum Reply {
 }
 
 impl Reply {
+    /// What went wrong, unless it is a conflict or an overload, which are routine.
+    pub fn error(&self) -> Option<&str> {
+        match self {
+            Self::Refused(error) | Self::Failed(error) | Self::Lost(error) => Some(error),
+            Self::Done(_) | Self::Outdated(_) | Self::Throttled(_) => None,
+        }
+    }
+
     /// The `result` label.
     pub fn name(&self) -> &'static str {
         match self {

@@ -1,4 +1,4 @@
-//! The status lane: writes a status until what is stored is what the engine wants.
+//! Writes a status, and its finalizer, until what is stored is what the engine wants.
 
 use std::time::Duration;
 
@@ -12,9 +12,13 @@ use super::delayed::Delayed;
 use super::retry_delay;
 use super::send::Reply;
 use crate::api::names::MUSTER;
+use crate::api::wire::Meta;
 use crate::api::writes::{self, Happening, Target, Write};
 use crate::controllers::{Announcement, DesiredStatus};
 use crate::model::{Map, Name, Uid};
+
+#[cfg(test)]
+mod tests;
 
 /// A gang that starts at once goes through its phases faster than this, and costs one write.
 const LINGER: Duration = Duration::from_millis(200);
@@ -23,154 +27,262 @@ const LINGER: Duration = Duration::from_millis(200);
 pub struct Stored {
     target: Target,
     resource_version: Name,
+    finalizers: Vec<Name>,
+    deleting: bool,
     /// As JSON text, which takes a fraction of the memory of a tree.
     status: String,
 }
 
 impl Stored {
-    pub fn new(target: Target, resource_version: Name, status: &Value) -> Self {
+    pub fn new(target: Target, metadata: &Meta, status: &Value) -> Self {
         Self {
             target,
-            resource_version,
+            resource_version: metadata.resource_version.clone(),
+            finalizers: metadata.finalizers.clone(),
+            deleting: metadata.deletion_timestamp.is_some(),
             status: status.to_string(),
         }
     }
 }
 
+/// What waits for a status to be stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// Nothing, so it lingers.
+    #[default]
+    None,
+    /// The request's orders, if it needs any.
+    Acceptance,
+    /// A call to a provider.
+    Ledger,
+}
+
 struct Entry {
     stored: Stored,
+    /// Versions that Muster has written over, and that the watch may still deliver.
+    superseded: Vec<Name>,
     desired: Option<Box<dyn DesiredStatus>>,
+    /// It lasts until nothing is left to write.
+    urgency: Urgency,
+    /// Whether `stored` is the server's answer to `desired`. Comparing the two again would never
+    /// end on a server whose older CRD prunes a field.
+    answered: bool,
     in_flight: bool,
-    /// Whether its turn came again while a write was in flight.
-    outdated: bool,
+    /// Whether `desired` changed while a write was in flight.
+    overtaken: bool,
     failures: u32,
 }
 
 pub struct StatusJob {
     uid: Uid,
-    announcement: Option<Announcement>,
+    /// The version that it replaces.
+    base: Name,
+    /// `None` for a write of the finalizers.
+    announcements: Option<Vec<Announcement>>,
 }
 
-#[derive(Default)]
+impl Entry {
+    /// The finalizer goes on before the status is written, and comes off after.
+    fn next_write(&self) -> Option<(Write, Option<Vec<Announcement>>)> {
+        let (stored, desired) = (&self.stored, self.desired.as_ref()?);
+        let (target, version) = (&stored.target, &stored.resource_version);
+        let change = (desired.finalizer())
+            .filter(|(name, needed)| stored.finalizers.iter().any(|f| f == name) != *needed);
+        let mut finalizers = stored.finalizers.clone();
+        // The server allows no new finalizer on an object that is being deleted.
+        if let Some((name, true)) = change.filter(|_| !stored.deleting) {
+            finalizers.push(name.into());
+            return Some((writes::finalizers(target, version, &finalizers), None));
+        }
+        if !self.answered {
+            let status = serde_json::from_str(&stored.status).unwrap_or_default();
+            if let Some(draft) = desired.draft(&status, Timestamp::now()) {
+                let write = writes::status(target, version, &draft.status);
+                return Some((write, Some(draft.announcements)));
+            }
+        }
+        let (name, _) = change.filter(|(_, needed)| !needed)?;
+        finalizers.retain(|finalizer| finalizer != name);
+        Some((writes::finalizers(target, version, &finalizers), None))
+    }
+}
+
 pub struct Statuses {
     entries: Map<Uid, Entry>,
-    to_check: Delayed<Uid, ()>,
+    urgent: Delayed<Uid, ()>,
+    lingering: Delayed<Uid, ()>,
+    /// What is due at this time goes ahead of all else.
+    started: Instant,
 }
 
 impl Statuses {
-    pub fn store(&mut self, stored: Stored, now: Instant) {
-        let uid = stored.target.uid.clone();
-        match self.entries.get_mut(&uid) {
-            Some(entry) if entry.stored.resource_version == stored.resource_version => {}
-            Some(entry) => {
-                entry.stored = stored;
-                self.to_check.put(uid, (), now + LINGER);
-            }
-            None => drop(self.entries.insert(
-                uid,
-                Entry {
-                    stored,
-                    desired: None,
-                    in_flight: false,
-                    outdated: false,
-                    failures: 0,
-                },
-            )),
+    pub fn new(now: Instant) -> Self {
+        Self {
+            entries: Map::default(),
+            urgent: Delayed::default(),
+            lingering: Delayed::default(),
+            started: now,
         }
     }
 
-    pub fn desire(&mut self, uid: Uid, desired: Box<dyn DesiredStatus>, now: Instant) {
+    pub fn store(&mut self, stored: Stored, now: Instant) {
+        let uid = stored.target.uid.clone();
+        let Some(entry) = self.entries.get_mut(&uid) else {
+            let entry = Entry {
+                stored,
+                superseded: Vec::new(),
+                desired: None,
+                urgency: Urgency::None,
+                answered: false,
+                in_flight: false,
+                overtaken: false,
+                failures: 0,
+            };
+            self.entries.insert(uid, entry);
+            return;
+        };
+        if entry.superseded.contains(&stored.resource_version) {
+            return;
+        }
+        entry.superseded.clear();
+        if entry.stored.resource_version != stored.resource_version {
+            (entry.stored, entry.answered) = (stored, false);
+            self.schedule(uid, now, Duration::ZERO);
+        }
+    }
+
+    pub fn has_report(&self, uid: &Uid) -> bool {
+        (self.entries.get(uid)).is_some_and(|entry| entry.desired.is_some())
+    }
+
+    pub fn desire(
+        &mut self,
+        uid: Uid,
+        desired: Box<dyn DesiredStatus>,
+        urgency: Urgency,
+        now: Instant,
+    ) {
         if let Some(entry) = self.entries.get_mut(&uid) {
             entry.desired = Some(desired);
-            self.to_check.put(uid, (), now + LINGER);
+            entry.urgency = entry.urgency.max(urgency);
+            (entry.answered, entry.overtaken) = (false, entry.in_flight);
+            self.schedule(uid, now, Duration::ZERO);
         }
+    }
+
+    /// An object with a write in flight is looked at when that is answered.
+    fn schedule(&mut self, uid: Uid, now: Instant, pause: Duration) {
+        let Some(entry) = self.entries.get(&uid).filter(|entry| !entry.in_flight) else {
+            return;
+        };
+        let due = match entry.urgency {
+            Urgency::None => return self.lingering.put(uid, (), now + pause.max(LINGER)),
+            Urgency::Ledger if pause.is_zero() => self.started,
+            Urgency::Ledger | Urgency::Acceptance => now + pause,
+        };
+        self.lingering.cancel(&uid);
+        self.urgent.cancel(&uid);
+        self.urgent.put(uid, (), due);
     }
 
     pub fn forget(&mut self, uid: &Uid) {
         self.entries.remove(uid);
-        self.to_check.cancel(uid);
+        self.urgent.cancel(uid);
+        self.lingering.cancel(uid);
     }
 
-    pub fn next_due(&self) -> Option<Instant> {
-        self.to_check.next_due()
-    }
-
-    pub fn len(&self) -> usize {
-        self.to_check.len()
+    pub fn queue(&self, urgent: bool) -> &Delayed<Uid, ()> {
+        if urgent {
+            &self.urgent
+        } else {
+            &self.lingering
+        }
     }
 
     /// Looks at the next object. `None` if it needs no write.
-    pub fn pop(&mut self) -> Option<(StatusJob, Write)> {
-        let (uid, ()) = self.to_check.pop()?;
+    pub fn pop(&mut self, urgent: bool) -> Option<(StatusJob, Write)> {
+        let queue = if urgent {
+            &mut self.urgent
+        } else {
+            &mut self.lingering
+        };
+        let (uid, ()) = queue.pop()?;
         let entry = self.entries.get_mut(&uid)?;
-        if entry.in_flight {
-            entry.outdated = true;
+        let Some((write, announcements)) = entry.next_write() else {
+            entry.urgency = Urgency::None;
             return None;
-        }
-        let Stored {
-            target,
-            resource_version,
-            status,
-        } = &entry.stored;
-        let draft = entry.desired.as_ref()?.draft(
-            &serde_json::from_str(status).unwrap_or_default(),
-            Timestamp::now(),
-        )?;
-        entry.in_flight = true;
-        let write = writes::status(target, resource_version, &draft.status);
+        };
+        (entry.in_flight, entry.overtaken) = (true, false);
+        let base = entry.stored.resource_version.clone();
         Some((
             StatusJob {
                 uid,
-                announcement: draft.announcement,
+                base,
+                announcements,
             },
             write,
         ))
     }
 
-    /// Returns the event that is due now that the write has succeeded.
-    pub fn finish(&mut self, job: StatusJob, reply: Reply, now: Instant) -> Option<Happening> {
-        let entry = self.entries.get_mut(&job.uid)?;
+    /// Returns the events that are due now that the write has succeeded.
+    pub fn finish(&mut self, job: StatusJob, reply: Reply, now: Instant) -> Vec<Happening> {
+        let Some(entry) = self.entries.get_mut(&job.uid) else {
+            return Vec::new();
+        };
         entry.in_flight = false;
-        let outdated = std::mem::take(&mut entry.outdated);
+        let target = entry.stored.target.clone();
+        let watch_moved_on = entry.stored.resource_version != job.base;
         let Reply::Done(body) = reply else {
             entry.failures = entry.failures.saturating_add(1);
-            if let Reply::Refused(error) | Reply::Failed(error) | Reply::Lost(error) = reply {
-                warn!(kind = entry.stored.target.kind, object = %entry.stored.target.key, error, "cannot write the status");
+            if let Some(error) = reply.error() {
+                warn!(kind = %target.kind, object = %target.key, error, "cannot write the status");
             }
-            self.to_check
-                .put(job.uid, (), now + retry_delay(entry.failures));
-            return None;
+            let pause = match reply {
+                Reply::Outdated(_) if watch_moved_on => Duration::ZERO,
+                _ => retry_delay(entry.failures),
+            };
+            self.schedule(job.uid, now, pause);
+            return Vec::new();
         };
         entry.failures = 0;
-        let target = entry.stored.target.clone();
         if let Ok(Written { metadata, status }) = serde_json::from_slice(&body) {
-            entry.stored = Stored::new(target.clone(), metadata.resource_version, &status);
+            // What the watch has seen since may be later than the answer.
+            if !watch_moved_on {
+                entry.stored = Stored::new(target.clone(), &metadata, &status);
+                entry
+                    .superseded
+                    .extend(Some(job.base).filter(|base| *base != metadata.resource_version));
+            }
+            entry.answered = job.announcements.is_some()
+                && !entry.overtaken
+                && entry.stored.resource_version == metadata.resource_version;
         }
-        // Checking again regardless would never end on a server whose older CRD prunes a field.
-        if outdated {
-            self.to_check.put(job.uid, (), now + LINGER);
+        if entry.urgency == Urgency::Acceptance {
+            entry.urgency = Urgency::None;
         }
-        let Announcement {
-            warning,
-            reason,
-            note,
-        } = job.announcement?;
-        let (at, reporter) = (Timestamp::now(), Name::new_static(MUSTER));
-        Some(Happening {
-            regarding: target,
-            at,
-            warning,
-            action: "Scheduling",
-            reason,
-            note,
-            reporter,
-        })
+        self.schedule(job.uid, now, Duration::ZERO);
+        let announcements = job.announcements.into_iter().flatten();
+        announcements
+            .map(|news| happening(target.clone(), news))
+            .collect()
+    }
+}
+
+pub fn happening(regarding: Target, news: Announcement) -> Happening {
+    Happening {
+        regarding,
+        at: Timestamp::now(),
+        warning: news.warning,
+        action: news.action,
+        reason: news.reason,
+        note: news.note,
+        reporter: Name::new_static(MUSTER),
     }
 }
 
 #[derive(Deserialize)]
 struct Written {
-    metadata: crate::api::wire::Meta,
+    metadata: Meta,
     #[serde(default)]
     status: Value,
 }

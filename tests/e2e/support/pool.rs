@@ -7,7 +7,10 @@ use std::sync::{Condvar, Mutex};
 use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
+use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::PodTemplate;
+use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, Client};
@@ -111,10 +114,13 @@ impl Plane {
             ApiResource::erase::<ValidatingAdmissionPolicyBinding>(&()),
             ApiResource::erase::<ValidatingAdmissionPolicy>(&()),
             ApiResource::erase::<Job>(&()),
+            ApiResource::erase::<DaemonSet>(&()),
             ApiResource::erase::<Workload>(&()),
             ApiResource::erase::<PodGroup>(&()),
             ApiResource::erase::<ProvisioningRequest>(&()),
             ApiResource::erase::<NodeGroup>(&()),
+            ApiResource::erase::<PodTemplate>(&()),
+            ApiResource::erase::<RuntimeClass>(&()),
             ApiResource::erase::<Pod>(&()),
             ApiResource::erase::<Node>(&()),
             ApiResource::erase::<PriorityClass>(&()),

@@ -1,16 +1,27 @@
 //! The requests that the scheduler sends.
 
+mod ask;
+mod marks;
+
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Pod, PodTemplate};
+use kube::Resource;
 use serde::Serialize;
 use serde_json::json;
 
+pub use self::ask::{provisioning_request, template_copy};
+pub use self::marks::MarkedNode;
 use super::names::{MUSTER, START_ANNOTATION};
+use super::node_group::NodeGroup;
+use super::pod_group::PodGroup;
+use super::provisioning_request::ProvisioningRequest;
 use super::start;
 use crate::model::{Name, Notice, ObjectKey, StartRecord, Uid};
 
 const JSON: &str = "application/json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
 
 /// The API server refuses an event whose note is longer.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -23,54 +34,69 @@ pub type Write = Result<Request<Vec<u8>>, http::Error>;
 /// An object that can be written to or about.
 #[derive(Clone, Debug)]
 pub struct Target {
-    pub api_version: &'static str,
-    pub kind: &'static str,
-    pub plural: &'static str,
+    api_version: Name,
+    pub kind: Name,
+    plural: Name,
     /// The namespace is empty for a cluster-scoped object.
     pub key: ObjectKey,
     pub uid: Uid,
 }
 
 impl Target {
-    pub fn pod(key: ObjectKey, uid: Uid) -> Self {
+    fn of<K: Resource<DynamicType = ()>>(key: ObjectKey, uid: Uid) -> Self {
         Self {
-            api_version: "v1",
-            kind: "Pod",
-            plural: "pods",
+            api_version: K::api_version(&()).into(),
+            kind: K::kind(&()).into(),
+            plural: K::plural(&()).into(),
             key,
             uid,
         }
+    }
+
+    pub fn pod(key: ObjectKey, uid: Uid) -> Self {
+        Self::of::<Pod>(key, uid)
     }
 
     pub fn pod_group(key: ObjectKey, uid: Uid) -> Self {
-        Self {
-            api_version: "scheduling.muster.dev/v1alpha1",
-            kind: "PodGroup",
-            plural: "podgroups",
-            key,
-            uid,
-        }
+        Self::of::<PodGroup>(key, uid)
     }
 
-    /// Names come from the API server, which allows nothing in them that a path would misread.
-    fn path(&self, subresource: &str) -> String {
-        let Self {
-            api_version,
-            plural,
-            key: ObjectKey { namespace, name },
-            ..
-        } = self;
+    pub fn pod_template(key: ObjectKey, uid: Uid) -> Self {
+        Self::of::<PodTemplate>(key, uid)
+    }
+
+    pub fn request(key: ObjectKey, uid: Uid) -> Self {
+        Self::of::<ProvisioningRequest>(key, uid)
+    }
+
+    pub fn node_group(name: Name, uid: Uid) -> Self {
+        Self::of::<NodeGroup>(ObjectKey::new("", name), uid)
+    }
+
+    pub fn node(name: Name) -> Self {
+        Self::of::<Node>(ObjectKey::new("", name), Uid::default())
+    }
+
+    fn collection(&self) -> String {
+        let (api_version, plural) = (&self.api_version, &self.plural);
         let root = if api_version.contains('/') {
             "apis"
         } else {
             "api"
         };
-        let scope = if namespace.is_empty() {
-            String::new()
-        } else {
-            format!("/namespaces/{namespace}")
-        };
-        format!("/{root}/{api_version}{scope}/{plural}/{name}/{subresource}")
+        match self.key.namespace.as_str() {
+            "" => format!("/{root}/{api_version}/{plural}"),
+            namespace => format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"),
+        }
+    }
+
+    /// Names come from the API server, which allows nothing in them that a path would misread.
+    fn path(&self) -> String {
+        format!("{}/{}", self.collection(), self.key.name)
+    }
+
+    fn subresource(&self, name: &str) -> String {
+        format!("{}/{name}", self.path())
     }
 }
 
@@ -95,7 +121,7 @@ pub fn binding(pod: &Target, node: &str, record: Option<&StartRecord>) -> Write 
     let target = json!({"kind": "Node", "name": node});
     let body =
         json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target});
-    request(Method::POST, &pod.path("binding"), JSON, &body)
+    request(Method::POST, &pod.subresource("binding"), JSON, &body)
 }
 
 /// Sets `PodScheduled=False`, on that version of the pod only. `since` is `None` if it was false already.
@@ -119,7 +145,7 @@ pub fn pod_condition(
     let body = json!({"metadata": {"resourceVersion": resource_version}, "status": {"conditions": [condition]}});
     request(
         Method::PATCH,
-        &pod.path("status"),
+        &pod.subresource("status"),
         "application/strategic-merge-patch+json",
         &body,
     )
@@ -130,7 +156,26 @@ pub fn status(target: &Target, resource_version: &str, status: &impl Serialize) 
     let metadata =
         json!({"name": target.key.name, "uid": target.uid.0, "resourceVersion": resource_version});
     let body = json!({"apiVersion": target.api_version, "kind": target.kind, "metadata": metadata, "status": status});
-    request(Method::PUT, &target.path("status"), JSON, &body)
+    request(Method::PUT, &target.subresource("status"), JSON, &body)
+}
+
+/// Replaces the finalizers of that version of an object.
+pub fn finalizers(target: &Target, resource_version: &str, finalizers: &[Name]) -> Write {
+    let body = json!({"metadata": {"resourceVersion": resource_version, "finalizers": finalizers}});
+    request(Method::PATCH, &target.path(), MERGE_PATCH, &body)
+}
+
+/// The UID makes the server spare a namesake.
+pub fn delete(target: &Target) -> Write {
+    let body = json!({"preconditions": {"uid": target.uid.0}});
+    request(Method::DELETE, &target.path(), JSON, &body)
+}
+
+/// For a write that needs more of an object than the watch keeps.
+pub fn read(target: &Target) -> Write {
+    Request::get(target.path())
+        .header(ACCEPT, JSON)
+        .body(Vec::new())
 }
 
 /// `serial` tells apart events of one object in one microsecond.

@@ -1,5 +1,7 @@
 //! Prometheus metrics. Those that begin with `scheduler_` mean what kube-scheduler's do.
 
+mod capacity;
+
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
@@ -8,6 +10,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
+use self::capacity::CapacityMetrics;
 use super::writer::Lane;
 use crate::engine::{Attempt, Backlog, Bound};
 use crate::model::Name;
@@ -32,6 +35,7 @@ pub struct Metrics {
     writes_pending: [Gauge; Lane::ALL.len()],
     pub write_concurrency: Gauge,
     pub events_dropped: Counter,
+    pub capacity: CapacityMetrics,
 }
 
 fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
@@ -130,6 +134,7 @@ impl Metrics {
                 "Events that were given up on",
                 Counter::default(),
             ),
+            capacity: CapacityMetrics::new(r),
             registry,
         };
         // A rate needs the zero before the first increment.

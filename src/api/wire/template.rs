@@ -1,0 +1,115 @@
+//! PodTemplates and DaemonSets: pods that do not exist yet.
+
+use serde::Deserialize;
+
+use super::admission::{Admission, NOT_READY, UNREACHABLE};
+use super::constraints::Toleration;
+use super::meta::Meta;
+use super::pod::{PodSpec, PodStatus};
+use super::requests::Reader;
+use crate::model::{Blocker, Copied, Name, NodeTerm, Operator, Shape, Template};
+
+#[cfg(test)]
+mod tests;
+
+/// What the DaemonSet controller lets each of its pods tolerate.
+const DAEMON_TOLERATIONS: [(&str, &str); 6] = [
+    (NOT_READY, "NoExecute"),
+    (UNREACHABLE, "NoExecute"),
+    ("node.kubernetes.io/disk-pressure", "NoSchedule"),
+    ("node.kubernetes.io/memory-pressure", "NoSchedule"),
+    ("node.kubernetes.io/pid-pressure", "NoSchedule"),
+    ("node.kubernetes.io/unschedulable", "NoSchedule"),
+];
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+pub struct WireTemplate {
+    pub metadata: Meta<TemplateAnnotations>,
+    template: PodTemplateSpec,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+pub struct TemplateAnnotations {
+    #[serde(rename = "scheduling.muster.dev/request")]
+    request: Option<Name>,
+    #[serde(rename = "scheduling.muster.dev/pod-priority")]
+    priority: Name,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+struct PodTemplateSpec {
+    spec: PodSpec,
+}
+
+impl WireTemplate {
+    pub fn to_model(&self, admission: &Admission) -> Template {
+        let (metadata, mut spec) = (&self.metadata, self.template.spec.clone());
+        let annotations = &metadata.annotations;
+        let copied = annotations.request.clone().map(|request| Copied {
+            request,
+            priority: annotations.priority.parse().unwrap_or_default(),
+        });
+        // A copy of a pod has been through admission, under the rules of its day.
+        let admitted = match copied {
+            Some(_) => Ok(()),
+            None => admission.admit(&metadata.namespace, &mut spec),
+        };
+        let unsupported = Some(spec.unsupported()).filter(|fields| !fields.is_empty());
+        let priority_class = spec.priority_class_name.take();
+        let (shape, problem) = shape(spec);
+        let invalid = admitted.err().or(problem).map(Blocker::Invalid);
+        Template {
+            key: metadata.key(),
+            uid: metadata.uid(),
+            shape,
+            priority_class: priority_class.filter(|name| !name.is_empty()),
+            blocker: invalid.or(unsupported.map(Blocker::Unsupported)),
+            copied,
+        }
+    }
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+pub struct WireDaemonSet {
+    pub metadata: Meta,
+    spec: DaemonSetSpec,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+struct DaemonSetSpec {
+    template: PodTemplateSpec,
+}
+
+impl WireDaemonSet {
+    /// `None` if the server would refuse its pods.
+    pub fn pod_shape(&self, admission: &Admission) -> Option<Shape> {
+        let mut spec = self.spec.template.spec.clone();
+        let own_network =
+            (spec.host_network).then_some(("node.kubernetes.io/network-unavailable", "NoSchedule"));
+        for (taint, effect) in DAEMON_TOLERATIONS.into_iter().chain(own_network) {
+            spec.tolerations.push(Toleration::of(taint, effect));
+        }
+        admission.admit(&self.metadata.namespace, &mut spec).ok()?;
+        Some(shape(spec).0)
+    }
+}
+
+/// Also gives the first thing in the spec that could not be read.
+fn shape(mut spec: PodSpec) -> (Shape, Option<Name>) {
+    let mut reader = Reader::default();
+    let mut shape = spec.footprint(&PodStatus::default(), &mut reader);
+    let node = spec.node_name.take().filter(|name| !name.is_empty());
+    let problem = spec.constrain(&mut shape).err().or(reader.problem);
+    if let Some(node) = node {
+        let any_node = || vec![NodeTerm::default()];
+        for term in shape.required_nodes.get_or_insert_with(any_node) {
+            term.name.push(Operator::In(vec![node.clone()]));
+        }
+    }
+    (shape, problem)
+}

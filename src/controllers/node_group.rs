@@ -1,0 +1,67 @@
+//! The status and finalizer of a NodeGroup, from the engine's report.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::conditions::{self, Verdict};
+use super::{Announcement, DesiredStatus, Draft};
+use crate::api::node_group::{NodeGroupStatus, ORDERS_FINALIZER, READY};
+use crate::engine::{Milestone, MilestoneKind};
+use crate::model::NodeGroupReport;
+
+impl DesiredStatus for NodeGroupReport {
+    fn draft(&self, stored: &Value, now: Timestamp) -> Option<Draft> {
+        let stored = NodeGroupStatus::deserialize(stored).unwrap_or_default();
+        let mut status = NodeGroupStatus {
+            conditions: stored.conditions.clone(),
+            ..NodeGroupStatus::from_report(self)
+        };
+        let ready = match &self.problem {
+            Some(problem) => Verdict::of(false, problem),
+            None => Verdict::new(true, READY, "nodes can be ordered from the group"),
+        };
+        conditions::set(
+            &mut status.conditions,
+            READY,
+            ready,
+            Some(self.generation),
+            now,
+        );
+        let news = conditions::news(&stored.conditions, &status.conditions, READY)
+            .map(|news| Announcement::of_provisioning(news, self.problem.is_some()));
+        (status != stored).then(|| Draft {
+            announcements: Vec::from_iter(news),
+            status: serde_json::to_value(status).unwrap_or_default(),
+        })
+    }
+
+    fn finalizer(&self) -> Option<(&'static str, bool)> {
+        Some((ORDERS_FINALIZER, self.finalizer))
+    }
+}
+
+pub fn announce(Milestone { kind, nodes, .. }: &Milestone) -> Announcement {
+    let nodes = match nodes {
+        1 => "1 node".into(),
+        count => format!("{count} nodes"),
+    };
+    let (reason, note) = match kind {
+        MilestoneKind::Ordered => ("Ordered", format!("ordered {nodes}")),
+        MilestoneKind::Delivered(took) => {
+            let took = humantime::format_duration(Duration::from_secs(took.as_secs()));
+            ("Delivered", format!("{nodes} became usable in {took}"))
+        }
+        MilestoneKind::Failed(why) => ("OrderFailed", format!("an order of {nodes} failed: {why}")),
+        MilestoneKind::GivenBack => ("GivenBack", format!("gave back {nodes}")),
+        MilestoneKind::ScaledDown => ("ScaledDown", format!("scaled down by {nodes}")),
+    };
+    Announcement {
+        warning: matches!(kind, MilestoneKind::Failed(_)),
+        action: "Provisioning",
+        reason: reason.into(),
+        note,
+    }
+}

@@ -1,0 +1,185 @@
+//! Carries out the engine's calls to providers.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use kube::{Client, ResourceExt};
+use tokio::sync::{Mutex, mpsc};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use super::metrics::Metrics;
+use crate::api::node_group::NodeGroup;
+use crate::engine::{Call, CallOutcome, Event};
+use crate::model::{Fleet, FleetChange, Map, ProviderError, Uid};
+use crate::providers::{self, Provider};
+
+/// What all calls share.
+pub struct Context {
+    pub client: Client,
+    pub settings: providers::Settings,
+    pub engine: mpsc::UnboundedSender<Event>,
+    pub metrics: Arc<Metrics>,
+    pub stopping: CancellationToken,
+}
+
+/// The provider for one generation of a group.
+struct Connection {
+    generation: Option<i64>,
+    provider: Box<dyn Provider>,
+}
+
+struct Line {
+    /// As the watch last saw it.
+    group: NodeGroup,
+    connection: Arc<Mutex<Option<Connection>>>,
+}
+
+pub struct Calls {
+    context: Arc<Context>,
+    lines: Map<Uid, Line>,
+}
+
+type Answers = (Result<(), ProviderError>, Result<Fleet, ProviderError>);
+
+fn failure(error: ProviderError) -> Answers {
+    (Err(error.clone()), Err(error))
+}
+
+impl Calls {
+    pub fn new(context: Context) -> Self {
+        Self {
+            context: Arc::new(context),
+            lines: Map::default(),
+        }
+    }
+
+    pub fn configure(&mut self, group: NodeGroup) {
+        let uid = Uid(group.uid().unwrap_or_default().into());
+        let old = self.lines.remove(&uid);
+        let connection = old.map(|line| line.connection).unwrap_or_default();
+        self.lines.insert(uid, Line { group, connection });
+    }
+
+    /// The group's provider is dropped once any call to it has ended.
+    pub fn forget(&mut self, uid: &Uid) {
+        self.lines.remove(uid);
+    }
+
+    /// Answers exactly once, unless shutdown begins first. The engine would take any answer for the
+    /// provider's, whereas the next start finds the change in the ledger and makes it.
+    pub fn start(&self, call: Call) {
+        let context = self.context.clone();
+        let line =
+            (self.lines.get(&call.uid)).map(|line| (line.group.clone(), line.connection.clone()));
+        tokio::spawn(async move {
+            let Call {
+                group: name,
+                uid,
+                change,
+            } = call;
+            let only_looks = change.is_none();
+            let (changed, fleet) = match line {
+                None => failure(ProviderError::Refused("the NodeGroup has gone".into())),
+                Some((group, connection)) => {
+                    let mut connection = connection.lock().await;
+                    if context.stopping.is_cancelled() {
+                        return;
+                    }
+                    let call = context.call(group, &mut connection, change);
+                    AssertUnwindSafe(call)
+                        .catch_unwind()
+                        .await
+                        .unwrap_or_else(|_| {
+                            failure(ProviderError::Unknown("the provider has a bug".into()))
+                        })
+                }
+            };
+            let changed = if only_looks { Ok(()) } else { changed };
+            let outcome = CallOutcome {
+                group: name,
+                uid,
+                changed,
+                fleet,
+            };
+            let _ = context.engine.send(Event::CallDone(Box::new(outcome)));
+        });
+    }
+}
+
+impl Context {
+    async fn call(
+        &self,
+        group: NodeGroup,
+        slot: &mut Option<Connection>,
+        change: Option<FleetChange>,
+    ) -> Answers {
+        let name = group.name_any();
+        let generation = group.metadata.generation;
+        let kept = slot.take().filter(|old| old.generation == generation);
+        let connection = match kept {
+            Some(connection) => Ok(connection),
+            None => {
+                let connect =
+                    async { providers::connect(self.client.clone(), &group, &self.settings) };
+                let provider = self.measure(&name, "connect", connect).await;
+                provider.map(|provider| Connection {
+                    generation,
+                    provider,
+                })
+            }
+        };
+        let provider = match connection {
+            Ok(connection) => &mut slot.insert(connection).provider,
+            Err(error) => return failure(error),
+        };
+        let mut changed = Ok(());
+        if let Some(change) = change {
+            let (method, size, instances) = describe(&change);
+            info!(
+                group = name,
+                method, size, instances, "calling the provider"
+            );
+            changed = self.measure(&name, method, provider.change(change)).await;
+        }
+        (
+            changed,
+            self.measure(&name, "inspect", provider.inspect()).await,
+        )
+    }
+
+    async fn measure<T>(
+        &self,
+        group: &str,
+        method: &'static str,
+        call: impl Future<Output = Result<T, ProviderError>>,
+    ) -> Result<T, ProviderError> {
+        let began = Instant::now();
+        let answer = call.await;
+        let result = match &answer {
+            Ok(_) => "ok",
+            Err(ProviderError::Refused(_)) => "refused",
+            Err(ProviderError::Unknown(_)) => "unknown",
+        };
+        self.metrics
+            .capacity
+            .called(method, result, began.elapsed());
+        if let Err(error) = &answer {
+            warn!(group, method, %error, "the provider failed");
+        }
+        answer
+    }
+}
+
+/// The `method` label, and the new size or the number of instances to remove.
+fn describe(change: &FleetChange) -> (&'static str, Option<u32>, Option<usize>) {
+    match change {
+        FleetChange::Create => ("create", None, None),
+        FleetChange::Destroy => ("destroy", None, None),
+        FleetChange::Grow { to } => ("grow", Some(*to), None),
+        FleetChange::Shrink { to } => ("shrink", Some(*to), None),
+        FleetChange::Remove { instances } => ("remove", None, Some(instances.len())),
+    }
+}

@@ -1,0 +1,180 @@
+//! The changes of one resource, in its slim form.
+
+use std::borrow::Cow;
+use std::fmt::Debug;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt};
+use kube::api::ObjectMeta;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use tracing::{debug, info, warn};
+
+use crate::api::wire::Meta;
+use crate::api::with_causes;
+
+/// How soon a resource that is not served is asked for again.
+const LOOK_AGAIN: Duration = Duration::from_secs(3);
+
+/// The slim form of a watched resource.
+pub trait Wire: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
+    type Of: Resource<DynamicType = ()>;
+    /// Whether Muster goes on while its CRD is not installed.
+    const OPTIONAL: bool = false;
+
+    fn metadata(&self) -> &Meta<impl Sized>;
+}
+
+pub enum Change<W> {
+    Listing,
+    Listed,
+    /// An optional resource is not served. A listing follows once it is.
+    Absent,
+    Applied(W),
+    Deleted(W),
+}
+
+/// Never ends: a watch that fails is logged and resumed.
+pub fn changes<W: Wire>(client: Client) -> impl Stream<Item = Change<W>> + Send {
+    let api = Api::all(client);
+    let watch = Watch {
+        events: events(&api),
+        api,
+        absent: false,
+        pending: None,
+    };
+    stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch)))
+}
+
+type Events<W> = BoxStream<'static, watcher::Result<watcher::Event<Watched<W>>>>;
+
+fn events<W: Wire>(api: &Api<Watched<W>>) -> Events<W> {
+    let events = watcher(api.clone(), watcher::Config::default());
+    events.default_backoff().boxed()
+}
+
+struct Watch<W> {
+    api: Api<Watched<W>>,
+    events: Events<W>,
+    absent: bool,
+    pending: Option<Change<W>>,
+}
+
+impl<W: Wire> Watch<W> {
+    async fn next(&mut self) -> Option<Change<W>> {
+        if let Some(change) = self.pending.take() {
+            return Some(change);
+        }
+        let resource = &*W::Of::plural(&());
+        loop {
+            let change = match self.events.next().await? {
+                // A listing pauses scheduling, so this one must first prove to be real.
+                Ok(watcher::Event::Init) if self.absent => continue,
+                Ok(watcher::Event::Init) => Change::Listing,
+                Ok(watcher::Event::InitDone) => Change::Listed,
+                Ok(watcher::Event::Delete(object)) => Change::Deleted(object.wire),
+                Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
+                    Change::Applied(object.wire)
+                }
+                Err(error) if W::OPTIONAL && is_not_served(&error) => {
+                    self.events = events(&self.api);
+                    if !std::mem::replace(&mut self.absent, true) {
+                        info!(
+                            resource,
+                            "not served; going on without it until its CRD is installed"
+                        );
+                        return Some(Change::Absent);
+                    }
+                    tokio::time::sleep(LOOK_AGAIN).await;
+                    continue;
+                }
+                Err(error) => {
+                    log_failure(resource, &error);
+                    continue;
+                }
+            };
+            if !std::mem::take(&mut self.absent) {
+                return Some(change);
+            }
+            info!(resource, "now served");
+            self.pending = Some(change);
+            return Some(Change::Listing);
+        }
+    }
+}
+
+fn is_not_served(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchStartFailed};
+    matches!(
+        error,
+        InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status))
+            if status.code == 404
+    )
+}
+
+fn log_failure(resource: &str, error: &watcher::Error) {
+    match error {
+        watcher::Error::WatchError(status) if status.code == 410 => {
+            debug!(resource, "watch expired; listing again")
+        }
+        _ if is_not_served(error) => warn!(
+            resource,
+            "not served; install the CRDs with `muster crds | kubectl apply -f -`"
+        ),
+        _ => warn!(
+            resource,
+            error = with_causes(error),
+            "watch failed; retrying"
+        ),
+    }
+}
+
+/// Lets kube's watcher carry a slim object. It reads nothing but the resource version.
+#[derive(Clone, Debug)]
+struct Watched<W> {
+    meta: ObjectMeta,
+    wire: W,
+}
+
+impl<'de, W: Wire> Deserialize<'de> for Watched<W> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let wire = W::deserialize(from)?;
+        let meta = ObjectMeta {
+            resource_version: Some(wire.metadata().resource_version.to_string()),
+            ..ObjectMeta::default()
+        };
+        Ok(Self { meta, wire })
+    }
+}
+
+impl<W: Wire> Resource for Watched<W> {
+    type DynamicType = ();
+    type Scope = <W::Of as Resource>::Scope;
+
+    fn kind(_: &()) -> Cow<'_, str> {
+        W::Of::kind(&())
+    }
+
+    fn group(_: &()) -> Cow<'_, str> {
+        W::Of::group(&())
+    }
+
+    fn version(_: &()) -> Cow<'_, str> {
+        W::Of::version(&())
+    }
+
+    fn plural(_: &()) -> Cow<'_, str> {
+        W::Of::plural(&())
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
+}

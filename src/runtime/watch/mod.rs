@@ -1,0 +1,108 @@
+//! Watches, converted to the engine's events as they arrive.
+
+mod changes;
+mod kinds;
+mod templates;
+
+use std::pin::pin;
+
+use futures::StreamExt;
+use kube::Client;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tracing::warn;
+
+use self::changes::{Change, Wire, changes};
+use super::writer::Order;
+use crate::api::wire::{
+    WireGroup, WireJob, WireNode, WireNodeGroup, WirePod, WirePriorityClass, WireRequest,
+};
+use crate::engine::{Event, Kind, Object, ObjectId, Provisioning};
+
+/// Where watches deliver.
+#[derive(Clone)]
+pub struct Sink {
+    pub engine: mpsc::Sender<Event>,
+    pub writer: mpsc::UnboundedSender<Order>,
+}
+
+impl Sink {
+    /// If the engine has gone, the process is on its way out.
+    async fn send(&self, event: Event) {
+        let _ = self.engine.send(event).await;
+    }
+}
+
+pub async fn spawn_all(tasks: &mut JoinSet<()>, client: &Client, sink: &Sink, mode: Provisioning) {
+    tasks.spawn(follow::<WirePod>(client.clone(), sink.clone()));
+    tasks.spawn(follow::<WireNode>(client.clone(), sink.clone()));
+    tasks.spawn(follow::<WireGroup>(client.clone(), sink.clone()));
+    tasks.spawn(follow::<WireJob>(client.clone(), sink.clone()));
+    tasks.spawn(follow::<WirePriorityClass>(client.clone(), sink.clone()));
+
+    let buys = matches!(mode, Provisioning::Auto | Provisioning::Builtin);
+    if buys {
+        tasks.spawn(follow::<WireNodeGroup>(client.clone(), sink.clone()));
+    } else {
+        sink.send(Event::Absent(Kind::NodeGroup)).await;
+        sink.send(Event::Absent(Kind::DaemonSet)).await;
+    }
+    if mode == Provisioning::Off {
+        sink.send(Event::Absent(Kind::Request)).await;
+        sink.send(Event::Absent(Kind::Template)).await;
+    } else {
+        tasks.spawn(follow::<WireRequest>(client.clone(), sink.clone()));
+        tasks.spawn(templates::follow(client.clone(), sink.clone(), buys));
+    }
+}
+
+/// A resource that converts to the model without a look at any other.
+trait Standalone: Wire {
+    const KIND: Kind;
+
+    fn id(&self) -> ObjectId;
+    /// `None` if it cannot be read.
+    fn into_object(self) -> Option<Object>;
+    /// What the writer must know of the object before the engine acts on it.
+    fn briefing(&self) -> Option<Order> {
+        None
+    }
+}
+
+async fn follow<W: Standalone>(client: Client, sink: Sink) {
+    let mut changes = pin!(changes::<W>(client));
+    while let Some(change) = changes.next().await {
+        let event = change.into_event(
+            W::KIND,
+            |deleted| deleted.id(),
+            |wire| {
+                if let Some(order) = wire.briefing() {
+                    let _ = sink.writer.send(order);
+                }
+                let id = wire.id();
+                wire.into_object().map(Event::Applied).unwrap_or_else(|| {
+                    warn!(?id, "cannot read the object, so it counts as absent");
+                    Event::Deleted(id)
+                })
+            },
+        );
+        sink.send(event).await;
+    }
+}
+
+impl<W> Change<W> {
+    fn into_event(
+        self,
+        kind: Kind,
+        id: impl FnOnce(W) -> ObjectId,
+        applied: impl FnOnce(W) -> Event,
+    ) -> Event {
+        match self {
+            Self::Listing => Event::Listing(kind),
+            Self::Listed => Event::Listed(kind),
+            Self::Absent => Event::Absent(kind),
+            Self::Applied(wire) => applied(wire),
+            Self::Deleted(wire) => Event::Deleted(id(wire)),
+        }
+    }
+}

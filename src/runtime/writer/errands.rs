@@ -1,0 +1,286 @@
+//! Capacity's writes that are no status: marking nodes, and making and deleting requests.
+//!
+//! An errand may take several exchanges with the API server. Each takes a turn in the lane.
+
+use serde_json::Value;
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use super::delayed::Delayed;
+use super::retry_delay;
+use super::send::Reply;
+use crate::api::writes::{self, MarkedNode, Target, Write};
+use crate::engine::{Event, NewRequest};
+use crate::model::{Map, Name, NodeMarks, ObjectKey, Uid};
+
+pub enum Errand {
+    /// With the node, once it has been read.
+    Mark(Name, NodeMarks, Option<Box<MarkedNode>>),
+    Ask(Box<NewRequest>, AskStep),
+    Delete(Target),
+}
+
+/// Each index is a pod set's.
+pub enum AskStep {
+    ReadPod(usize),
+    CreateTemplate(usize, Value),
+    CreateRequest,
+}
+
+impl AskStep {
+    fn for_pod_set(new: &NewRequest, index: usize) -> Self {
+        if index < new.pod_sets.len() {
+            Self::ReadPod(index)
+        } else {
+            Self::CreateRequest
+        }
+    }
+}
+
+/// Each has one errand at a time, and a later one replaces it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Subject {
+    Node(Name),
+    Request(ObjectKey),
+    Object(Uid),
+}
+
+enum Outcome {
+    Done,
+    Next(Errand),
+    Retry(Errand),
+    /// With the news for the engine.
+    Abandoned(Event),
+}
+
+impl Errand {
+    pub fn ask(new: Box<NewRequest>) -> Self {
+        let first = AskStep::for_pod_set(&new, 0);
+        Self::Ask(new, first)
+    }
+
+    fn subject(&self) -> Subject {
+        match self {
+            Self::Mark(node, ..) => Subject::Node(node.clone()),
+            Self::Ask(new, _) => Subject::Request(new.key.clone()),
+            Self::Delete(target) => Subject::Object(target.uid.clone()),
+        }
+    }
+
+    /// `None` if there is nothing left to do.
+    fn write(&self) -> Option<Write> {
+        Some(match self {
+            Self::Mark(name, _, None) => writes::read(&Target::node(name.clone())),
+            Self::Mark(_, marks, Some(node)) => node.mark(marks)?,
+            Self::Ask(new, AskStep::ReadPod(index)) => {
+                let (pod, _) = &new.pod_sets[*index];
+                writes::read(&Target::pod(pod.key.clone(), pod.uid.clone()))
+            }
+            Self::Ask(new, AskStep::CreateTemplate(index, pod)) => {
+                writes::template_copy(new, *index, pod.clone())
+            }
+            Self::Ask(new, AskStep::CreateRequest) => writes::provisioning_request(new),
+            Self::Delete(target) => writes::delete(target),
+        })
+    }
+
+    fn after(self, reply: Reply) -> Outcome {
+        match (self, reply) {
+            (errand @ (Self::Ask(..) | Self::Delete(_)), Reply::Throttled(_)) => {
+                Outcome::Retry(errand)
+            }
+            (Self::Ask(new, step), reply) => match next_step(&new, step, reply) {
+                Ok(Some(step)) => Outcome::Next(Self::Ask(new, step)),
+                Ok(None) => Outcome::Done,
+                Err(why) => {
+                    warn!(request = %new.key, why, "cannot ask for capacity");
+                    let (request, why) = (new.key, why.into());
+                    Outcome::Abandoned(Event::AskFailed { request, why })
+                }
+            },
+            (Self::Delete(_), Reply::Done(_) | Reply::Outdated(_)) => Outcome::Done,
+            (Self::Delete(target), reply) => {
+                warn!(kind = %target.kind, object = %target.key, error = reply.error(), "cannot delete");
+                Outcome::Retry(Self::Delete(target))
+            }
+            (Self::Mark(name, marks, None), Reply::Done(body)) => {
+                match serde_json::from_slice(&body) {
+                    Ok(node) => Outcome::Next(Self::Mark(name, marks, Some(node))),
+                    Err(error) => {
+                        warn!(node = %name, %error, "cannot read the node");
+                        Outcome::Retry(Self::Mark(name, marks, None))
+                    }
+                }
+            }
+            (Self::Mark(_, _, None), Reply::Outdated(_)) | (Self::Mark(..), Reply::Done(_)) => {
+                Outcome::Done
+            }
+            (Self::Mark(name, marks, _), reply) => {
+                if let Some(error) = reply.error() {
+                    warn!(node = %name, error, "cannot label or taint the node");
+                }
+                Outcome::Retry(Self::Mark(name, marks, None))
+            }
+        }
+    }
+}
+
+/// `None` once the request exists.
+fn next_step(new: &NewRequest, step: AskStep, reply: Reply) -> Result<Option<AskStep>, String> {
+    let body = |doing: &str| match reply {
+        Reply::Done(body) => Ok(body),
+        Reply::Outdated(error) => Err(format!("{doing}: {error}")),
+        _ => Err(format!("{doing}: {}", reply.error().unwrap_or_default())),
+    };
+    match step {
+        AskStep::ReadPod(index) => {
+            let (example, _) = &new.pod_sets[index];
+            let pod: Value = serde_json::from_slice(&body("reading a pod")?).unwrap_or_default();
+            if pod["metadata"]["uid"] != example.uid.0.as_str() {
+                return Err(format!("pod {} has been replaced", example.key.name));
+            }
+            Ok(Some(AskStep::CreateTemplate(index, pod)))
+        }
+        AskStep::CreateTemplate(index, _) => {
+            body("creating a PodTemplate")?;
+            Ok(Some(AskStep::for_pod_set(new, index + 1)))
+        }
+        AskStep::CreateRequest => {
+            body("creating the ProvisioningRequest")?;
+            info!(request = %new.key, "asked for capacity");
+            Ok(None)
+        }
+    }
+}
+
+pub struct ErrandJob {
+    errand: Errand,
+    failures: u32,
+}
+
+pub struct Errands {
+    waiting: Delayed<Subject, ErrandJob>,
+    /// Each with the errand that is to replace it.
+    in_flight: Map<Subject, Option<Errand>>,
+    /// An errand that has begun is due at this time, so that what it has read is still fresh.
+    started: Instant,
+}
+
+impl Errands {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            waiting: Delayed::default(),
+            in_flight: Map::default(),
+            started: now,
+        }
+    }
+
+    pub fn add(&mut self, errand: Errand, now: Instant) {
+        match self.in_flight.get_mut(&errand.subject()) {
+            Some(successor) => *successor = Some(errand),
+            None => self.enqueue(errand, 0, now),
+        }
+    }
+
+    fn enqueue(&mut self, errand: Errand, failures: u32, due: Instant) {
+        (self.waiting).put(errand.subject(), ErrandJob { errand, failures }, due);
+    }
+
+    pub fn len(&self) -> usize {
+        self.waiting.len()
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        self.waiting.next_due()
+    }
+
+    /// Looks at the next errand. `None` if it needs no write.
+    pub fn pop(&mut self) -> Option<(ErrandJob, Write)> {
+        let (subject, job) = self.waiting.pop()?;
+        let write = job.errand.write()?;
+        self.in_flight.insert(subject, None);
+        Some((job, write))
+    }
+
+    /// Returns what the engine must hear.
+    pub fn finish(&mut self, job: ErrandJob, reply: Reply, now: Instant) -> Option<Event> {
+        if let Some(successor) = self.in_flight.remove(&job.errand.subject()).flatten() {
+            self.enqueue(successor, 0, now);
+            return None;
+        }
+        // A node that is starting changes often, so its first conflict is no reason to pause.
+        let at_once = job.failures == 0 && matches!(reply, Reply::Outdated(_));
+        let failures = job.failures.saturating_add(1);
+        match job.errand.after(reply) {
+            Outcome::Done => {}
+            Outcome::Next(errand) => self.enqueue(errand, job.failures, self.started),
+            Outcome::Retry(errand) if at_once => self.enqueue(errand, failures, self.started),
+            Outcome::Retry(errand) => self.enqueue(errand, failures, now + retry_delay(failures)),
+            Outcome::Abandoned(news) => return Some(news),
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn mark(booked: bool, removing: bool) -> Errand {
+        let group = Some("g".into());
+        Errand::Mark(
+            "n".into(),
+            NodeMarks {
+                group,
+                booked,
+                removing,
+            },
+            None,
+        )
+    }
+
+    fn node(version: &str, taints: Value) -> Reply {
+        let node = json!({"metadata": {"name": "n", "resourceVersion": version}, "spec": {"taints": taints}});
+        Reply::Done(node.to_string().into())
+    }
+
+    /// Answers the next exchange, and returns what it sent.
+    fn exchange(errands: &mut Errands, reply: Reply) -> Value {
+        let (job, write) = errands.pop().unwrap();
+        errands.finish(job, reply, Instant::now());
+        serde_json::from_slice(write.unwrap().body()).unwrap_or_default()
+    }
+
+    #[test]
+    fn marks_keep_a_taint_that_came_in_between_and_the_latest_win() {
+        let mut errands = Errands::new(Instant::now());
+        errands.add(mark(true, false), Instant::now());
+        let (read, _) = errands.pop().unwrap();
+        errands.add(mark(false, true), Instant::now());
+        assert!(errands.pop().is_none(), "two exchanges for one node");
+        errands.finish(read, node("1", json!([])), Instant::now());
+
+        exchange(&mut errands, node("1", json!([])));
+        exchange(&mut errands, Reply::Outdated("conflict".into()));
+        let theirs =
+            json!({"key": "theirs", "effect": "NoExecute", "timeAdded": "2026-01-01T00:00:00Z"});
+        let ours =
+            |key| json!({"key": format!("scheduling.muster.dev/{key}"), "effect": "NoSchedule"});
+        exchange(&mut errands, node("2", json!([ours("booked"), theirs])));
+        let patch = exchange(&mut errands, node("3", json!([])));
+        assert_eq!(patch["metadata"]["resourceVersion"], "2");
+        assert_eq!(patch["spec"]["taints"], json!([theirs, ours("removing")]));
+        assert_eq!(errands.len(), 0);
+    }
+
+    #[test]
+    fn marking_ends_when_the_node_has_gone() {
+        let mut errands = Errands::new(Instant::now());
+        errands.add(mark(true, false), Instant::now());
+        exchange(&mut errands, Reply::Lost("no answer".into()));
+        exchange(&mut errands, Reply::Outdated("not found".into()));
+        assert_eq!(errands.len(), 0);
+    }
+}
