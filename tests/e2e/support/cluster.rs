@@ -131,6 +131,10 @@ impl Cluster {
         self.musters.last_mut().expect("Muster has been started")
     }
 
+    pub(super) fn latest_log(&self) -> String {
+        self.musters.last().map(Muster::log).unwrap_or_default()
+    }
+
     /// From now on, bound pods do not start and deleted ones stay Terminating.
     pub fn stop_kubelet(&mut self) {
         self.kubelet = None;
@@ -248,9 +252,13 @@ impl Cluster {
         for (number, muster) in self.musters.iter().enumerate() {
             eprintln!("--- log of Muster #{}\n{}", number + 1, muster.log());
         }
-        let kinds = "nodes,workloads,podgroups,pods,events";
-        let (Ok(state) | Err(state)) = self.try_kubectl(&["get", kinds, "--output=wide"], "");
-        eprintln!("--- the cluster\n{state}");
+        for kinds in [
+            "nodes,workloads,podgroups,pods,events",
+            "nodegroups,provisioningrequests",
+        ] {
+            let (Ok(state) | Err(state)) = self.try_kubectl(&["get", kinds, "--output=wide"], "");
+            eprintln!("--- {kinds}\n{state}");
+        }
     }
 }
 

@@ -3,12 +3,15 @@
 use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
-use k8s_openapi::api::core::v1::Binding;
+use k8s_openapi::api::core::v1::{Binding, Secret};
 use kube::api::PostParams;
 use serde_json::Value;
 
 use super::cluster::unique_name;
-use super::{Build, Cluster, Draft, Pod, PodGroup, block_on, eventually_eq, gang, json};
+use super::{
+    Build, Cluster, Draft, Pod, PodGroup, SERVICE_ACCOUNT, block_on, eventually, eventually_eq,
+    gang, json,
+};
 
 const DRY_RUN: PostParams = PostParams {
     dry_run: true,
@@ -28,6 +31,14 @@ pub struct Refusal {
 impl Refusal {
     /// What the API server says when it refuses.
     pub const MESSAGE: &str = "refused for the test";
+
+    /// Waits until Muster has run into it.
+    #[track_caller]
+    pub fn await_use(&self, cluster: &Cluster) {
+        eventually("Muster to be refused", || {
+            cluster.latest_log().find(Self::MESSAGE)
+        });
+    }
 
     pub fn lift(self, cluster: &Cluster) {
         cluster.delete::<ValidatingAdmissionPolicyBinding>(&self.policy);
@@ -57,6 +68,20 @@ impl Cluster {
         })
     }
 
+    /// Refuses those of Muster's creations and updates of a resource that meet a CEL condition.
+    pub fn refuse_muster(&self, resource: &str, condition: &str) -> Refusal {
+        let rule = |resource| json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": [resource], "operations": ["CREATE", "UPDATE"]});
+        // The probe is a Secret, which the same policy refuses from anyone.
+        let allowed = format!(
+            "request.kind.kind != 'Secret' && !(request.userInfo.username == '{SERVICE_ACCOUNT}' && ({condition}))"
+        );
+        let matching = json!({"resourceRules": [rule(resource), rule("secrets")]});
+        self.enforce(matching, &allowed, |cluster| {
+            let secret = Draft::<Secret>::new("probe").into_object();
+            block_on(cluster.api::<Secret>().create(&DRY_RUN, &secret)).err()
+        })
+    }
+
     fn refuse(
         &self,
         api_group: &str,
@@ -64,19 +89,29 @@ impl Cluster {
         name: &str,
         probe: impl Fn(&Cluster) -> Option<kube::Error> + 'static,
     ) -> Refusal {
-        let policy = unique_name("refusal");
         // The API server may enforce a policy for a moment after the wipe, but only here.
         let here = json!({"matchLabels": {"kubernetes.io/metadata.name": self.namespace}});
+        let matching = json!({"namespaceSelector": here, "resourceRules": [{
+            "apiGroups": [api_group],
+            "apiVersions": ["*"],
+            "resources": [resource],
+            "resourceNames": [name],
+            "operations": ["CREATE"],
+        }]});
+        self.enforce(matching, "false", probe)
+    }
+
+    fn enforce(
+        &self,
+        matching: Value,
+        allowed: &str,
+        probe: impl Fn(&Cluster) -> Option<kube::Error> + 'static,
+    ) -> Refusal {
+        let policy = unique_name("refusal");
         self.create(
             Draft::<ValidatingAdmissionPolicy>::new(&policy).spec(json!({
-                "matchConstraints": {"namespaceSelector": here, "resourceRules": [{
-                    "apiGroups": [api_group],
-                    "apiVersions": ["*"],
-                    "resources": [resource],
-                    "resourceNames": [name],
-                    "operations": ["CREATE"],
-                }]},
-                "validations": [{"expression": "false", "message": Refusal::MESSAGE}],
+                "matchConstraints": matching,
+                "validations": [{"expression": allowed, "message": Refusal::MESSAGE}],
             })),
         );
         let binding = Draft::<ValidatingAdmissionPolicyBinding>::new(&policy);

@@ -22,6 +22,7 @@ pub use self::cluster::Cluster;
 pub use self::faults::Refusal;
 pub use self::muster::{SERVICE_ACCOUNT, muster_command};
 pub use self::objects::*;
+pub use self::recorder::Recorder;
 pub use self::wait::{block_on, eventually, eventually_eq};
 
 /// The path of one of the project's own files.

@@ -1,0 +1,207 @@
+//! `kill -9` at each step of an order and of a give-back. An admission policy holds the step still.
+//!
+//! The steps that are calls to the provider are in [`super::clouds`].
+
+use super::prelude::*;
+
+/// The resource that a step writes, and a CEL condition that picks out its write.
+type Step = (&'static str, &'static str);
+
+const DROPS_THE_FINALIZER: Step = (
+    "nodegroups",
+    "has(oldObject.metadata.finalizers) && !has(object.metadata.finalizers)",
+);
+const CLOSES_THE_LEDGER: Step = (
+    "nodegroups/status",
+    "has(oldObject.status.targetSize) && !has(object.status.targetSize)",
+);
+
+fn kill_at(market: &mut Market, (resource, write): Step, begin: impl FnOnce(&Market)) {
+    let hold = market.refuse_muster(resource, write);
+    begin(market);
+    hold.await_use(market);
+    market.muster().kill();
+    hold.lift(market);
+    market.start_muster(&[]);
+}
+
+fn submit_gang(market: &Market) {
+    market.create(gang("train", 3));
+    market.create_all(members("train", 3));
+}
+
+fn assert_bought_once(market: &Market) {
+    market.await_running("train", 3);
+    market.await_settled("g", 3);
+    eventually_eq(|| market.list::<ProvisioningRequest>().len(), 0);
+    eventually_eq(|| market.list::<PodTemplate>().len(), 1);
+    eventually_eq(
+        || {
+            market
+                .list()
+                .iter()
+                .any(|node| has_taint(node, BOOKED_TAINT))
+        },
+        false,
+    );
+    assert_eq!(market.sizes("g"), [0, 3]);
+}
+
+fn a_gang_buys_once_if_killed_at(step: Step) {
+    let mut market = Market::with([gpu_group("g", 8)]);
+    kill_at(&mut market, step, submit_gang);
+    assert_bought_once(&market);
+}
+
+fn a_request_buys_once_if_killed_at(step: Step) {
+    let mut market = Market::with([gpu_group("g", 8)]);
+    kill_at(&mut market, step, |market| {
+        drop(market.create(request("r", 3)))
+    });
+    market.await_provisioned("r");
+    market.await_settled("g", 3);
+    let tainted = || {
+        market
+            .list()
+            .iter()
+            .filter(|node| has_taint(node, BOOKED_TAINT))
+            .count()
+    };
+    eventually_eq(tainted, 3);
+    market.create_all((0..3).map(|index| consumer("r", index)));
+    market.await_condition("r", "BookingExpired", "CapacityBookingConsumed");
+    assert_eq!(market.sizes("g"), [0, 3]);
+}
+
+fn a_give_back_completes_if_killed_at(step: Step) {
+    let mut market = Market::with([gpu_group("g", 8).stockout(3)]);
+    kill_at(&mut market, step, |market| {
+        drop(market.create(request("r", 4)))
+    });
+    eventually("the back-off", || market.ledger("g").backoff);
+    market.await_settled("g", 0);
+    market.await_not_found("r");
+    assert_eq!(
+        (market.books("g").size, market.books("g").increases),
+        (0, 1)
+    );
+    assert_eq!(market.provisioned_at("r"), None);
+}
+
+#[test]
+fn order_between_the_templates_and_the_request() {
+    a_gang_buys_once_if_killed_at(("provisioningrequests", "true"));
+}
+
+#[test]
+fn order_before_the_acceptance() {
+    a_gang_buys_once_if_killed_at(("provisioningrequests/status", "true"));
+}
+
+#[test]
+fn order_before_the_finalizer() {
+    a_gang_buys_once_if_killed_at(("nodegroups", "has(object.metadata.finalizers)"));
+}
+
+#[test]
+fn order_before_the_ledger() {
+    a_gang_buys_once_if_killed_at(("nodegroups/status", "has(object.status.orders)"));
+}
+
+#[test]
+fn order_while_its_nodes_start() {
+    let slow = json!({"staggerSeconds": 1, "bootSeconds": 1, "deviceSeconds": 1});
+    let mut market = Market::with([gpu_group("g", 8).cloud(slow)]);
+    submit_gang(&market);
+    for registered in [1, 3] {
+        eventually_eq(|| market.nodes_of("g").len() >= registered, true);
+        market.restart_muster();
+    }
+    assert_bought_once(&market);
+}
+
+#[test]
+fn order_before_its_nodes_are_tainted() {
+    a_request_buys_once_if_killed_at((
+        "nodes",
+        "request.operation == 'UPDATE' && has(object.spec.taints)",
+    ));
+}
+
+#[test]
+fn order_before_it_is_reported_as_provisioned() {
+    let provisioned =
+        "object.status.conditions.exists(c, c.type == 'Provisioned' && c.status == 'True')";
+    a_request_buys_once_if_killed_at(("provisioningrequests/status", provisioned));
+}
+
+#[test]
+fn order_before_the_ledger_is_closed() {
+    a_request_buys_once_if_killed_at(CLOSES_THE_LEDGER);
+}
+
+#[test]
+fn order_before_the_finalizer_is_dropped() {
+    a_request_buys_once_if_killed_at(DROPS_THE_FINALIZER);
+}
+
+#[test]
+fn order_whose_request_is_deleted_while_muster_is_down() {
+    let mut market = Market::with([gpu_group("g", 8).cloud(json!({"stock": 2}))]);
+    market.create(request("r", 3));
+    eventually_eq(|| market.nodes_of("g").len(), 2);
+    market.muster().kill();
+    market.delete::<ProvisioningRequest>("r");
+    market.start_muster(&[]);
+    market.await_settled("g", 0);
+    assert_eq!(market.books("g").increases, 1);
+}
+
+#[test]
+fn give_back_before_the_failure_is_stored() {
+    a_give_back_completes_if_killed_at(("nodegroups/status", "has(object.status.backoff)"));
+}
+
+#[test]
+fn give_back_before_its_nodes_are_tainted() {
+    let taints =
+        "has(object.spec.taints) && object.spec.taints.exists(t, t.key.endsWith('/removing'))";
+    a_give_back_completes_if_killed_at(("nodes", taints));
+}
+
+#[test]
+fn give_back_between_the_taint_and_the_second_look() {
+    let mut market = Market::with([gpu_group("g", 8).stockout(3)]);
+    market.create(request("r", 4));
+    let tainted = eventually("a node's taint", || {
+        market
+            .list()
+            .into_iter()
+            .find(|node| has_taint(node, REMOVING_TAINT))
+    });
+    market.muster().kill();
+    market.create(pod("late").on_node(&tainted.name_any()));
+    market.start_muster(&[]);
+    market.await_settled("g", 1);
+    assert_eq!(market.nodes_of("g"), [tainted.name_any()]);
+    eventually_eq(
+        || {
+            market
+                .list()
+                .iter()
+                .any(|node| has_taint(node, REMOVING_TAINT))
+        },
+        false,
+    );
+    assert_eq!(market.books("g").increases, 1);
+}
+
+#[test]
+fn give_back_before_the_ledger_is_closed() {
+    a_give_back_completes_if_killed_at(CLOSES_THE_LEDGER);
+}
+
+#[test]
+fn give_back_before_the_finalizer_is_dropped() {
+    a_give_back_completes_if_killed_at(DROPS_THE_FINALIZER);
+}

@@ -1,0 +1,24 @@
+//! Buying, booking and giving back nodes. Start with [`market::Market`].
+
+mod bookings;
+mod choices;
+mod crashes;
+mod gangs;
+mod market;
+mod modes;
+mod objects;
+mod orders;
+mod requests;
+mod scale_down;
+mod taints;
+
+mod prelude {
+    pub use k8s_openapi::api::core::v1::PodTemplate;
+    pub use muster::unstable::api::names::{BOOKED_TAINT, NODE_GROUP_LABEL, REMOVING_TAINT};
+    pub use muster::unstable::api::node_group::NodeGroup;
+    pub use muster::unstable::api::provisioning_request::ProvisioningRequest;
+
+    pub use super::market::*;
+    pub use super::objects::*;
+    pub use crate::support::*;
+}

@@ -1,0 +1,123 @@
+//! `--provisioning`, and CRDs that are not there.
+
+use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
+use super::prelude::*;
+
+fn submit_gang(cluster: &Cluster) {
+    cluster.create(gang("train", 2));
+    cluster.create_all(members("train", 2));
+}
+
+#[test]
+fn auto_neither_makes_nor_serves_requests_until_a_node_group_exists() {
+    let market = Market::with([]);
+    let untouched = market.create(request("r", 1));
+    submit_gang(&market);
+    market.await_reason("train-0", "Unschedulable");
+    market.settle();
+    assert_eq!(market.request_history(), [untouched]);
+
+    market.add_group(gpu_group("g", 4));
+    market.await_provisioned("r");
+    market.await_running("train", 2);
+    market.await_settled("g", 3);
+}
+
+#[test]
+fn off_touches_nothing_and_needs_no_permission_for_capacity() {
+    let mut market = Market::without_muster();
+    market.never_reuse();
+    market.delete::<ClusterRoleBinding>("muster-capacity");
+    market.delete::<ClusterRoleBinding>("muster-simulated");
+    let group = market.create(gpu_group("g", 4).spec(json!({"minSize": 1})));
+    let untouched = market.create(request("r", 1));
+    market.start_muster(&["--provisioning=off"]);
+    submit_gang(&market);
+    market.await_reason("train-0", "Unschedulable");
+    market.settle();
+    assert_eq!(market.request_history(), [untouched]);
+    assert_eq!(market.group_history("g"), [group]);
+}
+
+#[test]
+fn external_makes_requests_and_waits_for_the_nodes_themselves() {
+    let mut market = Market::without_muster();
+    let group = market.create(gpu_group("g", 4));
+    market.start_muster(&["--provisioning=external"]);
+    submit_gang(&market);
+    market.await_reason("train-0", "WaitingForCapacity");
+    let request = eventually("the request", || market.list::<ProvisioningRequest>().pop());
+    assert_eq!(
+        (request.spec.pod_sets[0].count, &request.status),
+        (2, &None)
+    );
+
+    // Cluster Autoscaler says this as soon as its call to the cloud has returned.
+    let condition = |type_, reason| json!({"type": type_, "status": "True", "reason": reason, "message": "", "lastTransitionTime": jiff::Timestamp::now()});
+    let conditions = [
+        condition("Accepted", "Accepted"),
+        condition("Provisioned", "CapacityIsProvisioned"),
+    ];
+    let answered: ProvisioningRequest =
+        market.patch_status(&request.name_any(), json!({"conditions": conditions}));
+    market.create_all(gpu_nodes(1));
+    market.create(pod("small"));
+    market.await_bound("small");
+    market.await_phase("train", Phase::Provisioning);
+    assert_eq!(market.running("train").len(), 0);
+    assert_eq!(market.list::<ProvisioningRequest>(), [answered]);
+
+    market.create_all(gpu_nodes(2).skip(1));
+    market.await_running("train", 2);
+    eventually_eq(|| market.list::<ProvisioningRequest>().len(), 0);
+    assert_eq!(market.requests_ever().len(), 1);
+    assert_eq!(market.group_history("g"), [group]);
+}
+
+#[test]
+fn muster_schedules_without_the_crds_of_capacity_and_follows_them_as_they_come_and_go() {
+    let mut cluster = Cluster::without_muster();
+    cluster.never_reuse();
+    let remove_crds = |cluster: &Cluster| {
+        cluster.delete::<CustomResourceDefinition>(REQUEST_CRD);
+        cluster.delete::<CustomResourceDefinition>("nodegroups.scheduling.muster.dev");
+    };
+    remove_crds(&cluster);
+    cluster.start_muster(&["--provisioning=builtin"]);
+    cluster.create(node("a"));
+    cluster.create(pod("before"));
+    cluster.await_bound("before");
+    submit_gang(&cluster);
+    cluster.await_reason("train-0", "Unschedulable");
+    let retries = || std::thread::sleep(std::time::Duration::from_secs(4));
+    assert!(cluster.requests_during(retries) > 0.0);
+    assert_eq!(cluster.muster().log().matches("not served").count(), 2);
+
+    cluster.kubectl(&["apply", "-k", project_file("crds").to_str().unwrap()]);
+    cluster.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]);
+    cluster.create(gpu_group("g", 2));
+    cluster.await_running("train", 2);
+
+    remove_crds(&cluster);
+    eventually_eq(|| cluster.muster().log().matches("not served").count(), 4);
+    cluster.create(pod("after"));
+    cluster.await_bound("after");
+}
+
+#[test]
+fn the_documented_overlay_leaves_out_the_crd_of_requests() {
+    let cluster = Cluster::without_muster();
+    let page = std::fs::read_to_string(project_file("docs/install.md")).unwrap();
+    let (_, patches) = page.split_once("```yaml\npatches:").unwrap();
+    let (patches, _) = patches.split_once("```").unwrap();
+    let overlay = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(project_file("manifests"), overlay.path().join("manifests"))
+        .unwrap();
+    let kustomization = format!("resources: [manifests]\npatches:{patches}");
+    std::fs::write(overlay.path().join("kustomization.yaml"), kustomization).unwrap();
+    let rendered = cluster.kubectl(&["kustomize", overlay.path().to_str().unwrap()]);
+    assert_contains(&rendered, "name: nodegroups.scheduling.muster.dev");
+    assert!(!rendered.contains(REQUEST_CRD));
+}
