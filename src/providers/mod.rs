@@ -1,16 +1,22 @@
 //! The back ends that make and remove nodes.
 
 mod changes;
+mod cluster_api;
 mod errors;
+mod external_grpc;
+mod memo;
 pub mod simulated;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use kube::Client;
+use kube::{Client, ResourceExt};
 
+use self::cluster_api::ClusterApi;
 use self::errors::refused;
+use self::external_grpc::ExternalGrpc;
+use self::simulated::Simulated;
 use crate::api::node_group::NodeGroup;
 use crate::model::{Fleet, FleetChange, ProviderError};
 
@@ -49,6 +55,18 @@ impl Default for Settings {
     }
 }
 
+impl Settings {
+    /// The folder of that name. A NodeGroup can reach no file outside the directory.
+    fn credentials(&self, name: Option<&str>) -> Result<Option<PathBuf>, ProviderError> {
+        match name {
+            Some(name) if !is_object_name(name) => Err(refused(format_args!(
+                "credentials {name:?} is not the name of a folder"
+            ))),
+            name => Ok(name.map(|name| self.credentials_directory.join(name))),
+        }
+    }
+}
+
 /// The provider that the group's spec names. It reaches its back end only when it is called.
 ///
 /// This must run on a Tokio runtime, where the provider may keep a task until it is dropped.
@@ -57,15 +75,27 @@ pub fn connect(
     group: &NodeGroup,
     settings: &Settings,
 ) -> Result<Box<dyn Provider>, ProviderError> {
-    let provider = &group.spec.provider;
-    match (
-        &provider.cluster_api,
-        &provider.external_grpc,
-        &provider.simulated,
-    ) {
-        (None, None, Some(_)) => Ok(Box::new(simulated::Simulated::start(
-            client, group, settings,
-        ))),
-        _ => Err(refused("only the simulated provider is available")),
-    }
+    let (provider, name) = (&group.spec.provider, group.name_any());
+    Ok(
+        match (
+            &provider.cluster_api,
+            &provider.external_grpc,
+            &provider.simulated,
+        ) {
+            (Some(target), None, None) => {
+                Box::new(ClusterApi::new(client, name, target, settings)?)
+            }
+            (None, Some(target), None) => {
+                Box::new(ExternalGrpc::new(client, name, target, settings)?)
+            }
+            (None, None, Some(_)) => Box::new(Simulated::start(client, group, settings)),
+            _ => return Err(refused("the NodeGroup must name exactly one provider")),
+        },
+    )
+}
+
+/// Whether the text is safe as one segment of a path, in a URL or on disk.
+fn is_object_name(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.starts_with(is_plain) && text.chars().all(|c| is_plain(c) || c == '-' || c == '.')
 }

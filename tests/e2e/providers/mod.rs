@@ -1,10 +1,22 @@
 //! The providers, called directly, and the resources of capacity.
+//!
+//! [`FakeCloud`] and [`FakeMachines`] also serve tests of the whole of `muster run`.
 
+mod cluster_api;
+mod contract;
+mod external_grpc;
+mod fake_cloud;
+mod fake_machines;
+mod rig;
+mod simulated;
 mod validation;
 
 use std::path::Path;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
+pub use self::fake_cloud::FakeCloud;
+pub use self::fake_machines::FakeMachines;
 
 /// Reads one of upstream's own definitions, which the repository does not hold.
 pub fn upstream_crd(file: &str) -> CustomResourceDefinition {

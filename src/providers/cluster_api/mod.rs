@@ -1,0 +1,120 @@
+//! A MachineDeployment or MachinePool of Cluster API.
+
+mod link;
+mod objects;
+mod removal;
+mod template;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use kube::Client;
+
+use self::link::Link;
+use self::objects::{InfrastructureRef, View};
+use self::template::Amounts;
+use super::changes::{cannot_create_groups, must_grow, must_shrink};
+use super::errors::{refused, within};
+use super::memo::Memo;
+use super::{Provider, Settings};
+use crate::api::node_group::ClusterApi as Target;
+use crate::model::{Fleet, FleetChange, ProviderError};
+
+pub(super) struct ClusterApi {
+    group: String,
+    target: Target,
+    own_cluster: Client,
+    credentials: Option<PathBuf>,
+    timeout: Duration,
+    /// Dropped by a call that fails, so that the next one finds new credentials and API versions.
+    link: Option<Link>,
+    capacity: (InfrastructureRef, Memo<Amounts>),
+}
+
+impl ClusterApi {
+    pub fn new(
+        client: Client,
+        group: String,
+        target: &Target,
+        settings: &Settings,
+    ) -> Result<Self, ProviderError> {
+        Ok(Self {
+            group,
+            target: target.clone(),
+            own_cluster: client,
+            credentials: settings.credentials(target.credentials.as_deref())?,
+            timeout: settings.api_timeout,
+            link: None,
+            capacity: Default::default(),
+        })
+    }
+
+    async fn take_link(&mut self) -> Result<Link, ProviderError> {
+        match (self.link.take(), &self.credentials) {
+            (Some(link), _) => Ok(link),
+            (None, Some(folder)) => Link::discover(link::client(folder).await?, &self.target).await,
+            (None, None) => Link::discover(self.own_cluster.clone(), &self.target).await,
+        }
+    }
+
+    async fn fleet(&mut self) -> Result<Fleet, ProviderError> {
+        let link = self.take_link().await?;
+        let view = link.view().await?;
+        let reference = &view.owner.spec.template.spec.infrastructure_ref;
+        if self.capacity.0 != *reference {
+            self.capacity = (reference.clone(), Memo::default());
+        }
+        let capacity = within(self.timeout / 2, link.capacity(reference));
+        let capacity = self.capacity.1.get(&self.group, capacity).await;
+        self.link = Some(link);
+        let (min_size, max_size) = view.bounds()?;
+        Ok(Fleet {
+            size: view.size(),
+            instances: view.instances(),
+            template: template::of(&view.owner, capacity.unwrap_or_default())?,
+            min_size,
+            max_size,
+            ..Fleet::default()
+        })
+    }
+
+    async fn apply(&mut self, change: FleetChange) -> Result<(), ProviderError> {
+        let link = self.take_link().await?;
+        while !attempt(&link, &link.view().await?, &change).await? {}
+        self.link = Some(link);
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Provider for ClusterApi {
+    async fn inspect(&mut self) -> Result<Fleet, ProviderError> {
+        within(self.timeout, self.fleet()).await
+    }
+
+    async fn change(&mut self, change: FleetChange) -> Result<(), ProviderError> {
+        within(self.timeout, self.apply(change)).await
+    }
+}
+
+/// False if the object has changed since `view`, so that the change must be worked out again.
+async fn attempt(link: &Link, view: &View, change: &FleetChange) -> Result<bool, ProviderError> {
+    if let Some(annotation) = view.owner.scaled_by_another() {
+        return Err(refused(format_args!(
+            "the annotation {annotation} leaves the size to another autoscaler"
+        )));
+    }
+    match change {
+        FleetChange::Create | FleetChange::Destroy => Err(cannot_create_groups()),
+        FleetChange::Grow { to } if must_grow(view.size(), *to, view.bounds()?.1)? => {
+            link.scale(view, *to).await
+        }
+        FleetChange::Shrink { to } if must_shrink(view.size(), *to, view.filled())? => {
+            removal::unmark_abandoned(link, view, &[]).await?;
+            link.scale(view, *to).await
+        }
+        FleetChange::Grow { .. } | FleetChange::Shrink { .. } => Ok(true),
+        FleetChange::Remove { instances } => removal::attempt(link, view, instances).await,
+    }
+}

@@ -1,0 +1,226 @@
+//! The fields of Cluster API's objects that matter, in both `v1beta1` and `v1beta2`.
+
+use std::collections::BTreeMap;
+
+use kube::api::ObjectMeta;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::api::node_group::Taint;
+use crate::model::{Instance, InstanceState, Name, ProviderError};
+use crate::providers::errors::refused;
+
+const SIZE_PREFIX: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-";
+const REPLICAS_MANAGED_BY: &str = "cluster.x-k8s.io/replicas-managed-by";
+
+/// A group and its Machines, read together.
+pub struct View {
+    pub owner: Owner,
+    /// Oldest first.
+    pub machines: Vec<Machine>,
+}
+
+/// A MachineDeployment or MachinePool.
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub struct Owner {
+    pub metadata: ObjectMeta,
+    pub spec: OwnerSpec,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub struct OwnerSpec {
+    replicas: u32,
+    #[serde(rename = "providerIDList")]
+    provider_ids: Vec<Name>,
+    pub template: MachineTemplate,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub struct MachineTemplate {
+    pub metadata: ObjectMeta,
+    pub spec: MachineSpec,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+pub struct Machine {
+    pub metadata: ObjectMeta,
+    spec: MachineSpec,
+    status: MachineStatus,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(rename_all = "camelCase", default)]
+pub struct MachineSpec {
+    #[serde(rename = "providerID")]
+    provider_id: Option<Name>,
+    pub infrastructure_ref: InfrastructureRef,
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase", default)]
+pub struct InfrastructureRef {
+    /// `v1beta1` has a version after the group.
+    #[serde(alias = "apiVersion")]
+    api_group: String,
+    pub kind: String,
+    pub name: String,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(rename_all = "camelCase", default)]
+struct MachineStatus {
+    phase: String,
+    node_ref: Option<NodeRef>,
+    failure_message: Option<Name>,
+    deprecated: Value,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+struct NodeRef {
+    name: Name,
+}
+
+pub fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+impl InfrastructureRef {
+    pub fn group(&self) -> &str {
+        self.api_group.split('/').next().unwrap_or_default()
+    }
+}
+
+impl Owner {
+    /// The annotation that says so, if Cluster API only mirrors a size that is set elsewhere.
+    pub fn scaled_by_another(&self) -> Option<&'static str> {
+        let manager = annotation(&self.metadata, REPLICAS_MANAGED_BY)?;
+        (manager != "false").then_some(REPLICAS_MANAGED_BY)
+    }
+
+    pub fn machine_labels(&self) -> BTreeMap<String, String> {
+        let labels = &self.spec.template.metadata.labels;
+        labels.clone().unwrap_or_default()
+    }
+}
+
+impl Machine {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    fn instance(&self) -> Instance {
+        let status = &self.status;
+        let state = if self.is_deleting() {
+            InstanceState::Deleting
+        } else if status.phase == "Failed" {
+            let moved = status.deprecated["v1beta1"]["failureMessage"].as_str();
+            let message = status.failure_message.as_deref().or(moved);
+            InstanceState::Failed(message.unwrap_or("the Machine has failed").into())
+        } else if status.node_ref.is_some() {
+            InstanceState::Running
+        } else {
+            InstanceState::Creating
+        };
+        Instance {
+            id: self.name().into(),
+            provider_id: self.spec.provider_id.clone().filter(|id| !id.is_empty()),
+            node: status.node_ref.as_ref().map(|node| node.name.clone()),
+            state,
+        }
+    }
+}
+
+impl View {
+    pub fn size(&self) -> u32 {
+        self.owner.spec.replicas
+    }
+
+    /// From Cluster Autoscaler's annotations, in which a maximum of 0 sets none.
+    pub fn bounds(&self) -> Result<(u32, Option<u32>), ProviderError> {
+        let bound = |suffix| {
+            let key = format!("{SIZE_PREFIX}{suffix}");
+            let text = annotation(&self.owner.metadata, &key).unwrap_or("0");
+            (text.parse::<u32>())
+                .map_err(|_| refused(format_args!("the annotation {key} is {text:?}, not a size")))
+        };
+        Ok((
+            bound("min-size")?,
+            Some(bound("max-size")?).filter(|max| *max > 0),
+        ))
+    }
+
+    pub fn live_machines(&self) -> impl Iterator<Item = &Machine> {
+        self.machines.iter().filter(|m| !m.is_deleting())
+    }
+
+    /// The instances of a pool whose infrastructure provider makes no Machines.
+    pub fn bare_instances(&self) -> &[Name] {
+        match self.machines.as_slice() {
+            [] => &self.owner.spec.provider_ids,
+            _ => &[],
+        }
+    }
+
+    pub fn instances(&self) -> Vec<Instance> {
+        let bare = self.bare_instances().iter().map(|id| Instance {
+            id: id.clone(),
+            provider_id: Some(id.clone()),
+            node: None,
+            state: match self.size() {
+                0 => InstanceState::Deleting,
+                _ => InstanceState::Running,
+            },
+        });
+        let machines = self.machines.iter().map(Machine::instance);
+        machines.chain(bare).collect()
+    }
+
+    /// How much of the size has an instance. A pool may list one before it has a Machine.
+    pub fn filled(&self) -> usize {
+        let has_machine = |id: &&Name| {
+            let mut machines = self.machines.iter();
+            machines.any(|machine| machine.spec.provider_id.as_ref() == Some(id))
+        };
+        let listed = self.owner.spec.provider_ids.iter();
+        self.live_machines().count() + listed.filter(|id| !has_machine(id)).count()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn reads_both_api_versions() {
+        for (reference, status) in [
+            (
+                json!({"apiVersion": "infra.example.com/v1"}),
+                json!({"phase": "Failed", "failureMessage": "no quota"}),
+            ),
+            (
+                json!({"apiGroup": "infra.example.com"}),
+                json!({"phase": "Failed", "deprecated": {"v1beta1": {"failureMessage": "no quota"}}}),
+            ),
+        ] {
+            let machine = json!({"spec": {"infrastructureRef": reference}, "status": status});
+            let machine: Machine = from_value(machine).unwrap();
+            assert_eq!(machine.spec.infrastructure_ref.group(), "infra.example.com");
+            assert_eq!(
+                machine.instance().state,
+                InstanceState::Failed("no quota".into())
+            );
+        }
+    }
+}

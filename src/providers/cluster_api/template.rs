@@ -1,0 +1,146 @@
+//! What a new node will look like, by Cluster Autoscaler's conventions for scaling from zero.
+
+use std::collections::BTreeMap;
+
+use super::objects::{Owner, annotation};
+use crate::api::node_group::{Quantity, Taint, Template};
+use crate::model::{CPU, MEMORY, NodeTemplate, PODS, ProviderError};
+use crate::providers::errors::refused;
+
+const PREFIX: &str = "capacity.cluster-autoscaler.kubernetes.io/";
+
+pub type Amounts = BTreeMap<String, Quantity>;
+
+/// The annotations override `capacity`. `None` if neither tells anything.
+pub fn of(owner: &Owner, capacity: Amounts) -> Result<Option<NodeTemplate>, ProviderError> {
+    let get = |suffix: &str| annotation(&owner.metadata, &format!("{PREFIX}{suffix}"));
+    let entries = |suffix| {
+        let entries = get(suffix).unwrap_or_default().split(',');
+        entries.map(str::trim).filter(|entry| !entry.is_empty())
+    };
+    let malformed = |suffix, entry: &str, form| {
+        refused(format_args!(
+            "the annotation {PREFIX}{suffix} holds {entry:?}, not {form}"
+        ))
+    };
+
+    let mut template = Template {
+        allocatable: capacity,
+        labels: owner.machine_labels(),
+        taints: owner.spec.template.spec.taints.clone(),
+    };
+    template.labels.retain(|key, _| reaches_the_node(key));
+    for (suffix, resource) in [
+        ("cpu", CPU),
+        ("memory", MEMORY),
+        ("ephemeral-disk", "ephemeral-storage"),
+        ("maxPods", PODS),
+        ("gpu-count", get("gpu-type").unwrap_or("nvidia.com/gpu")),
+    ] {
+        // GPUs behind a DRA driver are no resource of the node's.
+        let by_dra =
+            suffix == "gpu-count" && get("gpu-type").is_none() && get("dra-driver").is_some();
+        if let Some(text) = get(suffix).filter(|_| !by_dra) {
+            template
+                .allocatable
+                .insert(resource.into(), Quantity::Text(text.into()));
+        }
+    }
+    for entry in entries("labels") {
+        let (key, value) =
+            (entry.split_once('=')).ok_or_else(|| malformed("labels", entry, "key=value"))?;
+        template.labels.insert(key.into(), value.into());
+    }
+    for entry in entries("taints") {
+        let (pair, effect) = (entry.rsplit_once(':'))
+            .ok_or_else(|| malformed("taints", entry, "key=value:Effect"))?;
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        template
+            .taints
+            .retain(|taint| taint.key != key || taint.effect != effect);
+        template.taints.push(Taint {
+            key: key.into(),
+            value: value.into(),
+            effect: effect.into(),
+        });
+    }
+
+    if template == Template::default() {
+        return Ok(None);
+    }
+    (template.allocatable.entry(PODS.into())).or_insert(Quantity::Integer(110.into()));
+    let unusable = |error| refused(format_args!("reading the group's capacity: {error}"));
+    template.to_model().map(Some).map_err(unusable)
+}
+
+/// Cluster API copies a Machine's label to its node only under these domains.
+fn reaches_the_node(key: &str) -> bool {
+    let domain = key.split('/').next().unwrap_or_default();
+    let is_under = |parent| {
+        (domain.strip_suffix(parent)).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    };
+    domain == "node-role.kubernetes.io"
+        || is_under("node-restriction.kubernetes.io")
+        || is_under("node.cluster.x-k8s.io")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn owner(annotations: &[(&str, &str)], machine: Value) -> Owner {
+        let annotations: Value = (annotations.iter())
+            .map(|(suffix, value)| (format!("{PREFIX}{suffix}"), *value))
+            .collect();
+        from_value(json!({"metadata": {"annotations": annotations}, "spec": {"template": machine}}))
+            .unwrap()
+    }
+
+    #[test]
+    fn annotations_override_the_infrastructure_and_the_machine_template() {
+        let annotations = [
+            ("cpu", "8"),
+            ("gpu-type", "amd.com/gpu"),
+            ("gpu-count", "2"),
+            ("labels", "rack=a, empty="),
+            ("taints", "gpu=new:NoSchedule,spot:NoExecute"),
+        ];
+        let machine = json!({
+            "metadata": {"labels": {"a.node.cluster.x-k8s.io/b": "c", "stays-on-the-machine": "d"}},
+            "spec": {"taints": [{"key": "gpu", "value": "old", "effect": "NoSchedule"}]},
+        });
+        let capacity = from_value(json!({"cpu": 4, "memory": "1Gi"})).unwrap();
+        let expected: Template = from_value(json!({
+            "allocatable": {"cpu": 8, "memory": "1Gi", "pods": 110, "amd.com/gpu": 2},
+            "labels": {"a.node.cluster.x-k8s.io/b": "c", "rack": "a", "empty": ""},
+            "taints": [
+                {"key": "gpu", "value": "new", "effect": "NoSchedule"},
+                {"key": "spot", "effect": "NoExecute"},
+            ],
+        }))
+        .unwrap();
+        assert_eq!(
+            of(&owner(&annotations, machine), capacity),
+            Ok(expected.to_model().ok())
+        );
+    }
+
+    #[test]
+    fn promises_nothing_that_it_was_not_told() {
+        let dra = [("gpu-count", "8"), ("dra-driver", "gpu.example.com")];
+        for annotations in [&[][..], &dra] {
+            assert_eq!(of(&owner(annotations, json!({})), Amounts::new()), Ok(None));
+        }
+    }
+
+    #[test]
+    fn names_a_malformed_annotation() {
+        for (suffix, text) in [("cpu", "many"), ("labels", "rack"), ("taints", "a=b")] {
+            let error = of(&owner(&[(suffix, text)], json!({})), Amounts::new()).unwrap_err();
+            let error = error.to_string();
+            assert!(error.contains(suffix) && error.contains(text), "{error}");
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! The `externalGrpc` provider.
+
+use muster::unstable::model::FleetChange::Grow;
+use muster::unstable::model::{InstanceState, Taint};
+use tonic::Status;
+
+use super::fake_cloud::Authority;
+use super::rig::{Rig, assert_refused, assert_unknown, remove};
+use super::{FakeCloud, contract};
+use crate::support::*;
+
+const INCREASE: &str = "NodeGroupIncreaseSize";
+
+fn start(cluster: &Cluster) -> (FakeCloud, Rig<'_>) {
+    (FakeCloud::start(cluster), Rig::new(cluster, "externalGrpc"))
+}
+
+#[test]
+fn keeps_the_contract() {
+    let cluster = Cluster::without_muster();
+    let (cloud, rig) = start(&cluster);
+    cloud.state().fuse = rig.fuse.clone();
+    contract::check(&rig, |name, stock| cloud.add_group(name, stock));
+}
+
+#[test]
+fn an_increase_that_times_out_after_it_took_effect_is_not_sent_again() {
+    let cluster = Cluster::without_muster();
+    let (cloud, rig) = start(&cluster);
+    let mut group = rig.group(|name| cloud.add_group(name, 10));
+    cloud.state().hanging = Some(INCREASE);
+    group.edit(json!({"provider": {"externalGrpc": {"timeoutSeconds": 3}}}));
+    assert_unknown(group.change(Grow { to: 3 }), "Timeout expired");
+    assert_eq!(group.inspect().size, 3);
+    group.grown(3, 3);
+    assert_eq!(
+        cloud.requests(INCREASE),
+        [json!({"id": group.name, "delta": 3})]
+    );
+}
+
+#[test]
+fn only_a_verdict_on_the_request_is_a_refusal() {
+    let cluster = Cluster::without_muster();
+    let (cloud, rig) = start(&cluster);
+    let mut group = rig.group(|name| cloud.add_group(name, 10));
+    let fail = |status| cloud.state().failures.insert(INCREASE, status);
+    fail(Status::resource_exhausted("no quota"));
+    assert_refused(group.change(Grow { to: 1 }), "no quota");
+    fail(Status::unknown("the cloud hung up"));
+    assert_unknown(group.change(Grow { to: 1 }), "the cloud hung up");
+    cloud.state().groups.clear();
+    assert_refused(group.try_inspect(), "has no node group");
+}
+
+#[test]
+fn describes_a_group_in_either_spelling_and_asks_once() {
+    let cluster = Cluster::without_muster();
+    let (cloud, rig) = start(&cluster);
+    let template = node("template").cpu("3500m").gpus(8).label("rack", "a");
+    cloud.set_template(&cluster, &template.taint("gpu", "", "NoSchedule").build());
+    for old_spelling in [false, true] {
+        let mut group = rig.group(|name| cloud.add_group(name, 10));
+        cloud.state().old_spelling = old_spelling;
+        cloud
+            .state()
+            .groups
+            .get_mut(&group.name)
+            .unwrap()
+            .zero_or_max = true;
+        let fleet = group.inspect();
+        assert_eq!(group.inspect(), fleet);
+        assert_eq!((fleet.price, fleet.zero_or_max), (Some(2_500_000), true));
+        let template = fleet.template.unwrap();
+        let amounts = [("cpu", 3500), ("memory", 32 << 30), ("pods", 110), (GPU, 8)];
+        assert_eq!(template.allocatable, amounts.into_iter().collect());
+        assert_eq!(template.labels.get("rack").unwrap(), "a");
+        assert_eq!(template.labels.get("kubernetes.io/hostname"), None);
+        assert_eq!(template.taints, [Taint::no_schedule("gpu")]);
+    }
+    assert_eq!(cloud.requests("NodeGroupTemplateNodeInfo").len(), 2);
+}
+
+#[test]
+fn works_with_a_plaintext_server_that_tells_the_least() {
+    let cluster = Cluster::without_muster();
+    let (cloud, rig) = (
+        FakeCloud::start_plaintext(&cluster),
+        Rig::new(&cluster, "externalGrpc"),
+    );
+    for method in [
+        "NodeGroupTemplateNodeInfo",
+        "NodeGroupGetOptions",
+        "PricingNodePrice",
+    ] {
+        cloud
+            .state()
+            .failures
+            .insert(method, Status::unimplemented(""));
+    }
+    cloud.state().stateless = true;
+    let mut group = rig.group(|name| cloud.add_group(name, 10));
+    let mut all = group.grown(2, 2);
+    let fleet = group.inspect();
+    assert_eq!(
+        (fleet.template, fleet.price, fleet.zero_or_max),
+        (None, None, false)
+    );
+
+    cloud.state().frozen = true;
+    let name = group.nodes()[0].name_any();
+    all[0].node = Some(name.as_str().into());
+    for _ in 0..2 {
+        group.change(remove(&all[..1])).unwrap();
+    }
+    let fleet = group.inspect();
+    assert_eq!(
+        (fleet.size, &fleet.instances[0].state),
+        (1, &InstanceState::Deleting)
+    );
+    let sent = &cloud.requests("NodeGroupDeleteNodes")[0]["nodes"][0];
+    assert_eq!(
+        [&sent["name"], &sent["labels"]["kubernetes.io/hostname"]],
+        [&json!(name); 2]
+    );
+}
+
+#[test]
+fn an_instance_that_cannot_be_created_has_failed() {
+    let cluster = Cluster::without_muster();
+    let (cloud, rig) = start(&cluster);
+    let mut group = rig.group(|name| cloud.add_group(name, 0));
+    group.change(Grow { to: 2 }).unwrap();
+    let error = json!({"errorCode": "STOCKOUT", "errorMessage": "try another zone"});
+    cloud
+        .state()
+        .groups
+        .get_mut(&group.name)
+        .unwrap()
+        .instances
+        .extend([
+            (
+                "a".into(),
+                json!({"instanceState": "instanceCreating", "errorInfo": error}),
+            ),
+            (
+                "b".into(),
+                json!({"instanceState": "instanceCreating", "errorInfo": {}}),
+            ),
+        ]);
+    let instances = group.inspect().instances;
+    let failed = InstanceState::Failed("STOCKOUT: try another zone".into());
+    assert_eq!(
+        [&instances[0].state, &instances[1].state],
+        [&failed, &InstanceState::Creating]
+    );
+    group.change(remove(&instances[..1])).unwrap();
+    assert_eq!(group.inspect().size, 1);
+}
+
+#[test]
+fn both_sides_check_certificates_and_new_files_need_no_restart() {
+    let cluster = Cluster::without_muster();
+    let (cloud, rig) = start(&cluster);
+    let mut group = rig.group(|name| cloud.add_group(name, 10));
+    let folder = rig.settings.credentials_directory.join(&cloud.credentials);
+    let trusted = std::fs::read(folder.join("ca.crt")).unwrap();
+
+    Authority::new().write_client_files(&folder);
+    assert_unknown(group.try_inspect(), "invalid peer certificate");
+    std::fs::write(folder.join("ca.crt"), trusted).unwrap();
+    group.try_inspect().unwrap_err();
+    std::fs::remove_file(folder.join("tls.key")).unwrap();
+    assert_refused(group.try_inspect(), "tls.key");
+    assert_eq!(cloud.state().calls, []);
+
+    cloud.authority.write_client_files(&folder);
+    assert_eq!(group.inspect().size, 0);
+}
