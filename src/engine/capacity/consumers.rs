@@ -180,10 +180,11 @@ impl Engine {
             Origin::Pods => booking.usable,
             Origin::User | Origin::Gang(_) => 0,
         };
-        gangs
-            .take(how_many)
-            .collect::<Vec<_>>()
+        let mut oldest_first: Vec<_> = gangs.collect();
+        oldest_first.sort_unstable();
+        oldest_first
             .into_iter()
+            .take(how_many)
             .for_each(|gang| self.retry(gang));
     }
 
