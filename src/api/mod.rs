@@ -7,7 +7,7 @@ pub mod names;
 pub mod node_group;
 pub mod pod_group;
 pub mod provisioning_request;
-pub(crate) mod quantity;
+pub(crate) use crate::model::quantity;
 mod start;
 pub(crate) mod wire;
 pub mod workload;

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use super::{ClaimOutcome, DeviceEffect};
 use crate::model::{
-    Fleet, FleetChange, Group, GroupReport, Job, Name, NodeGroup, NodeGroupReport, NodeMarks,
-    NodeSpec, Notice, ObjectKey, ObservedPod, Origin, Pod, ProviderError, Request, RequestClass,
-    RequestReport, Shape, StartRecord, Template, Uid,
+    Claim, ClaimSpec, DeviceClass, Fleet, FleetChange, Group, GroupReport, Job, Name, NodeGroup,
+    NodeGroupReport, NodeMarks, NodeSpec, Notice, ObjectKey, ObservedPod, Origin, Pod,
+    ProviderError, Request, RequestClass, RequestReport, Shape, Slice, StartRecord, TaintRule,
+    Template, Uid,
 };
 
 /// The kinds of object that are watched.
@@ -20,10 +22,15 @@ pub enum Kind {
     Request,
     Template,
     DaemonSet,
+    Slice,
+    DeviceClass,
+    Claim,
+    ClaimTemplate,
+    TaintRule,
 }
 
 impl Kind {
-    pub const ALL: [Kind; 9] = [
+    pub const ALL: [Kind; 14] = [
         Kind::Pod,
         Kind::Node,
         Kind::Group,
@@ -33,6 +40,11 @@ impl Kind {
         Kind::Request,
         Kind::Template,
         Kind::DaemonSet,
+        Kind::Slice,
+        Kind::DeviceClass,
+        Kind::Claim,
+        Kind::ClaimTemplate,
+        Kind::TaintRule,
     ];
 }
 
@@ -52,6 +64,11 @@ pub enum Object {
     Template(Box<Template>),
     /// With the shape of its pods, defaulted as a template's is.
     DaemonSet(Uid, Box<Shape>),
+    Slice(Box<Slice>),
+    DeviceClass(Box<DeviceClass>),
+    Claim(Box<Claim>),
+    ClaimTemplate(ObjectKey, Box<ClaimSpec>),
+    TaintRule(Box<TaintRule>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -65,6 +82,11 @@ pub enum ObjectId {
     Request(ObjectKey),
     Template(ObjectKey),
     DaemonSet(Uid),
+    Slice(Name),
+    DeviceClass(Name),
+    Claim(ObjectKey),
+    ClaimTemplate(ObjectKey),
+    TaintRule(Name),
 }
 
 impl Object {
@@ -79,6 +101,11 @@ impl Object {
             Self::Request(request) => ObjectId::Request(request.key.clone()),
             Self::Template(template) => ObjectId::Template(template.key.clone()),
             Self::DaemonSet(uid, _) => ObjectId::DaemonSet(uid.clone()),
+            Self::Slice(slice) => ObjectId::Slice(slice.name.clone()),
+            Self::DeviceClass(class) => ObjectId::DeviceClass(class.name.clone()),
+            Self::Claim(claim) => ObjectId::Claim(claim.key.clone()),
+            Self::ClaimTemplate(key, _) => ObjectId::ClaimTemplate(key.clone()),
+            Self::TaintRule(rule) => ObjectId::TaintRule(rule.name.clone()),
         }
     }
 }
@@ -95,6 +122,11 @@ impl ObjectId {
             Self::Request(_) => Kind::Request,
             Self::Template(_) => Kind::Template,
             Self::DaemonSet(_) => Kind::DaemonSet,
+            Self::Slice(_) => Kind::Slice,
+            Self::DeviceClass(_) => Kind::DeviceClass,
+            Self::Claim(_) => Kind::Claim,
+            Self::ClaimTemplate(_) => Kind::ClaimTemplate,
+            Self::TaintRule(_) => Kind::TaintRule,
         }
     }
 }
@@ -120,6 +152,16 @@ pub enum Event {
     AskFailed {
         request: ObjectKey,
         why: Name,
+    },
+    /// The answer to a claim's write or creation.
+    ClaimDone {
+        claim: ObjectKey,
+        outcome: ClaimOutcome,
+    },
+    /// The answer to a [`DeviceEffect::Prepare`]: why it failed, if it did.
+    PrepareDone {
+        pod: Uid,
+        failure: Option<Name>,
     },
 }
 
@@ -205,6 +247,8 @@ pub enum Effect {
     /// Likewise for a template.
     DeleteTemplate(ObjectKey, Uid),
     Note(Milestone),
+
+    Devices(Box<DeviceEffect>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

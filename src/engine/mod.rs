@@ -7,6 +7,7 @@
 mod attempt;
 mod binding;
 mod capacity;
+mod device_events;
 mod event;
 mod gang;
 mod members;
@@ -25,6 +26,10 @@ use std::time::Duration;
 
 pub use attempt::Attempt;
 pub use capacity::CapacityGauges;
+pub use device_events::{
+    AllocationChange, ClaimOutcome, ClaimResources, ClaimWrite, DeviceEffect, DeviceWait,
+    ExtendedClaim, PodDevices, WaitEnd,
+};
 pub use event::{
     BindOutcome, Binding, Bound, Call, CallOutcome, Effect, Event, Kind, Milestone, MilestoneKind,
     NewRequest, Object, ObjectId, PodNotice, PodRef,
@@ -45,6 +50,8 @@ pub struct Settings {
     pub provisioning: Provisioning,
     /// How long a provisioned request's room stays held.
     pub booking_duration: Duration,
+    /// How long after its allocation a device may take to attach.
+    pub device_binding_timeout: Duration,
     pub planner: PlannerConfig,
 }
 
@@ -140,6 +147,7 @@ impl Engine {
             }
             Event::CallDone(outcome) => self.call_done(*outcome),
             Event::AskFailed { request, why } => self.ask_failed(&request, why),
+            Event::ClaimDone { .. } | Event::PrepareDone { .. } => {}
             Event::Applied(object) => self.apply(object),
             Event::Deleted(id) => self.delete(id),
             Event::BindDone { pod, outcome } => self.bind_done(&pod, outcome),

@@ -52,6 +52,11 @@ impl Engine {
     pub(super) fn begin_listing(&mut self, kind: Kind) {
         let objects = &self.objects;
         let known = match kind {
+            Kind::Slice
+            | Kind::DeviceClass
+            | Kind::Claim
+            | Kind::ClaimTemplate
+            | Kind::TaintRule => Set::default(),
             Kind::NodeGroup | Kind::Request | Kind::Template | Kind::DaemonSet => self
                 .capacity
                 .known()
@@ -102,6 +107,11 @@ impl Engine {
             }
         }
         match object {
+            Object::Slice(_)
+            | Object::DeviceClass(_)
+            | Object::Claim(_)
+            | Object::ClaimTemplate(..)
+            | Object::TaintRule(_) => {}
             Object::Pod(observed) => self.observe_pod(*observed),
             Object::Node(node) => {
                 let name = node.name.clone();
@@ -126,6 +136,11 @@ impl Engine {
 
     pub(super) fn delete(&mut self, id: ObjectId) {
         match id {
+            ObjectId::Slice(_)
+            | ObjectId::DeviceClass(_)
+            | ObjectId::Claim(_)
+            | ObjectId::ClaimTemplate(..)
+            | ObjectId::TaintRule(_) => {}
             ObjectId::Pod(uid) => self.forget_pod(&uid),
             ObjectId::Node(name) => {
                 self.cluster.remove_node(&name);

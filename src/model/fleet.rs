@@ -1,6 +1,6 @@
 //! A node group as its provider sees it, and the changes that a provider can be asked for.
 
-use super::{Labels, Name, Resources, Taint};
+use super::{Labels, Name, Resources, Slice, Taint};
 
 /// Millionths of the user's currency, per node and hour.
 pub type Price = u64;
@@ -11,6 +11,8 @@ pub struct NodeTemplate {
     pub allocatable: Resources,
     pub labels: Labels,
     pub taints: Vec<Taint>,
+    /// One for each driver. Their names, pools and reach are filled in for each node.
+    pub slices: Vec<Slice>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

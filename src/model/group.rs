@@ -14,6 +14,8 @@ pub struct Group {
     pub priority_class: Option<Name>,
     /// The class of the requests that it makes when it does not fit. `None` if it makes none.
     pub provisioning: Option<RequestClass>,
+    /// The claims that it makes from templates: each entry's name, and its template's.
+    pub claim_templates: Vec<(Name, Name)>,
     /// The run as its stored status has it.
     pub stored_run: RunRecord,
 }
@@ -45,6 +47,7 @@ pub enum Phase {
     Waiting,
     Unschedulable,
     Provisioning,
+    AttachingDevices,
     Binding,
     Scheduled,
     Finished,

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod collections;
+mod devices;
 mod fleet;
 mod group;
 mod hold;
@@ -12,6 +13,7 @@ mod node;
 mod node_group;
 mod pod;
 mod ports;
+pub mod quantity;
 mod request;
 mod resources;
 mod shape;
@@ -22,6 +24,7 @@ mod wait;
 
 pub use cluster::Cluster;
 pub use collections::{Map, OrderedMap, OrderedSet, Set, Tally};
+pub use devices::*;
 pub use fleet::{Fleet, FleetChange, Instance, InstanceState, NodeTemplate, Price, ProviderError};
 pub use group::{Counts, Group, GroupReport, Job, Phase, RunRecord};
 pub use hold::{Hold, HoldId, Holder};

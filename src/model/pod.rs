@@ -1,6 +1,6 @@
 //! A pod as the watch reports it.
 
-use super::{Labels, Name, ObjectKey, PodSelector, Shape, Time, Uid};
+use super::{ExtendedRequest, Labels, Name, ObjectKey, PodClaim, PodSelector, Shape, Time, Uid};
 
 /// A pod, and its effect on placement.
 #[derive(Clone, Debug, Default)]
@@ -37,6 +37,9 @@ pub struct Pod {
     // The rest matters only until the pod is bound, and is empty afterwards.
     pub labels: Labels,
     pub gates: Vec<Name>,
+    pub claims: Vec<PodClaim>,
+    pub extended: Vec<ExtendedRequest>,
+    pub nominated: Option<Name>,
     /// The fields with a hard constraint that Muster cannot evaluate.
     pub unsupported: Vec<&'static str>,
     /// Why its requests could not be read.

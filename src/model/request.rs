@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Blocker, Name, Notice, ObjectKey, Shape, Time, Uid};
+use super::{Blocker, ExtendedRequest, Name, Notice, ObjectKey, PodClaim, Shape, Time, Uid};
 
 /// A ProvisioningRequest.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -114,6 +114,8 @@ pub struct Template {
     pub uid: Uid,
     pub shape: Shape,
     pub priority_class: Option<Name>,
+    pub claims: Vec<PodClaim>,
+    pub extended: Vec<ExtendedRequest>,
     /// What keeps its pods from every node, scheduling gates apart.
     pub blocker: Option<Blocker>,
     /// For a copy that Muster made of a pod.

@@ -4,7 +4,9 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::{HostPort, Labels, Map, NodeTerm, Operator, Resources, Taint, Toleration};
+use super::{
+    Amount, HostPort, Labels, Map, Name, NodeTerm, Operator, Resources, Taint, Toleration,
+};
 
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
@@ -21,6 +23,9 @@ pub struct Shape {
     pub tolerations: Vec<Toleration>,
     /// Whether it may go on nodes that do not exist yet, as a booking's places may.
     pub can_wait: bool,
+    /// For each resource that the pod requests as a whole, what its containers leave of that. What its
+    /// devices take of such a resource comes out of this, not out of the node.
+    pub pod_level_spare: Vec<(Name, Amount)>,
 }
 
 impl Shape {

@@ -2,6 +2,7 @@
 
 mod capacity;
 mod config;
+mod devices;
 mod framework;
 mod gang;
 mod handover;

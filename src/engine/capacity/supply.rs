@@ -209,6 +209,7 @@ impl Supply {
             mut allocatable,
             labels,
             taints,
+            ..
         } = self
             .fleet
             .as_ref()

@@ -1,6 +1,6 @@
 //! Kubernetes quantities, parsed exactly, without floating point.
 
-use crate::model::{Amount, CPU};
+use super::{Amount, CPU};
 
 /// Kubernetes caps quantities at this many whole units.
 const MAX_UNITS: Amount = i64::MAX as Amount;

@@ -1,0 +1,14 @@
+//! Dynamic resource allocation: what drivers publish, what pods claim, and who has what.
+
+mod claim;
+mod device;
+
+pub use claim::{
+    AllocatedConfig, AllocatedDevice, Allocation, Attachment, Claim, ClaimConfig, ClaimSource,
+    ClaimSpec, Count, DeviceClass, DeviceConstraint, DeviceOption, DeviceRequest, ExtendedRequest,
+    PodClaim,
+};
+pub use device::{
+    Attribute, Capacity, CapacityPolicy, Counter, Device, DeviceFacts, DeviceKey, NodeResource,
+    Reach, Slice, TaintRule,
+};

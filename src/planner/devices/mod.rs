@@ -1,0 +1,3 @@
+//! Allocates devices.
+
+pub mod cel;
