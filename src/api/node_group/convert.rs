@@ -187,6 +187,7 @@ mod tests {
                 allocatable: amounts.into_iter().collect(),
                 labels: [("rack".into(), "a".into())].into_iter().collect(),
                 taints: vec![model::Taint::no_schedule("gpu")],
+                slices: Vec::new(),
             },
             price: Some(41_600),
             has_finalizer: true,

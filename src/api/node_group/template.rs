@@ -129,6 +129,7 @@ impl Template {
             allocatable: amounts.collect::<Result<_, _>>()?,
             labels: labels.map(|(k, v)| (k.into(), v.into())).collect(),
             taints: taints.collect::<Result<_, _>>()?,
+            slices: Vec::new(),
         })
     }
 }
