@@ -22,6 +22,9 @@ rules:
 - apiGroups: [scheduling.muster.dev]
   resources: [podgroups, workloads]
   verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceslices, deviceclasses, resourceclaims, resourceclaimtemplates, devicetaintrules]
+  verbs: [list, watch]
 # Its decisions, and the reasons for them.
 - apiGroups: [""]
   resources: [pods/binding]
@@ -35,6 +38,14 @@ rules:
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create]
+# Allocations. From Kubernetes 1.36 the server also asks for resourceclaims/binding.
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims/status, resourceclaims/binding]
+  verbs: [update, patch]
+# A claim's finalizer, and the claims that Muster makes for PodGroups and extended resources.
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims]
+  verbs: [create, patch, delete]
 # The PodGroups of Workloads.
 - apiGroups: [scheduling.muster.dev]
   resources: [podgroups]

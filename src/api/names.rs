@@ -32,3 +32,12 @@ pub const COPIED_FOR_ANNOTATION: &str = "scheduling.muster.dev/request";
 
 /// On such a template: the pod's priority.
 pub const COPIED_PRIORITY_ANNOTATION: &str = "scheduling.muster.dev/pod-priority";
+
+/// On a ResourceClaim that Muster has allocated, or has set out to.
+pub const ALLOCATED_BY_ANNOTATION: &str = "scheduling.muster.dev/allocated-by";
+
+/// Kubernetes' finalizer for an allocated ResourceClaim.
+pub const CLAIM_FINALIZER: &str = "resource.kubernetes.io/delete-protection";
+
+/// Kubernetes' annotation for the ResourceClaim of a pod's extended resources.
+pub const EXTENDED_CLAIM_ANNOTATION: &str = "resource.kubernetes.io/extended-resource-claim";

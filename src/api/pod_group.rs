@@ -6,6 +6,8 @@ use kube::{CustomResource, KubeSchema};
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
+use super::workload::DNS_LABEL;
+
 /// How the members of a group are scheduled. Only `minCount` and `provisioning` may change.
 #[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[kube(
@@ -29,7 +31,7 @@ use serde::{Deserialize, Serialize};
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.waiting.message", priority = 1)
 )]
-#[x_kube(validation = priority_class_is_immutable())]
+#[x_kube(validation = immutable("priorityClassName"), validation = immutable("resourceClaims"))]
 #[serde(rename_all = "camelCase")]
 pub struct PodGroupSpec {
     /// How the members are scheduled: exactly one of `basic` and `gang`.
@@ -41,19 +43,24 @@ pub struct PodGroupSpec {
     /// Whether and how the group asks for nodes when it does not fit. Unset, it asks for all or none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provisioning: Option<ProvisioningPolicy>,
+    /// ResourceClaims that the members share. An entry with a template gets one claim,
+    /// `<group>-<entry>`, which members give as their `resourceClaimName`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 4), transform = keyed_by("name"))]
+    pub resource_claims: Vec<GroupClaim>,
 }
 
 pub(super) const DNS_SUBDOMAIN: &str =
     r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 
 /// A rule for the parent of the field, since one on the field would not see it added or removed.
-pub(super) fn priority_class_is_immutable() -> Rule {
-    Rule::new(
-        "has(self.priorityClassName) == has(oldSelf.priorityClassName) && \
-         (!has(self.priorityClassName) || self.priorityClassName == oldSelf.priorityClassName)",
-    )
-    .message("priorityClassName is immutable")
-    .field_path(".priorityClassName")
+pub(super) fn immutable(field: &str) -> Rule {
+    Rule::new(format!(
+        "has(self.{field}) == has(oldSelf.{field}) && \
+         (!has(self.{field}) || self.{field} == oldSelf.{field})"
+    ))
+    .message(format!("{field} is immutable").as_str())
+    .field_path(format!(".{field}"))
 }
 
 /// Makes a list a map: the API server refuses a repeated key, and merges and compares by key.
@@ -128,6 +135,27 @@ fn enabled() -> bool {
     true
 }
 
+/// A ResourceClaim of a whole group.
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[x_kube(
+    validation = Rule::new("has(self.resourceClaimName) != has(self.resourceClaimTemplateName)")
+        .message("set exactly one of resourceClaimName and resourceClaimTemplateName")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupClaim {
+    /// A DNS label that is unique in the group.
+    #[schemars(length(max = 63), pattern(DNS_LABEL))]
+    pub name: String,
+    /// A ResourceClaim in the group's namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
+    pub resource_claim_name: Option<String>,
+    /// A ResourceClaimTemplate in the group's namespace, from which Muster makes the claim.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
+    pub resource_claim_template_name: Option<String>,
+}
+
 /// What the scheduler last saw and decided.
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase", default)]
@@ -162,6 +190,7 @@ pub enum Phase {
     Waiting,
     Unschedulable,
     Provisioning,
+    AttachingDevices,
     Binding,
     Scheduled,
     Finished,

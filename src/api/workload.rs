@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::pod_group::{
-    DNS_SUBDOMAIN, Phase, PodCounts, PodGroupSpec, ProvisioningPolicy, SchedulingPolicy, keyed_by,
-    priority_class_is_immutable,
+    DNS_SUBDOMAIN, GroupClaim, Phase, PodCounts, PodGroupSpec, ProvisioningPolicy,
+    SchedulingPolicy, immutable, keyed_by,
 };
 
 /// The condition that is true while a Workload owns an up-to-date PodGroup for each template.
@@ -48,7 +48,7 @@ pub struct WorkloadSpec {
 
 /// The name and spec of one PodGroup. Only `minCount` and `provisioning` may change.
 #[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
-#[x_kube(validation = priority_class_is_immutable())]
+#[x_kube(validation = immutable("priorityClassName"), validation = immutable("resourceClaims"))]
 #[serde(rename_all = "camelCase")]
 pub struct PodGroupTemplate {
     /// A DNS label that is unique in the Workload.
@@ -63,6 +63,11 @@ pub struct PodGroupTemplate {
     /// Whether and how the group asks for nodes when it does not fit. Unset, it asks for all or none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provisioning: Option<ProvisioningPolicy>,
+    /// ResourceClaims that the members share. An entry with a template gets one claim,
+    /// `<group>-<entry>`, which members give as their `resourceClaimName`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 4), transform = keyed_by("name"))]
+    pub resource_claims: Vec<GroupClaim>,
 }
 
 impl PodGroupTemplate {
@@ -77,6 +82,7 @@ impl PodGroupTemplate {
             scheduling_policy: self.scheduling_policy.clone(),
             priority_class_name: self.priority_class_name.clone(),
             provisioning: self.provisioning.clone(),
+            resource_claims: self.resource_claims.clone(),
         }
     }
 }

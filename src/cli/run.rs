@@ -37,6 +37,9 @@ pub struct Args {
     /// How long the room of a provisioned request stays held for its pods
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = booking_duration)]
     booking_duration: Duration,
+    /// How long after its allocation a device may take to meet its binding conditions
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = device_binding_timeout)]
+    device_binding_timeout: Duration,
     /// Holds a folder for each name that NodeGroups may give as their provider's credentials
     #[arg(long, value_name = "DIR", default_value_os_t = providers::Settings::default().credentials_directory)]
     credentials_directory: PathBuf,
@@ -88,6 +91,7 @@ pub fn run(args: Args) -> Result<(), Error> {
             Mode::Off => Provisioning::Off,
         },
         booking_duration: args.booking_duration,
+        device_binding_timeout: args.device_binding_timeout,
         planner: args
             .config
             .as_deref()
@@ -160,6 +164,14 @@ fn scheduler_name(text: &str) -> Result<Name, &'static str> {
 fn booking_duration(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         Ok(Duration::ZERO) => Err("a booking must last longer than 0s".into()),
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
+}
+
+/// An allocation's time is stored in whole seconds.
+fn device_binding_timeout(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(timeout) if timeout.as_secs() == 0 => Err("a device needs at least 1s".into()),
         parsed => parsed.map_err(|error| error.to_string()),
     }
 }

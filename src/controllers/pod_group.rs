@@ -115,6 +115,7 @@ fn phase(phase: model::Phase) -> Phase {
         model::Phase::Waiting => Phase::Waiting,
         model::Phase::Unschedulable => Phase::Unschedulable,
         model::Phase::Provisioning => Phase::Provisioning,
+        model::Phase::AttachingDevices => Phase::AttachingDevices,
         model::Phase::Binding => Phase::Binding,
         model::Phase::Scheduled => Phase::Scheduled,
         model::Phase::Finished => Phase::Finished,

@@ -49,6 +49,10 @@ pub enum Error {
         action: String,
         source: Box<kube::Error>,
     },
+    #[error("a fake device does not match the API's schema")]
+    Device(#[source] serde_json::Error),
+    #[error("ResourceClaim {namespace}/{name} has no device with binding conditions")]
+    NothingToAttach { namespace: String, name: String },
     #[error("the API server issued no token for ServiceAccount {namespace}/{name}")]
     NoToken { namespace: String, name: String },
 }

@@ -35,6 +35,12 @@ impl WireGroup {
             basic: policy.basic.is_some(),
             provisioning: provisioning(spec),
             priority_class: spec.priority_class_name.as_deref().map(Name::from),
+            claim_templates: (spec.resource_claims.iter())
+                .filter_map(|entry| {
+                    let template = entry.resource_claim_template_name.as_ref()?;
+                    Some((entry.name.as_str().into(), template.into()))
+                })
+                .collect(),
             stored_run: stored_run(&self.status).unwrap_or_default(),
         })
     }

@@ -68,6 +68,8 @@ impl WireTemplate {
             priority_class: priority_class.filter(|name| !name.is_empty()),
             blocker: invalid.or(unsupported.map(Blocker::Unsupported)),
             copied,
+            claims: Vec::new(),
+            extended: Vec::new(),
         }
     }
 }

@@ -160,7 +160,9 @@ impl<'a> Children<'a> {
 /// Whether the two agree in their immutable fields.
 fn can_become(have: &PodGroupSpec, want: &PodGroupSpec) -> bool {
     let is_gang = |spec: &PodGroupSpec| spec.scheduling_policy.gang.is_some();
-    is_gang(have) == is_gang(want) && have.priority_class_name == want.priority_class_name
+    is_gang(have) == is_gang(want)
+        && have.priority_class_name == want.priority_class_name
+        && have.resource_claims == want.resource_claims
 }
 
 fn written<T>(verb: &'static str, name: &str, result: kube::Result<T>) -> Result<T, Error> {

@@ -40,6 +40,16 @@ pub async fn spawn_all(tasks: &mut JoinSet<()>, client: &Client, sink: &Sink, mo
     tasks.spawn(follow::<WireJob>(client.clone(), sink.clone()));
     tasks.spawn(follow::<WirePriorityClass>(client.clone(), sink.clone()));
 
+    for kind in [
+        Kind::Slice,
+        Kind::DeviceClass,
+        Kind::Claim,
+        Kind::ClaimTemplate,
+        Kind::TaintRule,
+    ] {
+        sink.send(Event::Absent(kind)).await;
+    }
+
     let buys = matches!(mode, Provisioning::Auto | Provisioning::Builtin);
     if buys {
         tasks.spawn(follow::<WireNodeGroup>(client.clone(), sink.clone()));

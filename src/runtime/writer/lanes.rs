@@ -178,6 +178,7 @@ impl Lanes {
                 errands.add(Errand::Delete(Target::pod_template(key, uid)), now)
             }
             Effect::Note(milestone) => self.note(milestone),
+            Effect::Devices(_) => {}
             Effect::Forget(uid) => {
                 statuses.forget(&uid);
                 self.conditions.cancel(&uid);
