@@ -13,6 +13,9 @@ rules:
 - apiGroups: [""]
   resources: [nodes/status]
   verbs: [patch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceslices]
+  verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,6 +1,7 @@
 //! The NodeGroup resource.
 
 mod convert;
+mod devices;
 mod provider;
 mod status;
 mod template;
@@ -8,6 +9,7 @@ mod template;
 use kube::{CustomResource, KubeSchema};
 use serde::{Deserialize, Serialize};
 
+pub use self::devices::{DeviceAttribute, Devices, devices_by_driver};
 pub use self::provider::{ClusterApi, ClusterApiKind, ExternalGrpc, Provider, Simulated};
 pub use self::status::{Backoff, NodeGroupStatus, Order, RequestReference};
 use self::template::QUALIFIED_NAME;

@@ -16,18 +16,20 @@ use kube::{Api, Client, Resource, ResourceExt};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
-use self::cache::{Cache, Cached};
+use self::cache::Cache;
+pub(super) use self::cache::Cached;
 use self::children::{Child, Children, Problem};
-use self::retries::Retries;
+pub(super) use self::retries::Retries;
+use super::group_claims;
 use crate::api::names::MUSTER;
 use crate::api::with_causes;
 use crate::api::workload::{POD_GROUPS_CREATED, Workload, WorkloadStatus};
 
 /// How many Workloads are reconciled at once.
-const CONCURRENCY: u16 = 8;
+pub(super) const CONCURRENCY: u16 = 8;
 
 /// The API server refuses an Event whose note has more bytes.
-const MAX_NOTE: usize = 1024;
+pub(super) const MAX_NOTE: usize = 1024;
 
 struct Context {
     client: Client,
@@ -59,9 +61,10 @@ impl Error {
     }
 }
 
-/// Reconciles Workloads until `shutdown`. Every step is safe to abandon and to repeat.
+/// Reconciles Workloads, and the claims of PodGroups, until `shutdown`. Every step is safe to abandon and to repeat.
 pub async fn run(client: Client, shutdown: CancellationToken) {
-    let (cache, changes) = cache::watch(&client);
+    let (feed, claims) = group_claims::reconciler(client.clone());
+    let (cache, changes) = cache::watch(&client, feed);
     let workloads = cache.workloads();
     let context = Arc::new(Context {
         client,
@@ -83,7 +86,9 @@ pub async fn run(client: Client, shutdown: CancellationToken) {
         std::future::ready(())
     })
     .boxed();
-    shutdown.run_until_cancelled(controller).await;
+    shutdown
+        .run_until_cancelled(futures::future::join(controller, claims))
+        .await;
 }
 
 async fn reconcile(cached: Arc<Cached<Workload>>, context: Arc<Context>) -> Result<Action, Error> {
@@ -181,7 +186,7 @@ fn new_warning(old: Option<&WorkloadStatus>, new: &WorkloadStatus) -> Option<Eve
     })
 }
 
-fn write_params() -> PostParams {
+pub(super) fn write_params() -> PostParams {
     PostParams {
         field_manager: Some(MUSTER.into()),
         ..PostParams::default()

@@ -9,6 +9,7 @@ use kube::core::Rule;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use super::devices::{self, Devices, MOST_DEVICES};
 use crate::api::pod_group::values_within;
 use crate::api::quantity::{self, QuantityError};
 use crate::api::wire::taint_effect;
@@ -40,6 +41,11 @@ pub struct Template {
         extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["key", "effect"])
     )]
     pub taints: Vec<Taint>,
+    /// DRA devices that the node has. They replace the provider's of the same driver. Only the
+    /// simulated provider publishes them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub devices: Vec<Devices>,
 }
 
 fn keys_are_qualified_names() -> Rule {
@@ -70,6 +76,17 @@ pub enum Quantity {
     Integer(serde_json::Number),
     /// Such as `500m` or `64Gi`.
     Text(String),
+}
+
+impl Quantity {
+    pub(super) fn millis(&self, resource: &str) -> Result<model::Amount, TemplateError> {
+        let text = self.to_string();
+        quantity::parse_millis(&text).map_err(|cause| TemplateError::Amount {
+            resource: resource.into(),
+            text,
+            cause,
+        })
+    }
 }
 
 impl fmt::Display for Quantity {
@@ -108,19 +125,19 @@ pub enum TemplateError {
     },
     #[error("the taint {key:?} has the unknown effect {effect:?}")]
     Effect { key: String, effect: String },
+    #[error(
+        "the attribute {0:?} needs exactly one of bool, int, string and a version such as 1.2.3"
+    )]
+    Attribute(String),
+    #[error("the driver {0:?} has more than {MOST_DEVICES} devices")]
+    TooManyDevices(String),
 }
 
 impl Template {
-    /// Reads the amounts and taints.
+    /// Reads the amounts, taints and devices.
     pub fn to_model(&self) -> Result<model::NodeTemplate, TemplateError> {
         let amounts = self.allocatable.iter().map(|(resource, quantity)| {
-            let text = quantity.to_string();
-            let millis = quantity::parse_millis(&text).map_err(|cause| TemplateError::Amount {
-                resource: resource.clone(),
-                text,
-                cause,
-            })?;
-            let amount = quantity::in_model_units(resource, millis);
+            let amount = quantity::in_model_units(resource, quantity.millis(resource)?);
             Ok((resource.as_str(), amount))
         });
         let labels = self.labels.iter();
@@ -129,7 +146,7 @@ impl Template {
             allocatable: amounts.collect::<Result<_, _>>()?,
             labels: labels.map(|(k, v)| (k.into(), v.into())).collect(),
             taints: taints.collect::<Result<_, _>>()?,
-            slices: Vec::new(),
+            slices: devices::slices(&self.devices)?,
         })
     }
 }

@@ -18,6 +18,7 @@ use tracing::warn;
 use crate::api::pod_group::PodGroup;
 use crate::api::with_causes;
 use crate::api::workload::Workload;
+use crate::controllers::group_claims::Feed;
 
 /// An object, or only its metadata if the rest cannot be decoded.
 pub type Cached<K> = DeserializeGuard<K>;
@@ -35,9 +36,10 @@ pub struct Cache {
 }
 
 /// The cache, and the Workloads to reconcile. The cache advances only while the stream is polled.
-pub fn watch(client: &Client) -> (Cache, BoxStream<'static, WorkloadRef>) {
+pub fn watch(client: &Client, feed: Feed) -> (Cache, BoxStream<'static, WorkloadRef>) {
     let (workloads, workload_events) = reflect::<Workload>(client);
     let (groups, group_events) = reflect::<PodGroup>(client);
+    let group_events = group_events.inspect(move |event| feed.observe(event));
     let cache = Cache {
         workloads,
         groups,

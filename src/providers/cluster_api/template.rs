@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::objects::{Owner, annotation};
-use crate::api::node_group::{Quantity, Taint, Template};
+use crate::api::node_group::{DeviceAttribute, Devices, Quantity, Taint, Template};
 use crate::model::{CPU, MEMORY, NodeTemplate, PODS, ProviderError};
 use crate::providers::errors::refused;
 
@@ -28,8 +28,29 @@ pub fn of(owner: &Owner, capacity: Amounts) -> Result<Option<NodeTemplate>, Prov
         allocatable: capacity,
         labels: owner.machine_labels(),
         taints: owner.spec.template.spec.taints.clone(),
+        devices: Vec::new(),
     };
     template.labels.retain(|key, _| reaches_the_node(key));
+    // GPUs behind a DRA driver are no resource of the node's.
+    let driver = get("dra-driver").filter(|_| get("gpu-type").is_none());
+    if let (Some(driver), Some(count)) = (driver, get("gpu-count")) {
+        let parsed = count.trim().parse::<u16>();
+        let count = parsed.map_err(|_| malformed("gpu-count", count, "a number of devices"))?;
+        template.devices.push(Devices {
+            driver: driver.into(),
+            count: count.into(),
+            // The classes of GPU drivers commonly select by this.
+            attributes: [(
+                "type".into(),
+                DeviceAttribute {
+                    string: Some("gpu".into()),
+                    ..DeviceAttribute::default()
+                },
+            )]
+            .into(),
+            ..Devices::default()
+        });
+    }
     for (suffix, resource) in [
         ("cpu", CPU),
         ("memory", MEMORY),
@@ -37,10 +58,7 @@ pub fn of(owner: &Owner, capacity: Amounts) -> Result<Option<NodeTemplate>, Prov
         ("maxPods", PODS),
         ("gpu-count", get("gpu-type").unwrap_or("nvidia.com/gpu")),
     ] {
-        // GPUs behind a DRA driver are no resource of the node's.
-        let by_dra =
-            suffix == "gpu-count" && get("gpu-type").is_none() && get("dra-driver").is_some();
-        if let Some(text) = get(suffix).filter(|_| !by_dra) {
+        if let Some(text) = get(suffix).filter(|_| suffix != "gpu-count" || driver.is_none()) {
             template
                 .allocatable
                 .insert(resource.into(), Quantity::Text(text.into()));
@@ -129,10 +147,21 @@ mod tests {
 
     #[test]
     fn promises_nothing_that_it_was_not_told() {
-        let dra = [("gpu-count", "8"), ("dra-driver", "gpu.example.com")];
-        for annotations in [&[][..], &dra] {
+        let driver = [("dra-driver", "gpu.example.com")];
+        for annotations in [&[][..], &driver] {
             assert_eq!(of(&owner(annotations, json!({})), Amounts::new()), Ok(None));
         }
+    }
+
+    #[test]
+    fn gpus_behind_a_dra_driver_are_devices() {
+        let dra = [("gpu-count", "8"), ("dra-driver", "gpu.example.com")];
+        let expected: Template = from_value(json!({
+            "allocatable": {"pods": 110},
+            "devices": [{"driver": "gpu.example.com", "count": 8, "attributes": {"type": {"string": "gpu"}}}],
+        })).unwrap();
+        let template = of(&owner(&dra, json!({})), Amounts::new());
+        assert_eq!(template, Ok(expected.to_model().ok()));
     }
 
     #[test]

@@ -68,6 +68,7 @@ async fn template_node(
             .collect(),
         labels: node.metadata.labels.clone(),
         taints: node.spec.taints.into_iter().map(taint).collect(),
+        devices: Vec::new(),
     };
     // It names the template, and no node will have it.
     template.labels.remove("kubernetes.io/hostname");

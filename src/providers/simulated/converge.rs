@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::books::{Books, Serial};
 use super::nodes::{Blueprint, Stage};
-use super::{Cloud, now};
+use super::{Cloud, now, slices};
 use crate::api::names::NODE_GROUP_LABEL;
 use crate::model::{ProviderError, Time};
 use crate::providers::errors::{api_error, unless_gone, went_through, within};
@@ -196,8 +196,13 @@ async fn boot(
             .await)
             .map_err(api_error(format!("creating Node {name}")))?,
     };
-    unless_gone(advance(api, blueprint, node, stage).await)
-        .map_err(api_error(format!("booting Node {name}")))
+    unless_gone(advance(api, blueprint, node.clone(), stage).await)
+        .map_err(api_error(format!("booting Node {name}")))?;
+    if stage == Stage::Up {
+        let client = api.clone().into_client();
+        slices::publish(&client, &node, &blueprint.template.devices).await?;
+    }
+    Ok(())
 }
 
 async fn advance(

@@ -6,6 +6,7 @@
 mod books;
 mod converge;
 mod nodes;
+mod slices;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,5 +1,6 @@
 //! The `simulated` provider.
 
+use k8s_openapi::api::resource::v1::ResourceSlice;
 use muster::unstable::api::names::NODE_GROUP_LABEL;
 use muster::unstable::api::node_group::NodeGroup;
 use muster::unstable::model::FleetChange::{Create, Destroy, Grow};
@@ -85,6 +86,40 @@ fn a_node_boots_in_stages_across_restarts() {
 
     cluster.delete::<NodeGroup>(&group.name);
     eventually_eq(|| group.nodes().len(), 0);
+}
+
+#[test]
+fn a_node_publishes_its_devices_late_and_takes_them_along() {
+    let cluster = Cluster::without_muster();
+    let rig = Rig::new(&cluster, "simulated");
+    let mut group = simulated(&rig, json!({"deviceSeconds": NEVER}));
+    group.edit(json!({"template": {"devices": [{
+        "driver": "gpu.example.com",
+        "count": 2,
+        "attributes": {"model": {"string": "H100"}},
+        "capacity": {"cores": {"value": 132}},
+        "bindingConditions": ["Attached"],
+        "bindingFailureConditions": ["Failed"],
+    }]}}));
+    group.change(Grow { to: 1 }).unwrap();
+    eventually_eq(|| outline(&group), json!([["True", null, []]]));
+    assert_eq!(cluster.list::<ResourceSlice>(), []);
+
+    turn(&mut group, json!({"deviceSeconds": 0}));
+    let slice = eventually("the slice", || cluster.list::<ResourceSlice>().pop());
+    assert_eq!(slice.spec.node_name, group.nodes()[0].metadata.name);
+    let last = json!({
+        "name": "gpu-1",
+        "attributes": {"model": {"string": "H100"}},
+        "capacity": {"cores": {"value": "132"}},
+        "bindingConditions": ["Attached"],
+        "bindingFailureConditions": ["Failed"],
+    });
+    assert_eq!(json!(slice.spec.devices)[1], last);
+
+    let all = group.settled(1);
+    group.change(remove(&all)).unwrap();
+    eventually_eq(|| cluster.list::<ResourceSlice>().len(), 0);
 }
 
 #[test]

@@ -1,0 +1,122 @@
+//! Muster and the real kube-scheduler agree on whether a pod's claims can be allocated.
+//!
+//! A seed gives a case: a few nodes, their devices, earlier allocations and one pod. Each scheduler
+//! gets its own copy of each case, and no copy can reach another's devices.
+//! `MUSTER_DIFFERENTIAL_SEEDS=1000..3000` runs others. What is left out on purpose is listed in
+//! docs/devices-differences.md.
+
+mod claims;
+mod dice;
+mod world;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
+use kube::{Api, Client};
+use serde_json::Value;
+
+use self::world::World;
+use crate::support::*;
+
+/// How many cases share a control plane.
+const BATCH: usize = 200;
+const PARALLEL_CASES: usize = 8;
+const SCHEDULERS: [&str; 2] = ["muster", "default-scheduler"];
+
+#[test]
+fn muster_and_kube_scheduler_agree() {
+    let seeds = Vec::from_iter(seeds());
+    let verdicts = Vec::from_iter(seeds.chunks(BATCH).flat_map(judge));
+
+    let differing = verdicts.iter().filter(|(_, [a, b])| a.is_ok() != b.is_ok());
+    let differing = Vec::from_iter(differing.map(|(seed, [muster, upstream])| {
+        eprintln!("--- seed {seed}\nMuster: {muster:?}\nkube-scheduler: {upstream:?}");
+        for object in World::generate(*seed, SCHEDULERS[0]) {
+            eprintln!("{object}");
+        }
+        seed
+    }));
+    assert!(differing.is_empty(), "they differ on seeds {differing:?}");
+
+    let placed = verdicts.iter().filter(|(_, [own, _])| own.is_ok()).count();
+    let rarer = placed.min(seeds.len() - placed);
+    assert!(
+        seeds.len() < BATCH || rarer * 4 >= seeds.len(),
+        "{placed} of {} pods were placed, which tests one verdict too little",
+        seeds.len()
+    );
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("MUSTER_DIFFERENTIAL_SEEDS") else {
+        return 0..BATCH as u64;
+    };
+    let ends = text.split_once("..");
+    let range = ends.and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
+    (range.filter(|range| !range.is_empty()))
+        .expect("MUSTER_DIFFERENTIAL_SEEDS is a range such as 0..1000")
+}
+
+/// A pod is bound, or its scheduler says why not.
+type Verdict = Result<(), String>;
+
+/// Everything exists before the schedulers start, so that their first verdicts are final.
+fn judge(seeds: &[u64]) -> Vec<(u64, [Verdict; 2])> {
+    let mut cluster = Cluster::without_muster();
+    cluster.never_reuse();
+    cluster.stop_kubelet();
+    let admin = json!({"metadata": {"labels": {"resource.kubernetes.io/admin-access": "true"}}});
+    cluster.patch::<Namespace>(&cluster.namespace, admin);
+
+    let client = cluster.control_plane().client();
+    let copies = (seeds.iter()).flat_map(|seed| SCHEDULERS.map(|own| World::generate(*seed, own)));
+    block_on(
+        stream::iter(copies).for_each_concurrent(PARALLEL_CASES, async |objects| {
+            for object in objects {
+                create(&client, &cluster.namespace, object).await;
+            }
+        }),
+    );
+    let _upstream = cluster.control_plane().start_kube_scheduler(1000).unwrap();
+    cluster.start_muster(&["--provisioning=off"]);
+
+    eventually("a verdict on every pod", || {
+        let pods = cluster.list::<Pod>().into_iter();
+        let all = pods.map(|pod| Some((pod.name_any(), verdict(pod)?)));
+        let mut all: BTreeMap<_, _> = all.collect::<Option<_>>()?;
+        let mut take = |seed, own| all.remove(&World::name(seed, own)).unwrap();
+        let pairs = (seeds.iter()).map(|seed| (*seed, SCHEDULERS.map(|own| take(*seed, own))));
+        Some(pairs.collect())
+    })
+}
+
+fn verdict(pod: Pod) -> Option<Verdict> {
+    let mut conditions = pod.status?.conditions?.into_iter();
+    let scheduled = conditions.find(|condition| condition.type_ == "PodScheduled")?;
+    Some(match scheduled.status.as_str() {
+        "True" => Ok(()),
+        _ => Err(scheduled.message.unwrap_or_default()),
+    })
+}
+
+async fn create(client: &Client, namespace: &str, written: Value) {
+    let object: DynamicObject = serde_json::from_value(written.clone()).unwrap();
+    let kind = GroupVersionKind::try_from(object.types.as_ref().unwrap()).unwrap();
+    let resource = ApiResource::from_gvk(&kind);
+    let api = match kind.kind.as_str() {
+        "Pod" | "ResourceClaim" => Api::namespaced_with(client.clone(), namespace, &resource),
+        _ => Api::all_with(client.clone(), &resource),
+    };
+    let mut outcome = api.create(&PostParams::default(), &object).await;
+    if outcome.is_ok() && written["status"].get("allocation").is_some() {
+        let (name, params) = (object.name_any(), PatchParams::default());
+        let status = Patch::Merge(json!({"status": written["status"]}));
+        outcome = api.patch_status(&name, &params, &status).await;
+    }
+    if let Err(error) = outcome {
+        panic!("{error}\n{written}");
+    }
+}
