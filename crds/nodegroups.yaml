@@ -250,6 +250,147 @@ spec:
                       rule: >-
                         self.all(key,
                         key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                  devices:
+                    description: >-
+                      DRA devices that the node has. They replace the provider's of the same driver.
+                      Only the simulated provider publishes them.
+                    items:
+                      description: Like devices of one driver. A driver's devices are named gpu-0, gpu-1 and so on.
+                      properties:
+                        allowMultipleAllocations:
+                          description: Several claims can share a device, as far as its capacities go.
+                          type: boolean
+                        attributes:
+                          additionalProperties:
+                            description: Exactly one of `bool`, `int`, `string` and `version`.
+                            maxProperties: 1
+                            minProperties: 1
+                            properties:
+                              bool:
+                                description: True or false.
+                                nullable: true
+                                type: boolean
+                              int:
+                                description: A whole number.
+                                format: int64
+                                nullable: true
+                                type: integer
+                              string:
+                                description: Text.
+                                maxLength: 64
+                                nullable: true
+                                type: string
+                              version:
+                                description: A semantic version, such as 1.2.3.
+                                maxLength: 64
+                                nullable: true
+                                type: string
+                            type: object
+                          description: Each device's attributes, as in a ResourceSlice.
+                          maxProperties: 32
+                          type: object
+                        bindingConditions:
+                          description: Conditions that must be true of an allocated device before its pod is bound.
+                          items:
+                            maxLength: 317
+                            minLength: 1
+                            type: string
+                          maxItems: 4
+                          minItems: 1
+                          type: array
+                        bindingFailureConditions:
+                          description: Conditions that say a device has failed to attach.
+                          items:
+                            maxLength: 317
+                            minLength: 1
+                            type: string
+                          maxItems: 4
+                          minItems: 1
+                          type: array
+                        capacity:
+                          additionalProperties:
+                            description: An amount that a device has.
+                            properties:
+                              requestPolicy:
+                                description: How a shared device rounds what a claim asks for.
+                                nullable: true
+                                properties:
+                                  default:
+                                    description: What a claim takes if it names no amount.
+                                    maxLength: 64
+                                    minimum: 0.0
+                                    nullable: true
+                                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                                    x-kubernetes-int-or-string: true
+                                  validRange:
+                                    description: A request is rounded up into this range.
+                                    nullable: true
+                                    properties:
+                                      max:
+                                        description: The most.
+                                        maxLength: 64
+                                        minimum: 0.0
+                                        nullable: true
+                                        pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                                        x-kubernetes-int-or-string: true
+                                      min:
+                                        description: The least.
+                                        maxLength: 64
+                                        minimum: 0.0
+                                        pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                                        x-kubernetes-int-or-string: true
+                                      step:
+                                        description: The distance between two valid amounts.
+                                        maxLength: 64
+                                        minimum: 0.0
+                                        nullable: true
+                                        pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                                        x-kubernetes-int-or-string: true
+                                    required:
+                                    - min
+                                    type: object
+                                  validValues:
+                                    description: A request is rounded up to one of these.
+                                    items:
+                                      maxLength: 64
+                                      minimum: 0.0
+                                      pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                                      x-kubernetes-int-or-string: true
+                                    maxItems: 10
+                                    type: array
+                                type: object
+                              value:
+                                description: The amount.
+                                maxLength: 64
+                                minimum: 0.0
+                                pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$
+                                x-kubernetes-int-or-string: true
+                            required:
+                            - value
+                            type: object
+                          description: Each device's capacities, as in a ResourceSlice.
+                          maxProperties: 32
+                          type: object
+                        count:
+                          description: How many a node has. A driver can have 128 in all.
+                          format: int32
+                          maximum: 128.0
+                          minimum: 1.0
+                          type: integer
+                        driver:
+                          description: The DRA driver that publishes them.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - count
+                      - driver
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set both bindingConditions and bindingFailureConditions, or neither
+                        rule: has(self.bindingConditions) == has(self.bindingFailureConditions)
+                    maxItems: 16
+                    type: array
                   labels:
                     additionalProperties:
                       maxLength: 63

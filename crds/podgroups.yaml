@@ -80,6 +80,41 @@ spec:
                 x-kubernetes-validations:
                 - message: className has no use when enabled is false
                   rule: self.enabled || !has(self.className)
+              resourceClaims:
+                description: >-
+                  ResourceClaims that the members share. An entry with a template gets one claim,
+                  `<group>-<entry>`, which members give as their `resourceClaimName`.
+                items:
+                  description: A ResourceClaim of a whole group.
+                  properties:
+                    name:
+                      description: A DNS label that is unique in the group.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    resourceClaimName:
+                      description: A ResourceClaim in the group's namespace.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    resourceClaimTemplateName:
+                      description: >-
+                        A ResourceClaimTemplate in the group's namespace, from which Muster makes the
+                        claim.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of resourceClaimName and resourceClaimTemplateName
+                    rule: has(self.resourceClaimName) != has(self.resourceClaimTemplateName)
+                maxItems: 4
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               schedulingPolicy:
                 description: "How the members are scheduled: exactly one of `basic` and `gang`."
                 properties:
@@ -115,6 +150,11 @@ spec:
               rule: >-
                 has(self.priorityClassName) == has(oldSelf.priorityClassName) &&
                 (!has(self.priorityClassName) || self.priorityClassName == oldSelf.priorityClassName)
+            - fieldPath: .resourceClaims
+              message: resourceClaims is immutable
+              rule: >-
+                has(self.resourceClaims) == has(oldSelf.resourceClaims) &&
+                (!has(self.resourceClaims) || self.resourceClaims == oldSelf.resourceClaims)
           status:
             description: What the scheduler last saw and decided.
             properties:
@@ -179,6 +219,7 @@ spec:
                 - Waiting
                 - Unschedulable
                 - Provisioning
+                - AttachingDevices
                 - Binding
                 - Scheduled
                 - Finished
