@@ -33,10 +33,6 @@ fn a_hard_constraint_that_muster_cannot_evaluate_is_named() {
         ("persistentVolumeClaim", volume_claim()),
         ("ephemeral", json!({"volumes": [ephemeral]})),
         (
-            "resourceClaims",
-            json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}),
-        ),
-        (
             "podAffinity",
             json!({"affinity": {"podAffinity": {REQUIRED: [selecting_web()]}}}),
         ),

@@ -4,11 +4,13 @@
 
 mod admission;
 mod constraints;
+mod devices;
 mod group;
 mod job;
 mod meta;
 mod node;
 mod pod;
+mod pod_devices;
 mod provisioning;
 mod requests;
 mod selectors;
@@ -18,6 +20,9 @@ mod tests;
 
 pub use admission::{Admission, WireLimitRange, WireRuntimeClass};
 pub use constraints::taint_effect;
+pub use devices::{
+    Spelling, WireClaim, WireClaimTemplate, WireDeviceClass, WireSlice, WireTaintRule,
+};
 pub use group::WireGroup;
 pub use job::{WireJob, WirePriorityClass};
 pub use meta::Meta;

@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 
 use super::constraints::{Affinity, Port, SpreadConstraint, Toleration, Volume};
 use super::meta::{Condition, Meta, condition, or_default};
+use super::pod_devices::{ClaimEntry, NodeResourceStatus};
 use super::requests::{Reader, Requirements, ResourceList};
 use crate::api::names::POD_GROUP_LABEL;
 use crate::api::start;
@@ -57,7 +58,7 @@ pub(super) struct PodSpec {
     scheduling_gates: Vec<Gate>,
     topology_spread_constraints: Vec<SpreadConstraint>,
     volumes: Vec<Volume>,
-    resource_claims: Vec<IgnoredAny>,
+    pub resource_claims: Vec<ClaimEntry>,
     scheduling_group: Option<IgnoredAny>,
     workload_ref: Option<IgnoredAny>,
 }
@@ -93,6 +94,9 @@ pub(super) struct PodStatus {
     init_container_statuses: Vec<ContainerStatus>,
     pub resources: Option<Requirements>,
     pub allocated_resources: ResourceList,
+    nominated_node_name: Option<Name>,
+    pub resource_claim_statuses: Vec<ClaimEntry>,
+    pub node_allocatable_resource_claim_statuses: Vec<NodeResourceStatus>,
 }
 
 #[derive(Deserialize, Clone, Debug, Default)]
@@ -129,6 +133,7 @@ impl PodSpec {
     /// Adds which nodes the pod may use. An error says what could not be read.
     pub fn constrain(self, shape: &mut Shape) -> Result<(), Name> {
         let node_affinity = &self.affinity.node_affinity;
+        shape.pod_level_spare = Reader::default().pod_level_spare(&self);
         shape.preferred_nodes = node_affinity.preferences();
         shape.node_selector = self.node_selector.into_iter().collect();
         shape.tolerations = (self.tolerations.iter())
@@ -174,7 +179,10 @@ impl PodSpec {
                     .any(SpreadConstraint::is_hard),
                 "spec.topologySpreadConstraints with DoNotSchedule",
             ),
-            (!self.resource_claims.is_empty(), "spec.resourceClaims"),
+            (
+                self.has_unknown_claim_source(),
+                "an entry of spec.resourceClaims without a claim or template",
+            ),
             (self.scheduling_group.is_some(), "spec.schedulingGroup"),
             (self.workload_ref.is_some(), "spec.workloadRef"),
         ];
@@ -262,6 +270,9 @@ impl WirePod {
         pod.gates = (spec.scheduling_gates.iter())
             .map(|gate| gate.name.clone())
             .collect();
+        pod.claims = spec.claims(&status);
+        pod.extended = spec.extended_requests();
+        pod.nominated = status.nominated_node_name.filter(|name| !name.is_empty());
         if let Err(problem) = spec.constrain(shape) {
             pod.invalid = Some(problem);
         }

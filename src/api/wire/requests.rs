@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::pod::{Container, ContainerStatus, PodSpec, PodStatus};
+use super::pod_devices::ClaimEntry;
 use crate::api::quantity::{self, MAX_MILLIS, QuantityError};
-use crate::model::{CPU, MEMORY, Name, Resources};
+use crate::model::{Amount, CPU, MEMORY, Name, Resources};
 
 /// Quantities by resource name, as written.
 pub type ResourceList = BTreeMap<Name, Name>;
@@ -17,6 +18,7 @@ pub struct Requirements {
     pub requests: ResourceList,
     /// They matter only in a template, where they fill absent requests.
     pub limits: ResourceList,
+    pub claims: Vec<ClaimEntry>,
 }
 
 /// Whether a pod may state the resource for all its containers together.
@@ -82,6 +84,13 @@ impl Reader {
             }));
         }
 
+        // Until the pod is bound, these are what is left of an attempt.
+        if spec.node_name.is_some() {
+            for claim in &status.node_allocatable_resource_claim_statuses {
+                claim.add_to(&mut total);
+            }
+        }
+
         let mut pod_level = if infeasible && status.resources.is_some() {
             Resources::default()
         } else {
@@ -105,6 +114,25 @@ impl Reader {
         let mut requests = in_model_units(&total);
         requests.pods = 1;
         requests
+    }
+
+    /// For each resource that the pod requests as a whole, what its containers leave of that.
+    pub fn pod_level_spare(&mut self, spec: &PodSpec) -> Vec<(Name, Amount)> {
+        if spec.resources.requests.is_empty() {
+            return Vec::new();
+        }
+        let (whole, status) = (self.amounts(&spec.resources.requests), PodStatus::default());
+        let used = self.containers(spec, &status, |container, _| {
+            Some(&container.resources.requests)
+        });
+        let used = in_model_units(&used);
+        (spec
+            .resources
+            .requests
+            .keys()
+            .filter(|name| is_pod_level(name)))
+        .map(|name| (name.clone(), (whole.get(name) - used.get(name)).max(0)))
+        .collect()
     }
 
     /// The most that the containers need at any one time, each counted as `requests_of` says.

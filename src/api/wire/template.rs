@@ -59,6 +59,7 @@ impl WireTemplate {
         };
         let unsupported = Some(spec.unsupported()).filter(|fields| !fields.is_empty());
         let priority_class = spec.priority_class_name.take();
+        let (claims, extended) = (spec.claims(&PodStatus::default()), spec.extended_requests());
         let (shape, problem) = shape(spec);
         let invalid = admitted.err().or(problem).map(Blocker::Invalid);
         Template {
@@ -68,8 +69,8 @@ impl WireTemplate {
             priority_class: priority_class.filter(|name| !name.is_empty()),
             blocker: invalid.or(unsupported.map(Blocker::Unsupported)),
             copied,
-            claims: Vec::new(),
-            extended: Vec::new(),
+            claims,
+            extended,
         }
     }
 }

@@ -150,7 +150,7 @@ fn hard_constraints_that_cannot_be_evaluated_are_named_and_soft_ones_are_not() {
         ),
         (json!({"volumes": [{"ephemeral": {}}]}), "ephemeral"),
         (
-            json!({"resourceClaims": [{"name": "gpu"}]}),
+            json!({"resourceClaims": [{"name": "gpu", "laterSource": "gpu"}]}),
             "resourceClaims",
         ),
         (

@@ -1,12 +1,15 @@
 //! The requests that the scheduler sends.
 
 mod ask;
+pub mod claims;
 mod marks;
+pub mod pod_devices;
 
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod, PodTemplate};
+use k8s_openapi::api::resource::v1::ResourceClaim;
 use kube::Resource;
 use serde::Serialize;
 use serde_json::json;
@@ -18,10 +21,11 @@ use super::node_group::NodeGroup;
 use super::pod_group::PodGroup;
 use super::provisioning_request::ProvisioningRequest;
 use super::start;
-use crate::model::{Name, Notice, ObjectKey, StartRecord, Uid};
+use crate::model::{Amount, Name, Notice, ObjectKey, StartRecord, Uid};
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
+const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 
 /// The API server refuses an event whose note is longer.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -67,6 +71,10 @@ impl Target {
 
     pub fn request(key: ObjectKey, uid: Uid) -> Self {
         Self::of::<ProvisioningRequest>(key, uid)
+    }
+
+    pub fn claim(key: ObjectKey, uid: Uid) -> Self {
+        Self::of::<ResourceClaim>(key, uid)
     }
 
     pub fn node_group(name: Name, uid: Uid) -> Self {
@@ -146,7 +154,7 @@ pub fn pod_condition(
     request(
         Method::PATCH,
         &pod.subresource("status"),
-        "application/strategic-merge-patch+json",
+        STRATEGIC_PATCH,
         &body,
     )
 }
@@ -221,6 +229,18 @@ pub fn event(happening: &Happening, instance: &str, serial: u64) -> Write {
         JSON,
         &body,
     )
+}
+
+/// Spells thousandths. The server shortens what it can, and keeps to binary suffixes if given one.
+fn quantity(millis: Amount) -> String {
+    const MEBI: Amount = 1000 << 20;
+    if millis > 0 && millis % MEBI == 0 {
+        format!("{}Mi", millis / MEBI)
+    } else if millis % 1000 == 0 {
+        (millis / 1000).to_string()
+    } else {
+        format!("{millis}m")
+    }
 }
 
 fn request(method: Method, path: &str, content_type: &str, body: &serde_json::Value) -> Write {

@@ -1,6 +1,7 @@
 //! Prometheus metrics. Those that begin with `scheduler_` mean what kube-scheduler's do.
 
 mod capacity;
+mod devices;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
 use self::capacity::CapacityMetrics;
+use self::devices::DeviceMetrics;
 use super::writer::Lane;
 use crate::engine::{Attempt, Backlog, Bound};
 use crate::model::Name;
@@ -36,6 +38,7 @@ pub struct Metrics {
     pub write_concurrency: Gauge,
     pub events_dropped: Counter,
     pub capacity: CapacityMetrics,
+    pub devices: DeviceMetrics,
 }
 
 fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
@@ -135,6 +138,7 @@ impl Metrics {
                 Counter::default(),
             ),
             capacity: CapacityMetrics::new(r),
+            devices: DeviceMetrics::new(r),
             registry,
         };
         // A rate needs the zero before the first increment.

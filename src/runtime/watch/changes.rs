@@ -22,8 +22,10 @@ const LOOK_AGAIN: Duration = Duration::from_secs(3);
 /// The slim form of a watched resource.
 pub trait Wire: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
     type Of: Resource<DynamicType = ()>;
-    /// Whether Muster goes on while its CRD is not installed.
+    /// Whether Muster goes on while it is not served.
     const OPTIONAL: bool = false;
+    /// Versions to try before that of `Of`, best first.
+    const NEWER_VERSIONS: &[&str] = &[];
 
     fn metadata(&self) -> &Meta<impl Sized>;
 }
@@ -39,10 +41,11 @@ pub enum Change<W> {
 
 /// Never ends: a watch that fails is logged and resumed.
 pub fn changes<W: Wire>(client: Client) -> impl Stream<Item = Change<W>> + Send {
-    let api = Api::all(client);
     let watch = Watch {
-        events: events(&api),
-        api,
+        events: events::<W>(&client, Version(0)),
+        client,
+        version: Version(0),
+        misses: 0,
         absent: false,
         pending: None,
     };
@@ -51,13 +54,21 @@ pub fn changes<W: Wire>(client: Client) -> impl Stream<Item = Change<W>> + Send 
 
 type Events<W> = BoxStream<'static, watcher::Result<watcher::Event<Watched<W>>>>;
 
-fn events<W: Wire>(api: &Api<Watched<W>>) -> Events<W> {
-    let events = watcher(api.clone(), watcher::Config::default());
+/// An index into [`Wire::NEWER_VERSIONS`]. The one after the last is the type's own version.
+#[derive(Clone, Copy)]
+struct Version(usize);
+
+fn events<W: Wire>(client: &Client, version: Version) -> Events<W> {
+    let api = Api::all_with(client.clone(), &version);
+    let events = watcher(api, watcher::Config::default());
     events.default_backoff().boxed()
 }
 
 struct Watch<W> {
-    api: Api<Watched<W>>,
+    client: Client,
+    version: Version,
+    /// How many versions in a row were not served.
+    misses: usize,
     events: Events<W>,
     absent: bool,
     pending: Option<Change<W>>,
@@ -73,22 +84,24 @@ impl<W: Wire> Watch<W> {
             let change = match self.events.next().await? {
                 // A listing pauses scheduling, so this one must first prove to be real.
                 Ok(watcher::Event::Init) if self.absent => continue,
-                Ok(watcher::Event::Init) => Change::Listing,
+                Ok(watcher::Event::Init) => return Some(Change::Listing),
                 Ok(watcher::Event::InitDone) => Change::Listed,
                 Ok(watcher::Event::Delete(object)) => Change::Deleted(object.wire),
                 Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
                     Change::Applied(object.wire)
                 }
                 Err(error) if W::OPTIONAL && is_not_served(&error) => {
-                    self.events = events(&self.api);
-                    if !std::mem::replace(&mut self.absent, true) {
-                        info!(
-                            resource,
-                            "not served; going on without it until its CRD is installed"
-                        );
+                    let versions = W::NEWER_VERSIONS.len() + 1;
+                    self.version = Version((self.version.0 + 1) % versions);
+                    self.events = events(&self.client, self.version);
+                    self.misses += 1;
+                    if self.absent {
+                        tokio::time::sleep(LOOK_AGAIN).await;
+                    } else if self.misses == versions {
+                        self.absent = true;
+                        info!(resource, "not served; going on without it until it is");
                         return Some(Change::Absent);
                     }
-                    tokio::time::sleep(LOOK_AGAIN).await;
                     continue;
                 }
                 Err(error) => {
@@ -96,6 +109,7 @@ impl<W: Wire> Watch<W> {
                     continue;
                 }
             };
+            self.misses = 0;
             if !std::mem::take(&mut self.absent) {
                 return Some(change);
             }
@@ -151,22 +165,22 @@ impl<'de, W: Wire> Deserialize<'de> for Watched<W> {
 }
 
 impl<W: Wire> Resource for Watched<W> {
-    type DynamicType = ();
+    type DynamicType = Version;
     type Scope = <W::Of as Resource>::Scope;
 
-    fn kind(_: &()) -> Cow<'_, str> {
+    fn kind(_: &Version) -> Cow<'_, str> {
         W::Of::kind(&())
     }
 
-    fn group(_: &()) -> Cow<'_, str> {
+    fn group(_: &Version) -> Cow<'_, str> {
         W::Of::group(&())
     }
 
-    fn version(_: &()) -> Cow<'_, str> {
-        W::Of::version(&())
+    fn version(Version(index): &Version) -> Cow<'_, str> {
+        (W::NEWER_VERSIONS.get(*index)).map_or_else(|| W::Of::version(&()), |name| (*name).into())
     }
 
-    fn plural(_: &()) -> Cow<'_, str> {
+    fn plural(_: &Version) -> Cow<'_, str> {
         W::Of::plural(&())
     }
 

@@ -31,6 +31,7 @@ macro_rules! slim_forms {
         }
     )*};
 }
+pub(super) use slim_forms;
 
 slim_forms! {
     WirePod: Pod;

@@ -1,6 +1,7 @@
 //! Watches, converted to the engine's events as they arrive.
 
 mod changes;
+mod devices;
 mod kinds;
 mod templates;
 
@@ -39,16 +40,7 @@ pub async fn spawn_all(tasks: &mut JoinSet<()>, client: &Client, sink: &Sink, mo
     tasks.spawn(follow::<WireGroup>(client.clone(), sink.clone()));
     tasks.spawn(follow::<WireJob>(client.clone(), sink.clone()));
     tasks.spawn(follow::<WirePriorityClass>(client.clone(), sink.clone()));
-
-    for kind in [
-        Kind::Slice,
-        Kind::DeviceClass,
-        Kind::Claim,
-        Kind::ClaimTemplate,
-        Kind::TaintRule,
-    ] {
-        sink.send(Event::Absent(kind)).await;
-    }
+    devices::spawn_all(tasks, client, sink);
 
     let buys = matches!(mode, Provisioning::Auto | Provisioning::Builtin);
     if buys {
@@ -69,9 +61,11 @@ pub async fn spawn_all(tasks: &mut JoinSet<()>, client: &Client, sink: &Sink, mo
 /// A resource that converts to the model without a look at any other.
 trait Standalone: Wire {
     const KIND: Kind;
+    /// Whether a valid object can have no effect, and so no place in the model.
+    const MAY_MEAN_NOTHING: bool = false;
 
     fn id(&self) -> ObjectId;
-    /// `None` if it cannot be read.
+    /// `None` if it cannot be read, or means nothing.
     fn into_object(self) -> Option<Object>;
     /// What the writer must know of the object before the engine acts on it.
     fn briefing(&self) -> Option<Order> {
@@ -91,7 +85,9 @@ async fn follow<W: Standalone>(client: Client, sink: Sink) {
                 }
                 let id = wire.id();
                 wire.into_object().map(Event::Applied).unwrap_or_else(|| {
-                    warn!(?id, "cannot read the object, so it counts as absent");
+                    if !W::MAY_MEAN_NOTHING {
+                        warn!(?id, "cannot read the object, so it counts as absent");
+                    }
                     Event::Deleted(id)
                 })
             },

@@ -1,4 +1,4 @@
-//! Capacity's writes that are no status: marking nodes, and making and deleting requests.
+//! Writes that are tried until they succeed: marking nodes, making and deleting requests, and the like.
 //!
 //! An errand may take several exchanges with the API server. Each takes a turn in the lane.
 
@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::delayed::Delayed;
+use super::device_errands::DeviceErrand;
 use super::retry_delay;
 use super::send::Reply;
 use crate::api::writes::{self, MarkedNode, Target, Write};
@@ -18,6 +19,7 @@ pub enum Errand {
     Mark(Name, NodeMarks, Option<Box<MarkedNode>>),
     Ask(Box<NewRequest>, AskStep),
     Delete(Target),
+    Device(DeviceErrand),
 }
 
 /// Each index is a pod set's.
@@ -39,13 +41,13 @@ impl AskStep {
 
 /// Each has one errand at a time, and a later one replaces it.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Subject {
+pub(super) enum Subject {
     Node(Name),
     Request(ObjectKey),
     Object(Uid),
 }
 
-enum Outcome {
+pub(super) enum Outcome {
     Done,
     Next(Errand),
     Retry(Errand),
@@ -64,6 +66,7 @@ impl Errand {
             Self::Mark(node, ..) => Subject::Node(node.clone()),
             Self::Ask(new, _) => Subject::Request(new.key.clone()),
             Self::Delete(target) => Subject::Object(target.uid.clone()),
+            Self::Device(errand) => errand.subject(),
         }
     }
 
@@ -81,11 +84,13 @@ impl Errand {
             }
             Self::Ask(new, AskStep::CreateRequest) => writes::provisioning_request(new),
             Self::Delete(target) => writes::delete(target),
+            Self::Device(errand) => errand.write(),
         })
     }
 
     fn after(self, reply: Reply) -> Outcome {
         match (self, reply) {
+            (Self::Device(errand), reply) => errand.after(reply),
             (errand @ (Self::Ask(..) | Self::Delete(_)), Reply::Throttled(_)) => {
                 Outcome::Retry(errand)
             }

@@ -1,5 +1,7 @@
 //! What waits to be written, and what follows from each reply.
 
+mod devices;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
+use super::allocations::{AllocationJob, Allocations};
 use super::delayed::Delayed;
 use super::errands::{Errand, ErrandJob, Errands};
 use super::send::Reply;
@@ -18,7 +21,7 @@ use crate::api::names::MUSTER;
 use crate::api::writes::{self, Happening, Target, Write};
 use crate::controllers::node_group;
 use crate::engine::{BindOutcome, Binding, Bound, Effect, Event, Milestone, PodNotice, PodRef};
-use crate::model::{Name, Uid};
+use crate::model::{Name, Set, Uid};
 use crate::runtime::calls::Calls;
 use crate::runtime::metrics::Metrics;
 
@@ -77,6 +80,7 @@ impl Lane {
 /// A write in flight, with what is needed once it has been answered.
 pub enum Job {
     Binding(Binding),
+    Allocation(Box<AllocationJob>),
     Status(StatusJob),
     Errand(ErrandJob),
     PodCondition(PodNotice, u32),
@@ -87,6 +91,10 @@ pub struct Lanes {
     engine: mpsc::UnboundedSender<Event>,
     metrics: Arc<Metrics>,
     bindings: VecDeque<Binding>,
+    allocations: Allocations,
+    /// The two take turns in their lane, so that neither starves the other.
+    allocations_turn: bool,
+    nominated: Set<Uid>,
     statuses: Statuses,
     errands: Errands,
     calls: Calls,
@@ -113,6 +121,9 @@ impl Lanes {
             engine,
             metrics,
             bindings: VecDeque::new(),
+            allocations: Allocations::default(),
+            allocations_turn: false,
+            nominated: Set::default(),
             statuses: Statuses::new(started),
             errands: Errands::new(started),
             calls,
@@ -132,6 +143,7 @@ impl Lanes {
                 self.statuses.store(stored, now);
                 self.calls.configure(group);
             }
+            Order::Spelling(spelling) => self.allocations.spelling = spelling,
             Order::Effects(effects) => {
                 for effect in effects {
                     self.accept_effect(effect, now);
@@ -144,7 +156,10 @@ impl Lanes {
         let (statuses, errands) = (&mut self.statuses, &mut self.errands);
         match effect {
             Effect::Bind(binding) => self.bindings.push_back(binding),
-            Effect::Bound(bound) => self.bound(bound),
+            Effect::Bound(bound) => {
+                self.end_nomination(&bound.pod, now);
+                self.bound(bound);
+            }
             Effect::Notify(notice) => {
                 self.conditions
                     .put(notice.pod.uid.clone(), (notice, 0), now + CONDITION_LINGER)
@@ -178,7 +193,7 @@ impl Lanes {
                 errands.add(Errand::Delete(Target::pod_template(key, uid)), now)
             }
             Effect::Note(milestone) => self.note(milestone),
-            Effect::Devices(_) => {}
+            Effect::Devices(effect) => self.accept_device_effect(*effect, now),
             Effect::Forget(uid) => {
                 statuses.forget(&uid);
                 self.conditions.cancel(&uid);
@@ -189,7 +204,7 @@ impl Lanes {
 
     pub fn len(&self, lane: Lane) -> usize {
         match lane {
-            Lane::Binding => self.bindings.len(),
+            Lane::Binding => self.bindings.len() + self.allocations.len(),
             Lane::Order | Lane::Status => self.statuses.queue(lane == Lane::Order).len(),
             Lane::Errand => self.errands.len(),
             Lane::PodCondition => self.conditions.len(),
@@ -211,6 +226,12 @@ impl Lanes {
     pub fn pop(&mut self, lane: Lane) -> Option<(Job, Write)> {
         Some(match lane {
             Lane::Binding => {
+                self.allocations_turn ^= true;
+                if (self.allocations_turn || self.bindings.is_empty())
+                    && let Some((job, write)) = self.allocations.pop()
+                {
+                    return Some((Job::Allocation(job), write));
+                }
                 let binding = self.bindings.pop_front()?;
                 let write =
                     writes::binding(&target(&binding.pod), &binding.node, binding.start.as_ref());
@@ -248,6 +269,11 @@ impl Lanes {
     pub fn finish(&mut self, job: Job, reply: Reply, now: Instant) {
         match job {
             Job::Binding(binding) => self.finish_binding(binding, reply),
+            Job::Allocation(job) => {
+                if let Some(news) = self.allocations.finish(*job, reply) {
+                    let _ = self.engine.send(news);
+                }
+            }
             Job::Status(job) => {
                 for event in self.statuses.finish(job, reply, now) {
                     self.record(event);

@@ -3,7 +3,9 @@
 //! There is no rate limit, only a bound on what is in flight. Lower lanes coalesce while they wait,
 //! and only events are ever dropped.
 
+mod allocations;
 mod delayed;
+mod device_errands;
 mod errands;
 mod flow;
 mod lanes;
@@ -25,6 +27,7 @@ pub use statuses::Stored;
 use super::calls::Calls;
 use super::metrics::Metrics;
 use crate::api::node_group::NodeGroup;
+use crate::api::wire::Spelling;
 use crate::engine::{Effect, Event};
 use flow::Flow;
 use lanes::Lanes;
@@ -36,6 +39,8 @@ pub enum Order {
     Stored(Box<Stored>),
     /// Likewise for a NodeGroup, whose provider needs the rest of it.
     NodeGroup(Box<(Stored, NodeGroup)>),
+    /// A slice has shown which spelling the server uses.
+    Spelling(Spelling),
 }
 
 pub struct Writer {

@@ -1,0 +1,141 @@
+//! The writes that come before a binding, and share its lane: claims, and a pod's record of them.
+
+use std::collections::VecDeque;
+
+use serde_json::{Map as JsonObject, Value};
+use tracing::warn;
+
+use super::send::Reply;
+use crate::api::wire::{Spelling, WireClaim};
+use crate::api::writes::{Write, claims, pod_devices};
+use crate::engine::{ClaimOutcome, ClaimWrite, Event, ExtendedClaim, PodDevices, PodRef};
+use crate::model::{Map, ObjectKey, Uid};
+
+#[cfg(test)]
+mod tests;
+
+pub enum AllocationJob {
+    Claim(ClaimWrite),
+    /// With the claim as the write of its finalizer left it.
+    Protected(ClaimWrite, JsonObject<String, Value>),
+    Create(ExtendedClaim),
+    Prepare(PodDevices),
+    Unprepare(PodRef),
+}
+
+impl AllocationJob {
+    /// The pod whose status it writes.
+    fn pod(&self) -> Option<&Uid> {
+        match self {
+            Self::Prepare(PodDevices { pod, .. }) | Self::Unprepare(pod) => Some(&pod.uid),
+            Self::Claim(_) | Self::Protected(..) | Self::Create(_) => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Allocations {
+    pub spelling: Spelling,
+    waiting: VecDeque<AllocationJob>,
+    /// A pod's status has no precondition, so its writes go one at a time: these are the later ones.
+    behind: Map<Uid, VecDeque<AllocationJob>>,
+}
+
+impl Allocations {
+    pub fn add(&mut self, job: AllocationJob) {
+        if let Some(pod) = job.pod() {
+            if let Some(later) = self.behind.get_mut(pod) {
+                return later.push_back(job);
+            }
+            self.behind.insert(pod.clone(), VecDeque::new());
+        }
+        self.waiting.push_back(job);
+    }
+
+    pub fn len(&self) -> usize {
+        self.waiting.len()
+    }
+
+    pub fn pop(&mut self) -> Option<(Box<AllocationJob>, Write)> {
+        let job = self.waiting.pop_front()?;
+        let write = match &job {
+            AllocationJob::Claim(write) if write.protect => claims::protect(write),
+            AllocationJob::Claim(write) => claims::patch_status(write),
+            AllocationJob::Protected(write, claim) => claims::replace_status(write, claim.clone()),
+            AllocationJob::Create(claim) => claims::create_extended(claim),
+            AllocationJob::Prepare(devices) => pod_devices::prepare(devices, self.spelling),
+            AllocationJob::Unprepare(pod) => pod_devices::unprepare(pod),
+        };
+        Some((Box::new(job), write))
+    }
+
+    /// Returns what the engine must hear. What has begun goes on before anything else begins.
+    pub fn finish(&mut self, job: AllocationJob, reply: Reply) -> Option<Event> {
+        if matches!(reply, Reply::Throttled(_)) {
+            self.waiting.push_front(job);
+            return None;
+        }
+        if let Some(pod) = job.pod() {
+            match self.behind.get_mut(pod).and_then(VecDeque::pop_front) {
+                Some(next) => self.waiting.push_front(next),
+                None => drop(self.behind.remove(pod)),
+            }
+        }
+        match (job, reply) {
+            (AllocationJob::Claim(write), Reply::Done(body)) if write.protect => {
+                match serde_json::from_slice(&body) {
+                    Ok(claim) => {
+                        (self.waiting).push_front(AllocationJob::Protected(write, claim));
+                        None
+                    }
+                    Err(error) => Some(claim_done(write.key, unreadable(&error))),
+                }
+            }
+            (
+                AllocationJob::Claim(ClaimWrite { key, .. })
+                | AllocationJob::Protected(ClaimWrite { key, .. }, _)
+                | AllocationJob::Create(ExtendedClaim { key, .. }),
+                reply,
+            ) => Some(claim_done(key, outcome(reply))),
+            (AllocationJob::Prepare(PodDevices { pod, .. }), reply) => {
+                let failure = match &reply {
+                    Reply::Outdated(error) => Some(error.as_str()),
+                    reply => reply.error().inspect(|error| {
+                        warn!(pod = %pod.key, error, "cannot record the pod's devices");
+                    }),
+                };
+                let (pod, failure) = (pod.uid, failure.map(Into::into));
+                Some(Event::PrepareDone { pod, failure })
+            }
+            (AllocationJob::Unprepare(pod), reply) => {
+                if let Some(error) = reply.error() {
+                    warn!(pod = %pod.key, error, "cannot clear the pod's record of its devices");
+                }
+                None
+            }
+        }
+    }
+}
+
+fn outcome(reply: Reply) -> ClaimOutcome {
+    match reply {
+        Reply::Done(body) => match serde_json::from_slice::<WireClaim>(&body) {
+            Ok(claim) => ClaimOutcome::Written(Box::new(claim.into_model())),
+            Err(error) => unreadable(&error),
+        },
+        Reply::Outdated(_) | Reply::Throttled(_) => ClaimOutcome::Outdated,
+        Reply::Refused(error) => ClaimOutcome::Refused(error.into()),
+        Reply::Failed(error) | Reply::Lost(error) => ClaimOutcome::Unknown(error.into()),
+    }
+}
+
+fn unreadable(error: &serde_json::Error) -> ClaimOutcome {
+    ClaimOutcome::Unknown(format!("cannot read the server's answer: {error}").into())
+}
+
+fn claim_done(claim: ObjectKey, outcome: ClaimOutcome) -> Event {
+    if let ClaimOutcome::Refused(error) | ClaimOutcome::Unknown(error) = &outcome {
+        warn!(%claim, %error, "cannot write the ResourceClaim");
+    }
+    Event::ClaimDone { claim, outcome }
+}

@@ -1,0 +1,50 @@
+//! Which lane each of the engine's effects for devices takes.
+
+use tokio::time::Instant;
+
+use super::Lanes;
+use crate::api::writes::Target;
+use crate::engine::{DeviceEffect, PodRef};
+use crate::model::Name;
+use crate::runtime::writer::allocations::AllocationJob;
+use crate::runtime::writer::device_errands::DeviceErrand;
+use crate::runtime::writer::errands::Errand;
+
+impl Lanes {
+    pub(super) fn accept_device_effect(&mut self, effect: DeviceEffect, now: Instant) {
+        let allocations = &mut self.allocations;
+        match effect {
+            DeviceEffect::Write(write) => allocations.add(AllocationJob::Claim(write)),
+            DeviceEffect::Create(claim) => allocations.add(AllocationJob::Create(claim)),
+            DeviceEffect::Prepare(devices) => allocations.add(AllocationJob::Prepare(devices)),
+            DeviceEffect::Unprepare(pod) => allocations.add(AllocationJob::Unprepare(pod)),
+            DeviceEffect::Delete(key, uid) => {
+                let errand = DeviceErrand::Unprotect(Target::claim(key, uid));
+                self.errands.add(Errand::Device(errand), now);
+            }
+            DeviceEffect::Nominate(pod, node) => self.nominate(pod, node, now),
+            DeviceEffect::Waiting(pod, node) => {
+                let note = format!("waiting for the binding conditions of devices on node {node}");
+                self.record_for_pod(&pod, false, "Scheduling", "BindingConditionsPending", note);
+            }
+            DeviceEffect::Waited(wait) => self.metrics.devices.waited(&wait),
+        }
+    }
+
+    /// Before Kubernetes 1.35, a binding leaves the nomination in place.
+    pub(super) fn end_nomination(&mut self, pod: &PodRef, now: Instant) {
+        if self.nominated.contains(&pod.uid) {
+            self.nominate(pod.clone(), None, now);
+        }
+    }
+
+    fn nominate(&mut self, pod: PodRef, node: Option<Name>, now: Instant) {
+        if node.is_some() {
+            self.nominated.insert(pod.uid.clone());
+        } else {
+            self.nominated.remove(&pod.uid);
+        }
+        let errand = DeviceErrand::Nominate(pod, node);
+        self.errands.add(Errand::Device(errand), now);
+    }
+}
