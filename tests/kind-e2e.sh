@@ -22,7 +22,7 @@ kind create cluster --name "$cluster" --config kind-config.yaml --wait 5m
 kind load docker-image --name "$cluster" muster:dev
 kubectl apply --kustomize manifests
 if ! kubectl --namespace muster-system rollout status deployment/muster --timeout 3m ||
-  ! tests/smoke.sh "$KUBECONFIG"; then
+  ! SMOKE_CLUSTER_WIDE=true tests/smoke.sh "$KUBECONFIG"; then
   kubectl --namespace muster-system describe pods
   kubectl --namespace muster-system logs deployment/muster
   exit 1

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Checks a cluster that has Muster installed, from a namespace that it creates and deletes.
 # SMOKE_IMAGE replaces the pause image, and SMOKE_TIMEOUT the limit of each wait.
+# SMOKE_CLUSTER_WIDE=true adds the checks that need fake devices and simulated nodes.
 set -euo pipefail
 
 if [[ $# != 1 || ! -f $1 ]]; then
@@ -10,6 +11,7 @@ fi
 export KUBECONFIG=$1
 image=${SMOKE_IMAGE:-registry.k8s.io/pause:3.10}
 timeout=${SMOKE_TIMEOUT:-120s}
+cluster_wide=${SMOKE_CLUSTER_WIDE:-false}
 
 namespace=$(kubectl create --filename - --output 'jsonpath={.metadata.name}' \
   <<<'{"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "muster-smoke-"}}')
@@ -19,6 +21,11 @@ k() { kubectl --namespace "$namespace" "$@"; }
 clean_up() {
   [[ $? == 0 ]] || k get workloads.scheduling.muster.dev,podgroups.scheduling.muster.dev,pods,events --output wide >&2 || true
   kubectl delete namespace "$namespace" --wait=false
+  if [[ $cluster_wide == true ]]; then
+    kubectl delete --ignore-not-found --timeout "$timeout" \
+      nodegroups.scheduling.muster.dev,deviceclasses,resourceslices "$namespace"
+    kubectl delete nodes --selector "scheduling.muster.dev/node-group=$namespace"
+  fi
 }
 trap clean_up EXIT
 
@@ -41,8 +48,10 @@ spec:
 YAML
 }
 
-# pod NAME CPU [POD_GROUP]
+# pod NAME CPU [POD_GROUP [CLAIM]]
 pod() {
+  local claim=
+  [[ $# -lt 4 ]] || claim="{name: device, resourceClaimName: $4}"
   k apply --filename - >/dev/null <<YAML
 apiVersion: v1
 kind: Pod
@@ -51,6 +60,7 @@ metadata:
   labels: {${3:+scheduling.muster.dev/pod-group: $3}}
 spec:
   schedulerName: muster
+  resourceClaims: [$claim]
   serviceAccountName: smoke
   automountServiceAccountToken: false
   securityContext: {runAsNonRoot: true, runAsUser: 65535, seccompProfile: {type: RuntimeDefault}}
@@ -103,3 +113,101 @@ echo "ok: a gang with a member that fits nowhere binds none"
 pod after 10m
 await --for condition=Ready pod after
 echo "ok: that gang blocks nobody"
+
+if [[ $cluster_wide != true ]]; then
+  echo "not checked: devices and ProvisioningRequests, which need SMOKE_CLUSTER_WIDE=true"
+  exit
+fi
+
+# No kubelet knows this driver, so these pods are bound and never start.
+driver=$namespace.example.com
+k apply --filename - >/dev/null <<YAML
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata: {name: $namespace}
+spec:
+  selectors: [{cel: {expression: "device.driver == '$driver'"}}]
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceSlice
+metadata: {name: $namespace}
+spec:
+  driver: $driver
+  pool: {name: smoke, generation: 1, resourceSliceCount: 1}
+  allNodes: true
+  devices:
+  - {name: first, bindingConditions: [Attached], bindingFailureConditions: [Failed]}
+  - {name: second, bindingConditions: [Attached], bindingFailureConditions: [Failed]}
+YAML
+
+# attach CLAIM: says what the driver of its device would.
+attach() {
+  local name='{.status.allocation.devices.results[0].device}' device
+  await --for "jsonpath=$name" resourceclaims "$1"
+  device=$(k get resourceclaims "$1" --output "jsonpath=$name")
+  k patch resourceclaims "$1" --subresource status --type merge --patch "
+status:
+  devices:
+  - driver: $driver
+    pool: smoke
+    device: $device
+    conditions:
+    - {type: Attached, status: 'True', reason: Attached, message: '', lastTransitionTime: '$(date -u +%FT%TZ)'}
+" >/dev/null
+}
+
+gang duo 2
+for member in duo-0 duo-1; do
+  k apply --filename - >/dev/null <<YAML
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaim
+metadata: {name: $member}
+spec:
+  devices:
+    requests: [{name: device, exactly: {deviceClassName: $namespace}}]
+YAML
+  pod "$member" 10m duo-pods "$member"
+done
+await --for 'jsonpath={.status.phase}=AttachingDevices' podgroups.scheduling.muster.dev/duo-pods
+attach duo-0
+# Muster has had time to act on that once a later pod runs.
+pod meanwhile 10m
+await --for condition=Ready pod meanwhile
+nodes=$(k get pods duo-0 duo-1 --output 'jsonpath={..nodeName}')
+[[ -z $nodes ]] || fail "part of a gang was bound before its last device had attached, to $nodes"
+attach duo-1
+await --for condition=PodScheduled pods duo-0 duo-1
+echo "ok: a gang is bound once its last device has attached"
+
+# Only this group's nodes have the resource, and their taint keeps other pods off them.
+k apply --filename - >/dev/null <<YAML
+apiVersion: scheduling.muster.dev/v1alpha1
+kind: NodeGroup
+metadata: {name: $namespace}
+spec:
+  maxSize: 2
+  template:
+    allocatable: {cpu: "8", memory: 32Gi, pods: "110", $driver/slot: "1"}
+    taints: [{key: $driver/simulated, effect: NoSchedule}]
+  provider: {simulated: {}}
+---
+apiVersion: v1
+kind: PodTemplate
+metadata: {name: slot}
+template:
+  spec:
+    tolerations: [{key: $driver/simulated, operator: Exists}]
+    containers:
+    - {name: main, image: "$image", resources: {limits: {$driver/slot: 1}}}
+---
+apiVersion: autoscaling.x-k8s.io/v1
+kind: ProvisioningRequest
+metadata: {name: slots}
+spec:
+  provisioningClassName: best-effort-atomic-scale-up.autoscaling.x-k8s.io
+  podSets: [{podTemplateRef: {name: slot}, count: 2}]
+YAML
+await --for condition=Provisioned provisioningrequests.autoscaling.x-k8s.io/slots
+nodes=$(kubectl get nodes --selector "scheduling.muster.dev/node-group=$namespace" --output name)
+[[ $(wc -w <<<"$nodes") -eq 2 ]] || fail "expected two nodes, and found: $nodes"
+echo "ok: a ProvisioningRequest gets all its nodes"

@@ -39,6 +39,7 @@ pub struct Options {
 pub struct ControlPlane {
     binaries: Binaries,
     credentials: Credentials,
+    etcd_port: u16,
     port: u16,
     config: Config,
     kubeconfig: PathBuf,
@@ -103,6 +104,7 @@ impl ControlPlane {
         Ok(Self {
             binaries,
             credentials,
+            etcd_port,
             port,
             config,
             kubeconfig,
@@ -135,6 +137,21 @@ impl ControlPlane {
             .await?;
         self.processes.insert(0, manager);
         Ok(())
+    }
+
+    /// Replaces the API server by one with more flags, as an upgrade would.
+    pub async fn restart_api_server(&mut self, flags: &[&str]) -> Result<(), Error> {
+        let mut command =
+            components::api_server(&self.binaries, &self.credentials, self.etcd_port, self.port);
+        command.args(flags);
+        // Only etcd comes after it.
+        let index = self.processes.len() - 2;
+        self.processes[index].kill().await?;
+        self.processes[index] = self.spawn(command)?;
+        let client = self.client();
+        self.processes[index]
+            .wait_until_ready(|_| serves(&client))
+            .await
     }
 
     /// A new administrator's client, which lives on the current async runtime.

@@ -55,6 +55,26 @@ fn the_request_gets_its_nodes_from_the_simulated_group() {
     assert_eq!(cluster.list::<Node>().len(), 4);
 }
 
+#[test]
+fn the_jobs_with_claims_get_a_large_gpu_for_each_worker_or_one_for_all() {
+    let cluster = Cluster::start();
+    let _driver = cluster.start_device_driver();
+    let gpu = |name, memory| json!({"name": name, "capacity": {"memory": {"value": memory}}});
+    let gpus = [("w", "16Gi"), ("x", "80Gi"), ("y", "80Gi"), ("z", "80Gi")].into_iter();
+    let slice = gpus.fold(FakeSlice::on_node("a"), |slice, (name, memory)| {
+        slice.device(gpu(name, memory))
+    });
+    cluster.create(node("a"));
+    cluster.create(slice.needing_attachment());
+    apply_example(&cluster, "devices.yaml");
+    apply_example(&cluster, "group-claim.yaml");
+    cluster.await_running("tune", 2);
+    cluster.await_running("serve", 2);
+    let mut devices = Vec::from_iter(cluster.list().iter().flat_map(devices_of));
+    devices.sort();
+    assert_eq!(devices, ["a/x", "a/y", "a/z"]);
+}
+
 /// Without Muster, which would try to reach what they name.
 #[test]
 fn the_groups_of_real_machines_are_valid() {

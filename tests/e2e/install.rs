@@ -188,9 +188,14 @@ fn the_smoke_suite_passes_and_cleans_up() {
             .get_envs()
             .filter_map(|(k, v)| Some((k, v?))),
     );
-    smoke.arg(plane.kubeconfig()).env("PATH", path);
+    smoke
+        .arg(plane.kubeconfig())
+        .env("PATH", path)
+        .env("SMOKE_CLUSTER_WIDE", "true");
     let output = block_on(plane.spawn(smoke).unwrap().output()).unwrap();
-    assert_contains(&output, "ok: that gang blocks nobody");
+    assert_contains(&output, "ok: a ProvisioningRequest gets all its nodes");
+    assert_eq!(cluster.list::<Node>().len(), 2);
+    assert_eq!(cluster.list::<ResourceSlice>(), []);
 
     let mut left = cluster.list::<Namespace>();
     left.retain(|n| {

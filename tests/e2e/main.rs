@@ -1,6 +1,6 @@
 //! The `muster` binary against a real etcd, kube-apiserver and kube-controller-manager.
 //!
-//! Only nodes and their kubelet are fake. Start with [`support::Cluster`].
+//! Only nodes, their kubelet and device drivers are fake. Start with [`support::Cluster`].
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -9,6 +9,7 @@ mod support;
 mod capacity;
 mod crds_command;
 mod demo;
+mod devices;
 mod differential;
 mod examples;
 mod gangs;

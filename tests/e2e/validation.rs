@@ -179,3 +179,33 @@ fn kubectl_knows_the_short_names_the_category_and_the_fields() {
         "How many members must have room",
     );
 }
+
+#[test]
+fn a_group_has_up_to_four_claims_each_with_one_source_and_they_never_change() {
+    let cluster = Cluster::without_muster();
+    let with = |claims: &[Value]| {
+        let mut spec = gang_spec(1);
+        spec["resourceClaims"] = claims.into();
+        as_both_kinds("g", spec)
+    };
+    let named = |name| json!({"name": name, "resourceClaimName": "c"});
+    let both = json!({"name": "a", "resourceClaimName": "c", "resourceClaimTemplateName": "t"});
+    let five = ["a", "b", "c", "d", "e"].map(named);
+    let refuses = |yamls: [String; 2], complaint| {
+        yamls
+            .iter()
+            .for_each(|yaml| assert_refused(&cluster, yaml, complaint));
+    };
+    refuses(with(&five), "must have at most 4 items");
+    refuses(with(&[named("a"), named("a")]), "Duplicate value");
+    refuses(with(&[named("a.b")]), "name in body should match");
+    refuses(with(&[json!({"name": "a"})]), "set exactly one");
+    refuses(with(&[both]), "set exactly one");
+
+    cluster.apply(&with(&five[..4]).join("\n")).unwrap();
+    refuses(with(&five[1..]), "resourceClaims is immutable");
+    refuses(
+        as_both_kinds("g", gang_spec(1)),
+        "resourceClaims is immutable",
+    );
+}

@@ -3,6 +3,7 @@
 mod bookings;
 mod choices;
 mod crashes;
+mod devices;
 mod gangs;
 mod market;
 mod modes;

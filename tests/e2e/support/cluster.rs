@@ -18,7 +18,9 @@ use super::muster::Muster;
 use super::pool::{self, Loan, Plane};
 use super::recorder::Recorder;
 use super::wait::RUNTIME;
-use super::{Build, Draft, Pod, PodEnd, PodGroup, ResourceExt, block_on, eventually};
+use super::{
+    Build, Draft, Pod, PodEnd, PodGroup, ResourceClaim, ResourceExt, block_on, eventually,
+};
 
 /// A control plane without nodes, and a fresh namespace in which everything happens.
 ///
@@ -31,6 +33,9 @@ pub struct Cluster {
     kubelet: Option<FakeKubelet>,
     pub(super) pod_recorder: Recorder<Pod>,
     pub(super) group_recorder: Recorder<PodGroup>,
+    pub(super) claim_recorder: Recorder<ResourceClaim>,
+    /// What a restarted API server refused before it had read its roles.
+    refused_at_start: f64,
     /// Whether the next test may have this control plane.
     reusable: bool,
     plane: Option<Plane>,
@@ -93,6 +98,8 @@ impl Cluster {
             musters: Vec::new(),
             kubelet: Some(kubelet),
             pod_recorder: Recorder::start(Api::namespaced(client.clone(), &namespace)),
+            claim_recorder: Recorder::start(Api::namespaced(client.clone(), &namespace)),
+            refused_at_start: 0.0,
             group_recorder: Recorder::start(Api::namespaced(client, &namespace)),
             namespace,
             reusable: true,
@@ -143,6 +150,15 @@ impl Cluster {
     /// For a test that changes what no wipe restores, such as CRDs or RBAC.
     pub fn never_reuse(&mut self) {
         self.reusable = false;
+    }
+
+    /// Restarts the API server with more flags. The histories end here.
+    pub fn restart_api_server(&mut self, flags: &[&str]) {
+        self.assert_nothing_was_forbidden();
+        self.never_reuse();
+        let plane = self.plane.as_mut().expect("held until the drop");
+        block_on(plane.control.restart_api_server(flags)).unwrap();
+        self.refused_at_start = self.refusals();
     }
 
     pub fn control_plane(&self) -> &ControlPlane {
@@ -242,10 +258,15 @@ impl Cluster {
 
     /// Only Muster lacks an administrator's rights, and a plane that has refused it is never reused.
     fn assert_nothing_was_forbidden(&self) {
-        let refused = self
-            .plane()
-            .server_metric("authorization_attempts_total", &[("result", "no-opinion")]);
-        assert_eq!(refused, 0.0, "RBAC refused requests of Muster's");
+        assert_eq!(
+            self.refusals(),
+            self.refused_at_start,
+            "RBAC refused requests of Muster's"
+        );
+    }
+
+    fn refusals(&self) -> f64 {
+        (self.plane()).server_metric("authorization_attempts_total", &[("result", "no-opinion")])
     }
 
     fn report(&self) {
@@ -255,6 +276,7 @@ impl Cluster {
         for kinds in [
             "nodes,workloads,podgroups,pods,events",
             "nodegroups,provisioningrequests",
+            "resourceslices,resourceclaims",
         ] {
             let (Ok(state) | Err(state)) = self.try_kubectl(&["get", kinds, "--output=wide"], "");
             eprintln!("--- {kinds}\n{state}");

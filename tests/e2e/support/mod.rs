@@ -1,6 +1,7 @@
 //! The harness. It is synchronous, so that a test reads as a list of steps.
 
 mod cluster;
+mod devices;
 mod faults;
 mod muster;
 mod objects;
@@ -19,6 +20,7 @@ pub use kube::ResourceExt;
 pub use serde_json::json;
 
 pub use self::cluster::Cluster;
+pub use self::devices::*;
 pub use self::faults::Refusal;
 pub use self::muster::{SERVICE_ACCOUNT, muster_command};
 pub use self::objects::*;

@@ -11,6 +11,8 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::PodTemplate;
 use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::api::resource::v1::{DeviceClass, ResourceClaim, ResourceSlice};
+use k8s_openapi::api::resource::v1alpha3::DeviceTaintRule;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, Client};
@@ -122,6 +124,10 @@ impl Plane {
             ApiResource::erase::<PodTemplate>(&()),
             ApiResource::erase::<RuntimeClass>(&()),
             ApiResource::erase::<Pod>(&()),
+            ApiResource::erase::<ResourceClaim>(&()),
+            ApiResource::erase::<ResourceSlice>(&()),
+            ApiResource::erase::<DeviceClass>(&()),
+            ApiResource::erase::<DeviceTaintRule>(&()),
             ApiResource::erase::<Node>(&()),
             ApiResource::erase::<PriorityClass>(&()),
         ];
@@ -138,7 +144,7 @@ impl Plane {
             None => Api::<DynamicObject>::all_with(self.client.clone(), kind),
         };
         let selected = ListParams::default().fields(match kind.kind.as_str() {
-            "Node" | "NodeGroup" => "",
+            "Node" | "NodeGroup" | "ResourceSlice" => "",
             _ => MADE_BY_TESTS,
         });
         let objects = api(None).list(&selected).await.unwrap().items;
