@@ -13,6 +13,7 @@ mod asking;
 mod booking;
 mod calls;
 mod consumers;
+mod making;
 mod nodes;
 mod notices;
 mod orders;
@@ -22,6 +23,7 @@ mod serving;
 mod slots;
 mod supplies;
 mod supply;
+mod withdrawal;
 
 use std::collections::BTreeMap;
 

@@ -190,9 +190,11 @@ impl Engine {
     }
 
     pub(in crate::engine) fn node_removed(&mut self, name: &Name) {
-        self.capacity
-            .stale_nodes
-            .extend(self.capacity.nodes.ids.get(name));
+        if let Some(&id) = self.capacity.nodes.ids.get(name) {
+            // At once, or the node's slot would look unwanted before its booking knows of the loss.
+            self.drop_places(id, None);
+            self.capacity.stale_nodes.insert(id);
+        }
         self.capacity
             .stale_supplies
             .extend(self.capacity.nodes.remove(name));

@@ -6,11 +6,14 @@ use super::calls::Calls;
 use crate::model::{
     Backoff, Blueprint, Fleet, Instance, InstanceState, Ledger, Map, NODE_GROUP_LABEL, Name,
     NodeGroup, NodeGroupReport, NodeId, NodeSpec, NodeTemplate, ObjectKey, OrderRecord, OrderedMap,
-    OrderedSet, Set, Taint, Time, Uid,
+    OrderedSet, PODS, Set, Taint, Time, Uid,
 };
 
 /// Each node on order costs memory, whatever number a spec or a provider names.
 pub const MAX_GROUP_SIZE: u32 = 50_000;
+
+/// The kubelet's default, for a template that does not say.
+const KUBELET_MAX_PODS: i128 = 110;
 
 const STARTUP_TAINT_PREFIXES: [&str; 2] = [
     "startup-taint.cluster-autoscaler.kubernetes.io/",
@@ -239,6 +242,12 @@ impl Supply {
         }
     }
 
+    /// Whether anything is known of a new node's resources. A provider may name only its pod limit.
+    pub fn has_template(&self) -> bool {
+        let mut resources = self.blueprint.node.allocatable.iter();
+        resources.any(|(name, _)| name != PODS)
+    }
+
     /// Why a node of this group is not usable yet, if it is not.
     pub fn why_unusable(&self, node: &NodeSpec) -> Option<String> {
         if !node.ready {
@@ -329,6 +338,3 @@ impl Supply {
             || self.spec.startup_taints.contains(key)
     }
 }
-
-/// The kubelet's default, for a template that does not say.
-const KUBELET_MAX_PODS: i128 = 110;

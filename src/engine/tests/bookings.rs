@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::market::SCALE_DOWN_AFTER;
 use super::world::{BOOKING_DURATION, World};
 use crate::engine::{Object, Provisioning};
-use crate::model::{Acceptor, Ending, NodeSpec, RequestClass};
+use crate::model::{Acceptor, Ending, NodeSpec, RequestClass, Template};
 use crate::planner::tests::builders::{GPU, shape};
 
 const A_WHILE: Duration = Duration::from_secs(60);
@@ -194,7 +194,7 @@ fn requests_are_served_by_their_templates_class_then_age() {
     ] {
         world.add_request(name, 1);
         let template = world.market.templates[&format!("{name}.0")].clone();
-        world.put_template(crate::model::Template {
+        world.put_template(Template {
             priority_class: class.map(Into::into),
             ..template
         });

@@ -2,11 +2,13 @@
 
 mod asking;
 mod bookings;
+mod cloud;
 mod gangs;
 mod histories;
 mod market;
 mod market_histories;
 mod orders;
+mod races;
 mod runs;
 mod scale_down;
 mod starts;

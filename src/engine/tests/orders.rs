@@ -270,6 +270,29 @@ fn a_node_unlike_its_template_is_bought_once_and_named() {
 }
 
 #[test]
+fn a_template_that_names_no_resource_is_unknown() {
+    let mut world = with_group(9);
+    world.edit_node_group("a", |group| group.template.allocatable.set(GPU, 0));
+    world.run();
+    let problem = world.market.reports["a"].problem.clone();
+    assert_eq!(problem.unwrap().reason, "TemplateUnknown");
+}
+
+#[test]
+fn a_failed_instance_fails_one_order_and_is_the_first_to_go() {
+    let mut world = with_group(9);
+    (world.cloud("a").stock, world.cloud("a").failed) = (Some(2), vec!["a.1".into()]);
+    world.add_request("old", 2);
+    world.add_request("new", 1);
+    world.wait(A_WHILE);
+    assert_eq!(
+        [world.progress("old"), world.progress("new")],
+        ["CapacityIsProvisioned", "CapacityIsNotFound"]
+    );
+    assert_eq!(world.cloud("a").size, 2);
+}
+
+#[test]
 fn a_group_is_created_only_for_a_plan_that_runs_and_goes_if_that_fails() {
     let mut world = with_group(2);
     (world.cloud("a").absent, world.cloud("a").stock) = (true, Some(1));
