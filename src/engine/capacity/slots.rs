@@ -145,9 +145,7 @@ impl Engine {
                     self.capacity.stale_bookings.extend(holders);
                     self.cluster.move_holds(stand_in, node);
                     self.cluster.forget(stand_in);
-                    self.capacity
-                        .nodes
-                        .deliver(node, matches!(order.owner, Owner::Request(..)));
+                    self.capacity.nodes.deliver(node);
                 }
             }
         }

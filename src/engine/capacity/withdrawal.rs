@@ -118,9 +118,17 @@ impl Engine {
     }
 
     fn judge_for_gang(&self, booking: &Booking, asker: &Asker, wants: &[Want]) -> Verdict {
-        // A refused request costs nothing to replace, and must not buy once a limit is raised.
-        let is_outdated = |gang| !would_make(gang, booking);
-        if booking.turn == Turn::Refused && self.gangs_of(asker).any(is_outdated) {
+        let is_outdated = |gang: &Gang| {
+            let class = gang
+                .group
+                .as_ref()
+                .and_then(|group| group.provisioning.as_ref());
+            // A refused request would buy once a limit is raised, whether or not the gang could start.
+            class != Some(&booking.request.class)
+                || (booking.turn == Turn::Refused && !lacks_only_room(gang))
+        };
+        let has_nothing = booking.holds.is_empty() && !booking.awaits_turn();
+        if has_nothing && self.gangs_of(asker).any(is_outdated) {
             return Verdict::Withdraw;
         }
         // A request cannot be changed, and one whose nodes are on their way is let be: the next
@@ -208,15 +216,9 @@ fn judge_for_pods(booking: &Booking, uncovered: u32) -> Verdict {
     }
 }
 
-/// Whether the gang could start if it had room, and asks in the request's class.
-fn would_make(gang: &Gang, booking: &Booking) -> bool {
-    let class = gang
-        .group
-        .as_ref()
-        .and_then(|group| group.provisioning.as_ref());
-    let lacks_only_room = matches!(
+fn lacks_only_room(gang: &Gang) -> bool {
+    matches!(
         gang.wait,
         None | Some(Wait::NoRoom(_) | Wait::BindingFailed(_))
-    );
-    lacks_only_room && class == Some(&booking.request.class)
+    )
 }

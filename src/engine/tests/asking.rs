@@ -255,6 +255,20 @@ fn a_refused_request_is_made_anew_if_its_template_goes_or_the_class_changes() {
 }
 
 #[test]
+fn a_request_of_a_class_that_nobody_serves_is_replaced_when_the_class_changes() {
+    let mut world = with_group(9);
+    world.add_gang("g", 2);
+    for class in [
+        RequestClass::Other("queued".into()),
+        RequestClass::AtomicScaleUp,
+    ] {
+        world.edit_group("g", |group| group.provisioning = Some(class));
+        world.wait(A_WHILE);
+    }
+    assert_eq!(world.bound("g"), 2);
+}
+
+#[test]
 fn pods_whose_capacity_check_is_refused_come_to_rest() {
     let mut world = with_group(9);
     world.add_gang("g", 1);

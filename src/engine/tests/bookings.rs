@@ -167,6 +167,20 @@ fn room_that_is_lost_is_replaced_or_else_revoked() {
 }
 
 #[test]
+fn a_node_that_its_own_pods_outgrow_is_not_bought_again_and_again() {
+    let mut world = provisioned(9);
+    world.restart();
+    world.run();
+    world.add_pod_with("mirror", shape(&[(GPU, 1)]), |pod| {
+        (pod.node, pod.ambient) = (Some("a.1".into()), true)
+    });
+    world.wait(A_WHILE);
+    assert_eq!(world.cloud("a").bought, 2);
+    let problem = world.market.reports["a"].problem.clone().unwrap();
+    assert!(problem.message.contains("a.1 has less room"), "{problem:?}");
+}
+
+#[test]
 fn a_node_that_the_cloud_replaces_is_not_ordered_too() {
     let mut world = provisioned(9);
     world.cloud("a").machines.remove(0);

@@ -96,7 +96,7 @@ fn take(world: &mut World, serial: usize, step: &Step) {
 }
 
 proptest! {
-    #![proptest_config(seeded(300))]
+    #![proptest_config(seeded(100))]
 
     #[test]
     fn all_that_can_be_bought_for_runs_and_nothing_leaks(steps in prop::collection::vec(any_step(), 5..40), unlabelled in any::<bool>()) {

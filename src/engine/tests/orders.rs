@@ -392,6 +392,20 @@ fn a_kill_at_any_step_of_an_order_buys_once() {
 }
 
 #[test]
+fn a_kill_at_any_step_leaves_no_booked_node_without_its_taint() {
+    let story = || {
+        let mut world = with_group(9);
+        world.cloud("a").stagger = 7 * SECOND;
+        world.add_request("r", 3);
+        world
+    };
+    killed_at_each_step(story, A_WHILE, |world, step| {
+        let tainted = world.nodes.values().filter(|node| node.marks.booked);
+        assert_eq!(tainted.count(), 3, "killed after {step}");
+    });
+}
+
+#[test]
 fn a_kill_at_any_step_of_a_give_back_leaks_nothing() {
     let story = || {
         let mut world = with_group(9);
