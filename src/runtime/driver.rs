@@ -20,6 +20,9 @@ const BINDING_GRACE: Duration = Duration::from_secs(20);
 /// How long planning may go on before events get their turn again.
 const PLANNING_SLICE: Duration = Duration::from_millis(10);
 
+/// Capacity's gauges walk every request, so they follow a change only after this long.
+const GAUGE_DELAY: Duration = Duration::from_millis(500);
+
 pub struct Driver {
     pub events: mpsc::Receiver<Event>,
     /// Apart from the watches' events, so that the writer never waits for the engine.
@@ -61,13 +64,19 @@ impl Driver {
     pub async fn run(mut self, settings: Settings) {
         let clock = Clock::start();
         let mut engine = Engine::new(settings, clock.now());
+        let mut gauges_due = None;
         while !self.stopping.is_cancelled() {
             let more = self.plan(&mut engine);
             self.hand_on(&mut engine);
+            if gauges_due.take_if(|due| *due <= clock.now()).is_some() {
+                self.metrics.capacity.set_gauges(engine.capacity_gauges());
+            } else {
+                gauges_due.get_or_insert(clock.now() + GAUGE_DELAY);
+            }
             let wake = if more {
                 Some(Time::default())
             } else {
-                engine.next_timer()
+                engine.next_timer().into_iter().chain(gauges_due).min()
             };
             let stopping = self.stopping.clone();
             stopping

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::{Histograms, register};
-use crate::engine::{Milestone, MilestoneKind};
+use super::{Histograms, gauges, register};
+use crate::engine::{CapacityGauges, Milestone, MilestoneKind};
 
 type Counters<const N: usize> = Family<[(&'static str, &'static str); N], Counter>;
 
@@ -16,6 +17,9 @@ const OUTCOMES: [&str; 3] = ["placed", "delivered", "failed"];
 const NODE_CHANGES: [&str; 3] = ["ordered", "given_back", "scaled_down"];
 
 pub struct CapacityMetrics {
+    requests: [Gauge; 3],
+    places_held: Gauge,
+    nodes_expected: Gauge,
     orders: Counters<1>,
     nodes: Counters<1>,
     time_to_usable: Histogram,
@@ -26,6 +30,24 @@ pub struct CapacityMetrics {
 impl CapacityMetrics {
     pub fn new(r: &mut Registry) -> Self {
         let metrics = Self {
+            requests: gauges(
+                r,
+                "muster_provisioning_requests",
+                "Requests that Muster serves and that have not ended, by state",
+                ["waiting", "ordered", "provisioned"].map(|state| ("state", state)),
+            ),
+            places_held: register(
+                r,
+                "muster_booked_places",
+                "Places for pods that requests hold",
+                Gauge::default(),
+            ),
+            nodes_expected: register(
+                r,
+                "muster_expected_nodes",
+                "Nodes that are on their way and not usable yet",
+                Gauge::default(),
+            ),
             orders: register(
                 r,
                 "muster_orders",
@@ -79,6 +101,19 @@ impl CapacityMetrics {
         self.nodes
             .get_or_create(&[("change", change)])
             .inc_by(nodes.into());
+    }
+
+    pub fn set_gauges(&self, now: CapacityGauges) {
+        let requests = [
+            now.requests_waiting,
+            now.requests_ordered,
+            now.requests_provisioned,
+        ];
+        for (gauge, count) in self.requests.iter().zip(requests) {
+            gauge.set(count.into());
+        }
+        self.places_held.set(now.places_held.into());
+        self.nodes_expected.set(now.nodes_expected.into());
     }
 
     pub fn reached(&self, Milestone { kind, nodes, .. }: &Milestone) {

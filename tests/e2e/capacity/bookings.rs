@@ -30,13 +30,23 @@ fn a_booking_outlasts_the_idle_timeout_and_a_stranger_who_comes_first() {
 
 #[test]
 fn places_are_held_from_the_order_on() {
-    let market = Market::with([gpu_group("g", 2).cloud(json!({"stock": 1}))]);
+    let mut market = Market::with([gpu_group("g", 2).cloud(json!({"stock": 1}))]);
     market.create_all(gpu_nodes(1));
     market.settle();
     market.create(request("r", 3));
     eventually_eq(|| market.ledger("g").usable, 1);
     market.create(pod("stranger").gpus(8));
     market.await_reason("stranger", "Unschedulable");
+
+    let muster = market.muster();
+    let gauges = || {
+        [
+            muster.metric("muster_provisioning_requests", &[("state", "ordered")]),
+            muster.metric("muster_booked_places", &[]),
+            muster.metric("muster_expected_nodes", &[]),
+        ]
+    };
+    eventually_eq(gauges, [1.0, 3.0, 1.0].map(Some));
 }
 
 #[test]

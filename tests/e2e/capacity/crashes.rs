@@ -25,31 +25,17 @@ fn kill_at(market: &mut Market, (resource, write): Step, begin: impl FnOnce(&Mar
     market.start_muster(&[]);
 }
 
-fn submit_gang(market: &Market) {
-    market.create(gang("train", 3));
-    market.create_all(members("train", 3));
-}
-
 fn assert_bought_once(market: &Market) {
     market.await_running("train", 3);
     market.await_settled("g", 3);
-    eventually_eq(|| market.list::<ProvisioningRequest>().len(), 0);
-    eventually_eq(|| market.list::<PodTemplate>().len(), 1);
-    eventually_eq(
-        || {
-            market
-                .list()
-                .iter()
-                .any(|node| has_taint(node, BOOKED_TAINT))
-        },
-        false,
-    );
+    market.await_tidy();
+    market.await_tainted(BOOKED_TAINT, 0);
     assert_eq!(market.sizes("g"), [0, 3]);
 }
 
 fn a_gang_buys_once_if_killed_at(step: Step) {
     let mut market = Market::with([gpu_group("g", 8)]);
-    kill_at(&mut market, step, submit_gang);
+    kill_at(&mut market, step, |market| market.submit_gang("train", 3));
     assert_bought_once(&market);
 }
 
@@ -60,14 +46,7 @@ fn a_request_buys_once_if_killed_at(step: Step) {
     });
     market.await_provisioned("r");
     market.await_settled("g", 3);
-    let tainted = || {
-        market
-            .list()
-            .iter()
-            .filter(|node| has_taint(node, BOOKED_TAINT))
-            .count()
-    };
-    eventually_eq(tainted, 3);
+    market.await_tainted(BOOKED_TAINT, 3);
     market.create_all((0..3).map(|index| consumer("r", index)));
     market.await_condition("r", "BookingExpired", "CapacityBookingConsumed");
     assert_eq!(market.sizes("g"), [0, 3]);
@@ -112,7 +91,7 @@ fn order_before_the_ledger() {
 fn order_while_its_nodes_start() {
     let slow = json!({"staggerSeconds": 1, "bootSeconds": 1, "deviceSeconds": 1});
     let mut market = Market::with([gpu_group("g", 8).cloud(slow)]);
-    submit_gang(&market);
+    market.submit_gang("train", 3);
     for registered in [1, 3] {
         eventually_eq(|| market.nodes_of("g").len() >= registered, true);
         market.restart_muster();
@@ -184,15 +163,7 @@ fn give_back_between_the_taint_and_the_second_look() {
     market.start_muster(&[]);
     market.await_settled("g", 1);
     assert_eq!(market.nodes_of("g"), [tainted.name_any()]);
-    eventually_eq(
-        || {
-            market
-                .list()
-                .iter()
-                .any(|node| has_taint(node, REMOVING_TAINT))
-        },
-        false,
-    );
+    market.await_tainted(REMOVING_TAINT, 0);
     assert_eq!(market.books("g").increases, 1);
 }
 

@@ -4,26 +4,10 @@ use muster::unstable::api::names::POD_GROUP_LABEL;
 
 use super::prelude::*;
 
-fn submit(market: &Market, name: &str, count: usize) {
-    market.create(gang(name, count));
-    market.create_all(members(name, count));
-}
-
-/// Waits until Muster has no request left, and no template but the test's own.
-fn await_tidy(market: &Market) {
-    let left = || {
-        (
-            market.list::<ProvisioningRequest>().len(),
-            market.list::<PodTemplate>().len(),
-        )
-    };
-    eventually_eq(left, (0, 1));
-}
-
 #[test]
 fn a_gang_beyond_the_maximum_orders_nothing_until_that_is_raised() {
     let market = Market::with([gpu_group("h100", 3)]);
-    submit(&market, "train", 4);
+    market.submit_gang("train", 4);
     let waiting = eventually("the limit in the status", || {
         let waiting = market.group_status("train").waiting;
         waiting.filter(|waiting| waiting.reason == "CapacityIsNotFound")
@@ -37,30 +21,22 @@ fn a_gang_beyond_the_maximum_orders_nothing_until_that_is_raised() {
     market.change_group("h100", json!({"maxSize": 8}));
     market.await_running("train", 4);
     assert_eq!(market.sizes("h100"), [0, 4]);
-    await_tidy(&market);
+    market.await_tidy();
 }
 
 #[test]
 fn nodes_arrive_one_by_one_and_no_member_is_bound_before_the_last_is_usable() {
     let market =
         Market::with([gpu_group("g", 4).cloud(json!({"staggerSeconds": 1, "deviceSeconds": 1}))]);
-    submit(&market, "train", 3);
+    market.submit_gang("train", 3);
     market.await_running("train", 3);
     let mut pods = market.pod_history().into_iter();
     let first_bound = pods.find(|pod| pod.spec.as_ref().unwrap().node_name.is_some());
     assert!(moment(&first_bound.unwrap()) > market.all_usable_at());
     assert_eq!(market.sizes("g"), [0, 3]);
     assert_eq!(market.requests_ever().len(), 1);
-    await_tidy(&market);
-    eventually_eq(
-        || {
-            market
-                .list()
-                .iter()
-                .any(|node| has_taint(node, BOOKED_TAINT))
-        },
-        false,
-    );
+    market.await_tidy();
+    market.await_tainted(BOOKED_TAINT, 0);
 }
 
 #[test]
@@ -103,7 +79,7 @@ fn a_gangs_request_is_there_to_see_and_deleting_the_gang_cancels_it() {
 
     market.delete::<PodGroup>("train");
     market.await_settled("g", 0);
-    await_tidy(&market);
+    market.await_tidy();
     assert_eq!(market.books("g").increases, 1);
 }
 
@@ -139,7 +115,7 @@ fn lone_pods_ask_together_for_as_many_as_can_be_had() {
             .iter()
             .all(|owner| owner.kind == "Pod")
     );
-    await_tidy(&market);
+    market.await_tidy();
 }
 
 #[test]
@@ -165,7 +141,7 @@ fn a_workload_can_opt_out_name_a_class_and_change_its_mind() {
 
     market.patch::<Workload>("w", spec(json!({"enabled": true})));
     market.await_running("w-t", 2);
-    await_tidy(&market);
+    market.await_tidy();
 }
 
 #[test]
@@ -190,10 +166,10 @@ fn pods_that_consume_a_request_cause_no_second_one() {
 fn a_request_that_the_server_refuses_is_made_again_and_leaves_no_template() {
     let market = Market::with([gpu_group("g", 4)]);
     let refusal = market.refuse_muster("provisioningrequests", "true");
-    submit(&market, "train", 2);
+    market.submit_gang("train", 2);
     refusal.await_use(&market);
     refusal.lift(&market);
     market.await_running("train", 2);
-    await_tidy(&market);
+    market.await_tidy();
     assert_eq!(market.sizes("g"), [0, 2]);
 }

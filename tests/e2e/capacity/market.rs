@@ -68,6 +68,14 @@ fn replace_request_crd(cluster: &Cluster, mut crd: CustomResourceDefinition) {
     eventually_eq(columns, Some(1 + own_columns.map_or(1, Vec::len)));
 }
 
+impl Cluster {
+    /// Creates a gang of that many 8-GPU members.
+    pub fn submit_gang(&self, name: &str, count: usize) {
+        self.create(gang(name, count));
+        self.create_all(members(name, count));
+    }
+}
+
 impl Market {
     /// Muster runs with its default flags, and knows these groups.
     pub fn with(groups: impl IntoIterator<Item = Draft<NodeGroup>>) -> Self {
@@ -183,6 +191,30 @@ impl Market {
     #[track_caller]
     pub fn await_not_found(&self, request: &str) -> String {
         self.await_condition(request, "Provisioned=False", "CapacityIsNotFound")
+    }
+
+    /// Waits until exactly `count` nodes have the taint.
+    #[track_caller]
+    pub fn await_tainted(&self, taint: &str, count: usize) {
+        let tainted = || {
+            self.list()
+                .iter()
+                .filter(|node| has_taint(node, taint))
+                .count()
+        };
+        eventually_eq(tainted, count);
+    }
+
+    /// Waits until no request is left, and no template but `worker`.
+    #[track_caller]
+    pub fn await_tidy(&self) {
+        let left = || {
+            (
+                self.list::<ProvisioningRequest>().len(),
+                self.list::<PodTemplate>().len(),
+            )
+        };
+        eventually_eq(left, (0, 1));
     }
 
     pub fn node_history(&self) -> Vec<Node> {

@@ -2,6 +2,7 @@
 
 mod bookings;
 mod choices;
+mod clouds;
 mod crashes;
 mod gangs;
 mod market;

@@ -5,16 +5,11 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 
 use super::prelude::*;
 
-fn submit_gang(cluster: &Cluster) {
-    cluster.create(gang("train", 2));
-    cluster.create_all(members("train", 2));
-}
-
 #[test]
 fn auto_neither_makes_nor_serves_requests_until_a_node_group_exists() {
     let market = Market::with([]);
     let untouched = market.create(request("r", 1));
-    submit_gang(&market);
+    market.submit_gang("train", 2);
     market.await_reason("train-0", "Unschedulable");
     market.settle();
     assert_eq!(market.request_history(), [untouched]);
@@ -34,7 +29,7 @@ fn off_touches_nothing_and_needs_no_permission_for_capacity() {
     let group = market.create(gpu_group("g", 4).spec(json!({"minSize": 1})));
     let untouched = market.create(request("r", 1));
     market.start_muster(&["--provisioning=off"]);
-    submit_gang(&market);
+    market.submit_gang("train", 2);
     market.await_reason("train-0", "Unschedulable");
     market.settle();
     assert_eq!(market.request_history(), [untouched]);
@@ -46,7 +41,7 @@ fn external_makes_requests_and_waits_for_the_nodes_themselves() {
     let mut market = Market::without_muster();
     let group = market.create(gpu_group("g", 4));
     market.start_muster(&["--provisioning=external"]);
-    submit_gang(&market);
+    market.submit_gang("train", 2);
     market.await_reason("train-0", "WaitingForCapacity");
     let request = eventually("the request", || market.list::<ProvisioningRequest>().pop());
     assert_eq!(
@@ -89,7 +84,7 @@ fn muster_schedules_without_the_crds_of_capacity_and_follows_them_as_they_come_a
     cluster.create(node("a"));
     cluster.create(pod("before"));
     cluster.await_bound("before");
-    submit_gang(&cluster);
+    cluster.submit_gang("train", 2);
     cluster.await_reason("train-0", "Unschedulable");
     let retries = || std::thread::sleep(std::time::Duration::from_secs(4));
     assert!(cluster.requests_during(retries) > 0.0);

@@ -6,17 +6,6 @@ fn for_kube_scheduler(pod: Draft<Pod>) -> Draft<Pod> {
     pod.spec(json!({"schedulerName": "default-scheduler"}))
 }
 
-fn await_tainted(market: &Market, count: usize) {
-    let tainted = || {
-        market
-            .list()
-            .iter()
-            .filter(|node| has_taint(node, BOOKED_TAINT))
-            .count()
-    };
-    eventually_eq(tainted, count);
-}
-
 #[test]
 fn the_taint_lets_the_device_plugin_in_and_keeps_strangers_out() {
     let market = Market::with([gpu_group("g", 2).cloud(json!({"deviceSeconds": 3600}))]);
@@ -37,7 +26,7 @@ fn the_taint_lets_the_device_plugin_in_and_keeps_strangers_out() {
         );
     }
     market.await_provisioned("r");
-    await_tainted(&market, 2);
+    market.await_tainted(BOOKED_TAINT, 2);
 
     market.create(for_kube_scheduler(pod("stranger").gpus(8)));
     assert_contains(
@@ -46,7 +35,7 @@ fn the_taint_lets_the_device_plugin_in_and_keeps_strangers_out() {
     );
     market.create(consumer("r", 0));
     market.await_bound("r-0");
-    await_tainted(&market, 1);
+    market.await_tainted(BOOKED_TAINT, 1);
     market.delete::<ProvisioningRequest>("r");
     market.await_bound("stranger");
     assert!(!market.any_pod_was_deleted());
@@ -58,7 +47,7 @@ fn the_taint_comes_off_for_consumers_that_another_scheduler_places() {
     let _scheduler = market.control_plane().start_kube_scheduler(100).unwrap();
     market.create(request("r", 2));
     market.await_provisioned("r");
-    await_tainted(&market, 2);
+    market.await_tainted(BOOKED_TAINT, 2);
 
     market.create_all([consumer("r", 0), consumer("r", 1)].map(for_kube_scheduler));
     market.await_condition("r", "BookingExpired", "CapacityBookingConsumed");
@@ -75,9 +64,9 @@ fn only_bought_nodes_are_tainted_and_other_taints_and_labels_stay() {
     market.create_all(gpu_nodes(1));
     market.settle();
     market.create(request("r", 2));
-    await_tainted(&market, 1);
+    market.await_tainted(BOOKED_TAINT, 1);
     market.delete::<ProvisioningRequest>("r");
-    await_tainted(&market, 0);
+    market.await_tainted(BOOKED_TAINT, 0);
     for node in market.node_history() {
         if node.name_any() == "gpu-0" {
             assert!(!has_taint(&node, BOOKED_TAINT));
