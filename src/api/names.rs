@@ -1,5 +1,7 @@
 //! Names that users' programs rely on. None may change.
 
+pub use crate::model::NODE_GROUP_LABEL;
+
 /// The default scheduler name, and the field manager of Muster's writes.
 pub const MUSTER: &str = "muster";
 
@@ -11,9 +13,6 @@ pub const START_ANNOTATION: &str = "scheduling.muster.dev/start";
 
 /// The condition that turns true when a gang has started whole.
 pub const POD_GROUP_SCHEDULED: &str = "PodGroupScheduled";
-
-/// The node label that names its NodeGroup.
-pub const NODE_GROUP_LABEL: &str = "scheduling.muster.dev/node-group";
 
 /// The taint that keeps other schedulers off a new node whose room is booked.
 pub const BOOKED_TAINT: &str = "scheduling.muster.dev/booked";

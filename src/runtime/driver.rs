@@ -21,7 +21,7 @@ const BINDING_GRACE: Duration = Duration::from_secs(20);
 const PLANNING_SLICE: Duration = Duration::from_millis(10);
 
 /// Capacity's gauges walk every request, so they follow a change only after this long.
-const GAUGE_DELAY: Duration = Duration::from_millis(500);
+const GAUGE_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Driver {
     pub events: mpsc::Receiver<Event>,

@@ -37,10 +37,9 @@ fn one_apply_installs_everything_on_an_empty_cluster() {
         manifests.to_str().unwrap(),
     ]);
     kubectl(&["wait", "--for=condition=Established", "crd", "--all"]);
-    eventually("discovery to show every kind", || {
-        let kinds = "workloads,podgroups,nodegroups,provisioningrequests";
-        block_on(plane.run_kubectl(["get", kinds])).ok()
-    });
+    kubectl(&["get", "workloads,podgroups,nodegroups"]);
+    // It may be another autoscaler's.
+    assert!(!kubectl(&["get", "crd"]).contains("provisioningrequests"));
 
     // The pod exists only if it has passed the namespace's `restricted` Pod Security Standard.
     let pods = Api::<Pod>::namespaced(block_on(async { plane.client() }), "muster-system");

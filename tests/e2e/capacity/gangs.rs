@@ -84,6 +84,18 @@ fn a_gangs_request_is_there_to_see_and_deleting_the_gang_cancels_it() {
 }
 
 #[test]
+fn a_consumed_request_is_deleted_with_its_templates_after_the_booking_duration() {
+    let mut market = Market::without_muster();
+    market.start_muster(&["--booking-duration=3s"]);
+    market.add_group(gpu_group("g", 4));
+    market.submit_gang("train", 2);
+    market.await_running("train", 2);
+    eventually_eq(|| market.list::<ProvisioningRequest>().len(), 0);
+    market.await_tidy();
+    assert_eq!(market.requests_ever().len(), 1);
+}
+
+#[test]
 fn a_leader_and_its_workers_share_one_request() {
     let market = Market::with([cpu_group("cpu", 4), gpu_group("gpu", 4)]);
     market.create(gang("train", 3));

@@ -205,16 +205,19 @@ impl Market {
         eventually_eq(tainted, count);
     }
 
-    /// Waits until no request is left, and no template but `worker`.
+    /// Waits until only consumed requests are left, and no templates but theirs and `worker`.
     #[track_caller]
     pub fn await_tidy(&self) {
-        let left = || {
-            (
-                self.list::<ProvisioningRequest>().len(),
-                self.list::<PodTemplate>().len(),
-            )
+        let strays = || {
+            let requests = self.list::<ProvisioningRequest>().into_iter();
+            let (used, open): (Vec<_>, Vec<_>) = requests.partition(|r| holds(r, "BookingExpired"));
+            let pod_sets = used.iter().flat_map(|request| &request.spec.pod_sets);
+            let needed = Vec::from_iter(pod_sets.map(|set| &set.pod_template_ref.name));
+            let templates = self.list::<PodTemplate>().into_iter().map(|t| t.name_any());
+            let templates = templates.filter(|name| name != "worker" && !needed.contains(&name));
+            Vec::from_iter(open.iter().map(ResourceExt::name_any).chain(templates))
         };
-        eventually_eq(left, (0, 1));
+        eventually_eq(strays, [""; 0]);
     }
 
     pub fn node_history(&self) -> Vec<Node> {

@@ -12,7 +12,8 @@ fn auto_neither_makes_nor_serves_requests_until_a_node_group_exists() {
     market.submit_gang("train", 2);
     market.await_reason("train-0", "Unschedulable");
     market.settle();
-    assert_eq!(market.request_history(), [untouched]);
+    assert_eq!(market.list::<ProvisioningRequest>(), [untouched]);
+    assert_eq!(market.requests_ever().len(), 1);
 
     market.add_group(gpu_group("g", 4));
     market.await_provisioned("r");
@@ -32,8 +33,9 @@ fn off_touches_nothing_and_needs_no_permission_for_capacity() {
     market.submit_gang("train", 2);
     market.await_reason("train-0", "Unschedulable");
     market.settle();
-    assert_eq!(market.request_history(), [untouched]);
-    assert_eq!(market.group_history("g"), [group]);
+    assert_eq!(market.list::<ProvisioningRequest>(), [untouched]);
+    assert_eq!(market.requests_ever().len(), 1);
+    assert_eq!(market.get("g"), Some(group));
 }
 
 #[test]
@@ -68,7 +70,7 @@ fn external_makes_requests_and_waits_for_the_nodes_themselves() {
     market.await_running("train", 2);
     eventually_eq(|| market.list::<ProvisioningRequest>().len(), 0);
     assert_eq!(market.requests_ever().len(), 1);
-    assert_eq!(market.group_history("g"), [group]);
+    assert_eq!(market.get("g"), Some(group));
 }
 
 #[test]
@@ -90,7 +92,9 @@ fn muster_schedules_without_the_crds_of_capacity_and_follows_them_as_they_come_a
     assert!(cluster.requests_during(retries) > 0.0);
     assert_eq!(cluster.muster().log().matches("not served").count(), 2);
 
-    cluster.kubectl(&["apply", "-k", project_file("crds").to_str().unwrap()]);
+    for file in ["crds/provisioningrequests.yaml", "crds/nodegroups.yaml"] {
+        cluster.kubectl(&["apply", "-f", project_file(file).to_str().unwrap()]);
+    }
     cluster.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]);
     cluster.create(gpu_group("g", 2));
     cluster.await_running("train", 2);
@@ -99,20 +103,4 @@ fn muster_schedules_without_the_crds_of_capacity_and_follows_them_as_they_come_a
     eventually_eq(|| cluster.muster().log().matches("not served").count(), 4);
     cluster.create(pod("after"));
     cluster.await_bound("after");
-}
-
-#[test]
-fn the_documented_overlay_leaves_out_the_crd_of_requests() {
-    let cluster = Cluster::without_muster();
-    let page = std::fs::read_to_string(project_file("docs/install.md")).unwrap();
-    let (_, patches) = page.split_once("```yaml\npatches:").unwrap();
-    let (patches, _) = patches.split_once("```").unwrap();
-    let overlay = tempfile::tempdir().unwrap();
-    std::os::unix::fs::symlink(project_file("manifests"), overlay.path().join("manifests"))
-        .unwrap();
-    let kustomization = format!("resources: [manifests]\npatches:{patches}");
-    std::fs::write(overlay.path().join("kustomization.yaml"), kustomization).unwrap();
-    let rendered = cluster.kubectl(&["kustomize", overlay.path().to_str().unwrap()]);
-    assert_contains(&rendered, "name: nodegroups.scheduling.muster.dev");
-    assert!(!rendered.contains(REQUEST_CRD));
 }

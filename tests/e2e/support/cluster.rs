@@ -252,6 +252,9 @@ impl Cluster {
         for (number, muster) in self.musters.iter().enumerate() {
             eprintln!("--- log of Muster #{}\n{}", number + 1, muster.log());
         }
+        let taints = "--output=custom-columns=NODE:.metadata.name,TAINTS:.spec.taints[*].key";
+        let (Ok(taints) | Err(taints)) = self.try_kubectl(&["get", "nodes", taints], "");
+        eprintln!("--- taints\n{taints}");
         for kinds in [
             "nodes,workloads,podgroups,pods,events",
             "nodegroups,provisioningrequests",
