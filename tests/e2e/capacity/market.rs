@@ -68,6 +68,14 @@ fn replace_request_crd(cluster: &Cluster, mut crd: CustomResourceDefinition) {
     eventually_eq(columns, Some(1 + own_columns.map_or(1, Vec::len)));
 }
 
+impl Cluster {
+    /// Creates a gang of that many 8-GPU members.
+    pub fn submit_gang(&self, name: &str, count: usize) {
+        self.create(gang(name, count));
+        self.create_all(members(name, count));
+    }
+}
+
 impl Market {
     /// Muster runs with its default flags, and knows these groups.
     pub fn with(groups: impl IntoIterator<Item = Draft<NodeGroup>>) -> Self {
@@ -183,6 +191,33 @@ impl Market {
     #[track_caller]
     pub fn await_not_found(&self, request: &str) -> String {
         self.await_condition(request, "Provisioned=False", "CapacityIsNotFound")
+    }
+
+    /// Waits until exactly `count` nodes have the taint.
+    #[track_caller]
+    pub fn await_tainted(&self, taint: &str, count: usize) {
+        let tainted = || {
+            self.list()
+                .iter()
+                .filter(|node| has_taint(node, taint))
+                .count()
+        };
+        eventually_eq(tainted, count);
+    }
+
+    /// Waits until only consumed requests are left, and no templates but theirs and `worker`.
+    #[track_caller]
+    pub fn await_tidy(&self) {
+        let strays = || {
+            let requests = self.list::<ProvisioningRequest>().into_iter();
+            let (used, open): (Vec<_>, Vec<_>) = requests.partition(|r| holds(r, "BookingExpired"));
+            let pod_sets = used.iter().flat_map(|request| &request.spec.pod_sets);
+            let needed = Vec::from_iter(pod_sets.map(|set| &set.pod_template_ref.name));
+            let templates = self.list::<PodTemplate>().into_iter().map(|t| t.name_any());
+            let templates = templates.filter(|name| name != "worker" && !needed.contains(&name));
+            Vec::from_iter(open.iter().map(ResourceExt::name_any).chain(templates))
+        };
+        eventually_eq(strays, [""; 0]);
     }
 
     pub fn node_history(&self) -> Vec<Node> {
