@@ -242,6 +242,12 @@ impl Engine {
         }
         // Until they are done, the size does not say whether it includes the nodes being removed.
         if !supply.removing.is_empty() {
+            // Size without instances goes first, or the cloud would fill it with what a removal frees.
+            let to = (target.saturating_add(supply.removing.len() as u32))
+                .max(supply.live_instances().count() as u32);
+            if to < size && supply.calls.change_error.is_none() {
+                return has_just_looked(supply).then_some(FleetChange::Shrink { to });
+            }
             let instances = self.ripe_removals(supply);
             return (!instances.is_empty()).then_some(FleetChange::Remove { instances });
         }
@@ -255,14 +261,11 @@ impl Engine {
     /// Gives back what costs least to lose: failed instances, then size without instances, then
     /// instances without nodes, then the newest idle nodes.
     fn shed_surplus(&mut self, supply: &mut Supply, surplus: u32) -> Option<FleetChange> {
-        if !supply.calls.just_looked {
-            // The look is wasted while nothing may follow from it.
-            supply.calls.look_soon |= supply.is_stored();
+        if !has_just_looked(supply) {
             return None;
         }
         let registered: Set<_> = supply.instance_of.values().collect();
-        let live = supply.instances().iter().enumerate();
-        let live = live.filter(|(_, instance)| instance.state != InstanceState::Deleting);
+        let live = supply.live_instances();
         let (size, instances) = (supply.size(), live.clone().count() as u32);
         let (failed, starting): (Vec<_>, Vec<_>) = live
             .rev()
@@ -374,4 +377,11 @@ impl Engine {
             supply.calls.look_soon();
         }
     }
+}
+
+/// Whether the fleet is fresh enough to give something back. If not, has it read again.
+fn has_just_looked(supply: &mut Supply) -> bool {
+    // A look is wasted while nothing may follow from it.
+    supply.calls.look_soon |= !supply.calls.just_looked && supply.is_stored();
+    supply.calls.just_looked
 }

@@ -158,6 +158,12 @@ impl Supply {
         self.fleet.as_ref().map_or(&[], |fleet| &fleet.instances)
     }
 
+    /// Those that are part of the provider's size, each with its index.
+    pub fn live_instances(&self) -> impl DoubleEndedIterator<Item = (usize, &Instance)> + Clone {
+        let instances = self.instances().iter().enumerate();
+        instances.filter(|(_, instance)| instance.state != InstanceState::Deleting)
+    }
+
     pub fn instance(&self, node: &Name) -> Option<&Instance> {
         self.instances().get(*self.instance_of.get(node)?)
     }

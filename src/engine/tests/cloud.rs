@@ -30,7 +30,8 @@ pub struct Cloud {
     /// All increases together, and the largest size so far.
     pub bought: u32,
     pub peak: u32,
-    started: u32,
+    /// How many machines it has ever started.
+    pub started: u32,
 }
 
 impl Cloud {

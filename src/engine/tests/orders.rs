@@ -104,6 +104,15 @@ fn a_stockout_is_given_back_and_the_next_group_is_tried() {
 }
 
 #[test]
+fn giving_a_stockout_back_starts_no_further_machine() {
+    let mut world = with_group(4);
+    world.cloud("a").stock = Some(2);
+    world.add_request("r", 3);
+    world.wait(TIMEOUT + A_WHILE);
+    assert_eq!((world.cloud("a").size, world.cloud("a").started), (0, 2));
+}
+
+#[test]
 fn two_groups_both_grow_or_neither() {
     let mut world = with_group(4);
     world.add_node_group("b", 1);
