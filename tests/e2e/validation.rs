@@ -34,10 +34,19 @@ fn assert_refused(cluster: &Cluster, yaml: &str, complaint: &str) {
 fn nonsense_in_a_group_or_a_template_is_refused() {
     let cluster = Cluster::without_muster();
     let policy = |policy| json!({"schedulingPolicy": policy});
+    let provisioning = |rule| json!({"schedulingPolicy": {"basic": {}}, "provisioning": rule});
     let one_policy = "set exactly one of basic and gang";
     let too_few = "minCount in body should be greater than or equal to 1";
     for (spec, complaint) in [
         (json!({}), "schedulingPolicy: Required value"),
+        (
+            provisioning(json!({"className": "Not A Name"})),
+            "className in body should match",
+        ),
+        (
+            provisioning(json!({"enabled": false, "className": "a"})),
+            "className has no use",
+        ),
         (policy(json!({})), one_policy),
         (policy(json!({"gang": null})), one_policy),
         (
