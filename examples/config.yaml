@@ -15,6 +15,7 @@ scoring:
     resources: 1
     nodeAffinity: 2
     taintToleration: 3
+    devices: 5
 
 # The extended resources that are GPUs.
 gpuResources:

@@ -69,6 +69,12 @@ impl Engine {
             }
             Err(shortfall) => {
                 drop(trial);
+                if gang.members.keeping_devices().next().is_some() {
+                    // They may be all that is in the way, so the gang plans again without them.
+                    self.release_kept_devices(id);
+                    self.retry(id);
+                    return None;
+                }
                 if !shortfall.proved {
                     gang.backoff_until = self.now + REST_AFTER_GIVING_UP;
                 }
@@ -89,6 +95,9 @@ impl Engine {
     /// work, which would otherwise take each node as it frees up.
     fn wait_for_room(&mut self, id: GangId, terms: Terms, ask: &Ask) {
         let half_bound = terms.position.urgency == Urgency::HalfBound;
+        if !half_bound {
+            self.release_kept_devices(id);
+        }
         if let Some(end) = self
             .gangs
             .get(id)
@@ -128,10 +137,33 @@ impl Engine {
                 .record_start(group, &gang.members, &chosen, needed as usize, self.now)
         });
         let mut records = records.into_iter().flatten();
-        for (uid, hold) in chosen.iter().zip(holds) {
+        let independent =
+            gang.run.is_whole() || gang.group.as_deref().is_some_and(|group| group.basic);
+        let places = || chosen.iter().zip(holds.iter().copied());
+        let members =
+            || places().filter_map(|(uid, hold)| Some((pods::member(&self.pods, uid)?, hold)));
+        let has_claims = members().any(|(member, _)| member.resolved.is_some());
+        let mut launch: Vec<_> = members()
+            .filter(|_| has_claims)
+            .map(|(member, hold)| (member.clone(), hold))
+            .collect();
+        launch.sort_by_key(|(_, hold)| *hold);
+
+        for (uid, hold) in places() {
             self.binder
-                .push(uid.clone(), hold, records.next(), self.now);
+                .hold(uid.clone(), hold, records.next(), self.now);
             self.refile(uid);
+            if !has_claims {
+                self.binder.send(uid.clone());
+            }
+        }
+        // Members that the gang does not need together do not wait for each other's devices.
+        if independent && needed <= 1 {
+            launch
+                .into_iter()
+                .for_each(|member| self.launch(id, vec![member]));
+        } else if has_claims {
+            self.launch(id, launch);
         }
         chosen
     }

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 
 use super::members::{Member, State};
 use super::{BindOutcome, Binding, Bound, Effect, Engine, Timer, backoff, pods};
-use crate::model::{HoldId, Map, Name, ShapeRef, StartRecord, Time, Uid, Wait};
+use crate::model::{
+    GangId, HoldId, Map, Name, Resources, Shape, ShapeRef, StartRecord, Time, Uid, Wait,
+};
 
 /// How many bindings may await their reply. Planning stops while it is full, so that a gang that
 /// arrives during a long backlog is not stuck behind decisions made long before.
@@ -29,9 +31,10 @@ pub struct Binder {
 }
 
 impl Binder {
-    pub fn push(&mut self, pod: Uid, hold: HoldId, start: Option<StartRecord>, now: Time) {
+    /// The place stays held until it is sent.
+    pub fn hold(&mut self, pod: Uid, hold: HoldId, start: Option<StartRecord>, now: Time) {
         self.places.insert(
-            pod.clone(),
+            pod,
             Place {
                 hold,
                 start,
@@ -39,6 +42,9 @@ impl Binder {
                 tries: 0,
             },
         );
+    }
+
+    pub fn send(&mut self, pod: Uid) {
         self.outbox.push_back(pod);
     }
 
@@ -51,12 +57,13 @@ impl Binder {
         self.places.contains_key(pod)
     }
 
-    pub fn wants_more(&self) -> bool {
-        self.outbox.is_empty() && self.awaiting_reply < WINDOW
+    /// Writes to claims share the window, since each leads to a binding.
+    pub fn wants_more(&self, claim_writes: usize) -> bool {
+        self.outbox.is_empty() && self.awaiting_reply + claim_writes < WINDOW
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.places.is_empty()
+    pub fn held(&self) -> impl Iterator<Item = &Uid> {
+        self.places.keys()
     }
 }
 
@@ -109,7 +116,19 @@ impl Engine {
                 let mut pod = member.pod.clone();
                 pod.node = self.cluster.name_of(hold.node).cloned();
                 pod.start = place.start.clone();
-                self.put_pod(pod, hold.shape.clone(), Vec::new());
+                let mut shape = hold.shape.clone();
+                if hold
+                    .grants
+                    .iter()
+                    .any(|grant| grant.extra != Resources::default())
+                {
+                    let mut with_devices = Shape::clone(&shape);
+                    hold.grants
+                        .iter()
+                        .for_each(|grant| with_devices.requests += &grant.extra);
+                    shape = self.shapes.intern(with_devices);
+                }
+                self.put_pod(pod, shape, Vec::new());
             }
             BindOutcome::Unknown(_) if place.tries < MAX_TRIES => {
                 self.timers.insert((
@@ -132,6 +151,7 @@ impl Engine {
         let Some(place) = self.binder.places.remove(&member.pod.uid) else {
             return;
         };
+        self.end_holding(&member.pod.uid, node.is_none());
         let planned = self
             .cluster
             .hold(place.hold)
@@ -162,10 +182,16 @@ impl Engine {
             return;
         };
         member.history.refusals = member.history.refusals.saturating_add(1);
-        // The first failure of a round stands for all, which keeps the status still.
+        let gang = member.gang;
+        self.back_off_gang(gang, why);
+        self.give_up_place(uid);
+    }
+
+    /// The first failure of a round stands for all, which keeps the status still.
+    pub(super) fn back_off_gang(&mut self, id: GangId, why: Name) {
         if let Some(gang) = self
             .gangs
-            .get_mut(member.gang)
+            .get_mut(id)
             .filter(|gang| gang.backoff_until <= self.now)
         {
             gang.failures = gang.failures.saturating_add(1);
@@ -176,13 +202,33 @@ impl Engine {
                 gang.set_wait(Some(Wait::BindingFailed(why)));
             }
         }
-        self.give_up_place(uid);
     }
 
-    fn give_up_place(&mut self, uid: &Uid) {
+    /// The node that a held member is to be bound to.
+    pub(super) fn planned_node(&self, uid: &Uid) -> Option<Name> {
+        self.cluster
+            .name_of(self.cluster.hold(self.binder.places.get(uid)?.hold)?.node)
+            .cloned()
+    }
+
+    pub(super) fn still_has_place(&self, uid: &Uid) -> bool {
+        let hold = self
+            .binder
+            .places
+            .get(uid)
+            .and_then(|place| self.cluster.hold(place.hold));
+        hold.is_some_and(|hold| {
+            self.planner
+                .framework()
+                .pre_bind(&hold.shape, self.cluster.node(hold.node))
+        })
+    }
+
+    pub(super) fn give_up_place(&mut self, uid: &Uid) {
         if let Some(place) = self.binder.places.remove(uid) {
             self.cluster.release(place.hold, None);
             self.end_loan(uid, false);
+            self.end_holding(uid, false);
             self.refile(uid);
         }
     }

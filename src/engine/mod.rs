@@ -7,7 +7,7 @@
 mod attempt;
 mod binding;
 mod capacity;
-mod device_events;
+mod devices;
 mod event;
 mod gang;
 mod members;
@@ -26,7 +26,7 @@ use std::time::Duration;
 
 pub use attempt::Attempt;
 pub use capacity::CapacityGauges;
-pub use device_events::{
+pub use devices::{
     AllocationChange, ClaimOutcome, ClaimResources, ClaimWrite, DeviceEffect, DeviceWait,
     ExtendedClaim, PodDevices, WaitEnd,
 };
@@ -37,7 +37,8 @@ pub use event::{
 pub use publish::Backlog;
 
 use crate::model::{
-    Cluster, GangId, Map, Name, NodeId, OrderedSet, PodSelector, Shapes, Tally, Time, Uid,
+    Cluster, DeviceKey, GangId, Map, Name, NodeId, ObjectKey, OrderedSet, PodSelector, Shapes,
+    Tally, Time, Uid,
 };
 use crate::planner::{Planner, PlannerConfig};
 
@@ -80,6 +81,10 @@ enum Timer {
     Node(NodeId),
     /// Review the askers whose time has come.
     Askers,
+    Claim(ObjectKey),
+    Launch(devices::LaunchId),
+    /// A device that failed may be tried again.
+    Forgive(DeviceKey),
 }
 
 type Timers = BTreeSet<(Time, Timer)>;
@@ -106,6 +111,7 @@ pub struct Engine {
     binder: binding::Binder,
     backlog: Backlog,
     capacity: capacity::Capacity,
+    devices: devices::Devices,
 
     timers: Timers,
     rediagnosis_due: bool,
@@ -131,6 +137,7 @@ impl Engine {
             binder: binding::Binder::default(),
             backlog: Backlog::default(),
             capacity: capacity::Capacity::default(),
+            devices: devices::Devices::default(),
             timers: BTreeSet::new(),
             rediagnosis_due: false,
             effects: Vec::new(),
@@ -147,7 +154,8 @@ impl Engine {
             }
             Event::CallDone(outcome) => self.call_done(*outcome),
             Event::AskFailed { request, why } => self.ask_failed(&request, why),
-            Event::ClaimDone { .. } | Event::PrepareDone { .. } => {}
+            Event::ClaimDone { claim, outcome } => self.claim_done(&claim, outcome),
+            Event::PrepareDone { pod, failure } => self.prepare_done(&pod, failure),
             Event::Applied(object) => self.apply(object),
             Event::Deleted(id) => self.delete(id),
             Event::BindDone { pod, outcome } => self.bind_done(&pod, outcome),
@@ -165,6 +173,9 @@ impl Engine {
                 Some((_, Timer::Supply(name))) => self.wake_supply(name),
                 Some((_, Timer::Node(id))) => self.wake_node(id),
                 Some((_, Timer::Askers)) => self.wake_askers(),
+                Some((_, Timer::Claim(key))) => self.wake_claim(key),
+                Some((_, Timer::Launch(id))) => self.wake_launch(id),
+                Some((_, Timer::Forgive(device))) => self.forgive_device(&device),
                 None => {}
             }
         }
@@ -183,10 +194,12 @@ impl Engine {
         }
         self.recheck_repelled();
         loop {
+            self.review_devices();
+            self.send_bindings();
             self.review_capacity();
             self.review_stale();
             self.review_askers();
-            if self.stale.is_empty() && !self.capacity_is_stale() {
+            if self.stale.is_empty() && !self.capacity_is_stale() && !self.devices.is_stale() {
                 break;
             }
         }
@@ -197,7 +210,7 @@ impl Engine {
     pub fn attempt_next(&mut self) -> Option<Attempt> {
         loop {
             self.settle();
-            if !self.is_synced() || !self.binder.wants_more() {
+            if !self.is_synced() || !self.binder.wants_more(self.devices.writes_in_flight()) {
                 return None;
             }
             let (cluster, framework) = (&self.cluster, self.planner.framework());
@@ -223,9 +236,11 @@ impl Engine {
         self.objects.is_synced()
     }
 
-    /// Whether any planned member is not bound yet.
+    /// Whether any member has been cleared for binding, and is not bound yet.
     pub fn is_binding(&self) -> bool {
-        !self.binder.is_idle()
+        self.binder
+            .held()
+            .any(|pod| !self.devices.is_behind_barrier(pod))
     }
 
     pub fn backlog(&self) -> Backlog {

@@ -50,6 +50,15 @@ pub fn for_group(group: &str, wait: &Wait) -> Notice {
                 message: format!("member {member}: {message}").into(),
             }
         }
+        Wait::Attaching(device) => notice(
+            "AttachingDevices",
+            format!("waiting for the binding conditions of its devices, such as {device}"),
+        ),
+        Wait::NoRoom(Shortfall { diagnosis, .. })
+            if let Some(fault) = diagnosis.selector_fault() =>
+        {
+            notice("InvalidDeviceSelector", fault.clone())
+        }
         Wait::NoRoom(shortfall) => notice(
             if shortfall.pinned {
                 "PinnedNodeUnavailable"
@@ -142,6 +151,12 @@ pub fn for_blocker(blocker: &Blocker) -> Notice {
                 "Muster cannot evaluate {}; remove it or use another scheduler",
                 fields.join(", ")
             ),
+        ),
+        Blocker::ClaimMissing(what) => notice("WaitingForResourceClaim", what.clone()),
+        Blocker::ClaimCrowded(what) => notice("TooManyClaimUsers", what.clone()),
+        Blocker::ClaimUnsupported(what) => notice(
+            UNSUPPORTED,
+            format!("Muster cannot evaluate one of its claims: {what}"),
         ),
         Blocker::Repelled => notice(
             UNSUPPORTED,

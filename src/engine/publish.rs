@@ -146,19 +146,20 @@ fn report(gang: &Gang, group: &Group, asked: Option<&AskStatus>) -> GroupReport 
     }
 }
 
-fn phase(
-    Gang {
+fn phase(gang: &Gang, group: &Group, asked: Option<&AskStatus>) -> Phase {
+    let Gang {
         run, members, wait, ..
-    }: &Gang,
-    group: &Group,
-    asked: Option<&AskStatus>,
-) -> Phase {
+    } = gang;
     if run.is_over(group.min_count, members) {
         Phase::Finished
     } else if run.is_met(group.min_count, members.count(State::Bound)) {
         Phase::Scheduled
     } else if run.is_met(group.min_count, members.placed()) {
-        Phase::Binding
+        if gang.attaching().is_some() {
+            Phase::AttachingDevices
+        } else {
+            Phase::Binding
+        }
     } else if matches!(wait, Some(Wait::NoRoom(_))) {
         match asked {
             Some(AskStatus::Requested { stuck: false, .. }) => Phase::Provisioning,

@@ -1,6 +1,6 @@
 //! Room that is taken although no pod is bound to it.
 
-use super::{GangId, NodeId, ShapeRef};
+use super::{GangId, Grant, NodeId, Pick, ShapeRef};
 
 /// Identifies a hold. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,4 +29,15 @@ pub struct Hold {
     pub holder: Holder,
     pub node: NodeId,
     pub shape: ShapeRef,
+    pub grants: Vec<Grant>,
+}
+
+impl Hold {
+    /// Whether it has a device that other nodes could use.
+    pub fn roams(&self) -> bool {
+        self.grants
+            .iter()
+            .flat_map(|grant| &grant.picks)
+            .any(Pick::is_roaming)
+    }
 }

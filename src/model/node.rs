@@ -1,6 +1,6 @@
 //! Nodes, and what occupies them.
 
-use super::{Amount, HostPort, Labels, Name, Resources, Shape, Taint, Time};
+use super::{Amount, HostPort, Inventory, Labels, Name, Resources, Shape, Slice, Taint, Time};
 
 /// What a node offers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,6 +61,7 @@ pub struct Blueprint {
     pub node: NodeSpec,
     /// What its DaemonSet pods will take together.
     pub overhead: Shape,
+    pub slices: Vec<Slice>,
 }
 
 /// What bound pods and holds take of a node.
@@ -107,10 +108,12 @@ impl Usage {
 }
 
 /// A read-only look at a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub struct NodeView<'a> {
     pub spec: &'a NodeSpec,
     pub usage: &'a Usage,
+    /// The whole cluster's, since a pool need not belong to one node.
+    pub devices: &'a Inventory,
 }
 
 impl NodeView<'_> {

@@ -66,11 +66,11 @@ impl Planner {
             {
                 let before = trial.checkpoint();
                 trial.release(id);
-                if trial
-                    .node(place.node)
-                    .is_some_and(|node| self.framework.fits(&demand.shape, node))
+                if self
+                    .framework
+                    .fill_node(trial, &demand.shape, place.node, 1)
+                    == 1
                 {
-                    self.framework.reserve(trial, &demand.shape, place.node);
                     demand.count -= 1;
                     taken += 1;
                     break;

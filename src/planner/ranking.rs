@@ -66,9 +66,21 @@ impl Ranking {
         Some(NodeId(at - self.room.len()))
     }
 
+    /// The nodes with room, best first.
+    pub fn best_first(&self) -> Vec<NodeId> {
+        let mut nodes: Vec<_> = self.with_room().ones().collect();
+        nodes.sort_by_key(|node| std::cmp::Reverse(self.ranks[self.room.len() + node]));
+        nodes.into_iter().map(NodeId).collect()
+    }
+
     /// How many pods of this shape the whole cluster can take.
     pub fn total_room(&self) -> u64 {
         self.total_room
+    }
+
+    /// By node.
+    pub fn rooms(&self) -> &[u32] {
+        &self.room
     }
 
     /// The nodes that can take at least one pod.

@@ -14,6 +14,9 @@ use fixedbitset::FixedBitSet;
 use super::Framework;
 use crate::model::{Amount, Checkpoint, Cluster, Map, NodeId, Resources, ShapeRef, Trial};
 
+/// What allocating one claim costs, in steps of the budget.
+const DEVICE_STEPS: usize = 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// The placement is in the trial.
@@ -31,6 +34,9 @@ pub struct Item<'a> {
     pub nodes: FixedBitSet,
     /// How many the cluster can take. Kept current until the search reaches this item.
     pub room: u64,
+    /// For a shape with device needs, each node's room when the search began. It is not lowered as
+    /// others are placed, since their devices can be chosen anew to make way.
+    pub fixed_room: Option<Vec<u32>>,
 }
 
 /// A node that the current item can use.
@@ -85,9 +91,7 @@ pub fn run<'a>(
     items
         .iter()
         .for_each(|item| requested.raise_to(&item.shape.requests));
-    if reachable(&items) < u64::from(needed)
-        || exceeds_free_total(trial, &items, &requested, needed)
-    {
+    if exceeds_free_total(trial, &items, &requested, needed) {
         return Verdict::Impossible;
     }
     let kinds = kinds_of_nodes(trial, &items);
@@ -163,18 +167,17 @@ impl Search<'_, '_> {
         }
     }
 
-    fn choose(&mut self, at: Cursor, taken: u32) -> Cursor {
-        self.choices.push(Choice {
-            at,
-            taken,
-            before: self.trial.checkpoint(),
-        });
+    fn choose(&mut self, at: Cursor, wanted: u32) -> Cursor {
+        let (before, mut taken) = (self.trial.checkpoint(), 0);
         let twins_end = self.levels[at.item][at.position].twins_end;
-        if taken > 0 {
-            self.change(at, |search, node| search.place(at.item, node, taken));
+        if wanted > 0 {
+            self.change(at, |search, node| {
+                taken = search.place(at.item, node, wanted)
+            });
             *self.items[at.item].left -= taken;
             self.missing -= taken;
         }
+        self.choices.push(Choice { at, taken, before });
         if taken > 0 && at.position + 1 < twins_end {
             Cursor {
                 position: at.position + 1,
@@ -194,7 +197,9 @@ impl Search<'_, '_> {
     fn change(&mut self, at: Cursor, change: impl FnOnce(&mut Self, NodeId)) {
         let node = self.levels[at.item][at.position].node;
         for later in at.item + 1..self.items.len() {
-            self.items[later].room -= u64::from(self.room(later, node));
+            self.items[later].room = self.items[later]
+                .room
+                .saturating_sub(self.room(later, node).into());
         }
         change(self, node);
         for later in at.item + 1..self.items.len() {
@@ -203,16 +208,37 @@ impl Search<'_, '_> {
         self.spend(2 * (self.items.len() - at.item));
     }
 
-    fn place(&mut self, item: usize, node: NodeId, count: u32) {
-        for _ in 0..count {
-            self.framework
-                .reserve(self.trial, self.items[item].shape, node);
+    /// Returns how many it placed, which only a lack of devices keeps below `count`.
+    fn place(&mut self, item: usize, node: NodeId, count: u32) -> u32 {
+        let shape = self.items[item].shape;
+        let wasted = self.trial.wasted_steps;
+        let placed = (0..count)
+            .take_while(|_| self.framework.reserve(self.trial, shape, node))
+            .count();
+        self.spend(
+            count as usize * (1 + DEVICE_STEPS * shape.needs.len())
+                + (self.trial.wasted_steps - wasted) as usize,
+        );
+        placed as u32
+    }
+
+    /// Like [`room`](Self::room), but found by trying where devices make that only a bound.
+    fn exact_room(&mut self, item: usize, node: NodeId) -> u32 {
+        let room = self.room(item, node);
+        if self.items[item].fixed_room.is_none() || self.budget == 0 {
+            return room;
         }
-        self.spend(count as usize);
+        let before = self.trial.checkpoint();
+        let placed = self.place(item, node, room.min(*self.items[item].left));
+        self.trial.roll_back(before);
+        placed
     }
 
     fn room(&self, item: usize, node: NodeId) -> u32 {
         let item = &self.items[item];
+        if let Some(fixed) = &item.fixed_room {
+            return fixed[node.0];
+        }
         let view = self
             .trial
             .node(node)
@@ -223,8 +249,8 @@ impl Search<'_, '_> {
     /// The item's nodes: twins side by side, and first those where it takes least from later items.
     fn candidates(&mut self, item: usize) -> Vec<Candidate> {
         let mut twins: BTreeMap<_, Vec<NodeId>> = BTreeMap::new();
-        for id in self.items[item].nodes.ones().map(NodeId) {
-            let room = self.room(item, id);
+        for id in self.items[item].nodes.clone().ones().map(NodeId) {
+            let room = self.exact_room(item, id);
             if let Some(node) = self.trial.node(id).filter(|_| room > 0) {
                 let free: Vec<Amount> = self
                     .requested
@@ -263,6 +289,15 @@ impl Search<'_, '_> {
 
     /// How many places later items lose, per member, if the item fills the node.
     fn harm(&mut self, item: usize, node: NodeId, room: u32) -> f64 {
+        // Members that share a claim are likely to need one node, so the roomiest goes first.
+        if self.items[item]
+            .shape
+            .needs
+            .iter()
+            .any(|need| need.shared.is_some())
+        {
+            return -f64::from(room);
+        }
         let later = item + 1..self.items.len();
         if later.is_empty() || self.budget == 0 {
             return 0.0;
@@ -300,26 +335,39 @@ fn exceeds_free_total(
 ) -> bool {
     let mut usable = FixedBitSet::new();
     items.iter().for_each(|item| usable.union_with(&item.nodes));
-    requested.iter().any(|(name, _)| {
-        let nodes = usable.ones().filter_map(|id| cluster.node(NodeId(id)));
-        let free: Amount = nodes.map(|node| node.free(name)).sum();
-        let mut requests: Vec<_> = items
+    let is_served_by_devices = |name: &str| {
+        items
             .iter()
-            .map(|item| (item.shape.requests.get(name), *item.left))
-            .collect();
-        requests.sort_unstable();
-        let mut missing = needed;
-        let least = requests.into_iter().map(|(request, count)| {
-            let taken = count.min(missing);
-            missing -= taken;
-            request * Amount::from(taken)
-        });
-        least.sum::<Amount>() > free
-    })
+            .flat_map(|item| &item.shape.needs)
+            .any(|need| need.instead_of.as_deref() == Some(name))
+    };
+    requested
+        .iter()
+        .filter(|(name, _)| !is_served_by_devices(name))
+        .any(|(name, _)| {
+            let nodes = usable.ones().filter_map(|id| cluster.node(NodeId(id)));
+            let free: Amount = nodes.map(|node| node.free(name)).sum();
+            let mut requests: Vec<_> = items
+                .iter()
+                .map(|item| (item.shape.requests.get(name), *item.left))
+                .collect();
+            requests.sort_unstable();
+            let mut missing = needed;
+            let least = requests.into_iter().map(|(request, count)| {
+                let taken = count.min(missing);
+                missing -= taken;
+                request * Amount::from(taken)
+            });
+            least.sum::<Amount>() > free
+        })
 }
 
-/// Numbers the nodes so that two get the same number if the same items can use them.
+/// Numbers the nodes so that two get the same number if the same items can use them. Where devices
+/// matter, no two are alike.
 fn kinds_of_nodes(cluster: &Cluster, items: &[Item<'_>]) -> Vec<u32> {
+    if items.iter().any(|item| item.fixed_room.is_some()) {
+        return (0..cluster.id_bound() as u32).collect();
+    }
     let mut kinds = vec![0; cluster.id_bound()];
     let mut last = 0;
     for item in items {

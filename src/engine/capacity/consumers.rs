@@ -209,14 +209,7 @@ impl Engine {
                 continue;
             };
             let mut trial = self.cluster.trial();
-            for _ in 0..count.min(set.missing()) {
-                if trial
-                    .node(node)
-                    .is_some_and(|node| framework.fits(&set.place, node))
-                {
-                    framework.reserve(&mut trial, &set.place, node);
-                }
-            }
+            framework.fill_node(&mut trial, &set.place, node, count.min(set.missing()));
             trial
                 .keep(&Holder::Booking(id))
                 .into_iter()

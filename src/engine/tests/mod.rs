@@ -1,7 +1,9 @@
 //! The engine, driven by hand.
 
 mod asking;
+mod barrier;
 mod bookings;
+mod claims;
 mod gangs;
 mod histories;
 mod market;

@@ -149,7 +149,8 @@ impl Planner {
                 );
             }
             self.framework
-                .reserve(trial, &shape, kept.get(&node).copied().unwrap_or(node));
+                .reserve(trial, &shape, kept.get(&node).copied().unwrap_or(node))
+                .then_some(())?;
         }
         packer.complete_whole_groups(trial, &mut budget, &mut purchases);
         Some(purchases)

@@ -60,16 +60,24 @@ impl Score for Allocation {
             .iter()
             .find(|gpu| shape.requests.get(gpu) > 0)
         {
-            return share_used(gpu, shape, node).unwrap_or(0.0);
+            let of_devices = || Some(1.0 - node.devices.idle_share(&node.spec.name)?);
+            return share_used(gpu, shape, node)
+                .or_else(of_devices)
+                .unwrap_or(0.0);
         }
         if self.packed_gpus.is_empty() {
             return self.by_strategy(shape, node);
         }
+        let idle_devices = node.devices.idle_share(&node.spec.name);
+        if !shape.needs.is_empty() {
+            return 1.0 - idle_devices.unwrap_or(1.0);
+        }
         // CPU and memory taken on a GPU node can strand its GPUs, so any other node is better.
-        let has_gpus = self
-            .packed_gpus
-            .iter()
-            .any(|gpu| node.spec.allocatable.get(gpu) > 0);
+        let has_gpus = idle_devices.is_some()
+            || self
+                .packed_gpus
+                .iter()
+                .any(|gpu| node.spec.allocatable.get(gpu) > 0);
         (self.by_strategy(shape, node) + f64::from(!has_gpus)) / 2.0
     }
 }

@@ -9,6 +9,7 @@ mod resource_fit;
 mod stage;
 mod taints;
 
+use super::devices::Devices;
 use super::framework::Score;
 use super::{Framework, PlannerConfig};
 
@@ -16,6 +17,7 @@ impl Framework {
     /// The built-in rules. Filters are in kube-scheduler's order, so both name the same cause.
     pub fn built_in(config: &PlannerConfig) -> Self {
         let weights = config.scoring.weights;
+        let devices = Devices::default();
         let mut scores: Vec<(u32, Box<dyn Score>)> = vec![
             (
                 weights.resources,
@@ -23,6 +25,7 @@ impl Framework {
             ),
             (weights.node_affinity, Box::new(node_affinity::NodeAffinity)),
             (weights.taint_toleration, Box::new(taints::TaintToleration)),
+            (weights.devices, Box::new(devices.clone())),
         ];
         scores.retain(|(weight, _)| *weight > 0);
         Self {
@@ -40,9 +43,10 @@ impl Framework {
             room_filters: vec![
                 Box::new(host_ports::HostPorts),
                 Box::new(resource_fit::ResourceFit),
+                Box::new(devices.clone()),
             ],
             scores,
-            reserves: vec![Box::new(resource_fit::ResourceFit)],
+            reserves: vec![Box::new(resource_fit::ResourceFit), Box::new(devices)],
             permits: vec![Box::new(gang::WholeGang)],
             pre_binds: vec![Box::new(gang::NodeStillSuits)],
         }

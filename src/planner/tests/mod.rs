@@ -3,5 +3,6 @@
 pub mod builders;
 mod capacity;
 pub mod checker;
+mod devices;
 mod properties;
 mod rules;

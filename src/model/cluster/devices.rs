@@ -1,0 +1,119 @@
+//! Changes to the cluster's devices, and the nodes that each concerns.
+
+use super::Cluster;
+use crate::model::{
+    AllocatedDevice, DeviceKey, Grant, HoldId, Inventory, Name, NodeId, Reach, Slice, TaintRule,
+};
+
+impl Cluster {
+    pub fn devices(&self) -> &Inventory {
+        &self.devices
+    }
+
+    /// Changes whenever drivers publish something new.
+    pub fn devices_revision(&self) -> u64 {
+        self.devices_revision
+    }
+
+    /// Adds, updates or removes a slice, and returns the nodes that have it or had it as their own.
+    /// `None` if nothing changed.
+    pub fn set_slice(&mut self, name: &Name, slice: Option<Slice>) -> Option<Vec<NodeId>> {
+        let touched = self.devices.set_slice(name, slice);
+        let nodes: Vec<_> = touched
+            .nodes
+            .iter()
+            .filter_map(|name| self.by_name.get(name).copied())
+            .collect();
+        nodes.iter().for_each(|node| self.touch(*node));
+        if touched.all {
+            self.touch_all();
+        }
+        self.devices_revision += 1;
+        (touched.all || !touched.nodes.is_empty()).then_some(nodes)
+    }
+
+    pub fn set_taint_rule(&mut self, name: &Name, rule: Option<TaintRule>) {
+        if self.devices.rules.get(name) != rule.as_ref() {
+            match rule {
+                Some(rule) => self.devices.rules.insert(name.clone(), rule),
+                None => self.devices.rules.remove(name),
+            };
+            self.touch_all();
+        }
+    }
+
+    pub fn set_avoided(&mut self, device: &DeviceKey, avoided: bool) {
+        if avoided {
+            self.devices.avoided.insert(device.clone());
+        } else {
+            self.devices.avoided.remove(device);
+        }
+        self.touch_all();
+    }
+
+    /// Counts a claim's device as taken, or as free again.
+    pub fn count_device(&mut self, allocated: &AllocatedDevice, taken: bool) {
+        self.devices.count(allocated, taken);
+        match self
+            .devices
+            .device(&allocated.key)
+            .map(|device| &device.reach)
+        {
+            Some(Reach::Node(name)) => {
+                if let Some(&node) = self.by_name.get(name) {
+                    self.journal.usage_changed(node);
+                    self.opened.extend((!taken).then_some(node));
+                }
+            }
+            // No node's room counts on roaming devices being free, so none has to be redone.
+            Some(_) if !taken => self.open_all(),
+            _ => {}
+        }
+    }
+
+    /// Hands a hold's devices over to the caller, who must count them from now on. What they take of
+    /// the node stays with the hold.
+    pub fn take_picks(&mut self, hold: HoldId) -> Vec<Grant> {
+        let Some(hold) = self.holds.get_mut(&hold) else {
+            return Vec::new();
+        };
+        let taken = hold.grants.clone();
+        for pick in hold
+            .grants
+            .iter_mut()
+            .flat_map(|grant| grant.picks.drain(..))
+        {
+            self.devices.count(&pick.allocated, false);
+        }
+        taken
+    }
+
+    pub(in crate::model) fn count_grant(&mut self, grant: &Grant, taken: bool) {
+        grant
+            .picks
+            .iter()
+            .for_each(|pick| self.devices.count(&pick.allocated, taken));
+        let requested = &mut self.slots[grant.node.0].usage.requested;
+        if taken {
+            *requested += &grant.extra;
+        } else {
+            *requested -= &grant.extra;
+        }
+        self.journal.usage_changed(grant.node);
+    }
+
+    pub(super) fn open_all(&mut self) {
+        self.opened
+            .extend(self.slots.iter().map(|(id, _)| NodeId(id)));
+    }
+
+    fn touch(&mut self, node: NodeId) {
+        self.journal.usage_changed(node);
+        self.opened.insert(node);
+    }
+
+    fn touch_all(&mut self) {
+        let nodes: Vec<_> = self.slots.iter().map(|(id, _)| NodeId(id)).collect();
+        nodes.into_iter().for_each(|node| self.touch(node));
+    }
+}
