@@ -1,11 +1,12 @@
 //! Gangs: the members of a PodGroup, or a lone pod.
 
 use super::capacity::AskerKey;
+use super::devices::LaunchId;
 use super::members::Members;
 use super::publish::Published;
 use super::review::Terms;
 use super::run::Run;
-use crate::model::{GangId, Group, HoldId, Map, Name, ObjectKey, Time, Wait};
+use crate::model::{GangId, Group, HoldId, Map, Name, ObjectKey, OrderedMap, Time, Wait};
 
 pub struct Gang {
     pub id: GangId,
@@ -28,6 +29,8 @@ pub struct Gang {
     pub reserved: Vec<HoldId>,
     /// Who asks for capacity on its behalf.
     pub asker: Option<AskerKey>,
+    /// Its launches under way, each with a device that it waits for, if it does.
+    pub launches: OrderedMap<LaunchId, Option<Name>>,
 
     pub wait: Option<Wait>,
     pub published: Published,
@@ -73,6 +76,11 @@ impl Gang {
         }
     }
 
+    /// A device that its held members wait for.
+    pub fn attaching(&self) -> Option<&Name> {
+        self.launches.values().flatten().next()
+    }
+
     pub fn is_abandoned(&self) -> bool {
         self.group.is_none() && self.members.is_empty() && self.strays == 0
     }
@@ -96,6 +104,10 @@ impl Gangs {
 
     pub fn lone(&mut self) -> GangId {
         self.create(None)
+    }
+
+    pub fn find(&self, key: &ObjectKey) -> Option<&Gang> {
+        self.get(*self.by_key.get(key)?)
     }
 
     pub fn get(&self, id: GangId) -> Option<&Gang> {
@@ -141,6 +153,7 @@ impl Gangs {
             backoff_until: Time::default(),
             reserved: Vec::new(),
             asker: None,
+            launches: OrderedMap::default(),
             wait: None,
             published: Published::default(),
         };

@@ -1,5 +1,6 @@
 //! A gang's members, filed so that every count is O(1).
 
+use super::devices::Resolved;
 use crate::model::{
     Blocker, GangId, Name, OrderedMap, OrderedSet, Pod, ShapeRef, Tally, Time, Uid,
 };
@@ -27,7 +28,11 @@ pub struct Member {
     pub pod: Pod,
     pub gang: GangId,
     pub state: State,
+    /// Its pod's own shape.
+    pub base: ShapeRef,
+    /// With its claims, as they were when it was last pending.
     pub shape: ShapeRef,
+    pub resolved: Option<Box<Resolved>>,
     /// Only ever set while pending.
     pub blocker: Option<Blocker>,
     pub history: History,
@@ -48,12 +53,21 @@ pub struct History {
 }
 
 impl Member {
+    fn keeps_devices(&self) -> bool {
+        self.state == State::Pending
+            && self
+                .resolved
+                .as_ref()
+                .is_some_and(|resolved| resolved.keeps_devices)
+    }
+
     /// Whether the two would be filed alike.
     pub fn files_like(&self, other: &Member) -> bool {
         (self.gang, self.state, self.blocker.is_some())
             == (other.gang, other.state, other.blocker.is_some())
             && (self.pod.priority, &self.pod.job, &self.pod.request)
                 == (other.pod.priority, &other.pod.job, &other.pod.request)
+            && self.keeps_devices() == other.keeps_devices()
             && (self.state != State::Pending || self.shape == other.shape)
     }
 }
@@ -66,6 +80,8 @@ pub struct Members {
     ready: OrderedMap<ShapeRef, OrderedSet<Uid>>,
     /// The other pending members.
     blocked: OrderedSet<Uid>,
+    /// The pending members for which devices are allocated.
+    keeping_devices: OrderedSet<Uid>,
     /// Changes whenever `ready` does.
     revision: u64,
     live_priorities: Tally<i32>,
@@ -79,6 +95,8 @@ impl Members {
     pub fn insert(&mut self, member: &Member) {
         let pod = &member.pod;
         self.all.insert(pod.uid.clone());
+        self.keeping_devices
+            .extend(member.keeps_devices().then(|| pod.uid.clone()));
         if member.state.is_live() {
             self.live_priorities.add(pod.priority);
         }
@@ -110,6 +128,7 @@ impl Members {
     pub fn remove(&mut self, member: &Member) {
         let pod = &member.pod;
         self.all.swap_remove(&pod.uid);
+        self.keeping_devices.swap_remove(&pod.uid);
         if member.state.is_live() {
             self.live_priorities.remove(&pod.priority);
         }
@@ -162,6 +181,10 @@ impl Members {
 
     pub fn blocked(&self) -> impl Iterator<Item = &Uid> {
         self.blocked.iter()
+    }
+
+    pub fn keeping_devices(&self) -> impl Iterator<Item = &Uid> {
+        self.keeping_devices.iter()
     }
 
     pub fn revision(&self) -> u64 {

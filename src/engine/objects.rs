@@ -52,11 +52,18 @@ impl Engine {
     pub(super) fn begin_listing(&mut self, kind: Kind) {
         let objects = &self.objects;
         let known = match kind {
-            Kind::Slice
-            | Kind::DeviceClass
-            | Kind::Claim
-            | Kind::ClaimTemplate
-            | Kind::TaintRule => Set::default(),
+            Kind::Slice => self
+                .cluster
+                .devices()
+                .slice_names()
+                .cloned()
+                .map(ObjectId::Slice)
+                .collect(),
+            Kind::DeviceClass | Kind::Claim | Kind::ClaimTemplate | Kind::TaintRule => self
+                .devices
+                .known()
+                .filter(|id| id.kind() == kind)
+                .collect(),
             Kind::NodeGroup | Kind::Request | Kind::Template | Kind::DaemonSet => self
                 .capacity
                 .known()
@@ -107,11 +114,11 @@ impl Engine {
             }
         }
         match object {
-            Object::Slice(_)
-            | Object::DeviceClass(_)
-            | Object::Claim(_)
-            | Object::ClaimTemplate(..)
-            | Object::TaintRule(_) => {}
+            Object::Slice(slice) => self.set_slice(&slice.name.clone(), Some(*slice)),
+            Object::DeviceClass(class) => self.set_device_class(class.name.clone(), Some(*class)),
+            Object::Claim(claim) => self.set_claim(&claim.key.clone(), Some(*claim)),
+            Object::ClaimTemplate(key, spec) => self.set_claim_template(key, Some(*spec)),
+            Object::TaintRule(rule) => self.set_taint_rule(rule.name.clone(), Some(*rule)),
             Object::Pod(observed) => self.observe_pod(*observed),
             Object::Node(node) => {
                 let name = node.name.clone();
@@ -136,11 +143,11 @@ impl Engine {
 
     pub(super) fn delete(&mut self, id: ObjectId) {
         match id {
-            ObjectId::Slice(_)
-            | ObjectId::DeviceClass(_)
-            | ObjectId::Claim(_)
-            | ObjectId::ClaimTemplate(..)
-            | ObjectId::TaintRule(_) => {}
+            ObjectId::Slice(name) => self.set_slice(&name, None),
+            ObjectId::DeviceClass(name) => self.set_device_class(name, None),
+            ObjectId::Claim(key) => self.set_claim(&key, None),
+            ObjectId::ClaimTemplate(key) => self.set_claim_template(key, None),
+            ObjectId::TaintRule(name) => self.set_taint_rule(name, None),
             ObjectId::Pod(uid) => self.forget_pod(&uid),
             ObjectId::Node(name) => {
                 self.cluster.remove_node(&name);
@@ -160,7 +167,8 @@ impl Engine {
         }
     }
 
-    fn nodes_changed(&mut self) {
+    pub(super) fn nodes_changed(&mut self) {
+        self.wake_all_launches();
         if self.queue.has_parked() && !std::mem::replace(&mut self.rediagnosis_due, true) {
             self.timers
                 .insert((self.now + REDIAGNOSE_AFTER, Timer::Rediagnose));

@@ -1,11 +1,12 @@
 //! Follows each pod: what it takes of its node, and what it is to its gang.
 
 use super::capacity::Consumer;
+use super::devices::Wanted;
 use super::gang::Gang;
 use super::members::{History, Member, State};
 use super::{Effect, Engine};
 use crate::model::{
-    Blocker, GangId, Map, Name, NodeId, ObjectKey, ObservedPod, Pod, PodPhase, PodSelector,
+    Blocker, GangId, Map, Name, NodeId, ObjectKey, ObservedPod, Pod, PodPhase, PodSelector, Shape,
     ShapeRef, Uid,
 };
 use crate::planner::PodContext;
@@ -38,6 +39,12 @@ enum Role {
 }
 
 impl Role {
+    fn unbound_pod(&self) -> Option<&Pod> {
+        self.member()
+            .filter(|member| matches!(member.state, State::Pending | State::Held))
+            .map(|member| &member.pod)
+    }
+
     fn member(&self) -> Option<&Member> {
         match self {
             Self::Member(member) => Some(member),
@@ -100,7 +107,11 @@ impl Engine {
             );
         }
         let consumes = self.follow_consumer(&pod, &shape, footprint.as_ref(), old.consumes);
-        let role = self.role_of(pod, shape, old.role.member());
+        let mut role = self.role_of(pod, shape, old.role.member());
+        self.follow_claim_users(&uid, old.role.unbound_pod(), role.unbound_pod());
+        if let Role::Member(member) = &mut role {
+            self.resolve_member(member, old.role.member());
+        }
         let role = self.replace_role(old.role, role);
         if footprint.is_some() || consumes.is_some() || !matches!(role, Role::None) {
             self.pods.insert(
@@ -122,6 +133,7 @@ impl Engine {
             self.end_binding(member, None, None);
         }
         self.replace_footprint(old.footprint, None);
+        self.follow_claim_users(uid, old.role.unbound_pod(), None);
         self.replace_role(old.role, Role::None);
         if let Some(request) = old.consumes {
             self.set_consumer(&request, uid, None);
@@ -130,9 +142,19 @@ impl Engine {
 
     /// Files an unbound member anew, after it was given a place or lost it, or its context changed.
     pub(super) fn refile(&mut self, uid: &Uid) {
-        if let Some(Member { pod, shape, .. }) = member(&self.pods, uid).cloned() {
-            self.put_pod(pod, shape, Vec::new());
+        if let Some(Member { pod, base, .. }) = member(&self.pods, uid)
+            .filter(|member| member.pod.node.is_none())
+            .cloned()
+        {
+            self.put_pod(pod, base, Vec::new());
         }
+    }
+
+    pub(super) fn pending_members(&self) -> impl Iterator<Item = &Member> {
+        self.pods
+            .values()
+            .filter_map(|pod| pod.role.member())
+            .filter(|member| member.state == State::Pending)
     }
 
     /// Runs the pre-filters again on all pending pods if the set of anti-affinity terms changed.
@@ -140,11 +162,7 @@ impl Engine {
         if !std::mem::take(&mut self.repellers_changed) {
             return;
         }
-        let pending = self
-            .pods
-            .values()
-            .filter_map(|pod| pod.role.member())
-            .filter(|m| m.state == State::Pending);
+        let pending = self.pending_members();
         let changed: Vec<Uid> = pending
             .filter(|member| self.blocker_of(&member.pod) != member.blocker)
             .map(|member| member.pod.uid.clone())
@@ -241,10 +259,31 @@ impl Engine {
             pod,
             gang,
             state,
+            base: shape.clone(),
             shape,
+            resolved: None,
             blocker,
             history,
         }))
+    }
+
+    fn resolve_member(&mut self, member: &mut Member, old: Option<&Member>) {
+        let pod = &member.pod;
+        if let Some(old) = old.filter(|_| member.state == State::Held) {
+            member.shape = old.shape.clone();
+        } else if member.state == State::Pending && self.wants_devices(&pod.claims, &pod.extended) {
+            let wanted = Wanted {
+                namespace: &pod.key.namespace,
+                claims: &pod.claims,
+                extended: &pod.extended,
+                pod: Some(pod),
+                several: false,
+            };
+            let mut shape = Shape::clone(&member.base);
+            let (resolved, blocker) = self.resolve(&wanted, &mut shape);
+            (member.shape, member.resolved) = (self.shapes.intern(shape), Some(Box::new(resolved)));
+            member.blocker = member.blocker.take().or(blocker);
+        }
     }
 
     fn state_of(&self, pod: &Pod, before: Option<State>) -> State {

@@ -88,6 +88,9 @@ impl Engine {
             }
         }
         let abandoned = gang.is_abandoned();
+        if gang.terms.is_none() {
+            self.release_kept_devices(id);
+        }
         self.file_under_asker(id);
         self.publish(id);
         if abandoned {
@@ -143,8 +146,11 @@ impl Engine {
             return not_ready(Wait::GroupMissing);
         }
         let missing = gang.missing();
-        if missing == 0 && members.count(State::Pending) == 0 {
-            return Readiness::NotReady(None);
+        // While the gang is behind its barrier, no late member may start ahead of it.
+        let is_launching =
+            !gang.launches.is_empty() && !gang.run.is_whole() && gang.min_count() > 1;
+        if is_launching || (missing == 0 && members.count(State::Pending) == 0) {
+            return Readiness::NotReady(gang.attaching().cloned().map(Wait::Attaching));
         }
         let needed = missing.max(1);
         if members.ready_count() < needed {
@@ -161,6 +167,8 @@ impl Engine {
         let position = Position {
             urgency: if self.is_half_bound(gang) {
                 Urgency::HalfBound
+            } else if members.keeping_devices().next().is_some() {
+                Urgency::Booked
             } else {
                 Urgency::Ordinary
             },

@@ -2,12 +2,18 @@
 
 use std::ops::Deref;
 
-use super::{Blueprint, Cluster, Hold, HoldId, Holder, NodeId, ShapeRef, Stage, Tally};
+use super::{
+    Blueprint, Cluster, Grant, Hold, HoldId, Holder, NodeId, Pick, Resources, ShapeRef, Stage,
+    Tally,
+};
 
 /// One change, with all that is needed to undo it. Undoing cannot fail.
 enum Step {
-    Placed(NodeId, ShapeRef),
-    Released(HoldId, Hold),
+    Placed,
+    Granted,
+    /// The index of a grant, and what it was before.
+    Regranted(usize, Box<Grant>),
+    Released(HoldId, Box<Hold>),
     Imagined(NodeId),
 }
 
@@ -19,6 +25,13 @@ pub struct Checkpoint(usize);
 pub struct Trial<'a> {
     cluster: &'a mut Cluster,
     log: Vec<Step>,
+    placements: Vec<(NodeId, ShapeRef)>,
+    /// Each with its pod's shape.
+    grants: Vec<(Grant, ShapeRef)>,
+    /// What failed searches for devices have cost. No roll-back undoes this.
+    pub wasted_steps: u64,
+    /// Whether such a search has ended without an answer, so that a refusal is no proof.
+    pub gave_up: bool,
 }
 
 impl<'a> Trial<'a> {
@@ -26,20 +39,53 @@ impl<'a> Trial<'a> {
         Self {
             cluster,
             log: Vec::new(),
+            placements: Vec::new(),
+            grants: Vec::new(),
+            wasted_steps: 0,
+            gave_up: false,
         }
     }
 
     /// Takes room for one pod on a node that exists. Whether it fits is the planner's concern.
     pub fn place(&mut self, node: NodeId, shape: &ShapeRef) {
         self.cluster.add_usage(node, shape);
-        self.log.push(Step::Placed(node, shape.clone()));
+        self.placements.push((node, shape.clone()));
+        self.log.push(Step::Placed);
+    }
+
+    /// Adds an empty grant for one need of the pod that was placed last.
+    pub fn grant(&mut self, need: usize) {
+        if let Some((node, shape)) = self.placements.last() {
+            let grant = Grant {
+                node: *node,
+                placement: self.placements.len() - 1,
+                need,
+                picks: Vec::new(),
+                extra: Resources::default(),
+            };
+            self.grants.push((grant, shape.clone()));
+            self.log.push(Step::Granted);
+        }
+    }
+
+    /// Gives a grant other devices.
+    pub fn regrant(&mut self, index: usize, picks: Vec<Pick>, extra: Resources) {
+        let before = self.replace_grant(
+            index,
+            Grant {
+                picks,
+                extra,
+                ..self.grants[index].0
+            },
+        );
+        self.log.push(Step::Regranted(index, Box::new(before)));
     }
 
     /// Frees held room, so that its holder can plan with it again.
     pub fn release(&mut self, id: HoldId) {
         if let Some(hold) = self.cluster.take_hold(id) {
-            self.cluster.remove_usage(hold.node, &hold.shape);
-            self.log.push(Step::Released(id, hold));
+            self.cluster.count_hold(&hold, false);
+            self.log.push(Step::Released(id, Box::new(hold)));
         }
     }
 
@@ -55,12 +101,20 @@ impl<'a> Trial<'a> {
     }
 
     pub fn roll_back(&mut self, to: Checkpoint) {
-        for step in self.log.drain(to.0..).rev() {
+        while self.log.len() > to.0
+            && let Some(step) = self.log.pop()
+        {
             match step {
-                Step::Placed(node, shape) => self.cluster.remove_usage(node, &shape),
+                Step::Placed => {
+                    if let Some((node, shape)) = self.placements.pop() {
+                        self.cluster.remove_usage(node, &shape);
+                    }
+                }
+                Step::Granted => drop(self.grants.pop()),
+                Step::Regranted(index, before) => drop(self.replace_grant(index, *before)),
                 Step::Released(id, hold) => {
-                    self.cluster.add_usage(hold.node, &hold.shape);
-                    self.cluster.put_hold(id, hold);
+                    self.cluster.count_hold(&hold, true);
+                    self.cluster.put_hold(id, *hold);
                 }
                 Step::Imagined(node) => self.cluster.forget(node),
             }
@@ -69,46 +123,60 @@ impl<'a> Trial<'a> {
 
     /// The pods placed so far, in order.
     pub fn placements(&self) -> impl Iterator<Item = (NodeId, &ShapeRef)> {
-        self.log.iter().filter_map(|step| match step {
-            Step::Placed(node, shape) => Some((*node, shape)),
-            Step::Released(..) | Step::Imagined(_) => None,
-        })
+        self.placements.iter().map(|(node, shape)| (*node, shape))
+    }
+
+    /// The grants so far, in order, each with its pod's shape.
+    pub fn grants(&self) -> &[(Grant, ShapeRef)] {
+        &self.grants
     }
 
     /// The holds released so far, in order.
     pub fn released(&self) -> impl Iterator<Item = (HoldId, &Hold)> {
         self.log.iter().filter_map(|step| match step {
-            Step::Released(id, hold) => Some((*id, hold)),
-            Step::Placed(..) | Step::Imagined(_) => None,
+            Step::Released(id, hold) => Some((*id, &**hold)),
+            _ => None,
         })
     }
 
     /// Makes the changes real. Each placement becomes a hold, in order, and each imagined node
     /// an expected one.
     pub fn keep(mut self, holder: &Holder) -> Vec<HoldId> {
-        let mut holds = Vec::with_capacity(self.log.len());
         // Room that is released and taken again opens nothing, so it must wake nobody.
         let mut freed = Tally::default();
         for step in std::mem::take(&mut self.log) {
             match step {
                 Step::Released(_, hold) => {
-                    freed.add((hold.node, hold.shape.id()));
+                    freed.add((hold.node, hold.shape.id(), hold.roams()));
                 }
                 Step::Imagined(node) => self.cluster.set_stage(node, Stage::Expected),
-                Step::Placed(node, shape) => {
-                    freed.remove(&(node, shape.id()));
-                    holds.push(self.cluster.register(Hold {
-                        holder: holder.clone(),
-                        node,
-                        shape,
-                    }));
-                }
+                Step::Placed | Step::Granted | Step::Regranted(..) => {}
             }
         }
-        for &(node, _) in freed.values() {
-            self.cluster.open(node);
+        let mut grants = self.grants.drain(..).map(|(grant, _)| grant).peekable();
+        let mut holds = Vec::with_capacity(self.placements.len());
+        for (index, (node, shape)) in self.placements.drain(..).enumerate() {
+            let grants =
+                std::iter::from_fn(|| grants.next_if(|grant| grant.placement == index)).collect();
+            let hold = Hold {
+                holder: holder.clone(),
+                node,
+                shape,
+                grants,
+            };
+            freed.remove(&(node, hold.shape.id(), hold.roams()));
+            holds.push(self.cluster.register(hold));
+        }
+        for &(node, _, roams) in freed.values() {
+            self.cluster.open(node, roams);
         }
         holds
+    }
+
+    fn replace_grant(&mut self, index: usize, grant: Grant) -> Grant {
+        self.cluster.count_grant(&self.grants[index].0, false);
+        self.cluster.count_grant(&grant, true);
+        std::mem::replace(&mut self.grants[index].0, grant)
     }
 }
 

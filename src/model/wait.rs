@@ -15,6 +15,11 @@ pub enum Rejection {
     Cordoned,
     Starting,
     Leaving,
+    /// A claim's devices are on another node.
+    ClaimElsewhere,
+    Devices,
+    /// A device selector is broken, in this way.
+    Selector(Name),
 }
 
 /// In kube-scheduler's words, which users and their tools know.
@@ -33,6 +38,9 @@ impl fmt::Display for Rejection {
             Self::Cordoned => f.write_str("node(s) were unschedulable"),
             Self::Starting => f.write_str("node(s) were still starting"),
             Self::Leaving => f.write_str("node(s) were being removed"),
+            Self::ClaimElsewhere => f.write_str("resourceclaim not available on the node"),
+            Self::Devices => f.write_str("cannot allocate all claims"),
+            Self::Selector(fault) => f.write_str(fault),
         }
     }
 }
@@ -45,6 +53,17 @@ pub struct Diagnosis {
     pub rejections: Vec<(Rejection, u32)>,
 }
 
+impl Diagnosis {
+    pub fn selector_fault(&self) -> Option<&Name> {
+        self.rejections
+            .iter()
+            .find_map(|(rejection, _)| match rejection {
+                Rejection::Selector(fault) => Some(fault),
+                _ => None,
+            })
+    }
+}
+
 /// A gang that does not fit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shortfall {
@@ -54,7 +73,7 @@ pub struct Shortfall {
     pub fit: u32,
     /// Whether no placement exists, as opposed to none being found within the budget.
     pub proved: bool,
-    /// Whether the members that name their nodes are short of room whatever nodes are added.
+    /// Whether no new node would help: members name their nodes, or a selector is broken.
     pub pinned: bool,
     /// For the first shape that ran out of room.
     pub diagnosis: Arc<Diagnosis>,
@@ -83,6 +102,10 @@ pub enum Blocker {
     Unsupported(Vec<&'static str>),
     /// A bound pod's required anti-affinity selects it.
     Repelled,
+    /// A claim, or its template or class, is not there to be used.
+    ClaimMissing(Name),
+    ClaimCrowded(Name),
+    ClaimUnsupported(Name),
 }
 
 /// Why a gang's pending members are not being bound.
@@ -102,4 +125,6 @@ pub enum Wait {
     },
     NoRoom(Shortfall),
     BindingFailed(Name),
+    /// For this device, among others.
+    Attaching(Name),
 }

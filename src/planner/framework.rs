@@ -5,8 +5,8 @@
 
 use super::Ask;
 use crate::model::{
-    Blocker, NodeId, NodeSpec, NodeView, Pod, PodSelector, Rejection, Shape, ShapeRef, Tally, Time,
-    Trial,
+    Blocker, Cluster, NodeId, NodeSpec, NodeView, Pod, PodSelector, Rejection, Shape, ShapeRef,
+    Tally, Time, Trial,
 };
 
 /// What decides a gang's turn.
@@ -47,11 +47,17 @@ pub trait NodeFilter: Send {
 
 /// A filter that looks at what occupies a node. Freed room can reverse its "no".
 ///
-/// The search relies on two things. Placing a pod never adds room, and placing one of `shape`
-/// lowers its room by exactly one. The answer depends only on the node's free resources and ports.
+/// The search relies on two things. Placing a pod never adds room, and for a shape without device
+/// needs the answer is exact and depends only on the node's free resources and ports. With such needs
+/// it is an upper bound, and [`Reserve`] has the last word.
 pub trait RoomFilter: Send {
     /// How many more pods of this shape the node can take.
     fn room(&self, shape: &Shape, node: NodeView<'_>) -> u32;
+
+    /// A bound for the whole cluster, where nodes share something and their rooms add up to too much.
+    fn total_room(&self, _shape: &Shape, _cluster: &Cluster) -> u64 {
+        u64::MAX
+    }
 
     /// Reports each reason why the node cannot take more than `room` of them.
     fn explain(
@@ -71,7 +77,8 @@ pub trait Score: Send {
 
 /// Takes what a pod needs of the node chosen for it. It acts through the trial, which undoes it.
 pub trait Reserve: Send {
-    fn reserve(&self, trial: &mut Trial<'_>, shape: &ShapeRef, node: NodeId);
+    /// Returns false if the node turns out not to have it.
+    fn reserve(&self, trial: &mut Trial<'_>, shape: &ShapeRef, node: NodeId) -> bool;
 }
 
 /// Decides whether a gang may go ahead with the members that have been placed.
@@ -123,6 +130,14 @@ impl Framework {
             .unwrap_or(u32::MAX)
     }
 
+    pub fn total_room(&self, shape: &Shape, cluster: &Cluster) -> u64 {
+        self.room_filters
+            .iter()
+            .map(|plugin| plugin.total_room(shape, cluster))
+            .min()
+            .unwrap_or(u64::MAX)
+    }
+
     /// Whether the node passes every filter for one more pod.
     pub fn fits(&self, shape: &Shape, node: NodeView<'_>) -> bool {
         self.room(shape, node) > 0 && self.filter(shape, node.spec).is_ok()
@@ -141,9 +156,9 @@ impl Framework {
 
     /// Why the node cannot take one more pod, if it cannot.
     pub fn first_rejection(&self, shape: &Shape, node: NodeView<'_>) -> Option<Rejection> {
-        let mut first = None;
-        if !self.fits(shape, node) {
-            self.explain(shape, node, &mut |rejection| {
+        let mut first = self.filter(shape, node.spec).err();
+        for plugin in &self.room_filters {
+            plugin.explain(shape, node, 0, &mut |rejection| {
                 first = first.take().or(Some(rejection))
             });
         }
@@ -159,10 +174,33 @@ impl Framework {
         )
     }
 
-    pub fn reserve(&self, trial: &mut Trial<'_>, shape: &ShapeRef, node: NodeId) {
-        for plugin in &self.reserves {
-            plugin.reserve(trial, shape, node);
+    /// Places one pod. If that fails, the trial is as it was.
+    #[must_use]
+    pub fn reserve(&self, trial: &mut Trial<'_>, shape: &ShapeRef, node: NodeId) -> bool {
+        let before = trial.checkpoint();
+        let reserved = self
+            .reserves
+            .iter()
+            .all(|plugin| plugin.reserve(trial, shape, node));
+        if !reserved {
+            trial.roll_back(before);
         }
+        reserved
+    }
+
+    /// Places up to `most` pods on one node, and returns how many.
+    pub fn fill_node(
+        &self,
+        trial: &mut Trial<'_>,
+        shape: &ShapeRef,
+        node: NodeId,
+        most: u32,
+    ) -> u32 {
+        let place = |_: &u32| {
+            trial.node(node).is_some_and(|view| self.fits(shape, view))
+                && self.reserve(trial, shape, node)
+        };
+        (0..most).take_while(place).count() as u32
     }
 
     pub fn permits(&self, ask: &Ask, placed: u32) -> bool {

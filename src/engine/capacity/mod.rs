@@ -12,6 +12,7 @@ mod asker;
 mod asking;
 mod booking;
 mod calls;
+mod claims;
 mod consumers;
 mod nodes;
 mod notices;

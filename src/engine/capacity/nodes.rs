@@ -216,7 +216,13 @@ impl Engine {
     }
 
     pub(super) fn is_idle(&self, id: NodeId) -> bool {
-        !self.capacity.nodes.has_work(id) && self.cluster.holds_on(id).next().is_none()
+        let has_claim = self
+            .cluster
+            .name_of(id)
+            .is_some_and(|name| self.devices.is_tied(name));
+        !has_claim
+            && !self.capacity.nodes.has_work(id)
+            && self.cluster.holds_on(id).next().is_none()
     }
 
     pub(super) fn review_nodes(&mut self) {
@@ -262,7 +268,15 @@ impl Engine {
         loop {
             let (node, framework) = (self.cluster.node(id), self.planner.framework());
             let is_lost = |(_, hold): &(_, &Hold)| {
-                hold.holder.booking().is_some() && !framework.pre_bind(&hold.shape, node)
+                let devices = self.cluster.devices();
+                let mut keys = hold
+                    .grants
+                    .iter()
+                    .flat_map(|grant| &grant.picks)
+                    .map(|pick| &pick.allocated.key);
+                hold.holder.booking().is_some()
+                    && (!framework.pre_bind(&hold.shape, node)
+                        || keys.any(|key| devices.has_vanished(key) || devices.is_contested(key)))
             };
             let Some((lost, hold)) = self.cluster.holds_on(id).rfind(is_lost) else {
                 return;

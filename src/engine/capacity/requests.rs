@@ -55,7 +55,12 @@ impl Engine {
             None => capacity.templates.remove(key),
         };
         capacity.stale_templates.insert(key.clone());
-        // A booking keeps the shapes that it was made with.
+        self.reread_template(key);
+    }
+
+    /// A booking that has places keeps the shapes that it was made with.
+    pub(super) fn reread_template(&mut self, key: &ObjectKey) {
+        let capacity = &self.capacity;
         let follows = |booking: &&Booking| {
             let request = &booking.request;
             let is_unbooked =
@@ -205,44 +210,43 @@ impl Engine {
     }
 
     fn resolve_templates(&mut self, id: GangId) -> Result<(), Notice> {
-        let Some(Booking { request, sets, .. }) = self
+        let Some(Booking { request, .. }) = self
             .capacity
             .bookings
-            .get_mut(id)
+            .get(id)
             .filter(|booking| booking.sets.is_empty())
         else {
             return Ok(());
         };
-        let resolve = |set: &crate::model::PodSet| {
+        let can_wait = request.class != RequestClass::CheckCapacity;
+        let mut sets = Vec::new();
+        for set in &request.pod_sets {
             let key = ObjectKey::new(request.key.namespace.clone(), set.template.clone());
             let template = self
                 .capacity
                 .templates
                 .get(&key)
                 .ok_or_else(|| notices::template_missing(&key.name))?;
-            if let Some(blocker) = &template.blocker {
-                return Err(notices::template_blocked(&key.name, blocker));
-            }
-            let can_wait = request.class != RequestClass::CheckCapacity;
-            Ok(BookedSet {
-                shape: self.shapes.intern(template.shape.clone()),
+            let shape = self
+                .shape_with_claims(template, set.count)
+                .map_err(|blocker| notices::template_blocked(&key.name, &blocker))?;
+            sets.push(BookedSet {
                 place: self.shapes.intern(Shape {
                     can_wait,
-                    ..template.shape.clone()
+                    ..shape.clone()
                 }),
+                shape: self.shapes.intern(shape),
                 priority_class: template.priority_class.clone(),
                 pod_priority: template.copied.as_ref().map(|copied| copied.priority),
                 count: set.count,
                 held: 0,
                 lent: 0,
                 consumed: 0,
-            })
-        };
-        *sets = request
-            .pod_sets
-            .iter()
-            .map(resolve)
-            .collect::<Result<_, _>>()?;
+            });
+        }
+        if let Some(booking) = self.capacity.bookings.get_mut(id) {
+            booking.sets = sets;
+        }
         Ok(())
     }
 

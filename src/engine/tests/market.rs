@@ -156,7 +156,7 @@ impl World {
             template: NodeTemplate {
                 allocatable: node("", &[(GPU, 8)]).allocatable,
                 labels: labels(&[("kind", name)]),
-                taints: Vec::new(),
+                ..NodeTemplate::default()
             },
             ..NodeGroup::default()
         };

@@ -1,3 +1,188 @@
-//! Allocates devices.
+//! Allocates devices inside trials.
+//!
+//! As a filter, the plugin only counts candidates, which bounds a node's room from above. The search
+//! for devices runs when a pod is reserved, and covers the gang's earlier members too if it must.
 
-pub mod cel;
+mod candidates;
+mod cel;
+mod matching;
+mod reserve;
+mod selectors;
+mod solver;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::framework::{RoomFilter, Score};
+use crate::model::{Cluster, Count, DeviceOption, Need, NodeView, Reach, Rejection, Shape};
+use candidates::Candidate;
+use selectors::Selectors;
+use solver::Task;
+
+/// Its copies at the several extension points share one cache.
+#[derive(Clone, Default)]
+pub struct Devices(Arc<Mutex<Selectors>>);
+
+impl Devices {
+    fn selectors(&self) -> MutexGuard<'_, Selectors> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn needs_on<'a>(shape: &'a Shape, node: NodeView<'a>) -> impl Iterator<Item = &'a Need> {
+    shape
+        .needs
+        .iter()
+        .filter(move |need| need.applies_on(node.spec))
+}
+
+/// How many times the option could be met, if each device could serve it so many times.
+fn times_met(option: &DeviceOption, times: impl Iterator<Item = u64>) -> u64 {
+    let (devices, total) = times
+        .filter(|times| *times > 0)
+        .fold((0, 0u64), |(devices, total), times| {
+            (devices + 1, total.saturating_add(times))
+        });
+    match option.count {
+        Count::Exactly(count) if devices >= count => total / u64::from(count.max(1)),
+        Count::Exactly(_) => 0,
+        Count::All => total / u64::from(devices.max(1)),
+    }
+}
+
+impl RoomFilter for Devices {
+    fn room(&self, shape: &Shape, node: NodeView<'_>) -> u32 {
+        if shape.needs.is_empty() {
+            return u32::MAX;
+        }
+        let mut selectors = self.selectors();
+        let mut room = u64::from(u32::MAX);
+        for need in needs_on(shape, node) {
+            // Another node's pod can take or free a roaming device, and an earlier member may have been
+            // granted a shared claim's. Counting those as free keeps the bound true.
+            let times = |candidate: &Candidate<'_>| match candidate.device.reach {
+                _ if need.shared.is_some() => u64::from(u32::MAX),
+                Reach::Node(_) => {
+                    candidate.times_free(candidate.pool.use_of(&candidate.device.name))
+                }
+                _ => candidate.times_free(None),
+            };
+            for request in &need.spec.requests {
+                let met = |option| {
+                    times_met(
+                        option,
+                        candidates::find(&mut selectors, need, option, &[node])
+                            .iter()
+                            .map(times),
+                    )
+                };
+                room = room.min(request.options.iter().map(met).fold(0, u64::saturating_add));
+            }
+        }
+        room as u32
+    }
+
+    fn total_room(&self, shape: &Shape, cluster: &Cluster) -> u64 {
+        if shape.needs.is_empty() {
+            return u64::MAX;
+        }
+        let mut selectors = self.selectors();
+        if selectors.fault(shape, cluster.devices_revision()).is_some() {
+            return 0;
+        }
+        // Without roaming devices the nodes' rooms add up to no more than there is.
+        let needs = shape.needs.iter().filter(|need| {
+            cluster.devices().has_roaming() && need.shared.is_none() && need.instead_of.is_none()
+        });
+        let requests = needs.flat_map(|need| {
+            need.spec
+                .requests
+                .iter()
+                .map(move |request| (need, request))
+        });
+        let mut met = |need, option: &DeviceOption| match option.count {
+            Count::All => u64::MAX,
+            Count::Exactly(_) => {
+                let all = candidates::anywhere(&mut selectors, need, option, cluster.devices());
+                times_met(
+                    option,
+                    all.iter().map(|candidate| {
+                        candidate.times_free(candidate.pool.use_of(&candidate.device.name))
+                    }),
+                )
+            }
+        };
+        let room = requests.map(|(need, request)| {
+            request
+                .options
+                .iter()
+                .map(|option| met(need, option))
+                .fold(0, u64::saturating_add)
+        });
+        room.min().unwrap_or(u64::MAX)
+    }
+
+    fn explain(
+        &self,
+        shape: &Shape,
+        node: NodeView<'_>,
+        room: u32,
+        report: &mut dyn FnMut(Rejection),
+    ) {
+        if shape.needs.is_empty() {
+            return;
+        }
+        let is_short = self.room(shape, node) <= room;
+        let mut selectors = self.selectors();
+        let tasks: Vec<_> = needs_on(shape, node)
+            .map(|need| Task {
+                need,
+                nodes: vec![node],
+                pod: 0,
+                shape,
+            })
+            .collect();
+        if let Some(fault) = selectors.known_fault(shape) {
+            report(Rejection::Selector(fault));
+        } else if !tasks.is_empty()
+            && (is_short || solver::solve(&mut selectors, &tasks).result.is_err())
+        {
+            report(Rejection::Devices);
+        }
+    }
+}
+
+impl Score for Devices {
+    /// Best is a node whose devices need no attaching; then one that meets the earlier options of a
+    /// prioritized list.
+    fn score(&self, shape: &Shape, node: NodeView<'_>) -> f64 {
+        if shape.needs.is_empty() {
+            return 0.0;
+        }
+        let mut selectors = self.selectors();
+        let (mut attaches, mut rank, mut requests) = (false, 0.0, 0.0);
+        for need in needs_on(shape, node) {
+            for request in &need.spec.requests {
+                let first_met = request
+                    .options
+                    .iter()
+                    .enumerate()
+                    .find_map(|(index, option)| {
+                        let found = candidates::find(&mut selectors, need, option, &[node]);
+                        let times = |candidate: &Candidate<'_>| {
+                            candidate.times_free(candidate.pool.use_of(&candidate.device.name))
+                        };
+                        let ready = found
+                            .iter()
+                            .filter(|candidate| candidate.device.binding_conditions.is_empty());
+                        (times_met(option, found.iter().map(times)) > 0)
+                            .then(|| (index, times_met(option, ready.map(times)) == 0))
+                    });
+                let (index, must_attach) = first_met.unwrap_or_default();
+                attaches |= must_attach;
+                rank += 1.0 / (1.0 + index as f64);
+                requests += 1.0;
+            }
+        }
+        0.55 * f64::from(!attaches) + 0.45 * if requests > 0.0 { rank / requests } else { 1.0 }
+    }
+}

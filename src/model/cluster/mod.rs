@@ -1,11 +1,13 @@
 //! The nodes of the cluster, with all that is bound to them or held on them.
 
+mod devices;
+
 use slab::Slab;
 
 use super::journal::Journal;
 use super::{
-    Blueprint, Hold, HoldId, Map, Name, NodeId, NodeSpec, NodeView, OrderedSet, Shape, Stage,
-    Trial, Usage, Version,
+    Blueprint, Hold, HoldId, Inventory, Map, Name, NodeId, NodeSpec, NodeView, OrderedSet, Shape,
+    Stage, Trial, Usage, Version,
 };
 
 struct Slot {
@@ -34,6 +36,8 @@ pub struct Cluster {
     by_name: Map<Name, NodeId>,
     holds: Map<HoldId, Hold>,
     next_hold: u64,
+    devices: Inventory,
+    devices_revision: u64,
     journal: Journal,
     /// Nodes that may now take a pod which they refused before.
     opened: OrderedSet<NodeId>,
@@ -50,6 +54,7 @@ impl Cluster {
         Some(NodeView {
             spec: &slot.spec,
             usage: &slot.usage,
+            devices: &self.devices,
         })
     }
 
@@ -126,7 +131,9 @@ impl Cluster {
 
     /// Removes a node that is not real. Any holds on it must be ended or moved first.
     pub fn forget(&mut self, id: NodeId) {
-        self.slots.try_remove(id.0);
+        if let Some(slot) = self.slots.try_remove(id.0) {
+            self.devices.remove_node(&slot.spec.name);
+        }
         self.journal.spec_changed(id);
     }
 
@@ -141,7 +148,7 @@ impl Cluster {
     pub fn vacate(&mut self, id: NodeId, shape: &Shape, successor: Option<&Shape>) {
         self.remove_usage(id, shape);
         if successor.is_none_or(|successor| !successor.covers(shape)) {
-            self.open(id);
+            self.open(id, false);
         }
     }
 
@@ -155,7 +162,7 @@ impl Cluster {
         ids.iter().filter_map(|id| Some((*id, self.holds.get(id)?)))
     }
 
-    /// Moves all holds of a stand-in to the node that it stood for.
+    /// Moves all holds of a stand-in to the node that it stood for. None may have devices.
     pub fn move_holds(&mut self, from: NodeId, to: NodeId) {
         for id in self.holds_on(from).map(|(id, _)| id).collect::<Vec<_>>() {
             if let Some(hold) = self.take_hold(id) {
@@ -169,6 +176,12 @@ impl Cluster {
     /// Ends a hold. A `successor` is what its pod, now bound, takes on the same node.
     pub fn release(&mut self, id: HoldId, successor: Option<&Shape>) {
         if let Some(hold) = self.take_hold(id) {
+            hold.grants
+                .iter()
+                .for_each(|grant| self.count_grant(grant, false));
+            if hold.roams() {
+                self.open_all();
+            }
             self.vacate(hold.node, &hold.shape, successor);
         }
     }
@@ -217,20 +230,46 @@ impl Cluster {
         Some(hold)
     }
 
-    pub(super) fn imagine(&mut self, Blueprint { node, overhead }: &Blueprint) -> NodeId {
-        let id = NodeId(self.slots.insert(Slot::new(
-            NodeSpec {
-                stage: Stage::Imagined,
-                ..node.clone()
-            },
-            true,
-        )));
+    /// Counts all that a hold takes, or stops counting it.
+    pub(super) fn count_hold(&mut self, hold: &Hold, taken: bool) {
+        hold.grants
+            .iter()
+            .for_each(|grant| self.count_grant(grant, taken));
+        if taken {
+            self.add_usage(hold.node, &hold.shape)
+        } else {
+            self.remove_usage(hold.node, &hold.shape)
+        }
+    }
+
+    pub(super) fn imagine(
+        &mut self,
+        Blueprint {
+            node,
+            overhead,
+            slices,
+        }: &Blueprint,
+    ) -> NodeId {
+        let mut spec = NodeSpec {
+            stage: Stage::Imagined,
+            ..node.clone()
+        };
+        if !slices.is_empty() {
+            // Devices find their node by its name, which must then be its own.
+            spec.name = format!("{}/{}", node.name, self.slots.vacant_key()).into();
+            self.devices.add_node(&spec.name, slices);
+        }
+        let id = NodeId(self.slots.insert(Slot::new(spec, true)));
         self.slots[id.0].usage.add(overhead);
         self.journal.spec_changed(id);
         id
     }
 
-    pub(super) fn open(&mut self, id: NodeId) {
+    /// `everywhere` is for room that other nodes can use too.
+    pub(super) fn open(&mut self, id: NodeId, everywhere: bool) {
+        if everywhere {
+            self.open_all();
+        }
         self.opened.insert(id);
         self.drop_if_unused(id);
     }
@@ -274,6 +313,7 @@ impl Cluster {
             self.by_name.clone(),
             self.holds.clone(),
             self.opened.clone(),
+            self.devices.clone(),
         )
     }
 

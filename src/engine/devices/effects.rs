@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use super::PodRef;
+use crate::engine::PodRef;
 use crate::model::{Allocation, Amount, Claim, ExtendedRequest, Name, ObjectKey, Uid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DeviceEffect {
-    /// Each gets exactly one [`Event::ClaimDone`](super::Event::ClaimDone).
+    /// Each gets exactly one [`Event::ClaimDone`](crate::engine::Event::ClaimDone).
     Write(ClaimWrite),
     /// Creates the claim for a pod's extended resources, with its finalizer and Muster's annotation.
     /// Each gets exactly one `ClaimDone`.
     Create(ExtendedClaim),
     /// Takes such a claim's finalizer off and deletes it, and keeps trying until it has gone.
     Delete(ObjectKey, Uid),
-    /// Each gets exactly one [`Event::PrepareDone`](super::Event::PrepareDone).
+    /// Each gets exactly one [`Event::PrepareDone`](crate::engine::Event::PrepareDone).
     Prepare(PodDevices),
     /// Clears what a `Prepare` wrote, as far as the server allows. It has no answer.
     Unprepare(PodRef),
