@@ -189,7 +189,7 @@ impl Engine {
     }
 }
 
-/// Where not all members get a place, those that do are the oldest, then the lowest ranks
+/// The best places, and the only ones if there are too few, go to the oldest, then the lowest ranks
 /// (`worker-2` before `worker-10`). One whose binding was refused goes last.
 fn first_in_line<'a>(
     pods: &'a Map<Uid, pods::Tracked>,
@@ -197,17 +197,19 @@ fn first_in_line<'a>(
     count: usize,
 ) -> impl Iterator<Item = Uid> {
     let mut members: Vec<&Member> = alike.filter_map(|uid| pods::member(pods, uid)).collect();
+    fn rank<'m>(Member { pod, history, .. }: &&'m Member) -> impl Ord + use<'m> {
+        (
+            history.refusals,
+            Reverse(pod.priority),
+            pod.created,
+            pod.key.name.len(),
+            &pod.key.name,
+        )
+    }
     if count < members.len() {
-        members.select_nth_unstable_by_key(count, |Member { pod, history, .. }| {
-            (
-                history.refusals,
-                Reverse(pod.priority),
-                pod.created,
-                pod.key.name.len(),
-                &pod.key.name,
-            )
-        });
+        members.select_nth_unstable_by_key(count, rank);
         members.truncate(count);
     }
+    members.sort_unstable_by_key(rank);
     members.into_iter().map(|member| member.pod.uid.clone())
 }

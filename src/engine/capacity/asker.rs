@@ -1,14 +1,21 @@
 //! The state of those who ask for capacity.
 
+use std::time::Duration;
+
+use super::booking::Booking;
 use crate::engine::gang::Gang;
+use crate::engine::{Timer, Timers, backoff};
 use crate::model::{
-    GangId, Name, Notice, ObjectKey, OrderedSet, RequestClass, ShapeRef, Time, Uid,
+    GangId, Name, Notice, ObjectKey, OrderedSet, Origin, RequestClass, ShapeRef, Time, Uid,
 };
+
+/// A request or template that the watch has not shown by then is taken not to exist.
+pub const CREATE_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum AskerKey {
     /// A gang, by its PodGroup. It asks for all that it lacks.
-    Gang(Uid),
+    Gang { namespace: Name, group: Uid },
     /// Like pods that do not wait for each other. They ask together, for as many as can be had.
     Pods {
         namespace: Name,
@@ -33,7 +40,10 @@ impl AskerKey {
             (_, group) => {
                 let group =
                     group.filter(|group| group.provisioning.is_some() && gang.missing() > 0)?;
-                return Some(Self::Gang(group.uid.clone()));
+                return Some(Self::Gang {
+                    namespace: namespace.clone(),
+                    group: group.uid.clone(),
+                });
             }
         };
         Some(Self::Pods {
@@ -42,6 +52,33 @@ impl AskerKey {
             priority: gang.members.lowest_priority()?,
             class,
         })
+    }
+
+    /// Whose request this is. `None` for a user's, and until its templates have been found.
+    pub(super) fn of_request(booking: &Booking) -> Option<Self> {
+        let (request, set) = (&booking.request, booking.sets.first()?);
+        let namespace = request.key.namespace.clone();
+        match &request.origin {
+            Origin::User => None,
+            Origin::Gang(group) => Some(Self::Gang {
+                namespace,
+                group: group.clone(),
+            }),
+            Origin::Pods => Some(Self::Pods {
+                namespace,
+                shape: set.shape.clone(),
+                priority: set.pod_priority?,
+                class: request.class.clone(),
+            }),
+        }
+    }
+
+    pub(super) fn is_gang(&self) -> bool {
+        matches!(self, Self::Gang { .. })
+    }
+
+    pub(super) fn asks_for(&self, wanted: &ShapeRef) -> bool {
+        !matches!(self, Self::Pods { shape, .. } if shape != wanted)
     }
 }
 
@@ -77,4 +114,31 @@ pub struct Asker {
     /// When it is next reviewed without cause.
     pub wake_at: Option<Time>,
     pub status: Option<AskStatus>,
+}
+
+impl Asker {
+    pub fn is_creating(&self, request: &ObjectKey) -> bool {
+        self.creating
+            .as_ref()
+            .is_some_and(|creating| creating.key == *request)
+    }
+
+    pub fn fail(&mut self, why: String, now: Time) {
+        self.failures = self.failures.saturating_add(1);
+        (self.not_before, self.last_failure) = (now + backoff(self.failures), Some(why.into()));
+    }
+
+    pub(super) fn wake_at(&mut self, at: Time, timers: &mut Timers) {
+        if self.wake_at.is_none_or(|earlier| at < earlier) {
+            self.wake_at = Some(at);
+            timers.insert((at, Timer::Askers));
+        }
+    }
+}
+
+/// Pending members of one shape, and one of them to copy.
+pub struct Want {
+    pub shape: ShapeRef,
+    pub example: Uid,
+    pub count: u32,
 }

@@ -1,9 +1,9 @@
 //! The state of one request.
 
-use super::AskerKey;
+use super::{AskerKey, notices};
 use crate::model::{
-    Acceptor, Ending, GangId, HoldId, Map, Name, Notice, ObjectKey, OrderedMap, Provisioned,
-    Request, RequestReport, Set, ShapeRef, Time, Uid,
+    Acceptor, Ending, GangId, HoldId, Map, Name, Notice, ObjectKey, OrderedMap, OrderedSet,
+    Provisioned, Request, RequestClass, RequestReport, Set, ShapeRef, Time, Uid,
 };
 use crate::planner::Unmet;
 
@@ -66,8 +66,8 @@ pub struct Booking {
     pub counted: Set<Uid>,
     /// Whether a consumer waits for another scheduler, which the booked taint would keep out.
     pub expects_foreign_pods: bool,
-    /// How many places were on usable nodes at the latest review.
-    pub usable: usize,
+    /// Those of its holds that were on usable nodes at the latest review.
+    pub usable: OrderedSet<HoldId>,
     pub turn: Turn,
     /// Whether something has changed that could reverse a refusal.
     pub retry: bool,
@@ -107,7 +107,7 @@ impl Booking {
             holds: OrderedMap::default(),
             counted: Set::default(),
             expects_foreign_pods: false,
-            usable: 0,
+            usable: OrderedSet::default(),
             turn: Turn::None,
             retry: false,
             restored: false,
@@ -117,8 +117,8 @@ impl Booking {
                 .as_ref()
                 .filter(|_| status.holds)
                 .map(|(_, since)| *since),
-            promised: status.holds || status.notice.reason == super::notices::BEING_REPLACED,
-            bought: super::notices::implies_purchase(&status),
+            promised: status.holds || status.notice.reason == notices::BEING_REPLACED,
+            bought: notices::implies_purchase(&status),
             ended: stored.ended.clone(),
             reported: None,
             unmet: None,
@@ -134,6 +134,23 @@ impl Booking {
     /// Whether the API server shows Muster's acceptance.
     pub fn is_accepted(&self) -> bool {
         self.request.stored.acceptor == Some(Acceptor::Muster)
+    }
+
+    pub fn may_buy(&self) -> bool {
+        self.request.class == RequestClass::AtomicScaleUp
+    }
+
+    /// How it has ended, by Muster's account or by that of whoever serves it.
+    pub fn ending(&self) -> Option<&(Ending, Notice)> {
+        if self.served {
+            self.ended.as_ref()
+        } else {
+            self.request.stored.ended.as_ref()
+        }
+    }
+
+    pub fn is_waiting_for_nodes(&self) -> bool {
+        self.usable.len() < self.holds.len()
     }
 
     pub fn awaits_turn(&self) -> bool {
@@ -163,8 +180,15 @@ impl Booking {
     /// Returns the pod set that the place was of.
     pub fn remove_hold(&mut self, hold: HoldId) -> Option<usize> {
         let set = self.holds.swap_remove(&hold)?;
+        self.usable.swap_remove(&hold);
         self.sets[set].held -= 1;
         Some(set)
+    }
+
+    pub fn take_holds(&mut self) -> impl Iterator<Item = HoldId> + use<> {
+        self.usable.clear();
+        self.sets.iter_mut().for_each(|set| set.held = 0);
+        std::mem::take(&mut self.holds).into_keys()
     }
 }
 

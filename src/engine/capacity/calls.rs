@@ -1,5 +1,6 @@
 //! Brings a provider's size to the target, one call at a time, and only once the target is stored.
 
+use std::cmp::{Ordering, Reverse};
 use std::time::Duration;
 
 use super::supply::{Owner, Progress, Supply};
@@ -241,53 +242,51 @@ impl Engine {
         }
         // Until they are done, the size does not say whether it includes the nodes being removed.
         if !supply.removing.is_empty() {
+            // Size without instances goes first, or the cloud would fill it with what a removal frees.
+            let to = (target.saturating_add(supply.removing.len() as u32))
+                .max(supply.live_instances().count() as u32);
+            if to < size && supply.calls.change_error.is_none() {
+                return has_just_looked(supply).then_some(FleetChange::Shrink { to });
+            }
             let instances = self.ripe_removals(supply);
             return (!instances.is_empty()).then_some(FleetChange::Remove { instances });
         }
         match size.cmp(&target) {
-            std::cmp::Ordering::Less => Some(FleetChange::Grow { to: target }),
-            std::cmp::Ordering::Greater => self.shed_surplus(supply, size - target),
-            std::cmp::Ordering::Equal => {
-                (supply.created && target == 0).then_some(FleetChange::Destroy)
-            }
+            Ordering::Less => Some(FleetChange::Grow { to: target }),
+            Ordering::Greater => self.shed_surplus(supply, size - target),
+            Ordering::Equal => (supply.created && target == 0).then_some(FleetChange::Destroy),
         }
     }
 
-    /// Gives back what costs least to lose: size without instances, then instances without nodes,
-    /// then the newest idle nodes.
+    /// Gives back what costs least to lose: failed instances, then size without instances, then
+    /// instances without nodes, then the newest idle nodes.
     fn shed_surplus(&mut self, supply: &mut Supply, surplus: u32) -> Option<FleetChange> {
-        if !supply.calls.just_looked {
-            // The look is wasted while nothing may follow from it.
-            supply.calls.look_soon |= supply.is_stored();
+        if !has_just_looked(supply) {
             return None;
         }
         let registered: Set<_> = supply.instance_of.values().collect();
-        let live = supply
-            .instances()
-            .iter()
-            .enumerate()
-            .filter(|(_, instance)| instance.state != InstanceState::Deleting);
-        let size = supply.size();
-        let instances = live.clone().count() as u32;
-        if size > instances {
-            return Some(FleetChange::Shrink {
-                to: instances.max(size - surplus),
-            });
-        }
-        let mut unregistered: Vec<_> = live
+        let live = supply.live_instances();
+        let (size, instances) = (supply.size(), live.clone().count() as u32);
+        let (failed, starting): (Vec<_>, Vec<_>) = live
             .rev()
             .filter(|(index, _)| !registered.contains(index))
             .map(|(_, instance)| instance.clone())
-            .collect();
-        if !unregistered.is_empty() {
-            unregistered
-                .sort_by_key(|instance| !matches!(instance.state, InstanceState::Failed(_)));
-            unregistered.truncate(surplus as usize);
-            return Some(FleetChange::Remove {
-                instances: unregistered,
-            });
+            .partition(|instance| matches!(instance.state, InstanceState::Failed(_)));
+        if failed.is_empty() && size > instances {
+            let to = instances.max(size - surplus);
+            return Some(FleetChange::Shrink { to });
         }
+        let mut instances = if failed.is_empty() { starting } else { failed };
+        instances.truncate(surplus as usize);
+        if instances.is_empty() {
+            self.remove_spare_nodes(supply, surplus);
+            return None;
+        }
+        Some(FleetChange::Remove { instances })
+    }
 
+    fn remove_spare_nodes(&mut self, supply: &mut Supply, surplus: u32) {
+        let size = supply.size();
         let awaited = supply
             .orders
             .iter()
@@ -301,7 +300,7 @@ impl Engine {
         };
         let mut spare: Vec<_> = supply.members.iter().filter(is_spare).cloned().collect();
         spare.sort_by_key(|name| {
-            std::cmp::Reverse(self.cluster.find(name).map(|(_, node)| node.spec.created))
+            Reverse(self.cluster.find(name).map(|(_, node)| node.spec.created))
         });
         spare.truncate(surplus.min(size.saturating_sub(supply.min_size())) as usize);
         // What has work stays, and is left to scale-down.
@@ -320,7 +319,6 @@ impl Engine {
         self.capacity
             .stale_supplies
             .insert(supply.spec.name.clone());
-        None
     }
 
     /// Accepts that the provider will not make a change.
@@ -379,4 +377,11 @@ impl Engine {
             supply.calls.look_soon();
         }
     }
+}
+
+/// Whether the fleet is fresh enough to give something back. If not, has it read again.
+fn has_just_looked(supply: &mut Supply) -> bool {
+    // A look is wasted while nothing may follow from it.
+    supply.calls.look_soon |= !supply.calls.just_looked && supply.is_stored();
+    supply.calls.just_looked
 }

@@ -1,11 +1,12 @@
 //! The pods that a booking is for. It shrinks by one place for each, so that room is counted once.
 
+use super::Capacity;
 use super::booking::{BookedSet, Booking};
 use crate::engine::gang::Gang;
 use crate::engine::{Engine, pods};
-use crate::model::{BookedPlace, GangId, HoldId, Holder, NodeId, ObjectKey, Origin, ShapeRef, Uid};
-
-use super::Capacity;
+use crate::model::{
+    BookedPlace, GangId, HoldId, Holder, Name, NodeId, ObjectKey, Origin, ShapeRef, Uid,
+};
 
 #[derive(Clone, PartialEq)]
 pub struct Consumer {
@@ -21,7 +22,7 @@ impl Capacity {
     pub(in crate::engine) fn places_for<'a>(
         &'a self,
         gang: &Gang,
-        namespace: &crate::model::Name,
+        namespace: &Name,
     ) -> impl Iterator<Item = HoldId> + Clone + use<'a> {
         let named = gang.members.pending_requests().filter_map(|name| {
             self.bookings
@@ -35,7 +36,7 @@ impl Capacity {
         let bookings: Vec<_> = named.chain(own).collect();
         bookings
             .into_iter()
-            .flat_map(|booking| booking.holds.keys().copied())
+            .flat_map(|booking| booking.usable.iter().copied())
     }
 }
 
@@ -79,9 +80,11 @@ impl Engine {
             };
             if let Some((set, member)) = booking.remove_hold(place).zip(members.next()) {
                 booking.sets[set].lent += 1;
+                // A review walks all places, so it waits for the end of the loan: those come in bursts.
                 self.capacity.loans.insert(member.clone(), (id, set));
+            } else {
+                self.capacity.stale_bookings.insert(id);
             }
-            self.capacity.stale_bookings.insert(id);
         }
     }
 
@@ -177,7 +180,7 @@ impl Engine {
         // Pods that do not wait for each other start as their nodes come, and keep them in a stockout.
         let how_many = match booking.request.origin {
             _ if booking.status.holds => usize::MAX,
-            Origin::Pods => booking.usable,
+            Origin::Pods => booking.usable.len(),
             Origin::User | Origin::Gang(_) => 0,
         };
         let mut oldest_first: Vec<_> = gangs.collect();

@@ -14,6 +14,7 @@ mod booking;
 mod calls;
 mod claims;
 mod consumers;
+mod making;
 mod nodes;
 mod notices;
 mod orders;
@@ -23,6 +24,7 @@ mod serving;
 mod slots;
 mod supplies;
 mod supply;
+mod withdrawal;
 
 use std::collections::BTreeMap;
 

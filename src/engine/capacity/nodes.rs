@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::booking::Booking;
 use crate::engine::{Effect, Engine, Provisioning, Timer};
 use crate::model::{
     Hold, Instance, Map, Name, NodeId, NodeMarks, NodeSpec, OrderedSet, Stage, Time, Version,
@@ -19,8 +20,6 @@ struct State {
     group: Option<Name>,
     quarantined_until: Time,
     has_been_usable: bool,
-    /// Whether it was bought for a booking that still has places on it.
-    bought: bool,
     removing: bool,
     idle_since: Option<Time>,
     /// The marks that it has been asked to get, and has not shown yet.
@@ -63,9 +62,9 @@ impl Nodes {
         })
     }
 
-    pub fn deliver(&mut self, id: NodeId, bought: bool) {
+    pub fn deliver(&mut self, id: NodeId) {
         if let Some(state) = self.states.get_mut(&id) {
-            (state.has_been_usable, state.bought) = (true, bought);
+            state.has_been_usable = true;
         }
     }
 
@@ -190,9 +189,11 @@ impl Engine {
     }
 
     pub(in crate::engine) fn node_removed(&mut self, name: &Name) {
-        self.capacity
-            .stale_nodes
-            .extend(self.capacity.nodes.ids.get(name));
+        if let Some(&id) = self.capacity.nodes.ids.get(name) {
+            // At once, or the node's slot would look unwanted before its booking knows of the loss.
+            self.drop_places(id, None);
+            self.capacity.stale_nodes.insert(id);
+        }
         self.capacity
             .stale_supplies
             .extend(self.capacity.nodes.remove(name));
@@ -283,30 +284,44 @@ impl Engine {
             };
 
             // Only DaemonSet pods can have taken this room, and they would on the next node too.
-            let outgrown = node
-                .is_some_and(|node| framework.filter(&hold.shape, node.spec).is_ok())
-                && !self.capacity.nodes.has_work(id);
-            if let Some(state) = self
-                .capacity
-                .nodes
-                .states
-                .get(&id)
-                .filter(|state| state.bought && outgrown)
-                && let Some(supply) = state
-                    .group
-                    .as_ref()
-                    .and_then(|group| self.capacity.supplies.get_mut(group))
-            {
-                supply.back_off(
-                    format!("node {} has less room than its template leaves", state.name).into(),
-                    self.now,
-                );
-                self.capacity
-                    .stale_supplies
-                    .insert(supply.spec.name.clone());
+            let suits = node.is_some_and(|node| framework.filter(&hold.shape, node.spec).is_ok());
+            if suits && !self.capacity.nodes.has_work(id) && self.is_new_and_booked(id) {
+                self.blame_template(id);
             }
             self.drop_place(lost);
         }
+    }
+
+    fn blame_template(&mut self, id: NodeId) {
+        let capacity = &mut self.capacity;
+        if let Some(State {
+            name,
+            group: Some(group),
+            ..
+        }) = capacity.nodes.states.get(&id)
+            && let Some(supply) = capacity.supplies.get_mut(group)
+        {
+            let cause = format!("node {name} has less room than its template leaves");
+            supply.back_off(cause.into(), self.now);
+            capacity.stale_supplies.insert(group.clone());
+        }
+    }
+
+    fn bookings_on(&self, id: NodeId) -> impl Iterator<Item = &Booking> {
+        let holders = self
+            .cluster
+            .holds_on(id)
+            .filter_map(|(_, hold)| hold.holder.booking());
+        holders.filter_map(|holder| self.capacity.bookings.get(holder))
+    }
+
+    /// Whether a booking that has waited for nodes has a place on this one, which came after its
+    /// request. Unlike the order that brought the node, these facts survive a restart.
+    fn is_new_and_booked(&self, id: NodeId) -> bool {
+        self.cluster.node(id).is_some_and(|node| {
+            let mut bookings = self.bookings_on(id);
+            bookings.any(|booking| booking.bought && booking.request.created <= node.spec.created)
+        })
     }
 
     fn follow_idleness(&mut self, id: NodeId) {
@@ -346,15 +361,11 @@ impl Engine {
         ) {
             return;
         }
-        let holders = self
-            .cluster
-            .holds_on(id)
-            .filter_map(|(_, hold)| self.capacity.bookings.get(hold.holder.booking()?));
-        let defended = holders
-            .map(|booking| !booking.expects_foreign_pods)
-            .reduce(|a, b| a && b)
-            .unwrap_or(false);
-        let has_work = self.capacity.nodes.has_work(id);
+        let defended = self.bookings_on(id).next().is_some()
+            && !self
+                .bookings_on(id)
+                .any(|booking| booking.expects_foreign_pods);
+        let is_untouched = self.is_new_and_booked(id) && !self.capacity.nodes.has_work(id);
         let Some((node, state)) = self
             .cluster
             .node(id)
@@ -366,7 +377,7 @@ impl Engine {
         let begun = shown.booked || state.asked.as_ref().is_some_and(|asked| asked.booked);
         let wanted = NodeMarks {
             group: state.group.clone(),
-            booked: defended && (begun || (state.bought && !has_work)),
+            booked: defended && (begun || (is_untouched && state.group.is_some())),
             removing: state.removing,
         };
         // A write that is under way may yet land, so even marks that are shown are asked for again.
@@ -375,6 +386,5 @@ impl Engine {
                 .push(Effect::Mark(state.name.clone(), wanted.clone()));
         }
         state.asked = (wanted != *shown).then_some(wanted);
-        state.bought &= defended;
     }
 }

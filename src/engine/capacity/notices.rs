@@ -144,6 +144,14 @@ pub fn revoked(cause: &Notice) -> Notice {
     )
 }
 
+pub fn withdrawn(booking: &Booking) -> String {
+    let why = booking
+        .ending()
+        .map_or(&booking.status.notice, |(_, notice)| notice);
+    let name = &booking.request.key.name;
+    format!("ProvisioningRequest {name} was withdrawn: {}", why.message)
+}
+
 pub fn requested(booking: &Booking) -> AskStatus {
     let stored = booking
         .request
@@ -182,7 +190,7 @@ pub fn why_closed(supply: &Supply, now: Time) -> Option<Notice> {
         )
     } else if !supply.resumed {
         notice("ProviderUnavailable", "its provider has not answered yet")
-    } else if supply.blueprint.node.allocatable.pods == 0 {
+    } else if !supply.has_template() {
         notice(
             "TemplateUnknown",
             "its provider does not say what a new node has; set spec.template.allocatable",

@@ -56,8 +56,10 @@ impl Engine {
                 self.note(supply, MilestoneKind::Ordered, nodes);
             }
         }
-        if supply.calls.just_looked() && supply.target.is_some_and(|target| supply.size() >= target)
-        {
+        // Nodes that are being removed make the size look as if it had grown.
+        let has_grown = supply.removing.is_empty()
+            && supply.target.is_some_and(|target| supply.size() >= target);
+        if supply.calls.just_looked() && has_grown {
             let recorded = supply
                 .orders
                 .iter_mut()
@@ -68,7 +70,7 @@ impl Engine {
 
     pub(super) fn fail_orders(&mut self, supply: &mut Supply) {
         if supply.spec.deleting {
-            return self.cancel_orders(supply, |_| true);
+            return self.cancel_orders(supply, |order| order.owner != Owner::Foreign);
         }
         let failure = supply
             .instances()
@@ -107,11 +109,31 @@ impl Engine {
             let cause = notices::timeout(&order, laggard, supply.spec.provision_timeout);
             if order.owner == Owner::Foreign {
                 supply.overdue += order.unfilled();
-                self.abandon(supply, order);
-            } else {
+            }
+            // The group is not to blame for an order that it never got.
+            if order.is_bought() {
                 self.fail_order(supply, order, cause);
+            } else {
+                self.abandon(supply, order);
             }
         }
+    }
+
+    /// The maximum can be lowered, and a removal that an order counted on can be called off.
+    pub(super) fn keep_maximum(&mut self, supply: &mut Supply) {
+        while supply.committed() > supply.max_size()
+            && let Some(newest) = supply
+                .orders
+                .iter()
+                .rposition(|order| order.progress < Progress::Confirmed)
+        {
+            let order = supply.orders.remove(newest);
+            self.abandon(supply, order);
+        }
+        // What is left over is size that someone else took away.
+        supply.target = supply
+            .target
+            .min(Some(supply.max_size().max(supply.size())));
     }
 
     pub(super) fn fail_order(&mut self, supply: &mut Supply, order: Order, cause: Name) {

@@ -136,8 +136,14 @@ impl Engine {
         {
             supply.calls.look_soon();
         }
-        ripe.iter()
-            .filter_map(|(name, _)| supply.live_instance(name).cloned())
-            .collect()
+        // Some providers know an instance only by its id, and need its Node to delete it.
+        let with_node = |(name, _): (Name, _)| {
+            let instance = supply.live_instance(&name)?.clone();
+            Some(Instance {
+                node: Some(name),
+                ..instance
+            })
+        };
+        ripe.into_iter().filter_map(with_node).collect()
     }
 }

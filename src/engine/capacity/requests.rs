@@ -103,10 +103,8 @@ impl Engine {
             let Some(booking) = self.capacity.bookings.get(id) else {
                 continue;
             };
-            let (before, served) = (
-                (booking.status.clone(), booking.ended.is_some()),
-                self.serves(booking),
-            );
+            let before = (booking.status.clone(), booking.ended.is_some());
+            let served = self.serves(booking);
             let problem = self.resolve_templates(id).err();
             let Some(booking) = self.capacity.bookings.get_mut(id) else {
                 continue;
@@ -115,32 +113,28 @@ impl Engine {
             if booking.is_open() {
                 self.review_open_booking(id, problem);
             }
-            if self
-                .capacity
-                .bookings
-                .get(id)
-                .is_some_and(|booking| !booking.is_open())
-            {
+            let Some(booking) = self.capacity.bookings.get(id) else {
+                continue;
+            };
+            let changed = before != (booking.status.clone(), booking.ended.is_some());
+            if !booking.is_open() {
                 self.release_booking(id);
                 self.set_booking_timer(id, None);
             }
             self.report_booking(id);
             self.stale_orders_of(id);
-            self.tell_asker(id, &before);
+            self.tell_asker(id, changed);
         }
     }
 
     /// Ends the booked places on a node: those of one booking, or of all.
     pub(super) fn drop_places(&mut self, node: NodeId, of: Option<GangId>) {
-        let places = self
-            .cluster
-            .holds_on(node)
-            .filter(|(_, hold)| of.is_none_or(|of| hold.holder.booking() == Some(of)));
-        places
-            .map(|(id, _)| id)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|place| self.drop_place(place));
+        let is_named = |holder: GangId| of.is_none_or(|of| holder == of);
+        let holds = self.cluster.holds_on(node);
+        let places = holds.filter(|(_, hold)| hold.holder.booking().is_some_and(is_named));
+        for place in places.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.drop_place(place);
+        }
     }
 
     pub(super) fn drop_place(&mut self, place: HoldId) {
@@ -166,8 +160,7 @@ impl Engine {
             return;
         };
         booking.turn = Turn::None;
-        booking.sets.iter_mut().for_each(|set| set.held = 0);
-        for place in std::mem::take(&mut booking.holds).into_keys() {
+        for place in booking.take_holds() {
             self.capacity
                 .stale_nodes
                 .extend(self.cluster.hold(place).map(|hold| hold.node));
@@ -266,6 +259,7 @@ impl Engine {
             return self.release_booking(id);
         }
         self.follow_consumers(id);
+        let gained = self.find_usable_places(id);
         let Some(booking) = self.capacity.bookings.get_mut(id) else {
             return;
         };
@@ -275,16 +269,8 @@ impl Engine {
         self.queue.remove(id);
         (booking.turn, booking.unmet) = (Turn::None, None);
 
-        let is_usable = |hold: &&HoldId| {
-            let node = self
-                .cluster
-                .hold(**hold)
-                .and_then(|hold| self.cluster.node(hold.node));
-            node.is_some_and(|node| node.spec.stage == Stage::Usable)
-        };
-        let usable = booking.holds.keys().filter(is_usable).count();
-        let gained = usable > std::mem::replace(&mut booking.usable, usable);
-        if usable < booking.holds.len() {
+        let was_provisioned = booking.status.holds;
+        if booking.is_waiting_for_nodes() {
             booking.bought = true;
             booking.provisioned_at = None;
             booking.status = notices::ordered(booking.promised);
@@ -298,9 +284,26 @@ impl Engine {
         if booking.sets.iter().all(|set| set.consumed >= set.count) {
             booking.end(Ending::BookingExpired, notices::consumed());
         }
-        if gained {
+        if gained || (booking.status.holds && !was_provisioned) {
             self.wake_consumers(id);
         }
+    }
+
+    /// Returns whether it has one that it had not before.
+    fn find_usable_places(&mut self, id: GangId) -> bool {
+        let Some(booking) = self.capacity.bookings.get_mut(id) else {
+            return false;
+        };
+        let is_usable = |hold: &HoldId| {
+            let node = self
+                .cluster
+                .hold(*hold)
+                .and_then(|hold| self.cluster.node(hold.node));
+            node.is_some_and(|node| node.spec.stage == Stage::Usable)
+        };
+        let usable = booking.holds.keys().copied().filter(is_usable).collect();
+        let before = std::mem::replace(&mut booking.usable, usable);
+        !booking.usable.is_subset(&before)
     }
 
     /// Why the request is over, if it is. Otherwise sets the timer for when it will be.

@@ -2,10 +2,10 @@
 
 use super::booking::{BookedSet, Booking, Turn};
 use super::notices;
-use super::supply::{Order, Owner, Progress, Slot};
+use super::supply::{Order, Owner, Progress, Slot, Supply};
 use crate::engine::Engine;
 use crate::engine::queue::{Position, Urgency};
-use crate::model::{Ending, GangId, Holder, OrderedMap, Provisioned, RequestClass};
+use crate::model::{Ending, GangId, HoldId, Holder, OrderedMap, Provisioned};
 use crate::planner::{Ask, Demand, Purchase, QueuedGang, Unmet};
 
 impl Engine {
@@ -28,36 +28,31 @@ impl Engine {
         }
     }
 
-    /// A change of groups or limits retries at once.
-    pub(super) fn offers_changed(&mut self) {
-        let waiting = self
-            .capacity
-            .bookings
-            .iter()
-            .filter(|booking| matches!(booking.turn, Turn::Deferred | Turn::Refused));
-        waiting
-            .map(|booking| booking.id)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|id| self.retry_booking(id));
-        self.capacity
-            .stale_askers
-            .extend(self.capacity.askers.keys().cloned());
+    /// A change of groups or limits retries at once, unless it only leaves less to buy.
+    pub(super) fn offers_changed(&mut self, may_help: bool) {
+        let is_waiting = |booking: &&Booking| {
+            booking.turn == Turn::Deferred || (may_help && booking.turn == Turn::Refused)
+        };
+        let waiting = self.capacity.bookings.iter().filter(is_waiting);
+        for id in waiting.map(|booking| booking.id).collect::<Vec<_>>() {
+            self.retry_booking(id);
+        }
+        if may_help {
+            let askers = self.capacity.askers.keys().cloned();
+            self.capacity.stale_askers.extend(askers);
+        }
     }
 
     pub(in crate::engine) fn serve_booking(&mut self, id: GangId) {
         let Some(booking) = self.capacity.bookings.get(id) else {
             return;
         };
-        let (position, uid) = (self.position_of(booking), &booking.request.uid);
-        let may_buy = booking.request.class == RequestClass::AtomicScaleUp;
-        let unresumed = self
-            .capacity
-            .supplies
-            .values()
-            .any(|supply| !supply.resumed && supply.has_order_for(uid));
-        let must_wait = unresumed || (may_buy && self.capacity.uncertain);
-        let offers = if may_buy && !must_wait {
+        let position = self.position_of(booking);
+        let is_unresumed =
+            |supply: &Supply| !supply.resumed && supply.has_order_for(&booking.request.uid);
+        let must_wait = self.capacity.supplies.values().any(is_unresumed)
+            || (booking.may_buy() && self.capacity.uncertain);
+        let offers = if booking.may_buy() && !must_wait {
             self.capacity.offers.as_slice()
         } else {
             &[]
@@ -66,21 +61,28 @@ impl Engine {
 
         // The places that it has stay if they can, since consumers may be on their way to them.
         let mut trial = self.cluster.trial();
-        let mut outcome =
-            self.planner
-                .provision(&mut trial, &ask_for(booking, BookedSet::missing), offers);
-        let afresh = outcome.is_err() && !booking.holds.is_empty() && !must_wait;
+        let missing = ask_for(booking, BookedSet::missing);
+        let mut outcome = self.planner.provision(&mut trial, &missing, offers);
+        if outcome.is_err() && must_wait {
+            // Its nodes may have come while Muster was down, and strangers do not wait for providers.
+            if position.urgency == Urgency::Booked {
+                self.planner.fill(&mut trial, &missing);
+            }
+            let holds = trial.keep(&Holder::Booking(id));
+            self.file_places(id, holds);
+            return self.park_booking(id, position, Turn::Deferred);
+        }
+        let afresh = outcome.is_err() && !booking.holds.is_empty();
         if afresh {
             booking.holds.keys().for_each(|hold| trial.release(*hold));
-            outcome =
-                self.planner
-                    .provision(&mut trial, &ask_for(booking, BookedSet::remaining), offers);
+            let all = ask_for(booking, BookedSet::remaining);
+            outcome = self.planner.provision(&mut trial, &all, offers);
         }
         let purchases = match outcome {
             Ok(purchases) => purchases,
             Err(unmet) => {
                 drop(trial);
-                return self.refuse_booking(id, position, (!must_wait).then_some(unmet));
+                return self.refuse_booking(id, position, unmet);
             }
         };
         let holds = trial.keep(&Holder::Booking(id));
@@ -88,22 +90,28 @@ impl Engine {
             return;
         };
         if afresh {
-            booking.holds.clear();
-            booking.sets.iter_mut().for_each(|set| set.held = 0);
+            drop(booking.take_holds());
         }
+        // Gains since it began to lack places have woken no consumer yet.
+        booking.usable.clear();
+        booking.turn = Turn::None;
+        let owner = Owner::Request(booking.request.key.clone(), booking.request.uid.clone());
+        self.file_places(id, holds);
+        self.plan_orders(&owner, &purchases);
+    }
+
+    /// Gives each new hold to a pod set that lacks one of its shape.
+    fn file_places(&mut self, id: GangId, holds: Vec<HoldId>) {
+        let Some(booking) = self.capacity.bookings.get_mut(id) else {
+            return;
+        };
         for hold in holds {
             let shape = self.cluster.hold(hold).map(|hold| &hold.shape);
-            if let Some(set) = booking
-                .sets
-                .iter()
-                .position(|set| Some(&set.place) == shape && set.missing() > 0)
-            {
+            let lacks_it = |set: &BookedSet| Some(&set.place) == shape && set.missing() > 0;
+            if let Some(set) = booking.sets.iter().position(lacks_it) {
                 booking.add_hold(hold, set);
             }
         }
-        (booking.turn, booking.usable) = (Turn::None, 0);
-        let owner = Owner::Request(booking.request.key.clone(), booking.request.uid.clone());
-        self.plan_orders(&owner, &purchases);
     }
 
     fn plan_orders(&mut self, owner: &Owner, purchases: &[Purchase]) {
@@ -128,19 +136,12 @@ impl Engine {
         }
     }
 
-    /// Without `unmet`, the answer is only "not yet", and the booking keeps what it has.
-    fn refuse_booking(&mut self, id: GangId, position: Position, unmet: Option<Unmet>) {
-        if unmet.is_some() {
-            self.release_booking(id);
-        }
+    fn refuse_booking(&mut self, id: GangId, position: Position, unmet: Unmet) {
+        self.release_booking(id);
         let Some(booking) = self.capacity.bookings.get_mut(id) else {
             return;
         };
-        let Some(unmet) = unmet else {
-            booking.turn = Turn::Deferred;
-            return;
-        };
-        let may_buy = booking.request.class == RequestClass::AtomicScaleUp;
+        let may_buy = booking.may_buy();
         let notice = notices::not_found(&unmet, may_buy);
         if booking.promised {
             return booking.end(Ending::CapacityRevoked, notices::revoked(&notice));
@@ -162,11 +163,21 @@ impl Engine {
                 Some(unmet),
             );
         }
-        (booking.turn, booking.bought) = (Turn::Refused, false);
-        self.queue.park(
-            position,
-            booking.sets.iter().map(|set| set.place.clone()).collect(),
-        );
+        booking.bought = false;
+        // Its orders are about to be given back, and earn it no precedence.
+        let position = Position {
+            urgency: Urgency::Ordinary,
+            ..position
+        };
+        self.park_booking(id, position, Turn::Refused);
+    }
+
+    fn park_booking(&mut self, id: GangId, position: Position, turn: Turn) {
+        if let Some(booking) = self.capacity.bookings.get_mut(id) {
+            booking.turn = turn;
+            let shapes = booking.sets.iter().map(|set| set.place.clone());
+            self.queue.park(position, shapes.collect());
+        }
     }
 
     /// By priority, then age. What has been promised or ordered is restored before any new work.

@@ -1,8 +1,12 @@
 //! Matches the nodes that register with the slots that wait for them.
 
+use std::cmp::Reverse;
+
 use super::supply::{MAX_GROUP_SIZE, Order, Owner, Progress, Removal, Slot, Supply};
 use crate::engine::Engine;
-use crate::model::{Holder, InstanceState, Name, NodeId, NodeSpec, NodeView, OrderRecord, Stage};
+use crate::model::{
+    Holder, InstanceState, Name, NodeId, NodeSpec, NodeView, OrderRecord, Set, Stage,
+};
 
 impl Engine {
     /// Finds each instance's node. One without the node-group label becomes a member by that.
@@ -80,7 +84,7 @@ impl Engine {
         let is_free = |name: &&Name| is_staying(supply, name) && !slotted.contains(*name);
         let mut newest: Vec<_> = supply.members.iter().filter(is_free).cloned().collect();
         newest.sort_by_key(|name| {
-            std::cmp::Reverse(self.cluster.find(name).map(|(_, node)| node.spec.created))
+            Reverse(self.cluster.find(name).map(|(_, node)| node.spec.created))
         });
         newest
             .into_iter()
@@ -142,9 +146,7 @@ impl Engine {
                     self.move_places_with_devices(stand_in, node);
                     self.cluster.move_holds(stand_in, node);
                     self.cluster.forget(stand_in);
-                    self.capacity
-                        .nodes
-                        .deliver(node, matches!(order.owner, Owner::Request(..)));
+                    self.capacity.nodes.deliver(node);
                 }
             }
         }
@@ -286,7 +288,7 @@ impl Engine {
             .iter()
             .flat_map(|order| &order.slots)
             .filter(|slot| slot.stand_in.is_some());
-        let starting: crate::model::Set<_> = slots.filter_map(|slot| slot.node.as_ref()).collect();
+        let starting: Set<_> = slots.filter_map(|slot| slot.node.as_ref()).collect();
         for name in &supply.members {
             let Some((id, node)) = self.cluster.find(name) else {
                 continue;

@@ -2,7 +2,7 @@
 
 use super::notices;
 use super::supply::{Owner, Supply};
-use crate::engine::{Effect, Engine, Timer};
+use crate::engine::{Effect, Engine, Timer, Timers};
 use crate::model::{Name, NodeGroup, NodeGroupReport, Shape, Stage, Time, Uid};
 use crate::planner::Offer;
 
@@ -63,17 +63,14 @@ impl Engine {
         let offers: Vec<_> = supplies.clone().map(|supply| self.offer(supply)).collect();
         let uncertain = supplies.clone().any(|supply| supply.calls.is_uncertain());
         if (&offers, uncertain) != (&self.capacity.offers, self.capacity.uncertain) {
+            let may_help = !is_only_spent(&self.capacity.offers, &offers);
             (self.capacity.offers, self.capacity.uncertain) = (offers, uncertain);
-            self.offers_changed();
+            self.offers_changed(may_help);
         }
     }
 
     /// Has the supply reviewed at `at`, unless it will be before.
-    pub(super) fn wake_supply_at(
-        timers: &mut crate::engine::Timers,
-        supply: &mut Supply,
-        at: Time,
-    ) {
+    pub(super) fn wake_supply_at(timers: &mut Timers, supply: &mut Supply, at: Time) {
         if supply.wake_at.is_none_or(|earlier| at < earlier) {
             let timer = Timer::Supply(supply.spec.name.clone());
             if let Some(later) = supply.wake_at.replace(at) {
@@ -134,6 +131,7 @@ impl Engine {
             self.record_orders(supply);
             self.scale_down(supply);
             self.follow_removals(supply);
+            self.keep_maximum(supply);
         }
         self.call_provider(supply);
         self.stage_members(supply);
@@ -190,4 +188,17 @@ impl Engine {
         );
         self.effects.push(Effect::Forget(supply.spec.uid));
     }
+}
+
+/// Whether the offers are the same, except that some groups have grown.
+fn is_only_spent(before: &[Offer], after: &[Offer]) -> bool {
+    let has_only_grown = |(old, new): (&Offer, &Offer)| {
+        old.size <= new.size
+            && *new
+                == Offer {
+                    size: new.size,
+                    ..old.clone()
+                }
+    };
+    before.len() == after.len() && before.iter().zip(after).all(has_only_grown)
 }

@@ -6,11 +6,14 @@ use super::calls::Calls;
 use crate::model::{
     Backoff, Blueprint, Fleet, Instance, InstanceState, Ledger, Map, NODE_GROUP_LABEL, Name,
     NodeGroup, NodeGroupReport, NodeId, NodeSpec, NodeTemplate, NodeView, ObjectKey, OrderRecord,
-    OrderedMap, OrderedSet, Set, Slice, Taint, Time, Uid,
+    OrderedMap, OrderedSet, PODS, Set, Slice, Taint, Time, Uid,
 };
 
 /// Each node on order costs memory, whatever number a spec or a provider names.
 pub const MAX_GROUP_SIZE: u32 = 50_000;
+
+/// The kubelet's default, for a template that does not say.
+const KUBELET_MAX_PODS: i128 = 110;
 
 const STARTUP_TAINT_PREFIXES: [&str; 2] = [
     "startup-taint.cluster-autoscaler.kubernetes.io/",
@@ -155,6 +158,12 @@ impl Supply {
         self.fleet.as_ref().map_or(&[], |fleet| &fleet.instances)
     }
 
+    /// Those that are part of the provider's size, each with its index.
+    pub fn live_instances(&self) -> impl DoubleEndedIterator<Item = (usize, &Instance)> + Clone {
+        let instances = self.instances().iter().enumerate();
+        instances.filter(|(_, instance)| instance.state != InstanceState::Deleting)
+    }
+
     pub fn instance(&self, node: &Name) -> Option<&Instance> {
         self.instances().get(*self.instance_of.get(node)?)
     }
@@ -249,6 +258,12 @@ impl Supply {
             .and_then(|fleet| fleet.template.as_ref()))
             .map(|template| template.slices.clone())
             .unwrap_or_default()
+    }
+
+    /// Whether anything is known of a new node's resources. A provider may name only its pod limit.
+    pub fn has_template(&self) -> bool {
+        let mut resources = self.blueprint.node.allocatable.iter();
+        resources.any(|(name, _)| name != PODS)
     }
 
     /// Why a node of this group is not usable yet, if it is not.
@@ -360,6 +375,3 @@ impl Supply {
             || self.spec.startup_taints.contains(key)
     }
 }
-
-/// The kubelet's default, for a template that does not say.
-const KUBELET_MAX_PODS: i128 = 110;

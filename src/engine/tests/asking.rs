@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use super::market::{BOOT, TIMEOUT};
 use super::world::{BOOKING_DURATION, World};
-use crate::engine::{Event, Kind, Provisioning};
-use crate::model::{Acceptor, Ending, Notice, Phase, PodPhase, Provisioned};
+use crate::engine::{Effect, Event, Kind, Provisioning};
+use crate::model::{
+    Acceptor, Ending, NodeSpec, Notice, Origin, Phase, PodPhase, Provisioned, RequestClass,
+};
 use crate::planner::tests::builders::{GPU, shape};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -111,7 +113,7 @@ fn a_replacement_buys_only_its_own_node() {
     world.wait(A_WHILE);
     world.end("g-0", PodPhase::Failed);
     let node = world.pods["g-0"].pod.node.clone().unwrap();
-    world.put_node(crate::model::NodeSpec {
+    world.put_node(NodeSpec {
         cordoned: true,
         ..world.nodes[node.as_str()].clone()
     });
@@ -211,4 +213,103 @@ fn an_external_autoscalers_yes_is_no_node_and_its_failure_is_retried() {
     );
     world.add_node("n2");
     assert_eq!((world.bound("g"), world.market.requests.len()), (2, 0));
+}
+
+#[test]
+fn a_gang_that_has_lost_a_member_is_not_bought_for_later() {
+    let mut world = with_group(3);
+    world.add_gang("g", 4);
+    world.wait(A_WHILE);
+    world.delete_pod("g-0");
+    world.wait(A_WHILE);
+    world.edit_node_group("a", |group| group.max_size = 9);
+    world.wait(A_WHILE);
+    assert_eq!(
+        (world.cloud("a").bought, world.market.requests.len()),
+        (0, 0)
+    );
+}
+
+#[test]
+fn a_refused_request_is_made_anew_if_its_template_goes_or_the_class_changes() {
+    let lose_template = |world: &mut World| {
+        let name = world.market.templates.keys().next().unwrap().clone();
+        world.delete_template(&name);
+    };
+    let change_class = |world: &mut World| {
+        world.edit_group("g", |group| {
+            group.provisioning = Some(RequestClass::CheckCapacity)
+        })
+    };
+    for change in [lose_template, change_class] {
+        let mut world = with_group(1);
+        world.add_gang("g", 2);
+        world.wait(A_WHILE);
+        change(&mut world);
+        world.wait(10 * A_WHILE);
+        assert_eq!(
+            (world.market.requests.len(), world.market.requests_made),
+            (1, 2)
+        );
+    }
+}
+
+#[test]
+fn a_request_of_a_class_that_nobody_serves_is_replaced_when_the_class_changes() {
+    let mut world = with_group(9);
+    world.add_gang("g", 2);
+    for class in [
+        RequestClass::Other("queued".into()),
+        RequestClass::AtomicScaleUp,
+    ] {
+        world.edit_group("g", |group| group.provisioning = Some(class));
+        world.wait(A_WHILE);
+    }
+    assert_eq!(world.bound("g"), 2);
+}
+
+#[test]
+fn pods_whose_capacity_check_is_refused_come_to_rest() {
+    let mut world = with_group(9);
+    world.add_gang("g", 1);
+    world.edit_group("g", |group| {
+        (group.basic, group.provisioning) = (true, Some(RequestClass::CheckCapacity))
+    });
+    world.wait(10 * A_WHILE);
+    assert_eq!(world.market.requests_made, 1);
+}
+
+#[test]
+fn a_request_in_another_namespace_does_not_speak_for_a_gang() {
+    let mut world = with_group(9);
+    world.add_gang("g", 2);
+    let origin = Origin::Gang(world.groups["g"].uid.clone());
+    world.add_request_with("copy", &[(shape(&[]), 1)], |request| {
+        (request.origin, request.key.namespace) = (origin, "other".into())
+    });
+    world.wait(A_WHILE);
+    assert_eq!(world.bound("g"), 2);
+}
+
+#[test]
+fn binding_a_batch_reports_its_request_once_for_each_burst() {
+    let mut world = with_group(9);
+    (0..40).for_each(|index| world.add_pod_with(&format!("p{index}"), shape(&[(GPU, 1)]), |_| {}));
+    world.wait(SECOND);
+    for node in world.nodes.clone().into_values() {
+        let allocatable = world.market.groups["a"].template.allocatable.clone();
+        world.put_node(NodeSpec {
+            ready: true,
+            allocatable,
+            ..node
+        });
+    }
+    while world.engine.attempt_next().is_some() {}
+    let effects = world.engine.take_effects();
+    let count = |is: fn(&Effect) -> bool| effects.iter().filter(|effect| is(effect)).count();
+    assert_eq!(count(|effect| matches!(effect, Effect::Bind(_))), 40);
+    assert_eq!(
+        count(|effect| matches!(effect, Effect::ReportRequest(_))),
+        1
+    );
 }

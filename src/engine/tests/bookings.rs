@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::market::SCALE_DOWN_AFTER;
 use super::world::{BOOKING_DURATION, World};
 use crate::engine::{Object, Provisioning};
-use crate::model::{Acceptor, Ending, NodeSpec, RequestClass};
+use crate::model::{Acceptor, Ending, NodeSpec, RequestClass, Template};
 use crate::planner::tests::builders::{GPU, shape};
 
 const A_WHILE: Duration = Duration::from_secs(60);
@@ -167,6 +167,20 @@ fn room_that_is_lost_is_replaced_or_else_revoked() {
 }
 
 #[test]
+fn a_node_that_its_own_pods_outgrow_is_not_bought_again_and_again() {
+    let mut world = provisioned(9);
+    world.restart();
+    world.run();
+    world.add_pod_with("mirror", shape(&[(GPU, 1)]), |pod| {
+        (pod.node, pod.ambient) = (Some("a.1".into()), true)
+    });
+    world.wait(A_WHILE);
+    assert_eq!(world.cloud("a").bought, 2);
+    let problem = world.market.reports["a"].problem.clone().unwrap();
+    assert!(problem.message.contains("a.1 has less room"), "{problem:?}");
+}
+
+#[test]
 fn a_node_that_the_cloud_replaces_is_not_ordered_too() {
     let mut world = provisioned(9);
     world.cloud("a").machines.remove(0);
@@ -194,7 +208,7 @@ fn requests_are_served_by_their_templates_class_then_age() {
     ] {
         world.add_request(name, 1);
         let template = world.market.templates[&format!("{name}.0")].clone();
-        world.put_template(crate::model::Template {
+        world.put_template(Template {
             priority_class: class.map(Into::into),
             ..template
         });

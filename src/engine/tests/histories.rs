@@ -16,7 +16,7 @@ const GROUPS: [(&str, usize); 3] = [("a", 2), ("b", 3), ("c", 4)];
 #[derive(Clone, Debug)]
 enum Step {
     /// Into the group of that index, or alone.
-    Add(usize, Shape, i32),
+    Add(usize, Box<Shape>, i32),
     Fail(Index),
     Delete(Index),
     AnswerBinding,
@@ -26,7 +26,7 @@ enum Step {
 
 fn any_step() -> impl Strategy<Value = Step> {
     prop_oneof![
-        8 => (0..4usize, any_shape(), 0..2).prop_map(|(group, shape, priority)| Step::Add(group, shape, priority)),
+        8 => (0..4usize, any_shape(), 0..2).prop_map(|(group, shape, priority)| Step::Add(group, Box::new(shape), priority)),
         1 => any::<Index>().prop_map(Step::Fail),
         2 => any::<Index>().prop_map(Step::Delete),
         5 => Just(Step::AnswerBinding),
@@ -44,7 +44,7 @@ fn take(world: &mut World, serial: usize, step: Step) {
                 .map_or(format!("lone{serial}"), |(group, _)| {
                     format!("{group}-{serial}")
                 });
-            world.add_pod_with(&name, shape, |pod| pod.priority = priority);
+            world.add_pod_with(&name, *shape, |pod| pod.priority = priority);
         }
         Step::Fail(pod) if !names.is_empty() => {
             world.end(pod.get::<String>(&names), PodPhase::Failed)

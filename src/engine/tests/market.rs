@@ -1,14 +1,15 @@
 //! The part of the world that capacity adds: node groups with a cloud behind each, and requests.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::mem::discriminant;
 use std::time::Duration;
 
+use super::cloud::Cloud;
 use super::world::{World, key};
 use crate::engine::{Call, CallOutcome, Effect, Event, NewRequest, Object, ObjectId, Provisioning};
 use crate::model::{
-    Acceptor, Copied, Ending, Fleet, FleetChange, Instance, InstanceState, Name, NodeGroup,
-    NodeGroupReport, NodeMarks, NodeSpec, NodeTemplate, PodSet, ProviderError, Request,
-    RequestReport, Shape, Template, Time,
+    Acceptor, Copied, Ending, FleetChange, Name, NodeGroup, NodeGroupReport, NodeMarks, NodeSpec,
+    NodeTemplate, PodSet, Request, RequestReport, Shape, Template, Time,
 };
 use crate::planner::PlannerConfig;
 use crate::planner::tests::builders::{GPU, labels, node, shape};
@@ -16,30 +17,6 @@ use crate::planner::tests::builders::{GPU, labels, node, shape};
 pub const BOOT: Duration = Duration::from_secs(30);
 pub const TIMEOUT: Duration = Duration::from_secs(300);
 pub const SCALE_DOWN_AFTER: Duration = Duration::from_secs(600);
-
-/// The cloud behind one group.
-#[derive(Default)]
-pub struct Cloud {
-    pub absent: bool,
-    pub size: u32,
-    /// Each by its node's name, with when it was started.
-    pub machines: Vec<(String, Time)>,
-    pub stock: Option<u32>,
-    /// Between one machine's start and the next.
-    pub stagger: Duration,
-    /// From Ready to its GPUs.
-    pub gpus_after: Duration,
-    /// Whether its nodes come without the node-group label.
-    pub unlabelled: bool,
-    /// What its nodes really have, where that is not the template.
-    pub delivers: Option<NodeSpec>,
-    /// The answers to the next changes, and whether each takes effect all the same.
-    pub faults: VecDeque<(ProviderError, bool)>,
-    /// All increases together, and the largest size so far.
-    pub bought: u32,
-    pub peak: u32,
-    started: u32,
-}
 
 #[derive(Default)]
 pub struct Market {
@@ -57,6 +34,18 @@ pub struct Market {
 impl Market {
     pub fn queue(&mut self, effect: Effect) {
         self.pending.push_back(effect);
+    }
+
+    /// Lets an effect overtake the others, as one in a faster lane does. Those of a kind stay in order.
+    pub fn hasten(&mut self, index: usize) {
+        let Some(kind) = self.pending.get(index).map(discriminant) else {
+            return;
+        };
+        let first = self
+            .pending
+            .iter()
+            .position(|effect| discriminant(effect) == kind);
+        self.pending.make_contiguous()[..=first.unwrap()].rotate_right(1);
     }
 
     pub fn crash(&mut self) {
@@ -90,57 +79,6 @@ impl Market {
             stages.filter(|at| *at > now).min()
         };
         self.clouds.values().filter_map(changes).min()
-    }
-}
-
-impl Cloud {
-    fn change(&mut self, change: &FleetChange) {
-        match change {
-            FleetChange::Create => self.absent = false,
-            FleetChange::Destroy => self.absent = true,
-            FleetChange::Grow { to } => {
-                assert!(!self.absent);
-                self.bought += to.saturating_sub(self.size);
-                self.size = self.size.max(*to);
-                self.peak = self.peak.max(self.size);
-            }
-            FleetChange::Shrink { to } => {
-                self.size = self.size.min(*to).max(self.machines.len() as u32)
-            }
-            FleetChange::Remove { instances } => {
-                let before = self.machines.len();
-                self.machines
-                    .retain(|(name, _)| !instances.iter().any(|instance| instance.id == name));
-                self.size -= (before - self.machines.len()) as u32;
-            }
-        }
-    }
-
-    fn start_machines(&mut self, group: &str, now: Time) {
-        while (self.machines.len() as u32) < self.size.min(self.stock.unwrap_or(u32::MAX)) {
-            let at = self
-                .machines
-                .last()
-                .map_or(now, |(_, last)| now.max(*last + self.stagger));
-            self.started += 1;
-            self.machines
-                .push((format!("{group}.{}", self.started), at));
-        }
-    }
-
-    fn fleet(&self) -> Fleet {
-        let instance = |(name, _): &(String, Time)| Instance {
-            id: name.into(),
-            provider_id: Some(name.into()),
-            node: None,
-            state: InstanceState::Running,
-        };
-        Fleet {
-            absent: self.absent,
-            size: self.size,
-            instances: self.machines.iter().map(instance).collect(),
-            ..Fleet::default()
-        }
     }
 }
 
@@ -298,7 +236,7 @@ impl World {
         }
         let cloud = self.cloud(&group);
         cloud.start_machines(&group, now);
-        let fleet = Ok(cloud.fleet());
+        let fleet = cloud.fleet();
         self.engine.handle(Event::CallDone(Box::new(CallOutcome {
             group,
             uid,
@@ -329,6 +267,15 @@ impl World {
                     });
                     assert!(!works && !node.exempt, "{} is not to be removed", node.name);
                 }
+                let mut tainted = instances.iter().filter(|instance| {
+                    self.nodes
+                        .get(instance.id.as_str())
+                        .is_some_and(|node| node.marks.removing)
+                });
+                assert!(
+                    tainted.all(|instance| instance.node.is_some()),
+                    "a node is not named"
+                );
             }
             _ => {}
         }
@@ -412,6 +359,7 @@ impl World {
                 key: name,
                 uid: self.uid(),
                 shape: observed.shape,
+                claims: observed.pod.claims,
                 copied,
                 ..Template::default()
             };
@@ -422,7 +370,7 @@ impl World {
     }
 
     /// Makes one node what its machine's age says. Returns whether there was one to change.
-    fn sync_nodes(&mut self) -> bool {
+    pub fn sync_nodes(&mut self) -> bool {
         let now = self.now;
         self.market
             .clouds
@@ -444,7 +392,9 @@ impl World {
             return true;
         }
         for (group, cloud) in &self.market.clouds {
-            for (name, started) in cloud.machines.iter().filter(|(_, started)| *started <= now) {
+            let has_node =
+                |(name, started): &&(String, Time)| *started <= now && !cloud.failed.contains(name);
+            for (name, started) in cloud.machines.iter().filter(has_node) {
                 let template = &self.market.groups[group].template;
                 let fresh = || NodeSpec {
                     name: name.into(),

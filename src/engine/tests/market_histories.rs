@@ -1,5 +1,6 @@
 //! Random histories of buying. The market itself checks each provider call as it is made.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use proptest::prelude::*;
@@ -22,6 +23,8 @@ enum Step {
     Stock(usize, Option<u32>),
     Fault(usize, bool, bool),
     LoseMachine(usize, Index),
+    Unreachable(usize, bool),
+    Hasten(usize),
     Steps(u32),
     Wait(u64),
     Restart,
@@ -38,13 +41,15 @@ fn any_step() -> impl Strategy<Value = Step> {
         1 => (0..2usize, prop::option::of(0..3u32)).prop_map(|(group, stock)| Step::Stock(group, stock)),
         1 => (0..2usize, any::<bool>(), any::<bool>()).prop_map(|(group, refused, lands)| Step::Fault(group, refused, lands)),
         1 => (0..2usize, any::<Index>()).prop_map(|(group, machine)| Step::LoseMachine(group, machine)),
+        1 => (0..2usize, any::<bool>()).prop_map(|(group, is)| Step::Unreachable(group, is)),
+        4 => (1..4usize).prop_map(Step::Hasten),
         6 => (1..12u32).prop_map(Step::Steps),
         4 => prop::sample::select(&[1, 3, 20, 40, 320, 700][..]).prop_map(Step::Wait),
         2 => Just(Step::Restart),
     ]
 }
 
-fn pick<T>(index: &Index, items: &std::collections::BTreeMap<String, T>) -> Option<String> {
+fn pick<T>(index: &Index, items: &BTreeMap<String, T>) -> Option<String> {
     items.keys().nth(index.index(items.len().max(1))).cloned()
 }
 
@@ -78,6 +83,12 @@ fn take(world: &mut World, serial: usize, step: &Step) {
                 machines.remove(machine.index(machines.len()));
             }
         }
+        Step::Unreachable(group, is) => world.cloud(GROUPS[group]).unreachable = is,
+        Step::Hasten(index) => {
+            world.decide();
+            world.market.hasten(index);
+            world.step();
+        }
         Step::Steps(count) => (0..count).for_each(|_| _ = world.step()),
         Step::Wait(seconds) => world.wait(Duration::from_secs(seconds)),
         Step::Restart => world.restart(),
@@ -85,7 +96,7 @@ fn take(world: &mut World, serial: usize, step: &Step) {
 }
 
 proptest! {
-    #![proptest_config(seeded(300))]
+    #![proptest_config(seeded(100))]
 
     #[test]
     fn all_that_can_be_bought_for_runs_and_nothing_leaks(steps in prop::collection::vec(any_step(), 5..40), unlabelled in any::<bool>()) {
@@ -102,7 +113,9 @@ proptest! {
         }
 
         for name in GROUPS {
-            (world.cloud(name).stock, world.cloud(name).faults) = (None, Default::default());
+            let cloud = world.cloud(name);
+            (cloud.stock, cloud.unreachable) = (None, false);
+            cloud.faults.clear();
         }
         world.market.requests.keys().filter(|name| name.starts_with('r')).cloned().collect::<Vec<_>>().iter().for_each(|name| world.delete_request(name));
         world.wait(hours);

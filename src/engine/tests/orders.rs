@@ -104,6 +104,15 @@ fn a_stockout_is_given_back_and_the_next_group_is_tried() {
 }
 
 #[test]
+fn giving_a_stockout_back_starts_no_further_machine() {
+    let mut world = with_group(4);
+    world.cloud("a").stock = Some(2);
+    world.add_request("r", 3);
+    world.wait(TIMEOUT + A_WHILE);
+    assert_eq!((world.cloud("a").size, world.cloud("a").started), (0, 2));
+}
+
+#[test]
 fn two_groups_both_grow_or_neither() {
     let mut world = with_group(4);
     world.add_node_group("b", 1);
@@ -270,6 +279,29 @@ fn a_node_unlike_its_template_is_bought_once_and_named() {
 }
 
 #[test]
+fn a_template_that_names_no_resource_is_unknown() {
+    let mut world = with_group(9);
+    world.edit_node_group("a", |group| group.template.allocatable.set(GPU, 0));
+    world.run();
+    let problem = world.market.reports["a"].problem.clone();
+    assert_eq!(problem.unwrap().reason, "TemplateUnknown");
+}
+
+#[test]
+fn a_failed_instance_fails_one_order_and_is_the_first_to_go() {
+    let mut world = with_group(9);
+    (world.cloud("a").stock, world.cloud("a").failed) = (Some(2), vec!["a.1".into()]);
+    world.add_request("old", 2);
+    world.add_request("new", 1);
+    world.wait(A_WHILE);
+    assert_eq!(
+        [world.progress("old"), world.progress("new")],
+        ["CapacityIsProvisioned", "CapacityIsNotFound"]
+    );
+    assert_eq!(world.cloud("a").size, 2);
+}
+
+#[test]
 fn a_group_is_created_only_for_a_plan_that_runs_and_goes_if_that_fails() {
     let mut world = with_group(2);
     (world.cloud("a").absent, world.cloud("a").stock) = (true, Some(1));
@@ -366,6 +398,20 @@ fn a_kill_at_any_step_of_an_order_buys_once() {
             );
         });
     }
+}
+
+#[test]
+fn a_kill_at_any_step_leaves_no_booked_node_without_its_taint() {
+    let story = || {
+        let mut world = with_group(9);
+        world.cloud("a").stagger = 7 * SECOND;
+        world.add_request("r", 3);
+        world
+    };
+    killed_at_each_step(story, A_WHILE, |world, step| {
+        let tainted = world.nodes.values().filter(|node| node.marks.booked);
+        assert_eq!(tainted.count(), 3, "killed after {step}");
+    });
 }
 
 #[test]

@@ -1,0 +1,134 @@
+//! Makes a request for what an asker wants.
+
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
+
+use super::asker::{Asker, AskerKey, CREATE_TIMEOUT, Creating, Want};
+use super::notices;
+use crate::engine::{Effect, Engine, NewRequest, PodRef, pods};
+use crate::model::{Name, ObjectKey, Origin, RequestClass, Shape, Time, Uid};
+use crate::planner::{Ask, Demand};
+
+/// The API's limit.
+const MAX_POD_SETS: usize = 32;
+
+/// Of a batch's pods, so many own its request.
+const MAX_OWNERS: usize = 32;
+
+impl Engine {
+    /// Makes a request, or says why not.
+    pub(super) fn ask(
+        &mut self,
+        key: &AskerKey,
+        asker: &mut Asker,
+        mut wants: Vec<Want>,
+    ) -> Result<(), Name> {
+        if self.capacity.requests_absent {
+            return Err(Name::new_static(
+                "the ProvisioningRequest CRD is not installed, so no capacity can be requested",
+            ));
+        }
+        let kinds = wants.len();
+        if kinds > MAX_POD_SETS {
+            let limit = format!("a ProvisioningRequest takes {MAX_POD_SETS} kinds of pod at most");
+            return Err(format!("{limit}, and the gang has {kinds}").into());
+        }
+        if let (AskerKey::Pods { class, .. }, [want]) = (key, wants.as_mut_slice())
+            && *class == RequestClass::AtomicScaleUp
+            && self.is_autoscaler()
+        {
+            want.count = self.obtainable(want)?;
+        }
+        if self.now < asker.not_before {
+            asker.wake_at(asker.not_before, &mut self.timers);
+            return Err(asker.last_failure.clone().unwrap_or_default());
+        }
+        let request = self
+            .new_request(key, asker, &wants)
+            .ok_or_else(Name::default)?;
+        asker.creating = Some(Creating {
+            key: request.key.clone(),
+            give_up_at: self.now + CREATE_TIMEOUT,
+        });
+        self.effects.push(Effect::Ask(Box::new(request)));
+        Ok(())
+    }
+
+    /// How many of the pods a request could be met for now; at least one.
+    fn obtainable(&mut self, want: &Want) -> Result<u32, Name> {
+        let shape = self.shapes.intern(Shape {
+            can_wait: true,
+            ..Shape::clone(&want.shape)
+        });
+        let ask = Ask {
+            demands: vec![Demand {
+                shape,
+                count: want.count,
+            }],
+            needed: want.count,
+        };
+        match self
+            .planner
+            .provision(&mut self.cluster.trial(), &ask, &self.capacity.offers)
+        {
+            Ok(_) => Ok(want.count),
+            Err(unmet) if unmet.fit > 0 => Ok(unmet.fit),
+            Err(unmet) => Err(notices::obstacles(&unmet).into()),
+        }
+    }
+
+    fn new_request(&mut self, key: &AskerKey, asker: &Asker, wants: &[Want]) -> Option<NewRequest> {
+        let pod = |uid: &Uid| Some(&pods::member(&self.pods, uid)?.pod);
+        let pod_set = |want: &Want| Some((PodRef::from(pod(&want.example)?), want.count));
+        let pod_sets = wants.iter().map(pod_set).collect::<Option<_>>()?;
+        let (namespace, origin, class, owners): (_, _, _, Vec<_>) = match key {
+            AskerKey::Gang {
+                namespace,
+                group: uid,
+            } => {
+                let group = self.gangs_of(asker).next()?.group.as_deref()?;
+                let owners = vec![(group.key.name.clone(), uid.clone())];
+                (
+                    namespace,
+                    Origin::Gang(uid.clone()),
+                    group.provisioning.clone()?,
+                    owners,
+                )
+            }
+            AskerKey::Pods {
+                namespace,
+                shape,
+                class,
+                ..
+            } => {
+                let alike = self
+                    .gangs_of(asker)
+                    .filter_map(|gang| gang.members.ready().get(shape));
+                let mut owners: Vec<_> = alike.flatten().filter_map(pod).collect();
+                // The youngest start last. The request would go with owners that finish early.
+                owners.sort_by_key(|pod| Reverse(pod.created));
+                let owners = owners.iter().take(MAX_OWNERS);
+                let owners = owners.map(|pod| (pod.key.name.clone(), pod.uid.clone()));
+                (namespace, Origin::Pods, class.clone(), owners.collect())
+            }
+        };
+        self.capacity.requests_made += 1;
+        let name = request_name(owners.first()?, self.now, self.capacity.requests_made);
+        Some(NewRequest {
+            key: ObjectKey::new(namespace.clone(), name),
+            class,
+            origin,
+            owners,
+            pod_sets,
+        })
+    }
+}
+
+/// Named after its first owner, and never twice the same.
+fn request_name((owner, uid): &(Name, Uid), now: Time, serial: u64) -> String {
+    let suffix = foldhash::quality::FixedState::default().hash_one((uid, now, serial)) as u32;
+    format!(
+        "{}-{suffix:08x}",
+        owner[..owner.floor_char_boundary(40)].trim_end_matches(['-', '.'])
+    )
+}
