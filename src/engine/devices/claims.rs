@@ -362,6 +362,13 @@ impl Engine {
         }
         gone.iter()
             .for_each(|device| self.cluster.count_device(device, false));
+        if state
+            .counted
+            .iter()
+            .any(|device| self.cluster.devices().is_contested(&device.key))
+        {
+            self.wake_all_launches();
+        }
 
         let tied_to = state
             .shown()

@@ -1,16 +1,14 @@
 //! The barrier: nobody of a launch is bound until every claim is written and every device attached.
 
-use std::hash::BuildHasher;
 use std::time::Duration;
 
-use super::allocation::{allocation, claim_resources};
-use super::claims::{ClaimState, Trouble};
-use super::{DeviceEffect, DeviceWait, ExtendedClaim, PodDevices, WaitEnd};
+use super::claims::ClaimState;
+use super::progress::{Failure, Progress};
+use super::{DeviceEffect, DeviceWait, WaitEnd};
 use crate::engine::members::Member;
 use crate::engine::{Engine, PodRef, Timer, pods};
 use crate::model::{
-    Attachment, ClaimSpec, DeviceKey, GangId, Grant, HoldId, Name, ObjectKey, OrderedSet, Pick,
-    Set, Time, Uid,
+    Attachment, DeviceKey, GangId, HoldId, Name, ObjectKey, OrderedSet, Set, Time, Uid,
 };
 
 /// Its driver should withdraw or taint a failed device. This covers the time until it has.
@@ -21,45 +19,15 @@ pub struct LaunchId(u64);
 
 pub struct Launch {
     gang: GangId,
-    members: Vec<Uid>,
-    claims: OrderedSet<ObjectKey>,
-    began: Time,
+    pub members: Vec<Uid>,
+    pub claims: OrderedSet<ObjectKey>,
+    pub began: Time,
     /// Members whose status has yet to say what their devices take.
-    unprepared: Set<Uid>,
-    refusal: Option<Name>,
+    pub unprepared: Set<Uid>,
+    pub refusal: Option<Name>,
     /// When it began to wait for binding conditions.
     waiting_since: Option<Time>,
     deadline: Option<Time>,
-}
-
-/// What a held member relies on.
-#[derive(Default)]
-pub struct Holding {
-    /// `None` once it has passed the barrier.
-    pub launch: Option<LaunchId>,
-    claims: Vec<ObjectKey>,
-    prepared: bool,
-}
-
-enum Progress {
-    Writing,
-    /// For this device among others, until this time.
-    Attaching(DeviceKey, Time),
-    Ready,
-    Failed(Failure),
-}
-
-#[derive(Default)]
-struct Failure {
-    timed_out: bool,
-    /// The claims that cannot stay as they are, and the devices to blame.
-    claims: Set<ObjectKey>,
-    devices: Vec<DeviceKey>,
-    /// Members that have gone, or lost their place.
-    members: Set<Uid>,
-    /// For a device that failed, in words.
-    cause: Option<Name>,
-    refusal: Option<Name>,
 }
 
 impl Engine {
@@ -131,46 +99,6 @@ impl Engine {
         self.wake_launch(id);
     }
 
-    /// A member is no longer held. If it has `gone` its claims are released; otherwise they stay as
-    /// they are, for the pod that is now bound or for its next plan.
-    pub(in crate::engine) fn end_holding(&mut self, pod: &Uid, gone: bool) {
-        let Some(holding) = self.devices.holdings.remove(pod) else {
-            return;
-        };
-        self.devices.stale_launches.extend(holding.launch);
-        for key in holding.claims {
-            self.change_claim(&key, |state| {
-                state.holders.swap_remove(pod);
-                if gone {
-                    state.release(pod, false);
-                }
-            });
-        }
-    }
-
-    /// Gives up the devices that a gang's pending members kept for a plan that does not exist.
-    pub(in crate::engine) fn release_kept_devices(&mut self, gang: GangId) {
-        let keepers = self
-            .gangs
-            .get(gang)
-            .into_iter()
-            .flat_map(|gang| gang.members.keeping_devices());
-        for Member { pod, resolved, .. } in keepers
-            .filter_map(|uid| pods::member(&self.pods, uid))
-            .cloned()
-            .collect::<Vec<_>>()
-        {
-            for used in resolved.iter().flat_map(|resolved| &resolved.claims) {
-                self.change_claim(&used.key, |state| {
-                    state.holders.is_empty() && state.release(&pod.uid, false)
-                });
-            }
-            if pod.nominated.is_some() {
-                self.emit(DeviceEffect::Nominate((&pod).into(), None));
-            }
-        }
-    }
-
     pub(super) fn review_launches(&mut self) {
         for id in std::mem::take(&mut self.devices.stale_launches) {
             let Some(mut launch) = self.devices.launches.swap_remove(&id) else {
@@ -189,7 +117,7 @@ impl Engine {
                 .extend(deadline.map(|at| (at, Timer::Launch(id))));
             match progress {
                 Progress::Writing => {}
-                Progress::Attaching(ref device, _) => self.begin_waiting(id, &mut launch, device),
+                Progress::Attaching(ref device, _) => self.keep_waiting(id, &mut launch, device),
                 Progress::Ready => self.open_barrier(&launch),
                 Progress::Failed(ref failure) => self.fail_launch(&launch, failure),
             }
@@ -202,257 +130,15 @@ impl Engine {
         }
     }
 
-    /// Moves a member's devices from its hold to its claims, which count them from now on.
-    fn hold_claims(
-        &mut self,
-        Member {
-            pod,
-            resolved,
-            shape,
-            ..
-        }: &Member,
-        hold: HoldId,
-    ) -> Holding {
-        let grants = self.cluster.take_picks(hold);
-        let node = self
-            .cluster
-            .hold(hold)
-            .and_then(|hold| self.cluster.name_of(hold.node))
-            .cloned()
-            .unwrap_or_default();
-        let Some(resolved) = resolved else {
-            return Holding::default();
-        };
-        let picks_for = |wanted: &dyn Fn(&Grant) -> bool| -> Vec<Pick> {
-            grants
-                .iter()
-                .filter(|grant| wanted(grant))
-                .flat_map(|grant| grant.picks.clone())
-                .collect()
-        };
-        let mut status = PodDevices {
-            pod: pod.into(),
-            extended: None,
-            node_resources: Vec::new(),
-        };
-        let mut claims = Vec::new();
-
-        for used in &resolved.claims {
-            let picks = picks_for(&|grant| Some(grant.need) == used.need);
-            let spec = self
-                .devices
-                .claims
-                .get(&used.key)
-                .and_then(|state| state.claim.as_ref())
-                .map(|claim| &claim.spec);
-            let is_new = used.need.is_some()
-                && spec.is_some_and(|spec| !picks.is_empty() || spec.requests.is_empty());
-            let new = spec
-                .filter(|_| is_new)
-                .map(|spec| allocation(&picks, spec, &self.devices.classes, &node, self.now));
-            self.rely_on(&used.key, &status.pod, new);
-            claims.push((used.key.clone(), used.containers.clone()));
+    fn keep_waiting(&mut self, id: LaunchId, launch: &mut Launch, device: &DeviceKey) {
+        let device = Some(device.to_string().into());
+        if self
+            .gangs
+            .get_mut(launch.gang)
+            .is_some_and(|gang| gang.launches.insert(id, device.clone()) != Some(device))
+        {
+            self.stale.insert(launch.gang);
         }
-
-        let picks = picks_for(&|grant| shape.needs[grant.need].instead_of.is_some());
-        if !picks.is_empty() {
-            let is_served = |(request, _): &&(crate::model::ExtendedRequest, Name)| {
-                picks
-                    .iter()
-                    .any(|pick| pick.allocated.request == request.request)
-            };
-            let requests: Vec<_> = resolved
-                .extended
-                .iter()
-                .filter(is_served)
-                .cloned()
-                .collect();
-            let spec = ClaimSpec {
-                requests: shape
-                    .needs
-                    .iter()
-                    .filter(|need| need.instead_of.is_some())
-                    .flat_map(|need| need.spec.requests.clone())
-                    .collect(),
-                ..ClaimSpec::default()
-            };
-            let key = extended_claim_key(&status.pod, self.now, self.devices.launches_begun);
-            self.rely_on(
-                &key,
-                &status.pod,
-                Some(allocation(
-                    &picks,
-                    &spec,
-                    &self.devices.classes,
-                    &node,
-                    self.now,
-                )),
-            );
-            claims.push((
-                key.clone(),
-                requests
-                    .iter()
-                    .map(|(request, _)| request.container.clone())
-                    .collect(),
-            ));
-            status.extended = Some((
-                key.name.clone(),
-                requests
-                    .iter()
-                    .map(|(request, _)| request.clone())
-                    .collect(),
-            ));
-            let creation = ExtendedClaim {
-                key: key.clone(),
-                pod: status.pod.clone(),
-                requests,
-            };
-            self.change_claim(&key, |state| state.creation = Some(creation));
-        }
-
-        for (key, containers) in &claims {
-            let plan = self
-                .devices
-                .claims
-                .get(key)
-                .and_then(|state| state.plan.as_ref());
-            status.node_resources.extend(plan.and_then(|plan| {
-                claim_resources(self.cluster.devices(), plan, &key.name, containers)
-            }));
-        }
-        let prepared = status.extended.is_some() || !status.node_resources.is_empty();
-        if prepared {
-            self.emit(DeviceEffect::Prepare(status));
-        }
-        Holding {
-            launch: None,
-            claims: claims.into_iter().map(|(key, _)| key).collect(),
-            prepared,
-        }
-    }
-
-    /// Makes the pod a holder of the claim, with a `new` allocation or the one that it has.
-    fn rely_on(&mut self, key: &ObjectKey, pod: &PodRef, new: Option<crate::model::Allocation>) {
-        let mut state = self.devices.claims.remove(key).unwrap_or_default();
-        if new.is_some() {
-            (state.plan, state.written, state.ours) = (new, false, true);
-        } else if state.plan.is_none() {
-            (state.plan, state.written) = (state.allocation().cloned(), true);
-        }
-        state.trouble.take_if(|_| state.holders.is_empty());
-        state.holders.insert(pod.uid.clone(), pod.key.name.clone());
-        // At once, or the next gang would find the devices free.
-        self.count_claim(&mut state);
-        self.devices.claims.insert(key.clone(), state);
-        self.devices.stale_claims.insert(key.clone());
-    }
-
-    fn change_claim<T>(
-        &mut self,
-        key: &ObjectKey,
-        change: impl FnOnce(&mut ClaimState) -> T,
-    ) -> Option<T> {
-        self.devices.stale_claims.insert(key.clone());
-        self.devices.claims.get_mut(key).map(change)
-    }
-
-    fn progress(&self, launch: &Launch) -> Progress {
-        let mut failure = Failure {
-            refusal: launch.refusal.clone(),
-            ..Failure::default()
-        };
-        failure.members.extend(
-            launch
-                .members
-                .iter()
-                .filter(|member| !self.still_has_place(member))
-                .cloned(),
-        );
-        let (mut writing, mut attaching) =
-            (!launch.unprepared.is_empty(), None::<(Time, &DeviceKey)>);
-        for key in &launch.claims {
-            let Some(state) = self.devices.claims.get(key) else {
-                continue;
-            };
-            let attachment = state
-                .claim
-                .as_ref()
-                .filter(|_| state.written)
-                .map(|claim| &claim.attachment);
-            let pending = match (&state.trouble, attachment) {
-                (Some(Trouble::Refused(why)), _) => {
-                    failure.refusal = Some(why.clone());
-                    continue;
-                }
-                (None, Some(Attachment::Failed(devices))) => {
-                    failure.cause = devices
-                        .first()
-                        .map(|(device, why)| format!("device {device} failed: {why}").into());
-                    failure
-                        .devices
-                        .extend(devices.iter().map(|(device, _)| device.clone()));
-                    None
-                }
-                (None, Some(Attachment::Pending(devices))) => Some(devices.as_slice()),
-                (None, _) => Some(&[][..]),
-                (Some(Trouble::Lost), _) => None,
-            };
-            let Some(pending) = pending.filter(|pending| self.devices_stand(state, pending)) else {
-                failure.claims.insert(key.clone());
-                continue;
-            };
-            writing |= !state.is_settled();
-            let Some(device) = pending.first() else {
-                continue;
-            };
-            let allocated_at = state
-                .claim
-                .as_ref()
-                .and_then(|claim| claim.allocation.as_ref()?.at);
-            let deadline =
-                allocated_at.unwrap_or(launch.began) + self.settings.device_binding_timeout;
-            if deadline <= self.now {
-                (failure.timed_out, failure.cause) = (
-                    true,
-                    Some(format!("device {device} did not attach in time").into()),
-                );
-                failure.devices.extend(pending.iter().cloned());
-                failure.claims.insert(key.clone());
-            }
-            attaching =
-                Some(attaching.map_or((deadline, device), |first| first.min((deadline, device))));
-        }
-        match attaching {
-            _ if failure.refusal.is_some()
-                || !(failure.members.is_empty() && failure.claims.is_empty()) =>
-            {
-                Progress::Failed(failure)
-            }
-            Some((deadline, device)) => Progress::Attaching(device.clone(), deadline),
-            None if writing => Progress::Writing,
-            None => Progress::Ready,
-        }
-    }
-
-    /// Whether the claim's devices still exist, and no other scheduler has allocated one too. A device
-    /// that has attached may leave its pool for the node's, so its absence says nothing.
-    fn devices_stand(&self, state: &ClaimState, pending: &[DeviceKey]) -> bool {
-        let inventory = self.cluster.devices();
-        let mut devices = state
-            .plan
-            .iter()
-            .filter(|_| state.ours || !pending.is_empty())
-            .flat_map(|plan| &plan.devices);
-        devices.all(|device| {
-            let has_attached = state.written
-                && !device.binding_conditions.is_empty()
-                && !pending.contains(&device.key);
-            let is_doubled = state.written && !device.admin && inventory.is_contested(&device.key);
-            !is_doubled && (has_attached || !inventory.has_vanished(&device.key))
-        })
-    }
-
-    fn begin_waiting(&mut self, id: LaunchId, launch: &mut Launch, device: &DeviceKey) {
         if launch.waiting_since.is_some() {
             return;
         }
@@ -470,10 +156,6 @@ impl Engine {
                 self.emit(DeviceEffect::Nominate(pod.clone(), Some(node.clone())));
                 self.emit(DeviceEffect::Waiting(pod, node));
             }
-        }
-        if let Some(gang) = self.gangs.get_mut(launch.gang) {
-            gang.launches.insert(id, Some(device.to_string().into()));
-            self.stale.insert(launch.gang);
         }
     }
 
@@ -594,14 +276,4 @@ fn has_attached(state: &ClaimState) -> bool {
             .claim
             .as_ref()
             .is_some_and(|claim| claim.attachment == Attachment::Ready)
-}
-
-/// Named as upstream names it, with a suffix that differs for each attempt.
-fn extended_claim_key(pod: &PodRef, now: Time, serial: u64) -> ObjectKey {
-    let suffix = foldhash::quality::FixedState::default().hash_one((&pod.uid, now, serial)) as u32;
-    let name = pod.key.name[..pod.key.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
-    ObjectKey::new(
-        pod.key.namespace.clone(),
-        format!("{name}-extended-resources-{suffix:08x}"),
-    )
 }

@@ -11,7 +11,9 @@
 mod allocation;
 mod claims;
 mod effects;
+mod holdings;
 mod launch;
+mod progress;
 mod resolve;
 
 use std::collections::BTreeMap;
@@ -51,7 +53,7 @@ pub struct Devices {
     stale_launches: OrderedSet<LaunchId>,
     launches_begun: u64,
     /// What each held member that has claims relies on.
-    holdings: Map<Uid, launch::Holding>,
+    holdings: Map<Uid, holdings::Holding>,
 }
 
 impl Devices {
