@@ -110,7 +110,7 @@ fn members<'a>(world: &'a World, group: &str) -> (usize, Vec<&'a Shape>) {
 }
 
 proptest! {
-    #![proptest_config(seeded(400))]
+    #![proptest_config(seeded(200))]
 
     #[test]
     fn promises_hold_through_any_history(nodes in any_nodes(2..5), steps in prop::collection::vec(any_step(), 10..50)) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::world::{PARTIAL_GANG_TIMEOUT, World};
-use crate::engine::{BindOutcome, Event};
+use crate::engine::{BindOutcome, Event, Object};
 use crate::model::{Phase, PodPhase};
 use crate::planner::tests::builders::{GPU, shape};
 
@@ -131,7 +131,7 @@ fn a_version_from_before_our_binding_does_not_unbind_the_pod() {
     world.add_pod("p");
     let before = world.pods["p"].clone();
     world.run();
-    world.apply(crate::engine::Object::Pod(Box::new(before)));
+    world.apply(Object::Pod(Box::new(before)));
     add_rival(&mut world, "rival");
     assert_eq!((world.bound("rival"), world.in_flight.len()), (0, 0));
 }
