@@ -22,6 +22,9 @@ pub struct Args {
     /// Schedule pods with this spec.schedulerName; may be repeated
     #[arg(long, value_name = "NAME", default_value = MUSTER, value_parser = scheduler_name)]
     scheduler_name: Vec<Name>,
+    /// Only `false` is supported: Muster elects no leader, so run one replica
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = no_election)]
+    leader_elect: Option<()>,
     /// Where to serve /healthz, /readyz and /metrics; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = listen_address)]
     listen: SocketAddr,
@@ -143,6 +146,14 @@ async fn find_cluster(path: Option<&Path>) -> Result<kube::Config, Error> {
     kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
         .await
         .map_err(Error::Kubeconfig)
+}
+
+/// Two replicas that each believed in an election would both schedule, so `true` must not pass.
+fn no_election(text: &str) -> Result<(), &'static str> {
+    match text {
+        "false" => Ok(()),
+        _ => Err("Muster elects no leader: run one replica, and pass false or leave the flag out"),
+    }
 }
 
 fn scheduler_name(text: &str) -> Result<Name, &'static str> {

@@ -39,3 +39,16 @@ fn names_a_directory_that_it_cannot_write() {
     assert_eq!(output.status.code(), Some(1));
     assert_contains(&String::from_utf8_lossy(&output.stderr), "Cargo.toml/crds");
 }
+
+#[test]
+fn kubectl_applies_the_directory_as_it_is() {
+    let directory = project_file("crds");
+    let cluster = Cluster::without_muster();
+    let mut kubectl = cluster.control_plane().kubectl();
+    let output = kubectl
+        .args(["apply", "--dry-run=server", "-f"])
+        .arg(directory)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+}

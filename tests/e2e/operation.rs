@@ -137,3 +137,22 @@ fn bad_input_ends_the_run_with_its_cause() {
         assert_contains(&process.log(), cause);
     }
 }
+
+#[test]
+fn a_leader_election_is_refused_rather_than_feigned() {
+    let run = |flag| {
+        muster_command()
+            .args(["run", flag, "--config=absent.yaml"])
+            .output()
+            .unwrap()
+            .stderr
+    };
+    assert_contains(
+        &String::from_utf8_lossy(&run("--leader-elect")),
+        "run one replica",
+    );
+    assert_contains(
+        &String::from_utf8_lossy(&run("--leader-elect=false")),
+        "absent.yaml",
+    );
+}
