@@ -152,8 +152,9 @@ impl Engine {
                 PodRef::from(&member.pod),
                 member.pod.nominated.as_ref() != Some(&node),
             );
+            // Also if the pod shows it: a failed launch may just have asked for it to be cleared.
+            self.emit(DeviceEffect::Nominate(pod.clone(), Some(node.clone())));
             if is_new {
-                self.emit(DeviceEffect::Nominate(pod.clone(), Some(node.clone())));
                 self.emit(DeviceEffect::Waiting(pod, node));
             }
         }

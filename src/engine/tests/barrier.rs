@@ -115,6 +115,7 @@ fn after_a_failure_attached_devices_stay_if_there_is_a_plan_and_all_go_if_not() 
         ],
         ["n0/d", "n2/d"]
     );
+    assert_eq!(world.pods["g-0"].pod.nominated.as_deref(), Some("n0"));
     world.attach("g-1");
     assert_eq!(world.bound("g"), 2);
 
@@ -133,12 +134,10 @@ fn after_a_failure_attached_devices_stay_if_there_is_a_plan_and_all_go_if_not() 
 fn the_timeout_counts_from_the_allocation_across_a_restart() {
     let mut world = half_attached(2);
     world.wait(DEVICE_TIMEOUT - SECOND);
-    let writes = world.writes;
+    let claims = world.dra.claims.clone();
     world.restart();
-    assert_eq!(
-        (world.device_of("g-1").as_deref(), world.writes),
-        (Some("n1/d"), writes)
-    );
+    world.run();
+    assert_eq!(world.dra.claims, claims);
     world.wait(2 * SECOND);
     assert_released(&mut world);
     assert_eq!(world.dra.waits, [WaitEnd::Timeout; 2]);
