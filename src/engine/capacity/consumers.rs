@@ -5,7 +5,7 @@ use super::booking::{BookedSet, Booking};
 use crate::engine::gang::Gang;
 use crate::engine::{Engine, pods};
 use crate::model::{
-    BookedPlace, GangId, HoldId, Holder, Name, NodeId, ObjectKey, Origin, ShapeRef, Uid,
+    BookedPlace, GangId, HoldId, Holder, Name, NodeId, ObjectKey, Origin, ShapeRef, Tally, Uid,
 };
 
 #[derive(Clone, PartialEq)]
@@ -197,9 +197,20 @@ impl Engine {
             return;
         };
         let stored = booking.request.stored.booking.clone();
+        let seen: Vec<_> = booking.sets.iter().map(|set| set.consumed).collect();
         for (set, consumed) in booking.sets.iter_mut().zip(stored.consumed) {
-            set.consumed = set.consumed.max(consumed).min(set.count);
+            set.consumed = consumed.min(set.count);
         }
+        let consumers = self
+            .capacity
+            .consumers
+            .get(&booking.request.key)
+            .into_iter()
+            .flatten();
+        let mut occupied = Tally::default();
+        consumers
+            .filter_map(|(_, consumer)| consumer.node)
+            .for_each(|node| _ = occupied.add(node));
         let framework = self.planner.framework();
         for BookedPlace {
             pod_set,
@@ -212,11 +223,20 @@ impl Engine {
                 continue;
             };
             let mut trial = self.cluster.trial();
-            framework.fill_node(&mut trial, &set.place, node, count.min(set.missing()));
+            let wanted = count.min(
+                set.count
+                    .saturating_sub(set.consumed.max(seen[pod_set]) + set.held),
+            );
+            let booked = framework.fill_node(&mut trial, &set.place, node, wanted);
             trial
                 .keep(&Holder::Booking(id))
                 .into_iter()
                 .for_each(|hold| booking.add_hold(hold, pod_set));
+            // A place that a consumer now fills was consumed unseen, even if earlier ones have gone.
+            booking.sets[pod_set].consumed += (wanted - booked).min(occupied.count(&node));
+        }
+        for (set, seen) in booking.sets.iter_mut().zip(seen) {
+            set.consumed = set.consumed.max(seen);
         }
     }
 }

@@ -294,3 +294,19 @@ fn an_absurd_count_fails_at_once() {
         Some((Ending::Failed, "InvalidRequest".into()))
     );
 }
+
+#[test]
+fn a_consumer_that_came_while_muster_was_down_counts_beside_one_that_has_gone() {
+    let mut world = provisioned(3);
+    add_consumer(&mut world, "c1", "default-scheduler");
+    world.edit_pod("c1", |pod| pod.node = Some("a.1".into()));
+    world.run();
+    world.delete_pod("c1");
+    add_consumer(&mut world, "c2", "default-scheduler");
+    world.edit_pod("c2", |pod| pod.node = Some("a.2".into()));
+    world.restart();
+    assert_eq!(
+        world.ending("r"),
+        Some((Ending::BookingExpired, "CapacityBookingConsumed".into()))
+    );
+}
