@@ -74,7 +74,13 @@ pub async fn run(
         metrics: metrics.clone(),
         stopping: stopping.clone(),
     });
-    let writer = Writer::new(client.clone(), calls, replies, metrics.clone());
+    let writer = Writer::new(
+        client.clone(),
+        calls,
+        replies,
+        metrics.clone(),
+        settings.scheduler_names.clone(),
+    );
     let mut writer = tokio::spawn(writer.run(order_inbox));
     let mut tasks = JoinSet::new();
     watch::spawn_all(

@@ -11,6 +11,7 @@ use super::pod_devices::{ClaimEntry, NodeResourceStatus};
 use super::requests::{Reader, Requirements, ResourceList};
 use crate::api::names::POD_GROUP_LABEL;
 use crate::api::start;
+use crate::engine::PodRef;
 use crate::model::{HostPort, Name, Notice, ObservedPod, Pod, PodPhase, Shape};
 
 #[derive(Deserialize, Clone, Debug, Default)]
@@ -199,6 +200,16 @@ impl PodSpec {
 }
 
 impl WirePod {
+    /// The pod, if it is bound and still nominated. Before Kubernetes 1.35 a binding leaves that.
+    pub fn outlived_nomination(&self) -> Option<PodRef> {
+        let is_set = |name: &Option<Name>| name.as_ref().is_some_and(|name| !name.is_empty());
+        (is_set(&self.status.nominated_node_name) && is_set(&self.spec.node_name)).then(|| PodRef {
+            key: self.metadata.key(),
+            uid: self.metadata.uid(),
+            scheduler: self.spec.scheduler_name.clone(),
+        })
+    }
+
     pub fn into_model(self) -> ObservedPod {
         let Self {
             metadata,

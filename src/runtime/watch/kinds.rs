@@ -57,6 +57,10 @@ impl Standalone for WirePod {
     fn into_object(self) -> Option<Object> {
         Some(Object::Pod(Box::new(self.into_model())))
     }
+
+    fn briefing(&self) -> Option<Order> {
+        self.outlived_nomination().map(Order::OutlivedNomination)
+    }
 }
 
 impl Standalone for WireNode {

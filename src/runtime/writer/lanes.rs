@@ -21,7 +21,7 @@ use crate::api::names::MUSTER;
 use crate::api::writes::{self, Happening, Target, Write};
 use crate::controllers::node_group;
 use crate::engine::{BindOutcome, Binding, Bound, Effect, Event, Milestone, PodNotice, PodRef};
-use crate::model::{Name, Set, Uid};
+use crate::model::{Name, Uid};
 use crate::runtime::calls::Calls;
 use crate::runtime::metrics::Metrics;
 
@@ -90,11 +90,11 @@ pub enum Job {
 pub struct Lanes {
     engine: mpsc::UnboundedSender<Event>,
     metrics: Arc<Metrics>,
+    scheduler_names: Vec<Name>,
     bindings: VecDeque<Binding>,
     allocations: Allocations,
     /// The two take turns in their lane, so that neither starves the other.
     allocations_turn: bool,
-    nominated: Set<Uid>,
     statuses: Statuses,
     errands: Errands,
     calls: Calls,
@@ -112,7 +112,12 @@ fn target(pod: &PodRef) -> Target {
 }
 
 impl Lanes {
-    pub fn new(calls: Calls, engine: mpsc::UnboundedSender<Event>, metrics: Arc<Metrics>) -> Self {
+    pub fn new(
+        calls: Calls,
+        engine: mpsc::UnboundedSender<Event>,
+        metrics: Arc<Metrics>,
+        scheduler_names: Vec<Name>,
+    ) -> Self {
         let host = std::env::var("HOSTNAME")
             .ok()
             .filter(|host| (1..=128).contains(&host.len()));
@@ -120,10 +125,10 @@ impl Lanes {
         Self {
             engine,
             metrics,
+            scheduler_names,
             bindings: VecDeque::new(),
             allocations: Allocations::default(),
             allocations_turn: false,
-            nominated: Set::default(),
             statuses: Statuses::new(started),
             errands: Errands::new(started),
             calls,
@@ -144,6 +149,7 @@ impl Lanes {
                 self.calls.configure(group);
             }
             Order::Spelling(spelling) => self.allocations.spelling = spelling,
+            Order::OutlivedNomination(pod) => self.end_nomination(pod, now),
             Order::Effects(effects) => {
                 for effect in effects {
                     self.accept_effect(effect, now);
@@ -156,10 +162,7 @@ impl Lanes {
         let (statuses, errands) = (&mut self.statuses, &mut self.errands);
         match effect {
             Effect::Bind(binding) => self.bindings.push_back(binding),
-            Effect::Bound(bound) => {
-                self.end_nomination(&bound.pod, now);
-                self.bound(bound);
-            }
+            Effect::Bound(bound) => self.bound(bound),
             Effect::Notify(notice) => {
                 self.conditions
                     .put(notice.pod.uid.clone(), (notice, 0), now + CONDITION_LINGER)

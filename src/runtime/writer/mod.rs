@@ -28,7 +28,8 @@ use super::calls::Calls;
 use super::metrics::Metrics;
 use crate::api::node_group::NodeGroup;
 use crate::api::wire::Spelling;
-use crate::engine::{Effect, Event};
+use crate::engine::{Effect, Event, PodRef};
+use crate::model::Name;
 use flow::Flow;
 use lanes::Lanes;
 use send::Reply;
@@ -41,6 +42,8 @@ pub enum Order {
     NodeGroup(Box<(Stored, NodeGroup)>),
     /// A slice has shown which spelling the server uses.
     Spelling(Spelling),
+    /// A pod of any scheduler is bound, and still nominated.
+    OutlivedNomination(PodRef),
 }
 
 pub struct Writer {
@@ -61,11 +64,12 @@ impl Writer {
         calls: Calls,
         engine: mpsc::UnboundedSender<Event>,
         metrics: Arc<Metrics>,
+        scheduler_names: Vec<Name>,
     ) -> Self {
         let now = Instant::now();
         Self {
             client,
-            lanes: Lanes::new(calls, engine, metrics.clone()),
+            lanes: Lanes::new(calls, engine, metrics.clone(), scheduler_names),
             metrics,
             flow: Flow::new(now),
             in_flight: Default::default(),

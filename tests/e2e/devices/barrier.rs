@@ -90,6 +90,10 @@ fn an_attached_device_is_kept_while_the_failed_member_moves() {
     let node = device.split_once('/').unwrap().0;
     eventually_eq(|| cluster.nomination(&failed.pod), Some(node.to_owned()));
     assert_eq!(cluster.ever_bound("pair"), 0);
+    assert_eq!(
+        cluster.nomination(&attached.pod).as_ref(),
+        Some(&attached.node)
+    );
 
     cluster.report_attach(&failed.claim, Attach::Succeeded);
     assert_eq!(cluster.await_bound(&failed.pod), node);

@@ -31,19 +31,13 @@ impl Lanes {
         }
     }
 
-    /// Before Kubernetes 1.35, a binding leaves the nomination in place.
-    pub(super) fn end_nomination(&mut self, pod: &PodRef, now: Instant) {
-        if self.nominated.contains(&pod.uid) {
-            self.nominate(pod.clone(), None, now);
+    pub(super) fn end_nomination(&mut self, pod: PodRef, now: Instant) {
+        if self.scheduler_names.contains(&pod.scheduler) {
+            self.nominate(pod, None, now);
         }
     }
 
     fn nominate(&mut self, pod: PodRef, node: Option<Name>, now: Instant) {
-        if node.is_some() {
-            self.nominated.insert(pod.uid.clone());
-        } else {
-            self.nominated.remove(&pod.uid);
-        }
         let errand = DeviceErrand::Nominate(pod, node);
         self.errands.add(Errand::Device(errand), now);
     }
