@@ -69,6 +69,19 @@ impl Engine {
             }
             Err(shortfall) => {
                 drop(trial);
+                let with_claims = gang
+                    .members
+                    .ready()
+                    .iter()
+                    .filter(|(shape, _)| !shape.needs.is_empty())
+                    .flat_map(|(_, alike)| alike);
+                if with_claims
+                    .filter_map(|uid| pods::member(&self.pods, uid))
+                    .any(Member::is_releasing)
+                {
+                    // Its own old devices are in the way. When they are free, its members change and it is queued.
+                    return None;
+                }
                 if gang.members.keeping_devices().next().is_some() {
                     // They may be all that is in the way, so the gang plans again without them.
                     self.release_kept_devices(id);

@@ -15,6 +15,10 @@ const WINDOW: usize = 128;
 /// How often a binding is tried whose outcome stays unknown, while its place stays held.
 const MAX_TRIES: u32 = 5;
 
+/// Giving up also releases a member's devices, so for one with claims the watch gets minutes to show
+/// whether the binding landed.
+const MAX_TRIES_WITH_CLAIMS: u32 = 50;
+
 struct Place {
     hold: HoldId,
     start: Option<StartRecord>,
@@ -106,6 +110,11 @@ impl Engine {
         let Some(place) = self.binder.places.get(uid) else {
             return;
         };
+        let max_tries = if self.devices.has_claims(uid) {
+            MAX_TRIES_WITH_CLAIMS
+        } else {
+            MAX_TRIES
+        };
         match outcome {
             BindOutcome::Bound => {
                 let Some((member, hold)) =
@@ -130,7 +139,7 @@ impl Engine {
                 }
                 self.put_pod(pod, shape, Vec::new());
             }
-            BindOutcome::Unknown(_) if place.tries < MAX_TRIES => {
+            BindOutcome::Unknown(_) if place.tries < max_tries => {
                 self.timers.insert((
                     self.now + backoff(place.tries) / 4,
                     Timer::Rebind(uid.clone()),

@@ -53,6 +53,12 @@ pub struct History {
 }
 
 impl Member {
+    pub fn is_releasing(&self) -> bool {
+        self.resolved
+            .as_ref()
+            .is_some_and(|resolved| resolved.releasing)
+    }
+
     fn keeps_devices(&self) -> bool {
         self.state == State::Pending
             && self
@@ -67,7 +73,8 @@ impl Member {
             == (other.gang, other.state, other.blocker.is_some())
             && (self.pod.priority, &self.pod.job, &self.pod.request)
                 == (other.pod.priority, &other.pod.job, &other.pod.request)
-            && self.keeps_devices() == other.keeps_devices()
+            && (self.keeps_devices(), self.is_releasing())
+                == (other.keeps_devices(), other.is_releasing())
             && (self.state != State::Pending || self.shape == other.shape)
     }
 }

@@ -3,7 +3,7 @@
 use super::capacity::AskStatus;
 use super::gang::Gang;
 use super::members::{Member, State};
-use super::{Effect, Engine, PodNotice, notices, pods};
+use super::{DeviceEffect, Effect, Engine, PodNotice, notices, pods};
 use crate::model::{Counts, GangId, Group, GroupReport, Notice, OrderedSet, Phase, Uid, Wait};
 
 /// Pending pods, by kube-scheduler's queues.
@@ -76,11 +76,19 @@ impl Engine {
                 pod,
                 blocker,
                 history,
+                resolved,
                 ..
             }) = member
             else {
                 continue;
             };
+            if pod.nominated.is_some() && resolved.is_some() {
+                self.effects
+                    .push(Effect::Devices(Box::new(DeviceEffect::Nominate(
+                        (&*pod).into(),
+                        None,
+                    ))));
+            }
             let notice = notices::for_pod(pod, blocker.as_ref(), gang.published.notice.as_ref());
             if let Some(notice) = notice.filter(|notice| pod.notice.as_ref() != Some(notice)) {
                 history.notified = true;

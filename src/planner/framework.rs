@@ -148,7 +148,13 @@ impl Framework {
         if let Err(rejection) = self.filter(shape, node.spec) {
             return report(rejection);
         }
-        let room = self.room(shape, node);
+        // With device needs the room is only a bound, and what limits it may not be what refuses the pod.
+        let is_refused = !shape.needs.is_empty() && self.first_rejection(shape, node).is_some();
+        let room = if is_refused {
+            0
+        } else {
+            self.room(shape, node)
+        };
         for plugin in &self.room_filters {
             plugin.explain(shape, node, room, report);
         }

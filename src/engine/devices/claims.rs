@@ -31,6 +31,8 @@ pub struct ClaimState {
     pub trouble: Option<Trouble>,
     /// Whether this process allocated it.
     pub ours: bool,
+    /// Whether someone else was seen to allocate it, so that Muster's annotation is out of date.
+    pub theirs: bool,
 
     /// Pods to take out of `reservedFor`.
     dropping: OrderedSet<Uid>,
@@ -85,12 +87,19 @@ impl ClaimState {
 
     /// Whether it shows the planned allocation, reserved for all its holders.
     pub fn is_settled(&self) -> bool {
-        self.written
-            && self.claim.as_ref().is_some_and(|claim| {
-                self.holders
-                    .keys()
-                    .all(|pod| claim.reserved_for.contains(pod))
-            })
+        let is_reserved = |pod| {
+            !self.dropping.contains(pod)
+                && self
+                    .claim
+                    .as_ref()
+                    .is_some_and(|claim| claim.reserved_for.contains(pod))
+        };
+        self.written && self.holders.keys().all(is_reserved)
+    }
+
+    /// Whether its devices are about to be free.
+    pub fn is_releasing(&self) -> bool {
+        self.clearing.is_some() && self.failures == 0
     }
 
     /// Unreserves it for a pod. The devices go back too if Muster allocated them or they have `failed`,
@@ -113,7 +122,7 @@ impl ClaimState {
     }
 
     fn is_musters(&self) -> bool {
-        self.ours || self.claim.as_ref().is_some_and(|claim| claim.marked)
+        !self.theirs && (self.ours || self.claim.as_ref().is_some_and(|claim| claim.marked))
     }
 
     fn is_used_by_others(&self) -> bool {
@@ -227,6 +236,18 @@ impl Engine {
                 ) = (None, None, None, false, false);
                 state.trouble = Some(Trouble::Lost);
             }
+            (
+                Some(old),
+                Some(Claim {
+                    allocation: Some(new),
+                    ..
+                }),
+            ) => {
+                let mut known = [&old.allocation, &state.plan, &state.clearing]
+                    .into_iter()
+                    .flatten();
+                state.theirs |= !known.any(|known| same_devices(known, new));
+            }
             _ => {}
         }
         if state.claim.is_some() != claim.is_some() {
@@ -332,6 +353,14 @@ impl Engine {
                 && claim.pod.as_ref().is_some_and(is_pending)
         };
         if let Some(claim) = state.claim.as_ref().filter(is_leftover) {
+            let owner = claim
+                .pod
+                .as_ref()
+                .and_then(|pod| pods::member(&self.pods, pod));
+            // Its status must not name a claim that has gone, or the kubelet would not start it.
+            if let Some(pod) = owner.map(|member| (&member.pod).into()) {
+                self.emit(DeviceEffect::Unprepare(pod));
+            }
             self.emit(DeviceEffect::Delete(claim.key.clone(), claim.uid.clone()));
             state.deleted = true;
             return;

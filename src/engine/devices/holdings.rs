@@ -84,6 +84,7 @@ impl Engine {
         }
         let prepared = status.extended.is_some() || !status.node_resources.is_empty();
         if prepared {
+            self.devices.preparing.add(member.pod.uid.clone());
             self.emit(DeviceEffect::Prepare(status));
         }
         Holding {
@@ -117,7 +118,13 @@ impl Engine {
             .get(gang)
             .into_iter()
             .flat_map(|gang| gang.members.keeping_devices());
-        for Member { pod, resolved, .. } in keepers
+        for Member {
+            pod,
+            resolved,
+            base,
+            shape,
+            ..
+        } in keepers
             .filter_map(|uid| pods::member(&self.pods, uid))
             .cloned()
             .collect::<Vec<_>>()
@@ -127,8 +134,8 @@ impl Engine {
                     state.holders.is_empty() && state.release(&pod.uid, false)
                 });
             }
-            if pod.nominated.is_some() {
-                self.emit(DeviceEffect::Nominate((&pod).into(), None));
+            if shape.requests != base.requests {
+                self.emit(DeviceEffect::Unprepare((&pod).into()));
             }
         }
     }
@@ -186,7 +193,7 @@ impl Engine {
     fn rely_on(&mut self, key: &ObjectKey, pod: &PodRef, new: Option<Allocation>) {
         let mut state = self.devices.claims.remove(key).unwrap_or_default();
         if new.is_some() {
-            (state.plan, state.written, state.ours) = (new, false, true);
+            (state.plan, state.written, state.ours, state.theirs) = (new, false, true, false);
         } else if state.plan.is_none() {
             (state.plan, state.written) = (state.allocation().cloned(), true);
         }

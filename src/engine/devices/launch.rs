@@ -81,6 +81,9 @@ impl Engine {
     }
 
     pub(in crate::engine) fn prepare_done(&mut self, pod: &Uid, failure: Option<Name>) {
+        if !self.devices.preparing.remove(pod) {
+            return;
+        }
         let Some(id) = self
             .devices
             .holdings
@@ -168,6 +171,12 @@ impl Engine {
                 .get_mut(member)
                 .into_iter()
                 .for_each(|holding| holding.launch = None);
+            // A nomination from before a restart is not one that the writer knows to clear.
+            let nominee = pods::member(&self.pods, member)
+                .filter(|member| member.pod.nominated.is_some() && launch.waiting_since.is_none());
+            if let Some(pod) = nominee.map(|member| PodRef::from(&member.pod)) {
+                self.emit(DeviceEffect::Nominate(pod, None));
+            }
             self.binder.send(member.clone());
         }
     }
@@ -198,7 +207,7 @@ impl Engine {
                 let cleared = self.change_claim(key, |state| {
                     let stays = may_stay && has_attached(state);
                     state.holders.swap_remove(uid);
-                    !stays && state.release(uid, failed && failure.cause.is_some())
+                    !stays && state.release(uid, failed)
                 });
                 stuck.retain(|other| other != key || cleared != Some(true));
             }

@@ -52,6 +52,8 @@ pub struct Devices {
     launches: OrderedMap<LaunchId, launch::Launch>,
     stale_launches: OrderedSet<LaunchId>,
     launches_begun: u64,
+    /// The status writes that await their reply, by pod. Only the last one speaks for its present launch.
+    preparing: Tally<Uid>,
     /// What each held member that has claims relies on.
     holdings: Map<Uid, holdings::Holding>,
 }
@@ -73,6 +75,13 @@ impl Devices {
         !(self.stale_claims.is_empty()
             && self.stale_members.is_empty()
             && self.stale_launches.is_empty())
+    }
+
+    /// Whether a held member relies on any claim.
+    pub(super) fn has_claims(&self, pod: &Uid) -> bool {
+        self.holdings
+            .get(pod)
+            .is_some_and(|holding| !holding.claims.is_empty())
     }
 
     pub(super) fn is_behind_barrier(&self, pod: &Uid) -> bool {

@@ -16,6 +16,8 @@ pub enum Progress {
 #[derive(Default)]
 pub struct Failure {
     pub timed_out: bool,
+    /// Whether someone has cleared, taken or deleted a claim.
+    pub claim_lost: bool,
     /// The claims that cannot stay as they are, and the devices to blame.
     pub claims: Set<ObjectKey>,
     pub devices: Vec<DeviceKey>,
@@ -66,9 +68,19 @@ impl Engine {
                 }
                 (None, Some(Attachment::Pending(devices))) => Some(devices.as_slice()),
                 (None, _) => Some(&[][..]),
-                (Some(Trouble::Lost), _) => None,
+                (Some(Trouble::Lost), _) => {
+                    failure.claim_lost = true;
+                    continue;
+                }
             };
             let Some(pending) = pending.filter(|pending| self.devices_stand(state, pending)) else {
+                failure.cause.get_or_insert_with(|| {
+                    format!(
+                        "a device of ResourceClaim {} has gone or is allocated twice",
+                        key.name
+                    )
+                    .into()
+                });
                 failure.claims.insert(key.clone());
                 continue;
             };
@@ -95,6 +107,7 @@ impl Engine {
         }
         match attaching {
             _ if failure.refusal.is_some()
+                || failure.claim_lost
                 || !(failure.members.is_empty() && failure.claims.is_empty()) =>
             {
                 Progress::Failed(failure)

@@ -33,6 +33,8 @@ pub struct Resolved {
     pub extended: Vec<(ExtendedRequest, Name)>,
     /// Whether devices are allocated for it that no launch is using.
     pub keeps_devices: bool,
+    /// Whether one of its claims is being cleared, so that devices count as taken which will not be.
+    pub releasing: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -202,6 +204,7 @@ impl Engine {
             need: None,
         });
         resolved.keeps_devices |= wanted.pod.is_some_and(|pod| state.is_kept_for(&pod.uid));
+        resolved.releasing |= state.is_releasing();
         let users = self.devices.users.get(&key).map_or(0, |users| users.len());
         check_usable(claim, wanted.pod, is_generated, users)?;
 
@@ -231,6 +234,16 @@ impl Engine {
                 allocated.share.as_deref(),
             ))
         });
+        let maps_resources = devices
+            .clone()
+            .any(|(device, _)| device.node_resources.iter().any(|cost| cost.multiplier > 0));
+        if maps_resources
+            && wanted
+                .pod
+                .is_some_and(|pod| claim.reserved_for.iter().any(|other| *other != pod.uid))
+        {
+            return Err(Blocker::ClaimCrowded(format!("ResourceClaim {name} takes of its node's own resources, so only one pod can use it").into()));
+        }
         let footprint = node_footprint(devices, containers);
         let is_extra = |(resource, _): &(&str, _)| {
             !shape

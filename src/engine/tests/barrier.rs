@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::claims::slow;
 use super::world::{DEVICE_TIMEOUT, World};
-use crate::engine::WaitEnd;
+use crate::engine::{BindOutcome, Event, Object, WaitEnd};
 use crate::model::{
     AllocatedDevice, Allocation, CPU, Device, DeviceKey, ExtendedRequest, NodeResource, Phase,
 };
-use crate::planner::tests::builders::{DRIVER, device, node, shape, slice};
+use crate::planner::tests::builders::{DRIVER, GPU, device, node, shape, slice};
 
 const SECOND: Duration = Duration::from_secs(1);
 const A_WHILE: Duration = Duration::from_secs(60);
@@ -371,4 +371,71 @@ fn a_gang_with_claims_scales_from_zero_and_its_nodes_stay_while_they_have_claims
     world.delete_claim("g-1");
     world.wait(30 * A_WHILE);
     assert_eq!(world.nodes.len(), 1);
+}
+
+#[test]
+fn a_member_whose_node_goes_takes_its_network_device_along_and_the_others_keep_theirs() {
+    let mut world = World::with_nodes(3);
+    let network = |name| Device {
+        binds_to_node: true,
+        ..slow(name)
+    };
+    world.apply(Object::Slice(Box::new(slice(
+        "net",
+        None,
+        [network("x"), network("y")],
+    ))));
+    world.add_group("g", 2);
+    for name in ["g-0", "g-1"] {
+        world.add_claim(name);
+        world.add_user(name, name, shape(&[(GPU, 8)]));
+    }
+    world.run();
+    world.attach("g-0");
+    world.delete_node("n1");
+    world.run();
+    world.attach("g-1");
+    assert_eq!(world.bound("g"), 2);
+}
+
+#[test]
+fn a_claim_in_use_whose_device_has_gone_is_left_alone_and_not_retried_at_once() {
+    let mut world = World::with_nodes(1);
+    world.publish("n0", [device("d")]);
+    world.add_claim("c");
+    world.add_user("first", "c", shape(&[]));
+    world.run();
+    world.publish("n0", []);
+    world.add_user("second", "c", shape(&[]));
+    world.wait(A_WHILE);
+    assert!(
+        world
+            .notice("second")
+            .contains("a device of ResourceClaim c has gone")
+            && world.writes < 30
+    );
+    assert_eq!(world.device_of("c").as_deref(), Some("n0/d"));
+}
+
+#[test]
+fn a_binding_that_may_have_landed_keeps_its_devices() {
+    let mut world = World::with_nodes(1);
+    world.publish("n0", [device("d")]);
+    world.add_pod_with_claim("p");
+    let end = world.now + A_WHILE;
+    loop {
+        world.decide();
+        if let Some(lost) = world.in_flight.pop_front() {
+            world.engine.handle(Event::BindDone {
+                pod: lost.pod.uid,
+                outcome: BindOutcome::Unknown("timeout".into()),
+            });
+        } else if !(world.step() || world.tick(end)) {
+            break;
+        }
+    }
+    assert_eq!(
+        world.writes, 1,
+        "the claim was written once, and not touched again"
+    );
 }

@@ -131,7 +131,7 @@ fn judge<'a>(
         need.shared.is_some() && device.node_resources.iter().any(|cost| cost.multiplier > 0);
     let is_barred = device.taints.iter().any(repels)
         || rules
-            .any(|rule| repels(&rule.taint) && selectors.accept(&rule.selectors, &device.facts))
+            .any(|rule| repels(&rule.taint) && selectors.select(&rule.selectors, &device.facts))
         || inventory.is_avoided(key, &device.name)
         || is_unsharable;
     let share = device.facts.is_shareable().then_some(share);

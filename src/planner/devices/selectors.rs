@@ -30,8 +30,17 @@ pub struct Selectors {
 }
 
 impl Selectors {
-    /// Whether all of `texts` hold for the device. After a fault they hold for none.
+    /// Whether all of a claim's `texts` hold for the device. After a fault they hold for none.
     pub fn accept(&mut self, texts: &[Name], device: &DeviceFacts) -> bool {
+        self.judge(texts, device, true)
+    }
+
+    /// Likewise for a taint rule, which an error on one device must not take off all the others.
+    pub fn select(&mut self, texts: &[Name], device: &DeviceFacts) -> bool {
+        self.judge(texts, device, false)
+    }
+
+    fn judge(&mut self, texts: &[Name], device: &DeviceFacts, is_strict: bool) -> bool {
         if texts.is_empty() {
             return true;
         }
@@ -44,14 +53,17 @@ impl Selectors {
         let Some(list) = self
             .lists
             .get_mut(texts)
-            .filter(|list| list.fault.is_none())
+            .filter(|list| !is_strict || list.fault.is_none())
         else {
             return false;
         };
         if let Some(verdict) = list.verdicts.get(&device.fingerprint()) {
             return *verdict;
         }
-        match list.evaluate(texts, device) {
+        match list
+            .evaluate(texts, device)
+            .or_else(|fault| if is_strict { Err(fault) } else { Ok(false) })
+        {
             Ok(verdict) => {
                 self.verdicts += 1;
                 list.verdicts.insert(device.fingerprint(), verdict);

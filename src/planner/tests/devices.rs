@@ -185,6 +185,18 @@ fn constraints_hold_within_a_claim() {
             (true, &[(Rejection::Devices, 2)][..])
         );
     }
+    let refusal = plan(
+        &mut cluster,
+        &[pod([constrained(
+            DeviceOption {
+                admin: true,
+                ..exactly(3)
+            },
+            true,
+        )])],
+    )
+    .unwrap_err();
+    assert_eq!(refusal.diagnosis.rejections, [(Rejection::Devices, 2)]);
 }
 
 #[test]
@@ -592,4 +604,23 @@ proptest! {
         prop_assert!(is_sound(&devices, &uses));
         prop_assert!(placed.is_err() || uses.len() == wants.iter().map(|(_, count, _)| *count as usize).sum::<usize>());
     }
+}
+
+#[test]
+fn a_rule_whose_selector_fails_on_one_device_still_taints_the_others() {
+    let mut cluster = cluster([slice("p", Some("a"), [device("bare"), with_kind("x", 0)])]);
+    let (selectors, taint) = (kinds("0").selectors, Taint::no_schedule("broken"));
+    cluster.set_taint_rule(
+        &"r".into(),
+        Some(TaintRule {
+            name: "r".into(),
+            driver: None,
+            pool: None,
+            device: None,
+            class: None,
+            selectors,
+            taint,
+        }),
+    );
+    assert_eq!(names(&mut cluster, &[pod([need(exactly(2))])]), None);
 }
