@@ -7,8 +7,8 @@ use serde::Deserialize;
 use super::constraints::Toleration;
 use super::meta::{Meta, or_default};
 use super::pod::{Container, PodSpec};
-use super::requests::{ResourceList, is_pod_level};
-use crate::model::{Name, ObjectKey};
+use super::requests::{Reader, ResourceList, is_pod_level};
+use crate::model::{CPU, MEMORY, Name, ObjectKey};
 
 pub(super) const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub(super) const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
@@ -137,12 +137,18 @@ fn fill(requests: &mut ResourceList, defaults: &ResourceList) {
     }
 }
 
-/// Where containers request a resource, the server fills in their sum, which changes nothing.
+/// A pod with limits of its own requests what its containers do, and otherwise those limits.
 fn fill_pod_level_requests(spec: &mut PodSpec) {
-    let mut limits = spec.resources.limits.clone();
-    limits.retain(|name, _| {
-        let requested = containers(spec).any(|c| c.resources.requests.contains_key(name));
-        is_pod_level(name) && (!requested || name.starts_with("hugepages-"))
-    });
-    fill(&mut spec.resources.requests, &limits);
+    if spec.resources.limits.is_empty() {
+        return;
+    }
+    let of_containers = Reader::default().container_millis(spec);
+    let mut defaults = spec.resources.limits.clone();
+    defaults.retain(|name, _| is_pod_level(name));
+    for name in [CPU, MEMORY] {
+        if containers(spec).any(|c| c.resources.requests.contains_key(name)) {
+            defaults.insert(name.into(), format!("{}m", of_containers.get(name)).into());
+        }
+    }
+    fill(&mut spec.resources.requests, &defaults);
 }

@@ -121,11 +121,8 @@ impl Reader {
         if spec.resources.requests.is_empty() {
             return Vec::new();
         }
-        let (whole, status) = (self.amounts(&spec.resources.requests), PodStatus::default());
-        let used = self.containers(spec, &status, |container, _| {
-            Some(&container.resources.requests)
-        });
-        let used = in_model_units(&used);
+        let whole = self.amounts(&spec.resources.requests);
+        let used = in_model_units(&self.container_millis(spec));
         (spec
             .resources
             .requests
@@ -133,6 +130,13 @@ impl Reader {
             .filter(|name| is_pod_level(name)))
         .map(|name| (name.clone(), (whole.get(name) - used.get(name)).max(0)))
         .collect()
+    }
+
+    /// What the containers request together by their spec, in thousandths.
+    pub fn container_millis(&mut self, spec: &PodSpec) -> Resources {
+        self.containers(spec, &PodStatus::default(), |container, _| {
+            Some(&container.resources.requests)
+        })
     }
 
     /// The most that the containers need at any one time, each counted as `requests_of` says.
