@@ -30,7 +30,7 @@ fn a_booking_outlasts_the_idle_timeout_and_a_stranger_who_comes_first() {
 
 #[test]
 fn places_are_held_from_the_order_on() {
-    let mut market = Market::with([gpu_group("g", 2).cloud(json!({"stock": 1}))]);
+    let mut market = Market::with([gpu_group("g", 2).stock(1)]);
     market.create_all(gpu_nodes(1));
     market.settle();
     market.create(request("r", 3));

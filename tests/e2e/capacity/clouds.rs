@@ -16,11 +16,12 @@ fn group_of(name: &str, provider: Value) -> Draft<NodeGroup> {
 
 /// A stockout is given back, another group delivers, and each node goes when its own work ends.
 fn tell_the_story(market: &Market, add_group: impl Fn(&str, usize) -> Value) {
-    let impatient = json!({"priority": 1, "provisionTimeoutSeconds": 3});
-    market.add_group(group_of("short", add_group("short", 2)).spec(impatient));
+    let preferred = json!({"priority": 1});
+    market.add_group(group_of("short", add_group("short", 2)).spec(preferred));
     let thrifty = json!({"scaleDownAfterSeconds": 0});
     market.add_group(group_of("ample", add_group("ample", 8)).spec(thrifty));
     market.submit_gang("train", 3);
+    market.time_out("short", 2);
     market.await_running("train", 3);
     market.await_settled("short", 0);
     market.await_settled("ample", 3);
@@ -139,8 +140,7 @@ fn a_surplus_that_a_restart_finds_is_given_back() {
 /// Kills Muster during its first call of `method`, for a request of 3 nodes from that stock.
 fn killed_during(method: &'static str, takes_effect: bool, stock: usize) -> (Market, FakeCloud) {
     let (mut market, cloud) = market_with_cloud();
-    let timeout = json!({"provisionTimeoutSeconds": if stock < 3 { 3 } else { 900 }});
-    market.add_group(group_of("g", cloud.add_group("g", stock)).spec(timeout));
+    market.add_group(group_of("g", cloud.add_group("g", stock)));
     if takes_effect {
         cloud.state().hanging = Some(method);
     } else {
@@ -148,6 +148,9 @@ fn killed_during(method: &'static str, takes_effect: bool, stock: usize) -> (Mar
         cloud.state().failures.insert(method, lost);
     }
     market.create(request("r", 3));
+    if stock < 3 {
+        market.time_out("g", stock);
+    }
     eventually("the call", || cloud.requests(method).pop());
     market.muster().kill();
     cloud.state().hanging = None;

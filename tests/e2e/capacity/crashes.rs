@@ -53,9 +53,10 @@ fn a_request_buys_once_if_killed_at(step: Step) {
 }
 
 fn a_give_back_completes_if_killed_at(step: Step) {
-    let mut market = Market::with([gpu_group("g", 8).stockout(3)]);
+    let mut market = Market::with([gpu_group("g", 8).stock(3)]);
     kill_at(&mut market, step, |market| {
-        drop(market.create(request("r", 4)))
+        market.create(request("r", 4));
+        market.time_out("g", 3);
     });
     eventually("the back-off", || market.ledger("g").backoff);
     market.await_settled("g", 0);
@@ -126,7 +127,7 @@ fn order_before_the_finalizer_is_dropped() {
 
 #[test]
 fn order_whose_request_is_deleted_while_muster_is_down() {
-    let mut market = Market::with([gpu_group("g", 8).cloud(json!({"stock": 2}))]);
+    let mut market = Market::with([gpu_group("g", 8).stock(2)]);
     market.create(request("r", 3));
     eventually_eq(|| market.nodes_of("g").len(), 2);
     market.muster().kill();
@@ -150,8 +151,9 @@ fn give_back_before_its_nodes_are_tainted() {
 
 #[test]
 fn give_back_between_the_taint_and_the_second_look() {
-    let mut market = Market::with([gpu_group("g", 8).stockout(3)]);
+    let mut market = Market::with([gpu_group("g", 8).stock(3)]);
     market.create(request("r", 4));
+    market.time_out("g", 3);
     let tainted = eventually("a node's taint", || {
         market
             .list()

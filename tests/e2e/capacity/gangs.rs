@@ -41,7 +41,7 @@ fn nodes_arrive_one_by_one_and_no_member_is_bound_before_the_last_is_usable() {
 
 #[test]
 fn a_gangs_request_is_there_to_see_and_deleting_the_gang_cancels_it() {
-    let market = Market::with([gpu_group("g", 8).cloud(json!({"stock": 1}))]);
+    let market = Market::with([gpu_group("g", 8).stock(1)]);
     market.create_all(
         members("train", 3).map(|pod| pod.with(json!({"metadata": {"annotations": {"a": "b"}}}))),
     );

@@ -121,6 +121,13 @@ impl Market {
         self.patch::<NodeGroup>(name, json!({"spec": spec}));
     }
 
+    /// Ends the group's provision timeout once so many nodes have come, however long they took.
+    #[track_caller]
+    pub fn time_out(&self, group: &str, arrived: usize) {
+        eventually_eq(|| self.nodes_of(group).len(), arrived);
+        self.change_group(group, json!({"provisionTimeoutSeconds": 1}));
+    }
+
     pub fn ledger(&self, group: &str) -> NodeGroupStatus {
         let group = self.get::<NodeGroup>(group).unwrap();
         group.status.unwrap_or_default()

@@ -32,10 +32,9 @@ impl Draft<NodeGroup> {
         self.spec(json!({"provider": {"simulated": knobs}}))
     }
 
-    /// The cloud takes any order and delivers so many nodes, and Muster soon gives up on the rest.
-    pub fn stockout(self, stock: u32) -> Self {
-        self.cloud(json!({"stock": stock}))
-            .spec(json!({"provisionTimeoutSeconds": 3}))
+    /// The cloud takes any order, and delivers only so many nodes.
+    pub fn stock(self, nodes: u32) -> Self {
+        self.cloud(json!({"stock": nodes}))
     }
 }
 

@@ -106,8 +106,10 @@ fn a_cpu_group_and_a_gpu_group_both_grow_or_neither_does() {
 
 #[test]
 fn when_one_group_fails_the_other_groups_part_is_given_back_too() {
-    let market = Market::with([cpu_group("cpu", 4), gpu_group("gpu", 4).stockout(1)]);
+    let market = Market::with([cpu_group("cpu", 4), gpu_group("gpu", 4).stock(1)]);
     leader_and_workers(&market);
+    eventually_eq(|| market.nodes_of("cpu").len(), 1);
+    market.time_out("gpu", 1);
     eventually("the back-off", || market.ledger("gpu").backoff);
     market.await_settled("cpu", 0);
     market.await_settled("gpu", 0);
@@ -119,8 +121,9 @@ fn when_one_group_fails_the_other_groups_part_is_given_back_too() {
 
 #[test]
 fn three_nodes_of_four_are_given_back_and_a_change_of_the_group_retries_at_once() {
-    let mut market = Market::with([gpu_group("g", 4).stockout(3)]);
+    let mut market = Market::with([gpu_group("g", 4).stock(3)]);
     market.create(request("r", 4));
+    market.time_out("g", 3);
     eventually("the back-off", || market.ledger("g").backoff);
     market.await_settled("g", 0);
     market.await_not_found("r");
@@ -145,11 +148,10 @@ fn three_nodes_of_four_are_given_back_and_a_change_of_the_group_retries_at_once(
 
 #[test]
 fn after_a_stockout_another_group_is_tried() {
-    let preferred = gpu_group("short", 4)
-        .stockout(3)
-        .spec(json!({"priority": 1}));
+    let preferred = gpu_group("short", 4).stock(3).spec(json!({"priority": 1}));
     let market = Market::with([preferred, gpu_group("spare", 4)]);
     market.create(request("r", 4));
+    market.time_out("short", 3);
     market.await_provisioned("r");
     market.await_settled("short", 0);
     market.await_settled("spare", 4);
@@ -173,20 +175,20 @@ fn an_atomic_increase_that_is_refused_adds_no_node_and_the_next_group_is_tried()
 
 #[test]
 fn a_node_on_which_work_has_landed_is_not_given_back() {
-    let market = Market::with([gpu_group("g", 4).cloud(json!({"stock": 3}))]);
+    let market = Market::with([gpu_group("g", 4).stock(3)]);
     market.create(request("r", 4));
     eventually_eq(|| market.nodes_of("g").len(), 3);
     let busy = market.nodes_of("g").remove(0);
     market.create(pod("squatter").on_node(&busy));
     market.settle();
-    market.change_group("g", json!({"provisionTimeoutSeconds": 1}));
+    market.time_out("g", 3);
     market.await_settled("g", 1);
     assert_eq!(market.nodes_of("g"), [busy]);
 }
 
 #[test]
 fn deleting_a_request_cancels_its_order() {
-    let market = Market::with([gpu_group("g", 4).cloud(json!({"stock": 1}))]);
+    let market = Market::with([gpu_group("g", 4).stock(1)]);
     market.create(request("r", 2));
     eventually_eq(|| market.nodes_of("g").len(), 1);
     market.delete::<ProvisioningRequest>("r");
@@ -196,7 +198,7 @@ fn deleting_a_request_cancels_its_order() {
 
 #[test]
 fn a_group_that_is_deleted_stays_until_its_order_is_given_back() {
-    let market = Market::with([gpu_group("g", 4).cloud(json!({"stock": 1}))]);
+    let market = Market::with([gpu_group("g", 4).stock(1)]);
     market.create(request("r", 2));
     eventually_eq(|| market.nodes_of("g").len(), 1);
     market.delete::<NodeGroup>("g");

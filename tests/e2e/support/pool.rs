@@ -87,6 +87,9 @@ impl Plane {
             let manifests = project_file("manifests");
             let apply = ["apply".as_ref(), "-k".as_ref(), manifests.as_os_str()];
             control.run_kubectl(apply).await?;
+            // A test's kube-scheduler would put its pod on a node that is meant to be idle.
+            let delete = "delete deployment/muster --namespace=muster-system --cascade=foreground";
+            control.run_kubectl(delete.split(' ')).await?;
             Ok(Self {
                 muster_kubeconfig: control
                     .kubeconfig_for_service_account("muster-system", "muster")
