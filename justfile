@@ -20,9 +20,10 @@ crds:
 demo *args:
     cargo run --release -- demo "$@"
 
-# Drain a backlog through Muster, kube-scheduler and bare bindings, then time the planner
+# Drain a backlog through Muster, kube-scheduler and bare bindings, then time orders and the planner
 bench *args:
     cargo bench --bench drain -- "$@"
+    cargo bench --bench capacity
     cargo bench --bench planner
 
 # Install Muster in a throwaway kind cluster and run the smoke suite there

@@ -32,7 +32,7 @@ pub mod unstable {
         pub use crate::model::*;
     }
     pub mod planner {
-        pub use crate::planner::{Ask, Demand, Planner, PlannerConfig};
+        pub use crate::planner::{Ask, Demand, Offer, Planner, PlannerConfig};
     }
     pub mod providers {
         pub use crate::providers::*;

@@ -18,6 +18,10 @@ pub enum Contender {
     KubeScheduler,
     /// Bindings that were decided beforehand: the most that the API server takes
     Bare,
+    /// The same, beside a watch on all pods in JSON, as Muster's is, whose bytes are thrown away
+    BareJson,
+    /// The same, beside such a watch in protobuf, as kube-scheduler's is
+    BareProtobuf,
 }
 
 /// A contender's running process.
@@ -30,15 +34,24 @@ pub struct Scheduler {
 impl Contender {
     pub fn scheduler_name(self) -> &'static str {
         match self {
-            Self::Muster | Self::Bare => MUSTER,
             Self::KubeScheduler => "default-scheduler",
+            _ => MUSTER,
+        }
+    }
+
+    /// The format of the pod watch that the benchmark reads on the contender's behalf.
+    pub fn idle_watch(self) -> Option<&'static str> {
+        match self {
+            Self::BareJson => Some("application/json"),
+            Self::BareProtobuf => Some("application/vnd.kubernetes.protobuf"),
+            Self::Muster | Self::KubeScheduler | Self::Bare => None,
         }
     }
 
     /// Bare bindings have no process: the benchmark sends them itself.
     pub fn start(self, plane: &ControlPlane) -> Result<Option<Scheduler>, sandbox::Error> {
         let (process, metrics) = match self {
-            Self::Bare => return Ok(None),
+            Self::Bare | Self::BareJson | Self::BareProtobuf => return Ok(None),
             Self::KubeScheduler => (plane.start_kube_scheduler(KUBE_SCHEDULER_QPS)?, None),
             Self::Muster => {
                 let address = format!("127.0.0.1:{}", free_port()?);
@@ -59,6 +72,8 @@ impl fmt::Display for Contender {
             Self::Muster => "Muster",
             Self::KubeScheduler => "kube-scheduler",
             Self::Bare => "bare bindings",
+            Self::BareJson => "bare, JSON",
+            Self::BareProtobuf => "bare, protobuf",
         })
     }
 }

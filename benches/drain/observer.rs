@@ -57,6 +57,21 @@ impl Observer {
     }
 }
 
+/// Opens a watch on all pods, and returns what reads it without decoding. That ends only in error.
+pub async fn idle_watch(
+    client: &Client,
+    accept: &str,
+) -> Result<impl Future<Output = Error> + use<>, Error> {
+    let stream = watch(client, PODS, "", accept).await?;
+    Ok(async {
+        let ended = futures::io::copy_buf(stream, &mut futures::io::sink()).await;
+        Error::Watch {
+            what: "all pods",
+            source: ended.err().unwrap_or(io::ErrorKind::UnexpectedEof.into()),
+        }
+    })
+}
+
 async fn watch(client: &Client, path: &str, selector: &str, accept: &str) -> Result<Stream, Error> {
     let list: ObjectList<Value> = wire::get(client, &format!("{path}?limit=1")).await?;
     let version = list.metadata.resource_version.unwrap_or_default();

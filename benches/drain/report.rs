@@ -44,7 +44,8 @@ CPU, peak     the scheduler's whole life: start-up, the drain and the deferred w
 start-up      from starting the scheduler to its first binding
 last write    from the last binding to the last deferred event or status, polled every 0.1 s
 events        stored by the API server; dropped is Muster's own count (kube-scheduler has none)
-server CPU    etcd and kube-apiserver, over the same time as the scheduler's";
+server CPU    etcd and kube-apiserver, over the same time as the scheduler's
+bare, FORMAT  bare bindings beside a watch on all pods in that format, read but not decoded";
 
 impl Column {
     fn sorted(&self, runs: &[Measurement]) -> Vec<f64> {

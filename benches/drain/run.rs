@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use futures::{FutureExt, future};
 use muster::unstable::api::{crds, with_causes};
 use muster::unstable::sandbox::{ControlPlane, Options};
 
 use crate::contender::{Contender, Scheduler};
 use crate::error::Error;
-use crate::observer::{Observer, Timeline};
+use crate::observer::{self, Observer, Timeline};
 use crate::workloads::Backlog;
 use crate::{deferred, usage, verify, wire};
 
@@ -56,6 +57,10 @@ pub async fn measure(
     wire::post_all(&plane.client(), &backlog.objects, SETUP_CONCURRENCY).await?;
     let client = plane.client();
     let observer = Observer::open(&client).await?;
+    let idle_watch = match contender.idle_watch() {
+        Some(format) => observer::idle_watch(&client, format).await?.left_future(),
+        None => std::future::pending().right_future(),
+    };
     settle(&plane).await?;
 
     let cpu_before = control_plane_cpu(&plane)?;
@@ -67,7 +72,10 @@ pub async fn measure(
         }
         None => {
             let writes = wire::post_all(&client, &backlog.bare_writes, bare_concurrency);
-            (tokio::try_join!(drained, writes)?.0, None)
+            tokio::select! {
+                done = future::try_join(drained, writes) => (done?.0, None),
+                error = idle_watch => return Err(error),
+            }
         }
     };
     let control_plane_cpu_seconds = control_plane_cpu(&plane)? - cpu_before;

@@ -1,5 +1,6 @@
 //! `muster demo`: a tour on a throwaway control plane.
 
+mod capacity;
 mod steps;
 mod tour;
 
@@ -37,6 +38,15 @@ pub enum Error {
     Story { problem: String, log: String },
     #[error("interrupted; everything that the demo started is gone")]
     Interrupted,
+}
+
+impl Error {
+    fn reading(what: impl Into<String>) -> impl FnOnce(kube::Error) -> Self {
+        move |source| Self::Read {
+            what: what.into(),
+            source: Box::new(source),
+        }
+    }
 }
 
 pub fn run(args: Args) -> Result<(), Error> {

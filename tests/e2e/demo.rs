@@ -60,11 +60,12 @@ fn processes_in(directory: &TempDir) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn the_tour_shows_a_gang_waiting_and_then_starting_whole() {
+async fn the_tour_shows_a_gang_starting_whole_and_nodes_bought_all_or_nothing() {
     let mut demo = Demo::start(&[]).await;
     let output = demo.process.output().await.unwrap();
 
     let (before, after) = output.split_once("Node gpu-4 joins").unwrap();
+    let (after, bought) = after.split_once("An empty cluster grows").unwrap();
     assert!(before.contains("Insufficient nvidia.com/gpu"), "{output}");
     let workers = |text: &str, state: &str| {
         let is_in_state = |line: &&str| line.contains(" train-") && line.contains(state);
@@ -72,6 +73,9 @@ async fn the_tour_shows_a_gang_waiting_and_then_starting_whole() {
     };
     assert_eq!(workers(before, " Pending "), 4, "{output}");
     assert_eq!(workers(after, " Running "), 4, "{output}");
+    assert_eq!(workers(bought, " h100-"), 4, "{output}");
+    assert!(bought.contains("2 of 4 nodes were usable"), "{output}");
+    assert!(bought.contains("gave back h100-5 and h100-6,"), "{output}");
     assert_eq!(demo.leftovers(), [""; 0]);
 }
 

@@ -46,8 +46,8 @@ impl Workload {
     /// To a contender that knows nothing of PodGroups, gangs are lone pods: one run serves both.
     pub fn as_drained_by(self, contender: Contender) -> Self {
         match (self, contender) {
-            (Self::Gangs, Contender::KubeScheduler | Contender::Bare) => Self::Lone,
-            _ => self,
+            (_, Contender::Muster) => self,
+            (Self::Lone | Self::Gangs, _) => Self::Lone,
         }
     }
 }

@@ -5,8 +5,8 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client};
 
-use super::Error;
-use super::tour::{Example, Tour, say};
+use super::tour::{Tour, example, say};
+use super::{Error, capacity};
 use crate::api::names::POD_GROUP_LABEL;
 use crate::api::pod_group::{Phase, PodGroup, PodGroupStatus};
 use crate::sandbox::FakeNode;
@@ -30,20 +30,19 @@ pub const STEPS: &[Step] = &[
         title: "A fourth node joins, and the job starts whole",
         play: |tour| Box::pin(the_gang_starts(tour)),
     },
+    Step {
+        title: "An empty cluster grows for the same job",
+        play: |tour| Box::pin(capacity::an_empty_cluster_grows(tour)),
+    },
+    Step {
+        title: "The cloud runs out, and half an order is given back",
+        play: |tour| Box::pin(capacity::a_stockout_is_given_back(tour)),
+    },
 ];
 
-macro_rules! example {
-    ($file:literal) => {
-        &Example {
-            path: concat!("examples/", $file),
-            yaml: include_str!(concat!("../../../examples/", $file)),
-        }
-    };
-}
-
 /// The PodGroup of `examples/workload.yaml`, and its size.
-const GANG: &str = "train-workers";
-const WORKERS: usize = 4;
+pub const GANG: &str = "train-workers";
+pub const WORKERS: usize = 4;
 
 async fn a_gang_waits(tour: &mut Tour) -> Result<(), Error> {
     for number in 1..WORKERS {
@@ -88,7 +87,7 @@ async fn the_gang_starts(tour: &mut Tour) -> Result<(), Error> {
     Ok(())
 }
 
-const GET_PODS: &str =
+pub const GET_PODS: &str =
     "get pods -o custom-columns=NAME:.metadata.name,STATUS:.status.phase,NODE:.spec.nodeName";
 
 async fn add_gpu_node(tour: &Tour, number: usize) -> Result<(), Error> {
@@ -99,7 +98,7 @@ async fn add_gpu_node(tour: &Tour, number: usize) -> Result<(), Error> {
     Ok(())
 }
 
-async fn wait_until_running(tour: &mut Tour, group: &str, size: usize) -> Result<(), Error> {
+pub async fn wait_until_running(tour: &mut Tour, group: &str, size: usize) -> Result<(), Error> {
     tour.wait_for(&format!("PodGroup {group} to run"), async |client| {
         let status = status_in(client, group, Phase::Scheduled).await?;
         let members = members(client, group).await?;
@@ -128,10 +127,8 @@ async fn status_in(
     phase: Phase,
 ) -> Result<Option<PodGroupStatus>, Error> {
     let groups = Api::<PodGroup>::default_namespaced(client.clone());
-    let found = groups.get_opt(group).await.map_err(|source| Error::Read {
-        what: format!("PodGroup {group}"),
-        source: Box::new(source),
-    })?;
+    let found = groups.get_opt(group).await;
+    let found = found.map_err(Error::reading(format!("PodGroup {group}")))?;
     let status = found.and_then(|group| group.status);
     Ok(status.filter(|status| status.phase == Some(phase)))
 }
@@ -143,11 +140,8 @@ async fn members(client: &Client, group: &str) -> Result<Vec<Pod>, Error> {
 
 async fn pods(client: &Client, selection: &ListParams) -> Result<Vec<Pod>, Error> {
     let pods = Api::<Pod>::default_namespaced(client.clone());
-    let list = pods.list(selection).await.map_err(|source| Error::Read {
-        what: "pods".to_owned(),
-        source: Box::new(source),
-    })?;
-    Ok(list.items)
+    let list = pods.list(selection).await;
+    Ok(list.map_err(Error::reading("pods"))?.items)
 }
 
 fn is_running(pod: &Pod) -> bool {

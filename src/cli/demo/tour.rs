@@ -1,8 +1,8 @@
 //! The stage: a sandbox with Muster running, and the means to act on it and tell what happens.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{IsTerminal, Write, stdout};
-use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -20,6 +20,16 @@ pub struct Example {
     pub path: &'static str,
     pub yaml: &'static str,
 }
+
+macro_rules! example {
+    ($file:literal) => {
+        &$crate::cli::demo::tour::Example {
+            path: concat!("examples/", $file),
+            yaml: include_str!(concat!("../../../examples/", $file)),
+        }
+    };
+}
+pub(super) use example;
 
 pub struct Tour {
     pub client: Client,
@@ -66,6 +76,14 @@ impl Tour {
         Ok(())
     }
 
+    /// Deletes all work and all nodes, and waits until they are gone.
+    pub async fn clear(&self) -> Result<(), Error> {
+        let kinds = "jobs,workloads,podgroups,pods,nodes";
+        let arguments = ["delete", kinds, "--all", "--timeout=90s"];
+        let output = self.plane.run_kubectl(arguments).await;
+        output.map(drop).map_err(Error::Sandbox)
+    }
+
     /// Polls until `look` finds something. `expectation` completes "waited in vain for".
     pub async fn wait_for<T>(
         &mut self,
@@ -100,7 +118,7 @@ impl Tour {
              {} get workloads,podgroups,pods\n\n\
              Any recent kubectl will do. Muster logs to {}",
             shell_word(self.plane.kubeconfig()),
-            shell_word(&kubectl),
+            shell_word(kubectl),
             shell_word(self.scheduler.log_path()),
         ));
         self.scheduler.wait().await.map_err(Error::Sandbox)?;
@@ -123,16 +141,17 @@ pub fn heading(text: impl Display) {
 }
 
 fn show(arguments: &str, output: &str) {
-    say(format_args!("    $ kubectl {arguments}"));
+    let words = Vec::from_iter(arguments.split(' ').map(shell_word));
+    say(format_args!("    $ kubectl {}", words.join(" ")));
     for line in output.lines() {
         say(format!("    {line}").trim_end());
     }
 }
 
-/// A path as it can be pasted into a shell.
-fn shell_word(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    let plain = |c: char| c.is_ascii_alphanumeric() || "/._-".contains(c);
+/// A path or an argument as it can be pasted into a shell.
+fn shell_word(word: impl AsRef<OsStr>) -> String {
+    let text = word.as_ref().to_string_lossy();
+    let plain = |c: char| c.is_ascii_alphanumeric() || "/._-=,:".contains(c);
     if text.chars().all(plain) {
         text.into_owned()
     } else {
