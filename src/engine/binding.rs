@@ -61,6 +61,11 @@ impl Binder {
 }
 
 impl Engine {
+    /// Whether nothing more is planned or sent until a binding has been answered.
+    pub fn is_window_full(&self) -> bool {
+        self.binder.awaiting_reply >= WINDOW
+    }
+
     pub(super) fn send_bindings(&mut self) {
         while self.binder.awaiting_reply < WINDOW
             && let Some(uid) = self.binder.outbox.pop_front()

@@ -23,6 +23,10 @@ const PLANNING_SLICE: Duration = Duration::from_millis(10);
 /// Capacity's gauges walk every request, so they follow a change only after this long.
 const GAUGE_DELAY: Duration = Duration::from_secs(1);
 
+/// While the window of bindings is full, replies and events are left to gather for this long, since
+/// waking for each costs more than handling it. The writer has half a window to go on with.
+const GATHER: Duration = Duration::from_millis(5);
+
 pub struct Driver {
     pub events: mpsc::Receiver<Event>,
     /// Apart from the watches' events, so that the writer never waits for the engine.
@@ -72,6 +76,9 @@ impl Driver {
                 self.metrics.capacity.set_gauges(engine.capacity_gauges());
             } else {
                 gauges_due.get_or_insert(clock.now() + GAUGE_DELAY);
+            }
+            if engine.is_window_full() {
+                tokio::time::sleep(GATHER).await;
             }
             let wake = if more {
                 Some(Time::default())

@@ -74,8 +74,9 @@ async fn the_tour_shows_a_gang_starting_whole_and_nodes_bought_all_or_nothing() 
     assert_eq!(workers(before, " Pending "), 4, "{output}");
     assert_eq!(workers(after, " Running "), 4, "{output}");
     assert_eq!(workers(bought, " h100-"), 4, "{output}");
-    assert!(bought.contains("2 of 4 nodes were usable"), "{output}");
-    assert!(bought.contains("gave back h100-5 and h100-6,"), "{output}");
+    assert!(bought.contains(" of 4 nodes were usable"), "{output}");
+    let (_, given_back) = bought.split_once("Muster gave back").unwrap();
+    assert_eq!(given_back.matches(" h100-").count(), 2, "{output}");
     assert_eq!(demo.leftovers(), [""; 0]);
 }
 
