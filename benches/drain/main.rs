@@ -22,20 +22,20 @@ use muster::unstable::api::with_causes;
 use contender::Contender;
 use error::Error;
 use run::Measurement;
-use workloads::{Size, Workload};
+use workloads::Workload;
 
 /// Drains one backlog through Muster, kube-scheduler and bare bindings, and compares them.
 #[derive(Parser)]
 #[command(name = "drain", bin_name = "just bench")]
 struct Args {
-    /// How many nodes, each with 4 CPUs, 32Gi and room for 110 pods
-    #[arg(long, default_value_t = Size::FULL.nodes, value_parser = at_least(1))]
-    nodes: usize,
-    /// How many pods, each of 100m and 500Mi
-    #[arg(long, default_value_t = Size::FULL.pods, value_parser = at_least(2))]
-    pods: usize,
+    /// How many nodes, each with 4 CPUs, 32Gi and room for 110 pods [default: 5000; for devices, 500]
+    #[arg(long, value_parser = at_least(1))]
+    nodes: Option<usize>,
+    /// How many pods, each of 100m and 500Mi [default: 10000; for devices, 2000]
+    #[arg(long, value_parser = at_least(2))]
+    pods: Option<usize>,
     /// What to drain
-    #[arg(long, value_delimiter = ',', default_value = "lone,gangs")]
+    #[arg(long, value_delimiter = ',', default_value = "lone,gangs,devices")]
     workload: Vec<Workload>,
     /// Who drains it
     #[arg(
@@ -80,9 +80,9 @@ async fn main() -> ExitCode {
 }
 
 async fn compare(args: &Args) -> Result<(), Error> {
-    let size = Size::new(args.nodes, args.pods)?;
     let mut results = Results::new();
     for workload in &args.workload {
+        workload.size(args.nodes, args.pods)?;
         for &contender in &args.contenders {
             results.insert((workload.as_drained_by(contender), contender), Vec::new());
         }
@@ -90,12 +90,12 @@ async fn compare(args: &Args) -> Result<(), Error> {
     for round in 1..=args.repeats {
         for (&(workload, contender), runs) in &mut results {
             eprintln!("[{round}/{}] {workload}, {contender}", args.repeats);
+            let size = workload.size(args.nodes, args.pods)?;
             let backlog = workload.backlog(size, contender.scheduler_name());
             let measurement = run::measure(&backlog, contender, args.bare_concurrency).await?;
             eprintln!("      {:.0} pods/s", measurement.pods_per_second);
             runs.push(measurement);
         }
     }
-    report::print(args, size, &results);
-    Ok(())
+    report::print(args, &results)
 }

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::error::Error;
 use crate::wire;
-use crate::workloads::{Backlog, POD_GROUPS, PODS};
+use crate::workloads::{Backlog, CLAIMS, POD_GROUPS, PODS};
 
 /// The cheapest form for the server to encode, and one that no contender's own watch shares.
 const METADATA_AS_PROTOBUF: &str =
@@ -27,9 +27,12 @@ type Stream = Pin<Box<dyn AsyncBufRead>>;
 pub struct Observer {
     pods: Stream,
     groups: Stream,
+    claims: Stream,
 }
 
 pub struct Timeline {
+    /// The first write to a claim, or else the first binding.
+    pub first_write: Instant,
     pub first_binding: Instant,
     pub last_binding: Instant,
     /// When every pod was bound and every group showed `Scheduled`.
@@ -42,14 +45,18 @@ impl Observer {
         Ok(Self {
             pods: watch(client, PODS, BOUND, METADATA_AS_PROTOBUF).await?,
             groups: watch(client, POD_GROUPS, "", "application/json").await?,
+            claims: watch(client, CLAIMS, "", METADATA_AS_PROTOBUF).await?,
         })
     }
 
     pub async fn until_drained(mut self, backlog: &Backlog) -> Result<Timeline, Error> {
         let bindings = bindings(&mut self.pods, backlog.pods);
         let groups = scheduled_groups(&mut self.groups, backlog.groups);
-        let ((first_binding, last_binding), ()) = tokio::try_join!(bindings, groups)?;
+        let claims = first_claim_write(self.claims, backlog.claims);
+        let ((first_binding, last_binding), (), claim) =
+            tokio::try_join!(bindings, groups, claims)?;
         Ok(Timeline {
+            first_write: claim.unwrap_or(first_binding),
             first_binding,
             last_binding,
             done: Instant::now(),
@@ -79,6 +86,15 @@ async fn watch(client: &Client, path: &str, selector: &str, accept: &str) -> Res
     let request = wire::request(Request::get(&path).header(ACCEPT, accept), Vec::new());
     let stream = client.request_stream(request).await;
     Ok(Box::pin(stream.map_err(wire::failed(&path))?))
+}
+
+/// Closes the watch afterwards, so that it costs the server nothing more.
+async fn first_claim_write(mut stream: Stream, expected: bool) -> Result<Option<Instant>, Error> {
+    if !expected {
+        return Ok(None);
+    }
+    advance("claims written", 0, 1, stream.read_exact(&mut [0])).await?;
+    Ok(Some(Instant::now()))
 }
 
 /// The times of the first and the last of `total` bindings.

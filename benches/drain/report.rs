@@ -1,6 +1,7 @@
 //! The tables, the ratios and the verdicts.
 
 use crate::contender::{Contender, KUBE_SCHEDULER_QPS};
+use crate::error::Error;
 use crate::run::{self, Measurement};
 use crate::workloads::{Size, Workload};
 use crate::{Args, Results};
@@ -39,12 +40,14 @@ const COLUMNS: [Column; 8] = [
 ];
 
 const LEGEND: &str = "\
-pods/s        from the first binding to the last; for gangs, until the last PodGroup is Scheduled too
+pods/s        from the first binding or claim write to the last binding; for gangs, until the last
+              PodGroup is Scheduled too
 CPU, peak     the scheduler's whole life: start-up, the drain and the deferred writes
 start-up      from starting the scheduler to its first binding
 last write    from the last binding to the last deferred event or status, polled every 0.1 s
 events        stored by the API server; dropped is Muster's own count (kube-scheduler has none)
 server CPU    etcd and kube-apiserver, over the same time as the scheduler's
+bare bindings for devices, each after the two writes to its claim
 bare, FORMAT  bare bindings beside a watch on all pods in that format, read but not decoded";
 
 impl Column {
@@ -70,30 +73,29 @@ enum Target {
     AtMost(f64),
 }
 
-pub fn print(args: &Args, size: Size, results: &Results) {
-    print_conditions(args, size);
+pub fn print(args: &Args, results: &Results) -> Result<(), Error> {
+    print_conditions(args);
     for &workload in &args.workload {
         let runs = |contender| {
             let runs = results.get(&(workload.as_drained_by(contender), contender));
             runs.map_or(&[][..], Vec::as_slice)
         };
         let titles = COLUMNS.map(|column| column.cell(column.title));
-        println!("\n{workload:<16}{}", titles.concat());
+        print_size(workload, workload.size(args.nodes, args.pods)?);
+        println!("{workload:<16}{}", titles.concat());
         for &contender in &args.contenders {
             print_row(workload, contender, runs(contender));
         }
         print_verdicts(workload, runs);
     }
     println!("\n{LEGEND}");
+    Ok(())
 }
 
-fn print_conditions(args: &Args, size: Size) {
+fn print_conditions(args: &Args) {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let storage = run::tmpfs().map_or("disk", |_| "tmpfs");
-    println!(
-        "\n{} nodes and {} pods, on {cores} cores shared with the control plane (etcd on {storage}).",
-        size.nodes, size.pods
-    );
+    println!("\nOn {cores} cores shared with the control plane (etcd on {storage}).");
     println!(
         "All write as administrator: kube-scheduler at {KUBE_SCHEDULER_QPS} QPS, bare bindings {} \
          at a time.",
@@ -103,12 +105,16 @@ fn print_conditions(args: &Args, size: Size) {
         1 => println!("One run each."),
         repeats => println!("Medians of {repeats} runs."),
     }
-    if size != Size::FULL {
-        let Size { nodes, pods } = Size::FULL;
-        println!("The targets are set for {nodes} nodes and {pods} pods, not for this size.");
-    }
     if cfg!(debug_assertions) {
         println!("This is a debug build: Muster and the bare bindings are far slower than usual.");
+    }
+}
+
+fn print_size(workload: Workload, size: Size) {
+    println!("\n{} nodes and {} pods.", size.nodes, size.pods);
+    if size != workload.full_size() {
+        let Size { nodes, pods } = workload.full_size();
+        println!("The targets are set for {nodes} nodes and {pods} pods, not for this size.");
     }
 }
 
@@ -134,13 +140,21 @@ fn print_verdicts<'a>(workload: Workload, runs: impl Fn(Contender) -> &'a [Measu
 
     let targets = workload.targets();
     for (column, rival, target) in [
-        (RATE, KubeScheduler, AtLeast(targets.kube_scheduler_rate)),
-        (RATE, Bare, AtLeast(targets.bare_rate)),
-        (CPU, KubeScheduler, AtMost(targets.kube_scheduler_cpu)),
-        (MEMORY, KubeScheduler, AtMost(targets.kube_scheduler_memory)),
+        (
+            RATE,
+            KubeScheduler,
+            Some(AtLeast(targets.kube_scheduler_rate)),
+        ),
+        (RATE, Bare, Some(AtLeast(targets.bare_rate))),
+        (CPU, KubeScheduler, Some(AtMost(targets.kube_scheduler_cpu))),
+        (
+            MEMORY,
+            KubeScheduler,
+            targets.kube_scheduler_memory.map(AtMost),
+        ),
     ] {
-        let Some((ours, theirs)) = column.median(runs(Muster)).zip(column.median(runs(rival)))
-        else {
+        let medians = column.median(runs(Muster)).zip(column.median(runs(rival)));
+        let Some(((ours, theirs), target)) = medians.zip(target) else {
             continue;
         };
         let ratio = ours / theirs;

@@ -81,9 +81,12 @@ pub async fn measure(
     let control_plane_cpu_seconds = control_plane_cpu(&plane)? - cpu_before;
 
     verify::all_bound_and_fitting(&client, backlog.pods).await?;
-    let seconds = (timeline.done - timeline.first_binding).as_secs_f64();
+    if backlog.claims {
+        verify::each_has_its_own_device(&client).await?;
+    }
+    let seconds = (timeline.done - timeline.first_write).as_secs_f64();
     Ok(Measurement {
-        // The first binding starts the clock, so it is not counted.
+        // The first write starts the clock, so one pod is not counted.
         pods_per_second: (backlog.pods - 1) as f64 / seconds,
         control_plane_cpu_seconds,
         scheduler,

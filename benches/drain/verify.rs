@@ -1,15 +1,16 @@
 //! Checks the outcome from the stored objects alone, with none of Muster's own arithmetic.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::core::ObjectList;
 use kube::{Client, ResourceExt};
+use serde_json::Value;
 
 use crate::error::Error;
 use crate::wire;
-use crate::workloads::{NODES, PODS};
+use crate::workloads::{CLAIMS, NODES, PODS};
 
 /// Thousandths of a unit, by resource name.
 type Amounts = BTreeMap<String, i64>;
@@ -19,6 +20,30 @@ pub async fn all_bound_and_fitting(client: &Client, expected: usize) -> Result<(
     let nodes: ObjectList<Node> = wire::get(client, NODES).await?;
     let pods: ObjectList<Pod> = wire::get(client, PODS).await?;
     check(nodes.items, pods.items, expected).map_err(Error::Wrong)
+}
+
+/// Fails unless each pod's claim is reserved for it, with a device of its node that no other has.
+pub async fn each_has_its_own_device(client: &Client) -> Result<(), Error> {
+    let claims: ObjectList<Value> = wire::get(client, CLAIMS).await?;
+    let pods: ObjectList<Pod> = wire::get(client, PODS).await?;
+    let nodes: HashMap<_, _> = (pods.into_iter())
+        .filter_map(|pod| Some((pod.metadata.name?, pod.spec?.node_name?)))
+        .collect();
+    let mut taken = HashSet::new();
+    for claim in &claims.items {
+        let name = claim["metadata"]["name"].as_str().unwrap_or_default();
+        let status = &claim["status"];
+        let result = &status["allocation"]["devices"]["results"][0];
+        let sound = status["reservedFor"][0]["name"] == name
+            && nodes.get(name).is_some_and(|node| result["pool"] == *node)
+            && taken.insert((&result["pool"], &result["device"]));
+        if !sound {
+            return Err(Error::Wrong(format!(
+                "claim {name} has the status {status}"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn check(nodes: Vec<Node>, pods: Vec<Pod>, expected: usize) -> Result<(), String> {

@@ -4,8 +4,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use http::header::CONTENT_TYPE;
 use http::{Request, request};
 use kube::Client;
+use muster::unstable::api::names::CLAIM_FINALIZER;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use crate::error::Error;
 
@@ -13,6 +15,8 @@ use crate::error::Error;
 pub struct Post {
     path: String,
     body: Vec<u8>,
+    /// The path of a claim to allocate first, and its status.
+    claim: Option<(String, Value)>,
 }
 
 impl Post {
@@ -20,14 +24,38 @@ impl Post {
         Self {
             path: path.into(),
             body: serde_json::to_vec(object).expect("API objects have string keys"),
+            claim: None,
         }
     }
 
+    pub fn allocate_first(&mut self, path: String, status: Value) {
+        self.claim = Some((path, status));
+    }
+
     async fn send(&self, client: &Client) -> Result<(), Error> {
+        if let Some((path, status)) = &self.claim {
+            allocate(client, path, status).await?;
+        }
         let head = Request::post(&self.path).header(CONTENT_TYPE, "application/json");
         let answer = client.request_text(request(head, self.body.clone())).await;
         answer.map(drop).map_err(failed(&self.path))
     }
+}
+
+/// The two writes that an allocation needs. The first answers with the whole claim, which allows
+/// the second to be an update: that costs the server less than a patch.
+async fn allocate(client: &Client, path: &str, status: &Value) -> Result<(), Error> {
+    let head = Request::patch(path).header(CONTENT_TYPE, "application/merge-patch+json");
+    let patch = json!({"metadata": {"finalizers": [CLAIM_FINALIZER]}});
+    let answer = client.request(request(head, patch.to_string().into()));
+    let mut claim: Value = answer.await.map_err(failed(path))?;
+
+    claim["metadata"]["managedFields"].take();
+    claim["status"] = status.clone();
+    let path = format!("{path}/status");
+    let head = Request::put(&path).header(CONTENT_TYPE, "application/json");
+    let answer = client.request_text(request(head, claim.to_string().into()));
+    answer.await.map(drop).map_err(failed(&path))
 }
 
 pub async fn post_all(client: &Client, posts: &[Post], concurrency: usize) -> Result<(), Error> {

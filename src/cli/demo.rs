@@ -1,6 +1,7 @@
 //! `muster demo`: a tour on a throwaway control plane.
 
 mod capacity;
+mod devices;
 mod steps;
 mod tour;
 

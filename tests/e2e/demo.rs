@@ -66,6 +66,7 @@ async fn the_tour_shows_a_gang_starting_whole_and_nodes_bought_all_or_nothing() 
 
     let (before, after) = output.split_once("Node gpu-4 joins").unwrap();
     let (after, bought) = after.split_once("An empty cluster grows").unwrap();
+    let (bought, claimed) = bought.split_once("A job claims GPUs").unwrap();
     assert!(before.contains("Insufficient nvidia.com/gpu"), "{output}");
     let workers = |text: &str, state: &str| {
         let is_in_state = |line: &&str| line.contains(" train-") && line.contains(state);
@@ -76,6 +77,9 @@ async fn the_tour_shows_a_gang_starting_whole_and_nodes_bought_all_or_nothing() 
     assert_eq!(workers(bought, " h100-"), 4, "{output}");
     assert!(bought.contains("2 of 4 nodes were usable"), "{output}");
     assert!(bought.contains("gave back h100-5 and h100-6,"), "{output}");
+    assert_eq!(claimed.matches("allocated,reserved").count(), 2, "{output}");
+    assert!(claimed.contains(" AttachingDevices "), "{output}");
+    assert!(claimed.contains(" Scheduled "), "{output}");
     assert_eq!(demo.leftovers(), [""; 0]);
 }
 

@@ -55,6 +55,14 @@ fn the_request_gets_its_nodes_from_the_simulated_group() {
     assert_eq!(cluster.list::<Node>().len(), 4);
 }
 
+#[test]
+fn the_job_with_claims_gets_nodes_and_waits_for_its_devices() {
+    let cluster = Cluster::start();
+    apply_example(&cluster, "devices-from-zero.yaml");
+    cluster.await_phase("tune-workers", Phase::AttachingDevices);
+    assert_eq!(cluster.list::<Node>().len(), 2);
+}
+
 /// Without Muster, which would try to reach what they name.
 #[test]
 fn the_groups_of_real_machines_are_valid() {

@@ -3,7 +3,7 @@
 use muster::unstable::api::names::POD_GROUP_LABEL;
 use serde_json::json;
 
-use super::{Backlog, POD_GROUPS, Size, Targets, lone, uniform};
+use super::{Backlog, POD_GROUPS, Size, Targets, lone, pod, uniform};
 use crate::wire::Post;
 
 const MEMBERS: usize = 8;
@@ -15,8 +15,11 @@ pub const TARGETS: Targets = Targets {
 };
 
 pub fn backlog(size: Size, scheduler_name: &str) -> Backlog {
-    let labels = |pod| json!({POD_GROUP_LABEL: name(pod / MEMBERS)});
-    let mut backlog = uniform(size, scheduler_name, labels);
+    let mut backlog = uniform(size, |index| {
+        let mut pod = pod(index, scheduler_name);
+        pod["metadata"]["labels"] = json!({POD_GROUP_LABEL: name(index / MEMBERS)});
+        pod
+    });
     backlog.groups = size.pods.div_ceil(MEMBERS);
     backlog.objects.extend((0..backlog.groups).map(|index| {
         let members = MEMBERS.min(size.pods - index * MEMBERS);

@@ -1,5 +1,6 @@
 //! The backlogs. Each is one file that describes its objects and its targets.
 
+mod devices;
 mod gangs;
 mod lone;
 
@@ -15,6 +16,7 @@ use crate::wire::Post;
 
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
 pub const POD_GROUPS: &str = "/apis/scheduling.muster.dev/v1alpha1/namespaces/default/podgroups";
+pub const CLAIMS: &str = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims";
 pub const NODES: &str = "/api/v1/nodes";
 
 /// CPU runs out first.
@@ -26,6 +28,8 @@ pub enum Workload {
     Lone,
     /// The same pods in gangs of 8
     Gangs,
+    /// Pods with one ResourceClaim each, on nodes with 8 devices
+    Devices,
 }
 
 impl Workload {
@@ -33,20 +37,48 @@ impl Workload {
         match self {
             Self::Lone => lone::backlog(size, scheduler_name),
             Self::Gangs => gangs::backlog(size, scheduler_name),
+            Self::Devices => devices::backlog(size, scheduler_name),
         }
+    }
+
+    /// The size at which the targets are set.
+    pub fn full_size(self) -> Size {
+        match self {
+            Self::Lone | Self::Gangs => lone::FULL,
+            Self::Devices => devices::FULL,
+        }
+    }
+
+    /// The full size, but for what is given.
+    pub fn size(self, nodes: Option<usize>, pods: Option<usize>) -> Result<Size, Error> {
+        let full = self.full_size();
+        let (nodes, pods) = (nodes.unwrap_or(full.nodes), pods.unwrap_or(full.pods));
+        let needed = pods.div_ceil(match self {
+            Self::Lone | Self::Gangs => PODS_PER_NODE,
+            Self::Devices => devices::PER_NODE,
+        });
+        if nodes < needed {
+            return Err(Error::TooFewNodes {
+                pods,
+                needed,
+                nodes,
+            });
+        }
+        Ok(Size { nodes, pods })
     }
 
     pub fn targets(self) -> Targets {
         match self {
             Self::Lone => lone::TARGETS,
             Self::Gangs => gangs::TARGETS,
+            Self::Devices => devices::TARGETS,
         }
     }
 
     /// To a contender that knows nothing of PodGroups, gangs are lone pods: one run serves both.
     pub fn as_drained_by(self, contender: Contender) -> Self {
         match (self, contender) {
-            (_, Contender::Muster) => self,
+            (Self::Devices, _) | (_, Contender::Muster) => self,
             (Self::Lone | Self::Gangs, _) => Self::Lone,
         }
     }
@@ -57,6 +89,7 @@ impl fmt::Display for Workload {
         f.pad(match self {
             Self::Lone => "lone pods",
             Self::Gangs => "gangs of 8",
+            Self::Devices => "devices",
         })
     }
 }
@@ -65,26 +98,6 @@ impl fmt::Display for Workload {
 pub struct Size {
     pub nodes: usize,
     pub pods: usize,
-}
-
-impl Size {
-    /// The size at which the targets are set.
-    pub const FULL: Self = Self {
-        nodes: 5_000,
-        pods: 10_000,
-    };
-
-    pub fn new(nodes: usize, pods: usize) -> Result<Self, Error> {
-        let needed = pods.div_ceil(PODS_PER_NODE);
-        if nodes < needed {
-            return Err(Error::TooFewNodes {
-                pods,
-                needed,
-                nodes,
-            });
-        }
-        Ok(Self { nodes, pods })
-    }
 }
 
 /// What exists before a contender starts, and what it must get done.
@@ -96,6 +109,8 @@ pub struct Backlog {
     pub pods: usize,
     /// How many PodGroups must reach the phase `Scheduled`.
     pub groups: usize,
+    /// Whether each pod needs a device, through a claim of its own name.
+    pub claims: bool,
 }
 
 /// As multiples of another contender's figure: the least rates, and the most CPU and memory.
@@ -103,30 +118,31 @@ pub struct Targets {
     pub kube_scheduler_rate: f64,
     pub bare_rate: f64,
     pub kube_scheduler_cpu: f64,
-    pub kube_scheduler_memory: f64,
+    pub kube_scheduler_memory: Option<f64>,
 }
 
-/// Like nodes, and like pods that differ only in their labels.
-fn uniform(size: Size, scheduler_name: &str, labels: impl Fn(usize) -> Value) -> Backlog {
+/// Like nodes, and the pod that `pod` gives for each index.
+fn uniform(size: Size, pod: impl Fn(usize) -> Value) -> Backlog {
     let nodes = (0..size.nodes).map(|index| {
         let node = FakeNode::new(node_name(index));
         Post::new(NODES, &node.cpu(4).memory("32Gi").pods(110).build())
     });
-    let pods = (0..size.pods).map(|index| pod(index, scheduler_name, labels(index)));
+    let pods = (0..size.pods).map(|index| Post::new(PODS, &pod(index)));
     let bindings = (0..size.pods).map(|index| binding(index, index % size.nodes));
     Backlog {
         objects: nodes.chain(pods).collect(),
         bare_writes: bindings.collect(),
         pods: size.pods,
         groups: 0,
+        claims: false,
     }
 }
 
-fn pod(index: usize, scheduler_name: &str, labels: Value) -> Post {
-    let pod = json!({
+fn pod(index: usize, scheduler_name: &str) -> Value {
+    json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": pod_name(index), "labels": labels},
+        "metadata": {"name": pod_name(index)},
         "spec": {
             "schedulerName": scheduler_name,
             "containers": [{
@@ -135,8 +151,7 @@ fn pod(index: usize, scheduler_name: &str, labels: Value) -> Post {
                 "resources": {"requests": {"cpu": "100m", "memory": "500Mi"}},
             }],
         },
-    });
-    Post::new(PODS, &pod)
+    })
 }
 
 fn binding(pod: usize, node: usize) -> Post {

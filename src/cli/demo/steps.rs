@@ -6,7 +6,7 @@ use kube::api::ListParams;
 use kube::{Api, Client};
 
 use super::tour::{Tour, example, say};
-use super::{Error, capacity};
+use super::{Error, capacity, devices};
 use crate::api::names::POD_GROUP_LABEL;
 use crate::api::pod_group::{Phase, PodGroup, PodGroupStatus};
 use crate::sandbox::FakeNode;
@@ -38,6 +38,10 @@ pub const STEPS: &[Step] = &[
         title: "The cloud runs out, and half an order is given back",
         play: |tour| Box::pin(capacity::a_stockout_is_given_back(tour)),
     },
+    Step {
+        title: "A job claims GPUs that are yet to be bought, published and attached",
+        play: |tour| Box::pin(devices::a_gang_waits_for_its_devices(tour)),
+    },
 ];
 
 /// The PodGroup of `examples/workload.yaml`, and its size.
@@ -57,7 +61,7 @@ async fn a_gang_waits(tour: &mut Tour) -> Result<(), Error> {
         .await?;
     tour.kubectl("get podgroups").await?;
     say(format_args!("The PodGroup says why: {}", waiting.message));
-    check_no_worker_is_bound(tour).await?;
+    check_none_is_bound(tour, GANG, WORKERS).await?;
     say("No worker is bound, so no GPU is wasted on a job that cannot run.");
     Ok(())
 }
@@ -72,7 +76,7 @@ async fn others_pass(tour: &mut Tour) -> Result<(), Error> {
     })
     .await?;
     tour.kubectl(GET_PODS).await?;
-    check_no_worker_is_bound(tour).await?;
+    check_none_is_bound(tour, GANG, WORKERS).await?;
     say("A small gang and a lone pod came later, and are running.");
     Ok(())
 }
@@ -108,20 +112,20 @@ pub async fn wait_until_running(tour: &mut Tour, group: &str, size: usize) -> Re
     .await
 }
 
-async fn check_no_worker_is_bound(tour: &Tour) -> Result<(), Error> {
-    let workers = members(&tour.client, GANG).await?;
+pub async fn check_none_is_bound(tour: &Tour, group: &str, size: usize) -> Result<(), Error> {
+    let workers = members(&tour.client, group).await?;
     let specs = workers.iter().filter_map(|pod| pod.spec.as_ref());
     let bound = specs.filter(|spec| spec.node_name.is_some()).count();
     match (bound, workers.len()) {
-        (0, WORKERS) => Ok(()),
+        (0, total) if total == size => Ok(()),
         (_, total) => Err(tour.went_wrong(format!(
-            "{WORKERS} workers should wait, but there are {total}, and {bound} of them are bound"
+            "{size} workers should wait, but there are {total}, and {bound} of them are bound"
         ))),
     }
 }
 
 /// The group's status, if the group exists and is in `phase`.
-async fn status_in(
+pub async fn status_in(
     client: &Client,
     group: &str,
     phase: Phase,
