@@ -71,7 +71,7 @@ fn judge(seeds: &[u64]) -> Vec<(u64, [Verdict; 2])> {
     let admin = json!({"metadata": {"labels": {"resource.kubernetes.io/admin-access": "true"}}});
     cluster.patch::<Namespace>(&cluster.namespace, admin);
 
-    let client = cluster.control_plane().client();
+    let client = cluster.api::<Pod>().into_client();
     let copies = (seeds.iter()).flat_map(|seed| SCHEDULERS.map(|own| World::generate(*seed, own)));
     block_on(
         stream::iter(copies).for_each_concurrent(PARALLEL_CASES, async |objects| {
