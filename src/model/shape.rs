@@ -5,7 +5,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::{
-    Amount, HostPort, Labels, Map, Name, NodeTerm, Operator, Resources, Taint, Toleration,
+    Amount, HostPort, Labels, Map, Name, Need, NodeSpec, NodeTerm, Operator, Resources, Taint,
+    Toleration,
 };
 
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -26,6 +27,9 @@ pub struct Shape {
     /// For each resource that the pod requests as a whole, what its containers leave of that. What its
     /// devices take of such a resource comes out of this, not out of the node.
     pub pod_level_spare: Vec<(Name, Amount)>,
+    pub needs: Vec<Need>,
+    /// For each claim that is allocated already, the terms of which one must match.
+    pub claim_nodes: Vec<Vec<NodeTerm>>,
 }
 
 impl Shape {
@@ -33,6 +37,21 @@ impl Shape {
         self.tolerations
             .iter()
             .any(|toleration| toleration.tolerates(taint))
+    }
+
+    /// Its requests, less those that devices serve on this node.
+    pub fn requests_of<'a>(
+        &'a self,
+        node: &'a NodeSpec,
+    ) -> impl Iterator<Item = (&'a str, Amount)> {
+        let is_served = |name: &str| {
+            self.needs
+                .iter()
+                .any(|need| need.instead_of.as_deref() == Some(name) && need.applies_on(node))
+        };
+        self.requests
+            .iter()
+            .filter(move |(name, _)| !is_served(name))
     }
 
     /// Whether this shape takes all that `other` takes of a node.
@@ -57,8 +76,9 @@ impl Shape {
         self.node_selector.get(HOSTNAME_LABEL).is_some()
             || self
                 .required_nodes
-                .as_ref()
-                .is_some_and(|terms| terms.iter().all(pins))
+                .iter()
+                .chain(&self.claim_nodes)
+                .any(|terms| terms.iter().all(pins))
     }
 }
 

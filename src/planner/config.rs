@@ -69,6 +69,7 @@ pub struct Weights {
     pub resources: u32,
     pub node_affinity: u32,
     pub taint_toleration: u32,
+    pub devices: u32,
 }
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -132,13 +133,14 @@ impl Default for Scoring {
     }
 }
 
-/// kube-scheduler's weights.
+/// kube-scheduler's weights, but for devices: one that need not be attached outweighs any packing.
 impl Default for Weights {
     fn default() -> Self {
         Self {
             resources: 1,
             node_affinity: 2,
             taint_toleration: 3,
+            devices: 5,
         }
     }
 }

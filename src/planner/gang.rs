@@ -45,6 +45,7 @@ impl Planner {
     /// Places the gang in the trial. On failure the trial is as it was.
     pub fn plan(&mut self, trial: &mut Trial<'_>, ask: &Ask) -> Result<(), Shortfall> {
         let start = trial.checkpoint();
+        trial.gave_up = false;
         let mut demands = self.scarcest_first(trial, ask);
         let (fit, stuck, verdict) = match demands.as_slice() {
             // With one shape the answer is a sum that the ranking keeps, and nothing need be tried.
@@ -74,11 +75,18 @@ impl Planner {
             }
         }
         trial.roll_back(start);
+        let pinned = stuck.selector_fault().is_some() || self.is_short_of_named_nodes(trial, ask);
+        if stuck.selector_fault().is_some() {
+            // What was ranked under a fault must not outlast it.
+            ask.demands
+                .iter()
+                .for_each(|demand| self.rankings.forget(&demand.shape));
+        }
         Err(Shortfall {
             needed: ask.needed,
             fit,
-            proved: verdict == Verdict::Impossible,
-            pinned: self.is_short_of_named_nodes(trial, ask),
+            proved: verdict == Verdict::Impossible && !trial.gave_up,
+            pinned,
             diagnosis: stuck,
         })
     }
@@ -92,11 +100,7 @@ impl Planner {
     /// Shapes with few places go first, or those with many would take them.
     pub(super) fn scarcest_first(&mut self, cluster: &Cluster, ask: &Ask) -> Vec<Demand> {
         let mut demands = ask.demands.clone();
-        demands.sort_by_cached_key(|demand| {
-            self.rankings
-                .of(&self.framework, cluster, &demand.shape)
-                .total_room()
-        });
+        demands.sort_by_cached_key(|demand| self.total_room(cluster, &demand.shape));
         demands
     }
 
@@ -109,20 +113,35 @@ impl Planner {
     ) -> u32 {
         let mut placed = 0;
         for Demand { shape, count } in demands {
-            while *count > 0
-                && placed < limit
+            let (most, before) = ((*count).min(limit - placed), placed);
+            while placed - before < most
                 && let Some(node) = self.rankings.of(&self.framework, trial, shape).best()
             {
-                self.framework.reserve(trial, shape, node);
-                *count -= 1;
-                placed += 1;
+                if self.framework.reserve(trial, shape, node) {
+                    placed += 1;
+                    continue;
+                }
+                // The best node lacks devices, and would stay the best. Each gets one try from here on.
+                for node in self.rankings.of(&self.framework, trial, shape).best_first() {
+                    placed +=
+                        self.framework
+                            .fill_node(trial, shape, node, most - (placed - before));
+                }
+                break;
             }
+            *count -= placed - before;
         }
         placed
     }
 
     /// Looks for places for exactly `needed` members, and takes those it finds off `demands`.
     fn search(&mut self, trial: &mut Trial<'_>, demands: &mut [Demand], needed: u32) -> Verdict {
+        let at_most = demands
+            .iter()
+            .map(|demand| u64::from(self.room(trial, &demand.shape, demand.count)));
+        if at_most.sum::<u64>() < u64::from(needed) {
+            return Verdict::Impossible;
+        }
         let items = (demands.iter_mut())
             .map(|Demand { shape, count }| {
                 let ranking = self.rankings.of(&self.framework, trial, shape);
@@ -131,6 +150,7 @@ impl Planner {
                     left: count,
                     nodes: ranking.with_room(),
                     room: ranking.total_room(),
+                    fixed_room: (!shape.needs.is_empty()).then(|| ranking.rooms().to_vec()),
                 }
             })
             .collect();
@@ -145,11 +165,16 @@ impl Planner {
 
     /// How many of `count` pods of a shape the cluster can take.
     fn room(&mut self, cluster: &Cluster, shape: &ShapeRef, count: u32) -> u32 {
-        let room = self
-            .rankings
-            .of(&self.framework, cluster, shape)
-            .total_room();
+        let room = self.total_room(cluster, shape);
         u32::try_from(room).map_or(count, |room| room.min(count))
+    }
+
+    fn total_room(&mut self, cluster: &Cluster, shape: &ShapeRef) -> u64 {
+        let shared = self.framework.total_room(shape, cluster);
+        self.rankings
+            .of(&self.framework, cluster, shape)
+            .total_room()
+            .min(shared)
     }
 
     /// Whether the gang stays short even if every member that could use a new node got one.

@@ -34,6 +34,10 @@ impl Rankings {
         ranking
     }
 
+    pub fn forget(&mut self, shape: &ShapeRef) {
+        self.by_shape.remove(shape);
+    }
+
     fn make_room(&mut self, cluster: &Cluster) {
         let limit =
             (MAX_ENTRIES / cluster.id_bound().next_power_of_two()).clamp(MIN_SHAPES, MAX_SHAPES);

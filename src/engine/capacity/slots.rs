@@ -139,6 +139,7 @@ impl Engine {
                         .holds_on(stand_in)
                         .filter_map(|(_, hold)| hold.holder.booking());
                     self.capacity.stale_bookings.extend(holders);
+                    self.move_places_with_devices(stand_in, node);
                     self.cluster.move_holds(stand_in, node);
                     self.cluster.forget(stand_in);
                     self.capacity
@@ -159,7 +160,7 @@ impl Engine {
         node: NodeId,
     ) -> Option<String> {
         let node = self.cluster.node(node)?;
-        if let Some(why) = supply.why_unusable(node.spec) {
+        if let Some(why) = supply.why_unusable(node) {
             return Some(why);
         }
         // Room that others took is no fault of the group's; the booking finds that out and plans anew.
@@ -181,6 +182,7 @@ impl Engine {
                 NodeView {
                     spec: &spec,
                     usage: &usage,
+                    devices: node.devices,
                 },
             ) {
                 return Some(format!("is unlike its template: {rejection}"));
@@ -209,7 +211,7 @@ impl Engine {
             let in_time = self.now < placed_at + supply.spec.provision_timeout;
             if in_time
                 && !self.capacity.nodes.has_been_usable(id)
-                && supply.why_unusable(node.spec).is_some()
+                && supply.why_unusable(node).is_some()
             {
                 let slot = Slot {
                     node: Some(name.clone()),
@@ -302,15 +304,14 @@ impl Engine {
             {
                 Stage::Leaving
             } else if starting.contains(name)
-                || (!supply.resumed && is_young && supply.why_unusable(node.spec).is_some())
+                || (!supply.resumed && is_young && supply.why_unusable(node).is_some())
             {
                 Stage::Starting
             } else {
                 Stage::Usable
             };
-            let usable = supply.resumed
-                && stage == Stage::Usable
-                && supply.why_unusable(node.spec).is_none();
+            let usable =
+                supply.resumed && stage == Stage::Usable && supply.why_unusable(node).is_none();
             if self.capacity.nodes.judge(id, usable, removing) {
                 self.capacity.stale_nodes.insert(id);
             }

@@ -109,10 +109,11 @@ impl Engine {
 
     fn review_supply(&mut self, supply: &mut Supply) {
         supply.wake_at.take_if(|at| *at <= self.now);
-        supply.blueprint = self
-            .planner
-            .framework()
-            .blueprint(supply.new_node(), self.capacity.daemons.values());
+        supply.blueprint = self.planner.framework().blueprint(
+            supply.new_node(),
+            supply.new_slices(),
+            self.capacity.daemons.values(),
+        );
         self.match_instances(supply);
         if !supply.resumed && supply.fleet.is_some() {
             self.resume_orders(supply);
@@ -142,7 +143,7 @@ impl Engine {
     fn report_supply(&mut self, supply: &mut Supply) {
         let is_usable = |name: &&Name| {
             self.cluster.find(name).is_some_and(|(_, node)| {
-                node.spec.stage == Stage::Usable && supply.why_unusable(node.spec).is_none()
+                node.spec.stage == Stage::Usable && supply.why_unusable(node).is_none()
             })
         };
         let ledger = supply.ledger();

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::calls::Calls;
 use crate::model::{
     Backoff, Blueprint, Fleet, Instance, InstanceState, Ledger, Map, NODE_GROUP_LABEL, Name,
-    NodeGroup, NodeGroupReport, NodeId, NodeSpec, NodeTemplate, ObjectKey, OrderRecord, OrderedMap,
-    OrderedSet, Set, Taint, Time, Uid,
+    NodeGroup, NodeGroupReport, NodeId, NodeSpec, NodeTemplate, NodeView, ObjectKey, OrderRecord,
+    OrderedMap, OrderedSet, Set, Slice, Taint, Time, Uid,
 };
 
 /// Each node on order costs memory, whatever number a spec or a provider names.
@@ -240,8 +240,26 @@ impl Supply {
         }
     }
 
+    /// The devices that a new node will have.
+    pub fn new_slices(&self) -> Vec<Slice> {
+        let own = Some(&self.spec.template).filter(|own| !own.slices.is_empty());
+        own.or(self
+            .fleet
+            .as_ref()
+            .and_then(|fleet| fleet.template.as_ref()))
+            .map(|template| template.slices.clone())
+            .unwrap_or_default()
+    }
+
     /// Why a node of this group is not usable yet, if it is not.
-    pub fn why_unusable(&self, node: &NodeSpec) -> Option<String> {
+    pub fn why_unusable(
+        &self,
+        NodeView {
+            spec: node,
+            devices,
+            ..
+        }: NodeView<'_>,
+    ) -> Option<String> {
         if !node.ready {
             return Some("is not Ready".into());
         }
@@ -251,6 +269,18 @@ impl Supply {
             .find(|taint| self.is_startup_taint(taint))
         {
             return Some(format!("still has the taint {}", taint.key));
+        }
+        for slice in &self.blueprint.slices {
+            let (published, promised) = (
+                devices.published_on(&node.name, &slice.driver),
+                slice.devices.len(),
+            );
+            if published < promised {
+                return Some(format!(
+                    "has {published} of its {promised} devices of {} in complete pools",
+                    slice.driver
+                ));
+            }
         }
         // Device plugins publish extended resources, some time after the node is Ready.
         let mut promised = self

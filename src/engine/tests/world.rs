@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use super::claims::Claims;
 use super::market::Market;
 use crate::engine::{
     BindOutcome, Binding, Effect, Engine, Event, Kind, Object, ObjectId, Settings,
@@ -16,6 +17,7 @@ use crate::planner::tests::builders::{GPU, node, shape};
 
 pub const PARTIAL_GANG_TIMEOUT: Duration = Duration::from_secs(300);
 pub const BOOKING_DURATION: Duration = Duration::from_secs(1200);
+pub const DEVICE_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub fn key(name: &str) -> ObjectKey {
     ObjectKey::new("ns", name)
@@ -35,6 +37,7 @@ pub struct World {
     pub attempts: usize,
     pub writes: usize,
     pub market: Market,
+    pub dra: Claims,
     serial: u64,
 }
 
@@ -44,6 +47,7 @@ fn engine(now: Time, market: &Market) -> Engine {
         partial_gang_timeout: PARTIAL_GANG_TIMEOUT,
         provisioning: market.mode,
         booking_duration: BOOKING_DURATION,
+        device_binding_timeout: DEVICE_TIMEOUT,
         planner: market.config.clone(),
     };
     Engine::new(settings, now)
@@ -64,6 +68,7 @@ impl World {
             attempts: 0,
             writes: 0,
             market: Market::default(),
+            dra: Claims::default(),
             serial: 0,
         };
         world.restart();
@@ -75,6 +80,7 @@ impl World {
     pub fn restart(&mut self) {
         self.engine = engine(self.now, &self.market);
         self.market.crash();
+        self.dra.crash();
         self.in_flight.clear();
         self.relist();
     }
@@ -96,6 +102,7 @@ impl World {
             .chain(pods)
             .chain(nodes)
             .chain(self.market.objects())
+            .chain(self.dra.objects())
             .map(Event::Applied);
         let events = Kind::ALL
             .map(Event::Listing)
@@ -255,7 +262,7 @@ impl World {
     pub fn step(&mut self) -> bool {
         self.decide();
         if self.in_flight.is_empty() {
-            return self.step_market();
+            return self.step_claims() || self.step_market();
         }
         self.answer_binding();
         true
@@ -330,6 +337,7 @@ impl World {
                 self.reports.insert(name, *report);
             }
             Effect::Bound(_) | Effect::Forget(_) => {}
+            Effect::Devices(effect) => self.dra.queue(*effect),
             other => self.market.queue(other),
         }
     }

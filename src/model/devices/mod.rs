@@ -2,6 +2,9 @@
 
 mod claim;
 mod device;
+mod inventory;
+mod need;
+mod pool;
 
 pub use claim::{
     AllocatedConfig, AllocatedDevice, Allocation, Attachment, Claim, ClaimConfig, ClaimSource,
@@ -12,3 +15,6 @@ pub use device::{
     Attribute, Capacity, CapacityPolicy, Counter, Device, DeviceFacts, DeviceKey, NodeResource,
     Reach, Slice, TaintRule,
 };
+pub use inventory::Inventory;
+pub use need::{Grant, Need, Pick, node_footprint};
+pub use pool::{DeviceUse, Pool, PoolKey};

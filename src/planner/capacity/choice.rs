@@ -51,6 +51,14 @@ impl Merit {
             }
         };
         let gpus: f64 = config.gpu_resources.iter().map(|gpu| idle_share(gpu)).sum();
+        let idle_devices = |purchase: &Purchase| {
+            cluster
+                .devices()
+                .idle_share(cluster.name_of(purchase.node)?)
+        };
+        let gpus = gpus
+            + purchases.iter().filter_map(idle_devices).sum::<f64>()
+                / purchases.len().max(1) as f64;
         let price = offer
             .price
             .map_or(f64::INFINITY, |price| price as f64 * purchases.len() as f64);

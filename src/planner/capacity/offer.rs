@@ -3,8 +3,8 @@
 use std::fmt;
 
 use crate::model::{
-    Amount, Blueprint, MEMORY, NODE_GROUP_LABEL, Name, NodeSpec, NodeView, Price, Rejection, Shape,
-    Usage,
+    Amount, Blueprint, Inventory, MEMORY, NODE_GROUP_LABEL, Name, NodeSpec, NodeView, Price,
+    Rejection, Shape, Slice, Usage,
 };
 use crate::planner::Framework;
 
@@ -67,13 +67,18 @@ impl fmt::Display for Obstacle {
 impl Offer {
     /// How many pods of this shape one new node takes; at least one.
     pub(super) fn room(&self, framework: &Framework, shape: &Shape) -> Result<u32, Obstacle> {
-        let Blueprint { node, overhead } = self
+        let Blueprint {
+            node,
+            overhead,
+            slices,
+        } = self
             .blueprint
             .as_ref()
             .map_err(|why| Obstacle::Closed(why.clone()))?;
         let node = NodeView {
             spec: node,
             usage: &Usage::of(overhead),
+            devices: &Inventory::of_new_node(&node.name, slices),
         };
         match framework.first_rejection(shape, node) {
             Some(rejection) => Err(Obstacle::Unsuitable(rejection)),
@@ -107,6 +112,8 @@ impl Offer {
         };
         let memory = [ours.allocatable.memory, theirs.allocatable.memory];
         !(self.zero_or_max || other.zero_or_max)
+            && self.blueprint.as_ref().map(|own| &own.slices)
+                == other.blueprint.as_ref().map(|own| &own.slices)
             && (self.priority, self.price) == (other.priority, other.price)
             && (memory[0] - memory[1]).abs() * 100 <= memory[0] * MEMORY_TOLERANCE_PERCENT
             && (amounts(ours), &ours.taints, labels(ours))
@@ -119,6 +126,7 @@ impl Framework {
     pub fn blueprint<'a>(
         &self,
         node: NodeSpec,
+        slices: Vec<Slice>,
         daemons: impl Iterator<Item = &'a Shape>,
     ) -> Blueprint {
         // DaemonSets select these and templates seldom name them. Too much overhead is the safer error.
@@ -142,6 +150,10 @@ impl Framework {
                 .host_ports
                 .extend(daemon.host_ports.iter().cloned());
         }
-        Blueprint { node, overhead }
+        Blueprint {
+            node,
+            overhead,
+            slices,
+        }
     }
 }

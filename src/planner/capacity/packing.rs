@@ -145,14 +145,7 @@ impl Packer<'_> {
 
     fn fill(&self, trial: &mut Trial<'_>, node: NodeId, left: &mut [Demand]) {
         for Demand { shape, count } in left {
-            while *count > 0
-                && trial
-                    .node(node)
-                    .is_some_and(|node| self.framework.fits(shape, node))
-            {
-                self.framework.reserve(trial, shape, node);
-                *count -= 1;
-            }
+            *count -= self.framework.fill_node(trial, shape, node, *count);
         }
     }
 

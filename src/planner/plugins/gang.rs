@@ -49,7 +49,9 @@ impl PreBind for NodeStillSuits {
                     .count()
             };
             framework.filter(shape, node.spec).is_ok()
-                && shape.requests.iter().all(|(name, _)| within_bounds(name))
+                && shape
+                    .requests_of(node.spec)
+                    .all(|(name, _)| within_bounds(name))
                 && shape
                     .host_ports
                     .iter()

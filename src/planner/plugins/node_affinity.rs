@@ -16,7 +16,13 @@ impl NodeFilter for NodeAffinity {
                 .required_nodes
                 .as_ref()
                 .is_none_or(|terms| terms.iter().any(matches));
-        if selected {
+        if !shape
+            .claim_nodes
+            .iter()
+            .all(|terms| terms.iter().any(matches))
+        {
+            Err(Rejection::ClaimElsewhere)
+        } else if selected {
             Ok(())
         } else {
             Err(Rejection::NodeAffinity)

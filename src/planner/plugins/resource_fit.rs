@@ -11,7 +11,7 @@ fn room_by_resource<'a>(
     shape: &'a Shape,
     node: NodeView<'a>,
 ) -> impl Iterator<Item = (&'a str, u32)> {
-    (shape.requests.iter()).map(move |(name, request)| {
+    shape.requests_of(node.spec).map(move |(name, request)| {
         (
             name,
             u32::try_from(node.free(name) / request).unwrap_or(u32::MAX),
@@ -41,7 +41,12 @@ impl RoomFilter for ResourceFit {
 }
 
 impl Reserve for ResourceFit {
-    fn reserve(&self, trial: &mut Trial<'_>, shape: &ShapeRef, node: NodeId) {
+    fn reserve(&self, trial: &mut Trial<'_>, shape: &ShapeRef, node: NodeId) -> bool {
+        let fits = shape.needs.is_empty()
+            || trial
+                .node(node)
+                .is_some_and(|node| self.room(shape, node) > 0);
         trial.place(node, shape);
+        fits
     }
 }

@@ -1,10 +1,13 @@
 //! Short ways to write nodes and shapes.
 
+use std::sync::Arc;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::model::{
-    Amount, CPU, HostPort, Labels, MEMORY, NodeSpec, PODS, Shape, Taint, Toleration,
+    Amount, CPU, ClaimSpec, Device, DeviceFacts, DeviceOption, DeviceRequest, HostPort, Labels,
+    MEMORY, Need, NodeSpec, PODS, Reach, Shape, Slice, Taint, Toleration,
 };
 
 pub const GPU: &str = "nvidia.com/gpu";
@@ -108,4 +111,54 @@ pub fn any_shape() -> impl Strategy<Value = Shape> {
                 .collect(),
             ..shape(&[(CPU, cpu), (MEMORY, memory), (GPU, gpus.max(0))])
         })
+}
+
+pub const DRIVER: &str = "gpu.example.com";
+
+pub fn device(name: &str) -> Device {
+    Device {
+        name: name.into(),
+        facts: DeviceFacts::new(DRIVER.into(), Vec::new(), &[], false),
+        ..Device::default()
+    }
+}
+
+/// A whole pool, on one node or else for all.
+pub fn slice(pool: &str, node: Option<&str>, devices: impl IntoIterator<Item = Device>) -> Slice {
+    let reach = node.map_or(Reach::All, |node| Reach::Node(node.into()));
+    let devices = devices
+        .into_iter()
+        .map(|device| {
+            Arc::new(Device {
+                reach: reach.clone(),
+                ..device
+            })
+        })
+        .collect();
+    Slice {
+        name: pool.into(),
+        driver: DRIVER.into(),
+        pool: pool.into(),
+        pool_size: 1,
+        node: node.map(Into::into),
+        devices,
+        ..Slice::default()
+    }
+}
+
+pub fn claim(option: DeviceOption) -> ClaimSpec {
+    ClaimSpec {
+        requests: vec![DeviceRequest {
+            name: "r".into(),
+            options: vec![option],
+        }],
+        ..ClaimSpec::default()
+    }
+}
+
+pub fn need(option: DeviceOption) -> Need {
+    Need {
+        spec: Arc::new(claim(option)),
+        ..Need::default()
+    }
 }

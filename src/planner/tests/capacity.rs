@@ -14,7 +14,7 @@ fn offer_of(node: NodeSpec, max_size: u32) -> Offer {
         group: node.name.clone(),
         blueprint: Ok(Blueprint {
             node,
-            overhead: Shape::default(),
+            ..Blueprint::default()
         }),
         size: 0,
         max_size,

@@ -1,0 +1,118 @@
+//! Selectors, compiled once, with their verdict on each device.
+
+use super::cel::Program;
+use crate::model::{DeviceFacts, Map, Name, Shape};
+
+/// What one list of selectors may cost over all devices: ten times the limit of one evaluation, and
+/// far more than any real selector needs.
+const MAX_COST: u64 = 10_000_000;
+
+const MAX_LISTS: usize = 4096;
+const MAX_VERDICTS: usize = 1 << 20;
+
+#[derive(Default)]
+struct List {
+    /// Each is compiled when a device first gets as far as it.
+    programs: Vec<Program>,
+    /// By the device's fingerprint.
+    verdicts: Map<u64, bool>,
+    cost: u64,
+    /// As upstream, an error stops the claim and is no mere mismatch. It also keeps a runaway
+    /// expression from being run for every device.
+    fault: Option<Name>,
+}
+
+#[derive(Default)]
+pub struct Selectors {
+    lists: Map<Vec<Name>, List>,
+    verdicts: usize,
+    revision: u64,
+}
+
+impl Selectors {
+    /// Whether all of `texts` hold for the device. After a fault they hold for none.
+    pub fn accept(&mut self, texts: &[Name], device: &DeviceFacts) -> bool {
+        if texts.is_empty() {
+            return true;
+        }
+        if self.lists.len() > MAX_LISTS || self.verdicts > MAX_VERDICTS {
+            (self.lists, self.verdicts) = Default::default();
+        }
+        if !self.lists.contains_key(texts) {
+            self.lists.insert(texts.to_vec(), List::default());
+        }
+        let Some(list) = self
+            .lists
+            .get_mut(texts)
+            .filter(|list| list.fault.is_none())
+        else {
+            return false;
+        };
+        if let Some(verdict) = list.verdicts.get(&device.fingerprint()) {
+            return *verdict;
+        }
+        match list.evaluate(texts, device) {
+            Ok(verdict) => {
+                self.verdicts += 1;
+                list.verdicts.insert(device.fingerprint(), verdict);
+                verdict
+            }
+            Err(fault) => {
+                list.fault = Some(fault);
+                false
+            }
+        }
+    }
+
+    pub fn known_fault(&self, shape: &Shape) -> Option<Name> {
+        let mut options = shape
+            .needs
+            .iter()
+            .flat_map(|need| &need.spec.requests)
+            .flat_map(|request| &request.options);
+        options.find_map(|option| self.lists.get(&option.selectors)?.fault.clone())
+    }
+
+    /// Like [`known_fault`](Self::known_fault), but first forgives all faults if drivers have published
+    /// anything since, as the device that caused one may have changed.
+    pub fn fault(&mut self, shape: &Shape, revision: u64) -> Option<Name> {
+        if std::mem::replace(&mut self.revision, revision) != revision {
+            self.lists
+                .values_mut()
+                .for_each(|list| (list.fault, list.cost) = (None, 0));
+        }
+        self.known_fault(shape)
+    }
+}
+
+impl List {
+    fn evaluate(&mut self, texts: &[Name], device: &DeviceFacts) -> Result<bool, Name> {
+        for (index, text) in texts.iter().enumerate() {
+            let fault = |why: &dyn std::fmt::Display| {
+                Name::from(format!("the selector `{text:.80}` {why}"))
+            };
+            if self.programs.len() == index {
+                self.programs.push(
+                    Program::compile(text)
+                        .map_err(|error| fault(&format_args!("is invalid: {error}")))?,
+                );
+            }
+            let (verdict, cost) = self.programs[index].evaluate(device);
+            self.cost = self.cost.saturating_add(cost);
+            match verdict {
+                Err(error) => {
+                    return Err(fault(&format_args!(
+                        "fails on a device of {}: {error}",
+                        device.driver()
+                    )));
+                }
+                Ok(_) if self.cost > MAX_COST => {
+                    return Err(fault(&"is too costly to run on every device"));
+                }
+                Ok(false) => return Ok(false),
+                Ok(true) => {}
+            }
+        }
+        Ok(true)
+    }
+}
