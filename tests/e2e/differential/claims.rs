@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::world::{CASE_LABEL, TAINTS, World};
+use super::world::{CASE_LABEL, MOST_DEVICES_IN_REACH, TAINTS, World};
 use crate::support::{Build, pod};
 
 /// `ATTRIBUTES` and `CAPACITY` stand for those in the driver's domain.
@@ -20,7 +20,10 @@ const SELECTORS: [&str; 9] = [
 
 impl World {
     pub fn add_class(&mut self) {
-        let expression = format!("device.driver == '{}'", self.driver);
+        let expression = format!(
+            "device.driver == '{0}' && has(device.attributes['{0}'].model)",
+            self.driver
+        );
         let mut selectors = vec![json!({"cel": {"expression": expression}})];
         if self.dice.chance(10) {
             selectors.push(self.selector());
@@ -30,7 +33,7 @@ impl World {
     }
 
     pub fn add_pod(&mut self, scheduler: &str) {
-        let count = self.dice.pick(&[1, 1, 2]);
+        let count = self.dice.pick(&[1, 1, 1, 2]);
         let claims = Vec::from_iter((0..count).map(|index| {
             let name = format!("{}-{index}", self.name);
             let spec = self.claim(count == 1);
@@ -56,7 +59,7 @@ impl World {
     fn claim(&mut self, alone: bool) -> Value {
         let count = self
             .dice
-            .pick(&[1, 1, 2, 2, 3])
+            .pick(&[1, 1, 1, 2, 2, 3])
             .min(if alone { 3 } else { 2 });
         let constrained = self.dice.chance(40);
         // Upstream gives up on every node, without backtracking, if `All` breaks a constraint.
@@ -76,7 +79,8 @@ impl World {
             }
             let mut exactly = self.option(may_be_all);
             self.needs_whole_pools |= exactly["allocationMode"] == "All";
-            if self.dice.chance(12) {
+            // Upstream charges admin access to the counters and capacity of the pod's other requests.
+            if self.dice.chance(20) && !self.shared && !self.partitioned {
                 exactly["adminAccess"] = true.into();
             }
             json!({"name": name, "exactly": exactly})
@@ -88,23 +92,27 @@ impl World {
     fn constraint(&mut self, mut requests: Vec<String>) -> Value {
         let own = |name| format!("{}/{name}", self.driver);
         let attributes = [own("model"), own("firmware"), "example.com/numa".into()];
-        let kind = self.dice.pick(&["matchAttribute", "distinctAttribute"]);
         let some = self.dice.chance(40);
         requests.retain(|_| some && self.dice.chance(60));
-        json!({kind: self.dice.pick(&attributes), "requests": requests})
+        json!({"matchAttribute": self.dice.pick(&attributes), "requests": requests})
     }
 
     fn option(&mut self, may_be_all: bool) -> Value {
         let mut option = json!({"deviceClassName": self.name});
         if may_be_all && self.dice.chance(18) {
             option["allocationMode"] = "All".into();
+            self.largest_request = MOST_DEVICES_IN_REACH;
         } else {
-            option["count"] = self.dice.pick(&[1, 1, 1, 2, 2, 3]).into();
-        }
-        if self.dice.chance(40) {
-            option["selectors"] = json!([self.selector()]);
+            let count = self.dice.pick(&[1, 1, 1, 1, 2, 2, 3]);
+            // Upstream can meet one request with several shares of one device.
+            let count = if self.shared { 1 } else { count };
+            option["count"] = count.into();
+            self.largest_request = self.largest_request.max(count);
         }
         if self.dice.chance(30) {
+            option["selectors"] = json!([self.selector()]);
+        }
+        if self.dice.chance(25) {
             let memory = self.dice.pick(&["1Gi", "1536Mi", "3Gi", "4Gi", "5Gi"]);
             option["capacity"] = json!({"requests": {"memory": memory}});
         }

@@ -11,6 +11,7 @@ mod world;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Namespace;
@@ -22,7 +23,7 @@ use self::world::World;
 use crate::support::*;
 
 /// How many cases share a control plane.
-const BATCH: usize = 200;
+const BATCH: usize = 100;
 const PARALLEL_CASES: usize = 8;
 const SCHEDULERS: [&str; 2] = ["muster", "default-scheduler"];
 
@@ -31,6 +32,8 @@ fn muster_and_kube_scheduler_agree() {
     let seeds = Vec::from_iter(seeds());
     let verdicts = Vec::from_iter(seeds.chunks(BATCH).flat_map(judge));
 
+    let placed = verdicts.iter().filter(|(_, [own, _])| own.is_ok()).count();
+    eprintln!("Muster placed {placed} of {} pods", seeds.len());
     let differing = verdicts.iter().filter(|(_, [a, b])| a.is_ok() != b.is_ok());
     let differing = Vec::from_iter(differing.map(|(seed, [muster, upstream])| {
         eprintln!("--- seed {seed}\nMuster: {muster:?}\nkube-scheduler: {upstream:?}");
@@ -41,7 +44,6 @@ fn muster_and_kube_scheduler_agree() {
     }));
     assert!(differing.is_empty(), "they differ on seeds {differing:?}");
 
-    let placed = verdicts.iter().filter(|(_, [own, _])| own.is_ok()).count();
     let rarer = placed.min(seeds.len() - placed);
     assert!(
         seeds.len() < BATCH || rarer * 4 >= seeds.len(),
@@ -80,17 +82,23 @@ fn judge(seeds: &[u64]) -> Vec<(u64, [Verdict; 2])> {
             }
         }),
     );
-    let _upstream = cluster.control_plane().start_kube_scheduler(1000).unwrap();
+    let mut upstream = cluster.control_plane().start_kube_scheduler(1000).unwrap();
     cluster.start_muster(&["--provisioning=off"]);
 
-    eventually("a verdict on every pod", || {
-        let pods = cluster.list::<Pod>().into_iter();
-        let all = pods.map(|pod| Some((pod.name_any(), verdict(pod)?)));
-        let mut all: BTreeMap<_, _> = all.collect::<Option<_>>()?;
-        let mut take = |seed, own| all.remove(&World::name(seed, own)).unwrap();
-        let pairs = (seeds.iter()).map(|seed| (*seed, SCHEDULERS.map(|own| take(*seed, own))));
-        Some(pairs.collect())
-    })
+    let mut verdicts = BTreeMap::new();
+    while verdicts.len() < seeds.len() * SCHEDULERS.len() {
+        verdicts = eventually("more verdicts", || {
+            // Listing this many pods any more often would starve the schedulers.
+            std::thread::sleep(Duration::from_secs(2));
+            upstream.check_running().unwrap();
+            let pods = cluster.list::<Pod>().into_iter();
+            let now = pods.filter_map(|pod| Some((pod.name_any(), verdict(pod)?)));
+            Some(BTreeMap::from_iter(now)).filter(|now| now.len() > verdicts.len())
+        });
+    }
+    let mut take = |seed, own| verdicts.remove(&World::name(seed, own)).unwrap();
+    let pairs = (seeds.iter()).map(|seed| (*seed, SCHEDULERS.map(|own| take(*seed, own))));
+    pairs.collect()
 }
 
 fn verdict(pod: Pod) -> Option<Verdict> {

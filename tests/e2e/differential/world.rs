@@ -7,6 +7,8 @@ use crate::support::{Build, node};
 
 const API: &str = "resource.k8s.io/v1";
 pub const CASE_LABEL: &str = "example.com/case";
+/// Three slices of four.
+pub const MOST_DEVICES_IN_REACH: usize = 12;
 pub const TAINTS: [&str; 2] = ["example.com/hot", "example.com/old"];
 
 /// One copy of a case, while it is being generated.
@@ -19,8 +21,10 @@ pub struct World {
     pub tainted: bool,
     /// Whether the pod asks for `All` of something, outside any prioritized list.
     pub needs_whole_pools: bool,
-    partitioned: bool,
-    shared: bool,
+    /// The most devices that one request can get.
+    pub largest_request: usize,
+    pub partitioned: bool,
+    pub shared: bool,
     pub objects: Vec<Value>,
 }
 
@@ -38,6 +42,7 @@ impl World {
             nodes: dice.roll(1..=2),
             tainted: dice.chance(30),
             needs_whole_pools: false,
+            largest_request: 0,
             partitioned: dice.chance(30),
             shared: dice.chance(30),
             dice,
@@ -51,7 +56,8 @@ impl World {
         if world.dice.chance(35) {
             world.add_network_pool();
         }
-        if world.dice.chance(20) {
+        // Upstream does not try the next option after an `All` that meets such a pool.
+        if world.dice.chance(20) && world.has_all() == world.needs_whole_pools {
             world.add_incomplete_pool();
         }
         if world.tainted && world.dice.chance(40) {
@@ -65,6 +71,10 @@ impl World {
             json!({"apiVersion": API, "kind": kind, "metadata": {"name": name}, "spec": spec});
         self.objects.push(object);
         self.objects.last_mut().unwrap()
+    }
+
+    fn has_all(&self) -> bool {
+        self.largest_request == MOST_DEVICES_IN_REACH
     }
 
     fn node_name(&self, index: usize) -> String {
@@ -140,12 +150,12 @@ impl World {
         });
         let set = format!("card-{part}");
         let counter = |amount: usize| json!({"cores": {"value": amount.to_string()}});
-        let mut cores = self.dice.roll(3..=6);
+        let mut cores = self.dice.roll(4..=7);
         if self.partitioned {
             spec["sharedCounters"] = json!([{"name": set, "counters": counter(cores)}]);
         }
-        let mut devices = Vec::new();
-        for index in 0..self.dice.roll(1..=4) {
+        let mut devices = self.fillers(part, *reach_field == "perDeviceNodeSelection");
+        for index in 0..self.dice.roll(2..=4) {
             let mut device = self.device(&format!("dev-{part}-{index}"));
             let needs = self.dice.roll(0..=3);
             if self.partitioned && needs > 0 {
@@ -159,7 +169,9 @@ impl World {
                     false => device["nodeSelector"] = self.node_selector(false),
                 }
             }
-            if needs <= cores && self.dice.chance(15) {
+            // Upstream leaves a full shared device out of `All`.
+            let may_be_taken = device["allowMultipleAllocations"] != true || !self.has_all();
+            if needs <= cores && self.dice.chance(15) && may_be_taken {
                 cores -= needs;
                 self.add_allocation(pool, &device);
             }
@@ -167,6 +179,23 @@ impl World {
         }
         spec["devices"] = devices.into();
         self.add("ResourceSlice", &format!("{pool}-{part}"), spec);
+    }
+
+    /// Devices that no class selects, for the start of a slice. For the nth device of a request,
+    /// kube-scheduler 1.34.3 also checks the capacity of the nth in its slice, and crashes if there
+    /// is none.
+    fn fillers(&self, part: usize, with_reach: bool) -> Vec<Value> {
+        let fillers = (0..self.largest_request).map(|index| {
+            let mut filler = json!({
+                "name": format!("filler-{part}-{index}"),
+                "capacity": {"memory": {"value": "1Ti"}},
+            });
+            if with_reach {
+                filler["nodeName"] = self.node_name(0).into();
+            }
+            filler
+        });
+        fillers.collect()
     }
 
     fn device(&mut self, name: &str) -> Value {
