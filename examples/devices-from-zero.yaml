@@ -43,7 +43,7 @@ spec:
 apiVersion: scheduling.muster.dev/v1alpha1
 kind: Workload
 metadata:
-  name: tune
+  name: distil
 spec:
   podGroupTemplates:
   - name: workers
@@ -54,7 +54,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: tune
+  name: distil
 spec:
   completionMode: Indexed
   completions: 2
@@ -62,7 +62,7 @@ spec:
   template:
     metadata:
       labels:
-        scheduling.muster.dev/pod-group: tune-workers
+        scheduling.muster.dev/pod-group: distil-workers
     spec:
       schedulerName: muster
       restartPolicy: Never

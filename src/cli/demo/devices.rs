@@ -17,7 +17,7 @@ use crate::sandbox::{Attach, report_devices};
 
 /// The NodeGroup and the PodGroup of `examples/devices-from-zero.yaml`, and the size of both.
 const GROUP: &str = "fabric";
-const GANG: &str = "tune-workers";
+const GANG: &str = "distil-workers";
 const WORKERS: usize = 2;
 
 pub async fn a_gang_waits_for_its_devices(tour: &mut Tour) -> Result<(), Error> {

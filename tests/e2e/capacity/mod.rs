@@ -4,6 +4,7 @@ mod bookings;
 mod choices;
 mod clouds;
 mod crashes;
+mod devices;
 mod gangs;
 mod market;
 mod modes;
