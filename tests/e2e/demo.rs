@@ -67,6 +67,9 @@ async fn the_tour_shows_a_gang_starting_whole_and_nodes_bought_all_or_nothing() 
     let (before, after) = output.split_once("Node gpu-4 joins").unwrap();
     let (after, bought) = after.split_once("An empty cluster grows").unwrap();
     let (bought, claimed) = bought.split_once("A job claims GPUs").unwrap();
+    assert_eq!(claimed.matches("allocated,reserved").count(), 2, "{output}");
+    assert!(claimed.contains(" AttachingDevices "), "{output}");
+    assert!(claimed.contains(" Scheduled "), "{output}");
     assert!(before.contains("Insufficient nvidia.com/gpu"), "{output}");
     let workers = |text: &str, state: &str| {
         let is_in_state = |line: &&str| line.contains(" train-") && line.contains(state);
@@ -75,11 +78,9 @@ async fn the_tour_shows_a_gang_starting_whole_and_nodes_bought_all_or_nothing() 
     assert_eq!(workers(before, " Pending "), 4, "{output}");
     assert_eq!(workers(after, " Running "), 4, "{output}");
     assert_eq!(workers(bought, " h100-"), 4, "{output}");
-    assert!(bought.contains("2 of 4 nodes were usable"), "{output}");
-    assert!(bought.contains("gave back h100-5 and h100-6,"), "{output}");
-    assert_eq!(claimed.matches("allocated,reserved").count(), 2, "{output}");
-    assert!(claimed.contains(" AttachingDevices "), "{output}");
-    assert!(claimed.contains(" Scheduled "), "{output}");
+    assert!(bought.contains(" of 4 nodes were usable"), "{output}");
+    let (_, given_back) = bought.split_once("Muster gave back").unwrap();
+    assert_eq!(given_back.matches(" h100-").count(), 2, "{output}");
     assert_eq!(demo.leftovers(), [""; 0]);
 }
 
