@@ -61,7 +61,8 @@ impl World {
             .dice
             .pick(&[1, 1, 1, 2, 2, 3])
             .min(if alone { 3 } else { 2 });
-        let constrained = self.dice.chance(40);
+        // With both counters and a constraint, upstream refuses some pods that fit.
+        let constrained = self.dice.chance(60) && !self.partitioned;
         // Upstream gives up on every node, without backtracking, if `All` breaks a constraint.
         let may_be_all = !constrained || (alone && count == 1 && self.nodes == 1);
         let mut names = Vec::new();
@@ -99,7 +100,8 @@ impl World {
 
     fn option(&mut self, may_be_all: bool) -> Value {
         let mut option = json!({"deviceClassName": self.name});
-        if may_be_all && self.dice.chance(18) {
+        // Upstream does not hold `All` to the capacity of shared devices.
+        if may_be_all && !self.shared && self.dice.chance(30) {
             option["allocationMode"] = "All".into();
             self.largest_request = MOST_DEVICES_IN_REACH;
         } else {

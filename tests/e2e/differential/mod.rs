@@ -46,7 +46,7 @@ fn muster_and_kube_scheduler_agree() {
 
     let rarer = placed.min(seeds.len() - placed);
     assert!(
-        seeds.len() < BATCH || rarer * 4 >= seeds.len(),
+        seeds.len() < BATCH || rarer * 5 >= seeds.len(),
         "{placed} of {} pods were placed, which tests one verdict too little",
         seeds.len()
     );

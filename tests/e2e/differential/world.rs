@@ -169,9 +169,7 @@ impl World {
                     false => device["nodeSelector"] = self.node_selector(false),
                 }
             }
-            // Upstream leaves a full shared device out of `All`.
-            let may_be_taken = device["allowMultipleAllocations"] != true || !self.has_all();
-            if needs <= cores && self.dice.chance(15) && may_be_taken {
+            if needs <= cores && self.dice.chance(15) {
                 cores -= needs;
                 self.add_allocation(pool, &device);
             }
