@@ -66,6 +66,10 @@ async fn the_tour_shows_a_gang_starting_whole_and_nodes_bought_all_or_nothing() 
 
     let (before, after) = output.split_once("Node gpu-4 joins").unwrap();
     let (after, bought) = after.split_once("An empty cluster grows").unwrap();
+    let (bought, claimed) = bought.split_once("A job claims GPUs").unwrap();
+    assert_eq!(claimed.matches("allocated,reserved").count(), 2, "{output}");
+    assert!(claimed.contains(" AttachingDevices "), "{output}");
+    assert!(claimed.contains(" Scheduled "), "{output}");
     assert!(before.contains("Insufficient nvidia.com/gpu"), "{output}");
     let workers = |text: &str, state: &str| {
         let is_in_state = |line: &&str| line.contains(" train-") && line.contains(state);

@@ -56,6 +56,14 @@ fn the_request_gets_its_nodes_from_the_simulated_group() {
 }
 
 #[test]
+fn the_job_with_claims_gets_nodes_and_waits_for_its_devices() {
+    let cluster = Cluster::start();
+    apply_example(&cluster, "devices-from-zero.yaml");
+    cluster.await_phase("distil-workers", Phase::AttachingDevices);
+    assert_eq!(cluster.list::<Node>().len(), 2);
+}
+
+#[test]
 fn the_jobs_with_claims_get_a_large_gpu_for_each_worker_or_one_for_all() {
     let cluster = Cluster::start();
     let _driver = cluster.start_device_driver();
