@@ -1,6 +1,7 @@
 //! Tentative changes to the cluster, with an undo log.
 
 use std::ops::Deref;
+use std::sync::Arc;
 
 use super::{
     Blueprint, Cluster, Grant, Hold, HoldId, Holder, NodeId, Pick, Resources, ShapeRef, Stage,
@@ -32,6 +33,11 @@ pub struct Trial<'a> {
     pub wasted_steps: u64,
     /// Whether such a search has ended without an answer, so that a refusal is no proof.
     pub gave_up: bool,
+    /// The only nodes that plans may use, in order of id. `None` is all.
+    pub scope: Option<Arc<[NodeId]>>,
+    /// Whether plans are asked only for a yes or no, many times over. They then diagnose nothing, and
+    /// search less.
+    pub probing: bool,
 }
 
 impl<'a> Trial<'a> {
@@ -43,6 +49,8 @@ impl<'a> Trial<'a> {
             grants: Vec::new(),
             wasted_steps: 0,
             gave_up: false,
+            scope: None,
+            probing: false,
         }
     }
 

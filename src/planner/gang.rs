@@ -5,7 +5,10 @@ use std::sync::Arc;
 use super::rankings::Rankings;
 use super::search::{self, Item, Verdict};
 use super::{Framework, PlannerConfig};
-use crate::model::{Cluster, Diagnosis, ShapeRef, Shortfall, Trial};
+use crate::model::{Diagnosis, ShapeRef, Shortfall, Trial};
+
+/// A probe gets this fraction of the search budget.
+const PROBES_PER_BUDGET: u64 = 20;
 
 /// Pending members of one shape.
 #[derive(Clone, Debug)]
@@ -98,9 +101,9 @@ impl Planner {
     }
 
     /// Shapes with few places go first, or those with many would take them.
-    pub(super) fn scarcest_first(&mut self, cluster: &Cluster, ask: &Ask) -> Vec<Demand> {
+    pub(super) fn scarcest_first(&mut self, trial: &Trial<'_>, ask: &Ask) -> Vec<Demand> {
         let mut demands = ask.demands.clone();
-        demands.sort_by_cached_key(|demand| self.total_room(cluster, &demand.shape));
+        demands.sort_by_cached_key(|demand| self.total_room(trial, &demand.shape));
         demands
     }
 
@@ -115,14 +118,21 @@ impl Planner {
         for Demand { shape, count } in demands {
             let (most, before) = ((*count).min(limit - placed), placed);
             while placed - before < most
-                && let Some(node) = self.rankings.of(&self.framework, trial, shape).best()
+                && let Some(node) = self
+                    .rankings
+                    .of(&self.framework, trial, shape)
+                    .best(trial.scope.as_deref())
             {
                 if self.framework.reserve(trial, shape, node) {
                     placed += 1;
                     continue;
                 }
                 // The best node lacks devices, and would stay the best. Each gets one try from here on.
-                for node in self.rankings.of(&self.framework, trial, shape).best_first() {
+                for node in self
+                    .rankings
+                    .of(&self.framework, trial, shape)
+                    .best_first(trial.scope.as_deref())
+                {
                     placed +=
                         self.framework
                             .fill_node(trial, shape, node, most - (placed - before));
@@ -148,40 +158,35 @@ impl Planner {
                 Item {
                     shape,
                     left: count,
-                    nodes: ranking.with_room(),
-                    room: ranking.total_room(),
+                    nodes: ranking.with_room(trial.scope.as_deref()),
+                    room: ranking.total_room(trial.scope.as_deref()),
                     fixed_room: (!shape.needs.is_empty()).then(|| ranking.rooms().to_vec()),
                 }
             })
             .collect();
-        search::run(
-            &self.framework,
-            trial,
-            items,
-            needed,
-            self.config.search_budget,
-        )
+        let budget = self.config.search_budget / if trial.probing { PROBES_PER_BUDGET } else { 1 };
+        search::run(&self.framework, trial, items, needed, budget)
     }
 
     /// How many of `count` pods of a shape the cluster can take.
-    fn room(&mut self, cluster: &Cluster, shape: &ShapeRef, count: u32) -> u32 {
-        let room = self.total_room(cluster, shape);
+    pub(super) fn room(&mut self, trial: &Trial<'_>, shape: &ShapeRef, count: u32) -> u32 {
+        let room = self.total_room(trial, shape);
         u32::try_from(room).map_or(count, |room| room.min(count))
     }
 
-    fn total_room(&mut self, cluster: &Cluster, shape: &ShapeRef) -> u64 {
-        let shared = self.framework.total_room(shape, cluster);
+    fn total_room(&mut self, trial: &Trial<'_>, shape: &ShapeRef) -> u64 {
+        let shared = self.framework.total_room(shape, trial);
         self.rankings
-            .of(&self.framework, cluster, shape)
-            .total_room()
+            .of(&self.framework, trial, shape)
+            .total_room(trial.scope.as_deref())
             .min(shared)
     }
 
     /// Whether the gang stays short even if every member that could use a new node got one.
-    fn is_short_of_named_nodes(&mut self, cluster: &Cluster, ask: &Ask) -> bool {
+    fn is_short_of_named_nodes(&mut self, trial: &Trial<'_>, ask: &Ask) -> bool {
         let at_best = |Demand { shape, count }: &Demand| {
             u64::from(if shape.is_pinned() {
-                self.room(cluster, shape, *count)
+                self.room(trial, shape, *count)
             } else {
                 *count
             })
@@ -190,10 +195,16 @@ impl Planner {
             || ask.demands.iter().map(at_best).sum::<u64>() < u64::from(ask.needed)
     }
 
-    fn diagnose(&mut self, cluster: &Cluster, shape: &ShapeRef) -> Arc<Diagnosis> {
-        self.rankings
-            .of(&self.framework, cluster, shape)
-            .diagnose(&self.framework, cluster, shape)
+    fn diagnose(&mut self, trial: &Trial<'_>, shape: &ShapeRef) -> Arc<Diagnosis> {
+        if trial.probing {
+            return Arc::default();
+        }
+        self.rankings.of(&self.framework, trial, shape).diagnose(
+            &self.framework,
+            trial,
+            shape,
+            trial.scope.as_deref(),
+        )
     }
 
     #[cfg(test)]

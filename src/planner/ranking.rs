@@ -1,5 +1,6 @@
 //! All nodes, filtered and scored for one shape, and kept so as nodes change.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
@@ -12,6 +13,9 @@ const MAX_REJECTIONS: usize = 10;
 
 /// The rank of a node without room. All others rank higher.
 const NO_ROOM: u32 = 0;
+
+/// The nodes that a question is about. `None` is all.
+type Scope<'a> = Option<&'a [NodeId]>;
 
 #[derive(Default)]
 pub struct Ranking {
@@ -57,7 +61,14 @@ impl Ranking {
     }
 
     /// The best node with room. Of equals, the one with the lowest id.
-    pub fn best(&self) -> Option<NodeId> {
+    pub fn best(&self, scope: Scope<'_>) -> Option<NodeId> {
+        if let Some(nodes) = scope {
+            let best = nodes
+                .iter()
+                .copied()
+                .min_by_key(|node| Reverse(self.rank(*node)));
+            return best.filter(|node| self.rank(*node) != NO_ROOM);
+        }
         let top = *self.ranks.get(1).filter(|top| **top != NO_ROOM)?;
         let mut at = 1;
         while at < self.room.len() {
@@ -67,15 +78,17 @@ impl Ranking {
     }
 
     /// The nodes with room, best first.
-    pub fn best_first(&self) -> Vec<NodeId> {
-        let mut nodes: Vec<_> = self.with_room().ones().collect();
-        nodes.sort_by_key(|node| std::cmp::Reverse(self.ranks[self.room.len() + node]));
-        nodes.into_iter().map(NodeId).collect()
+    pub fn best_first(&self, scope: Scope<'_>) -> Vec<NodeId> {
+        let mut nodes: Vec<_> = self.with_room(scope).ones().map(NodeId).collect();
+        nodes.sort_by_key(|node| Reverse(self.rank(*node)));
+        nodes
     }
 
-    /// How many pods of this shape the whole cluster can take.
-    pub fn total_room(&self) -> u64 {
-        self.total_room
+    /// How many pods of this shape the nodes can take together.
+    pub fn total_room(&self, scope: Scope<'_>) -> u64 {
+        scope.map_or(self.total_room, |nodes| {
+            nodes.iter().map(|node| u64::from(self.room[node.0])).sum()
+        })
     }
 
     /// By node.
@@ -84,9 +97,13 @@ impl Ranking {
     }
 
     /// The nodes that can take at least one pod.
-    pub fn with_room(&self) -> FixedBitSet {
+    pub fn with_room(&self, scope: Scope<'_>) -> FixedBitSet {
         let mut nodes = FixedBitSet::with_capacity(self.room.len());
-        nodes.extend(self.eligible.ones().filter(|&id| self.room[id] > 0));
+        let has_room = |id: &usize| self.room[*id] > 0;
+        match scope {
+            Some(scope) => nodes.extend(scope.iter().map(|node| node.0).filter(has_room)),
+            None => nodes.extend(self.eligible.ones().filter(has_room)),
+        }
         nodes
     }
 
@@ -96,22 +113,21 @@ impl Ranking {
         framework: &Framework,
         cluster: &Cluster,
         shape: &Shape,
+        scope: Scope<'_>,
     ) -> Arc<Diagnosis> {
-        let diagnose = || {
-            let (mut nodes, mut tally) = (0, Tally::default());
-            for (_, node) in cluster.real_nodes() {
-                nodes += 1;
-                framework.explain(shape, node, &mut |rejection| {
-                    tally.add(rejection);
-                });
-            }
-            let mut rejections: Vec<_> = tally.into_counts().collect();
-            rejections.sort_by_key(|(_, nodes)| std::cmp::Reverse(*nodes));
-            rejections.truncate(MAX_REJECTIONS);
-            rejections.sort();
-            Arc::new(Diagnosis { nodes, rejections })
-        };
-        self.diagnosis.get_or_insert_with(diagnose).clone()
+        if let Some(scope) = scope {
+            return diagnose(
+                framework,
+                shape,
+                scope.iter().filter_map(|id| cluster.node(*id)),
+            );
+        }
+        let of_all = || diagnose(framework, shape, cluster.nodes().map(|(_, node)| node));
+        self.diagnosis.get_or_insert_with(of_all).clone()
+    }
+
+    fn rank(&self, node: NodeId) -> u32 {
+        self.ranks[self.room.len() + node.0]
     }
 
     fn sized_for(nodes: usize) -> Self {
@@ -134,6 +150,25 @@ impl Ranking {
             at /= 2;
         }
     }
+}
+
+fn diagnose<'a>(
+    framework: &Framework,
+    shape: &Shape,
+    among: impl Iterator<Item = NodeView<'a>>,
+) -> Arc<Diagnosis> {
+    let (mut nodes, mut tally) = (0, Tally::default());
+    for node in among.filter(|node| node.spec.stage.is_real()) {
+        nodes += 1;
+        framework.explain(shape, node, &mut |rejection| {
+            tally.add(rejection);
+        });
+    }
+    let mut rejections: Vec<_> = tally.into_counts().collect();
+    rejections.sort_by_key(|(_, nodes)| Reverse(*nodes));
+    rejections.truncate(MAX_REJECTIONS);
+    rejections.sort();
+    Arc::new(Diagnosis { nodes, rejections })
 }
 
 /// Nodes that exist come before those on their way, and those before any that would have to be
