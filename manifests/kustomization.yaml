@@ -5,6 +5,7 @@ resources:
 - namespace.yaml
 - rbac.yaml
 - rbac-capacity.yaml
+- rbac-jobs.yaml
 - rbac-simulated.yaml
 - user-roles.yaml
 - flow-schema.yaml

@@ -25,6 +25,13 @@ rules:
 - apiGroups: [resource.k8s.io]
   resources: [resourceslices, deviceclasses, resourceclaims, resourceclaimtemplates, devicetaintrules]
   verbs: [list, watch]
+# To learn when a resource that it can use begins to be served. It reads only their metadata.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  verbs: [list, watch]
+- apiGroups: [apiregistration.k8s.io]
+  resources: [apiservices]
+  verbs: [list, watch]
 # Its decisions, and the reasons for them.
 - apiGroups: [""]
   resources: [pods/binding]
@@ -46,7 +53,7 @@ rules:
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims]
   verbs: [create, patch, delete]
-# The PodGroups of Workloads.
+# The PodGroups of Workloads, and of gangs derived from owners.
 - apiGroups: [scheduling.muster.dev]
   resources: [podgroups]
   verbs: [create, patch, delete]

@@ -8,6 +8,9 @@ pub const MUSTER: &str = "muster";
 /// The pod label that names its PodGroup.
 pub const POD_GROUP_LABEL: &str = "scheduling.muster.dev/pod-group";
 
+/// On a PodGroup that Muster derived: the kind and name of the pods' owner, as `Job/train`.
+pub const DERIVED_FROM_ANNOTATION: &str = "scheduling.muster.dev/derived-from";
+
 /// The annotation that each Binding of a group member leaves on the pod.
 pub const START_ANNOTATION: &str = "scheduling.muster.dev/start";
 

@@ -1,6 +1,7 @@
 //! Reconcilers: they keep children and status in step with Muster's custom resources.
 
 mod conditions;
+mod dialects;
 mod group_claims;
 pub mod node_group;
 mod pod_group;

@@ -5,13 +5,16 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::conditions::{self, Verdict};
-use super::{Announcement, DesiredStatus, Draft};
+use super::{Announcement, DesiredStatus, Draft, dialects};
 use crate::api::names::POD_GROUP_SCHEDULED;
 use crate::api::pod_group::{Phase, PodCounts, PodGroupStatus, Rejection, Run, Waiting};
-use crate::model::{self, GroupReport, Notice};
+use crate::model::{self, Dialect, GroupReport, Notice};
 
 impl DesiredStatus for GroupReport {
     fn draft(&self, stored: &Value, now: Timestamp) -> Option<Draft> {
+        if let Some(dialect) = Dialect::of(&self.key.name) {
+            return dialects::draft(dialect, self, stored, now);
+        }
         let stored = PodGroupStatus::deserialize(stored).unwrap_or_default();
         let status = status(self, &stored, now);
         (status != stored).then(|| Draft {
@@ -56,7 +59,7 @@ fn status(report: &GroupReport, stored: &PodGroupStatus, now: Timestamp) -> PodG
     }
 }
 
-fn verdict(report: &GroupReport) -> Verdict {
+pub(super) fn verdict(report: &GroupReport) -> Verdict {
     match &report.waiting {
         _ if report.run.whole_start.is_some() => {
             Verdict::new(true, "Scheduled", "the gang has started whole")
@@ -90,7 +93,7 @@ fn waiting(notice: &Notice, report: &GroupReport) -> Waiting {
     }
 }
 
-fn announce(report: &GroupReport) -> Announcement {
+pub(super) fn announce(report: &GroupReport) -> Announcement {
     let counts = report.counts;
     let note = match (report.phase, &report.waiting) {
         (model::Phase::Binding, _) => format!("binding {} members", counts.held),

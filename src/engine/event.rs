@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::{ClaimOutcome, DeviceEffect};
+use super::{ClaimOutcome, DeviceEffect, GroupWrite};
 use crate::model::{
-    Claim, ClaimSpec, DeviceClass, Fleet, FleetChange, Group, GroupReport, Job, Name, NodeGroup,
-    NodeGroupReport, NodeMarks, NodeSpec, Notice, ObjectKey, ObservedPod, Origin, Pod,
-    ProviderError, Request, RequestClass, RequestReport, Shape, Slice, StartRecord, TaintRule,
-    Template, Uid,
+    Claim, ClaimSpec, DeviceClass, Dialect, Fleet, FleetChange, Group, GroupReport, Job, Name,
+    NodeGroup, NodeGroupReport, NodeMarks, NodeSpec, Notice, ObjectKey, ObservedPod, Origin, Owner,
+    OwnerKind, Pod, ProviderError, Request, RequestClass, RequestReport, Shape, Slice, StartRecord,
+    TaintRule, Template, Uid,
 };
 
 /// The kinds of object that are watched.
@@ -16,7 +16,10 @@ pub enum Kind {
     Pod,
     Node,
     Group,
+    ForeignGroup(Dialect),
     Job,
+    /// Any but a Job.
+    Owner(OwnerKind),
     PriorityClass,
     NodeGroup,
     Request,
@@ -30,11 +33,20 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Kind; 14] = [
+    pub const ALL: [Kind; 23] = [
         Kind::Pod,
         Kind::Node,
         Kind::Group,
+        Kind::ForeignGroup(Dialect::Native),
+        Kind::ForeignGroup(Dialect::Coscheduling),
+        Kind::ForeignGroup(Dialect::Volcano),
         Kind::Job,
+        Kind::Owner(OwnerKind::JobSet),
+        Kind::Owner(OwnerKind::LeaderWorkerSet),
+        Kind::Owner(OwnerKind::StatefulSet),
+        Kind::Owner(OwnerKind::PyTorchJob),
+        Kind::Owner(OwnerKind::MpiJob),
+        Kind::Owner(OwnerKind::RayCluster),
         Kind::PriorityClass,
         Kind::NodeGroup,
         Kind::Request,
@@ -54,6 +66,7 @@ pub enum Object {
     Node(Box<NodeSpec>),
     Group(Box<Group>),
     Job(Job),
+    Owner(Box<Owner>),
     PriorityClass {
         name: Name,
         value: i32,
@@ -77,6 +90,7 @@ pub enum ObjectId {
     Node(Name),
     Group(ObjectKey),
     Job(Uid),
+    Owner(OwnerKind, Uid),
     PriorityClass(Name),
     NodeGroup(Name),
     Request(ObjectKey),
@@ -95,6 +109,7 @@ impl Object {
             Self::Pod(observed) => ObjectId::Pod(observed.pod.uid.clone()),
             Self::Node(node) => ObjectId::Node(node.name.clone()),
             Self::Group(group) => ObjectId::Group(group.key.clone()),
+            Self::Owner(owner) => ObjectId::Owner(owner.key.kind, owner.uid.clone()),
             Self::Job(job) => ObjectId::Job(job.uid.clone()),
             Self::PriorityClass { name, .. } => ObjectId::PriorityClass(name.clone()),
             Self::NodeGroup(group) => ObjectId::NodeGroup(group.name.clone()),
@@ -115,7 +130,8 @@ impl ObjectId {
         match self {
             Self::Pod(_) => Kind::Pod,
             Self::Node(_) => Kind::Node,
-            Self::Group(_) => Kind::Group,
+            Self::Group(key) => Dialect::of(&key.name).map_or(Kind::Group, Kind::ForeignGroup),
+            Self::Owner(kind, _) => Kind::Owner(*kind),
             Self::Job(_) => Kind::Job,
             Self::PriorityClass(_) => Kind::PriorityClass,
             Self::NodeGroup(_) => Kind::NodeGroup,
@@ -151,6 +167,11 @@ pub enum Event {
     /// An [`Effect::Ask`] could not be carried out. One that could is seen through the watch.
     AskFailed {
         request: ObjectKey,
+        why: Name,
+    },
+    /// A [`GroupWrite::Create`] failed. One that succeeded is seen through the watch.
+    GroupRefused {
+        group: ObjectKey,
         why: Name,
     },
     /// The answer to a claim's write or creation.
@@ -192,6 +213,8 @@ pub struct NewRequest {
     pub origin: Origin,
     /// The PodGroup for [`Origin::Gang`], else pods. They own the templates too.
     pub owners: Vec<(Name, Uid)>,
+    /// The PodGroup's `apiVersion`, if it is another project's.
+    pub foreign_version: Option<Name>,
     /// Each a pod to copy, and a count.
     pub pod_sets: Vec<(PodRef, u32)>,
 }
@@ -233,6 +256,7 @@ pub enum Effect {
     /// A pod's `PodScheduled` condition is not what it should be.
     Notify(PodNotice),
     Report(Box<GroupReport>),
+    WriteGroup(Box<GroupWrite>),
     /// What was asked to be written to this object no longer holds: it has gone, or has a place.
     Forget(Uid),
 

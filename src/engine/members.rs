@@ -67,12 +67,19 @@ impl Member {
                 .is_some_and(|resolved| resolved.keeps_devices)
     }
 
+    /// Its task, while it has a place or can be given one.
+    fn counted_task(&self) -> Option<&Name> {
+        let counts = self.state.is_live() && self.blocker.is_none();
+        self.pod.task.as_ref().filter(|_| counts)
+    }
+
     /// Whether the two would be filed alike.
     pub fn files_like(&self, other: &Member) -> bool {
         (self.gang, self.state, self.blocker.is_some())
             == (other.gang, other.state, other.blocker.is_some())
             && (self.pod.priority, &self.pod.job, &self.pod.request)
                 == (other.pod.priority, &other.pod.job, &other.pod.request)
+            && self.pod.task == other.pod.task
             && (self.keeps_devices(), self.is_releasing())
                 == (other.keeps_devices(), other.is_releasing())
             && (self.state != State::Pending || self.shape == other.shape)
@@ -94,6 +101,7 @@ pub struct Members {
     live_priorities: Tally<i32>,
     pending_jobs: Tally<Option<Uid>>,
     pending_requests: Tally<Name>,
+    tasks: Tally<Name>,
     /// The earliest creation among members that have been pending since none was.
     pending_since: Time,
 }
@@ -102,6 +110,9 @@ impl Members {
     pub fn insert(&mut self, member: &Member) {
         let pod = &member.pod;
         self.all.insert(pod.uid.clone());
+        if let Some(task) = member.counted_task() {
+            self.tasks.add(task.clone());
+        }
         self.keeping_devices
             .extend(member.keeps_devices().then(|| pod.uid.clone()));
         if member.state.is_live() {
@@ -135,6 +146,9 @@ impl Members {
     pub fn remove(&mut self, member: &Member) {
         let pod = &member.pod;
         self.all.swap_remove(&pod.uid);
+        if let Some(task) = member.counted_task() {
+            self.tasks.remove(task);
+        }
         self.keeping_devices.swap_remove(&pod.uid);
         if member.state.is_live() {
             self.live_priorities.remove(&pod.priority);
@@ -159,6 +173,11 @@ impl Members {
 
     pub fn count(&self, state: State) -> u32 {
         self.counts[state as usize]
+    }
+
+    /// The members of a task that have a place or can be given one.
+    pub fn of_task(&self, task: &Name) -> u32 {
+        self.tasks.count(task)
     }
 
     /// Members that are bound, or about to be.

@@ -7,7 +7,9 @@
 mod attempt;
 mod binding;
 mod capacity;
+mod derived;
 mod devices;
+mod dialects;
 mod event;
 mod gang;
 mod members;
@@ -26,6 +28,7 @@ use std::time::Duration;
 
 pub use attempt::Attempt;
 pub use capacity::CapacityGauges;
+pub use derived::{GroupWrite, NewGroup};
 pub use devices::{
     AllocationChange, ClaimOutcome, ClaimResources, ClaimWrite, DeviceEffect, DeviceWait,
     ExtendedClaim, PodDevices, WaitEnd,
@@ -103,6 +106,7 @@ pub struct Engine {
     repellers_changed: bool,
 
     gangs: gang::Gangs,
+    derived: derived::Derived,
     /// Gangs whose facts changed since they were last reviewed.
     stale: OrderedSet<GangId>,
     /// Gangs whose minimum may follow a Job's remaining completions.
@@ -131,6 +135,7 @@ impl Engine {
             repellers: Tally::default(),
             repellers_changed: false,
             gangs: gang::Gangs::default(),
+            derived: derived::Derived::default(),
             stale: OrderedSet::default(),
             following_jobs: OrderedSet::default(),
             queue: queue::Queue::default(),
@@ -154,6 +159,7 @@ impl Engine {
             }
             Event::CallDone(outcome) => self.call_done(*outcome),
             Event::AskFailed { request, why } => self.ask_failed(&request, why),
+            Event::GroupRefused { group, why } => self.group_refused(&group, why),
             Event::ClaimDone { claim, outcome } => self.claim_done(&claim, outcome),
             Event::PrepareDone { pod, failure } => self.prepare_done(&pod, failure),
             Event::Applied(object) => self.apply(object),
@@ -197,6 +203,7 @@ impl Engine {
             self.review_devices();
             self.send_bindings();
             self.review_capacity();
+            self.review_derived();
             self.review_stale();
             self.review_askers();
             if self.stale.is_empty() && !self.capacity_is_stale() && !self.devices.is_stale() {

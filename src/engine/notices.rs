@@ -24,6 +24,21 @@ pub fn for_group(group: &str, wait: &Wait) -> Notice {
             "PodGroupNotFound",
             format!("PodGroup {group} does not exist in this namespace"),
         ),
+        Wait::GroupRefused(why) => notice(
+            "PodGroupNotFound",
+            format!("Muster cannot create PodGroup {group} for the pod's owner: {why}"),
+        ),
+        Wait::Unsupported(fields) => notice(
+            "UnsupportedConstraint",
+            format!(
+                "Muster cannot evaluate {} of PodGroup {group}; remove it or use another scheduler",
+                fields.join(", ")
+            ),
+        ),
+        Wait::Task { task, minimum } => notice(
+            WAITING_FOR_MEMBERS,
+            format!("waiting until PodGroup {group} has {minimum} members of the task {task}"),
+        ),
         Wait::PriorityClassMissing(class) => notice(
             "PriorityClassNotFound",
             format!("PodGroup {group} names PriorityClass {class}, which does not exist"),
@@ -151,6 +166,10 @@ pub fn for_blocker(blocker: &Blocker) -> Notice {
                 "Muster cannot evaluate {}; remove it or use another scheduler",
                 fields.join(", ")
             ),
+        ),
+        Blocker::OwnerMissing(owner) => notice(
+            "OwnerNotFound",
+            format!("its gang follows from {owner}, which does not exist or cannot be read"),
         ),
         Blocker::ClaimMissing(what) => notice("WaitingForResourceClaim", what.clone()),
         Blocker::ClaimCrowded(what) => notice("TooManyClaimUsers", what.clone()),

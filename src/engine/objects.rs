@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Effect, Engine, Kind, Object, ObjectId, Timer};
-use crate::model::{Group, Job, Map, Name, ObjectKey, Set, Uid};
+use crate::model::{Group, Job, Map, Name, ObjectKey, OwnerKind, Set, Uid};
 
 /// Nodes tend to change in waves, and each wave is worth one fresh look at the waiting gangs.
 const REDIAGNOSE_AFTER: Duration = Duration::from_secs(2);
@@ -69,21 +69,32 @@ impl Engine {
                 .known()
                 .filter(|id| id.kind() == kind)
                 .collect(),
-            Kind::Pod => self.pods.keys().cloned().map(ObjectId::Pod).collect(),
+            Kind::Pod => self
+                .pods
+                .keys()
+                .chain(self.derived.pods())
+                .cloned()
+                .map(ObjectId::Pod)
+                .collect(),
             Kind::Node => self
                 .cluster
                 .real_nodes()
                 .map(|(_, node)| ObjectId::Node(node.spec.name.clone()))
                 .collect(),
-            Kind::Group => self
+            Kind::Owner(kind) => (self.derived.owners(kind))
+                .map(|uid| ObjectId::Owner(kind, uid.clone()))
+                .collect(),
+            Kind::Group | Kind::ForeignGroup(_) => self
                 .gangs
                 .group_keys()
                 .cloned()
                 .map(ObjectId::Group)
+                .filter(|id| id.kind() == kind)
                 .collect(),
             Kind::Job => objects
                 .remaining_completions
                 .keys()
+                .chain(self.derived.owners(OwnerKind::Job))
                 .cloned()
                 .map(ObjectId::Job)
                 .collect(),
@@ -119,7 +130,10 @@ impl Engine {
             Object::Claim(claim) => self.set_claim(&claim.key.clone(), Some(*claim)),
             Object::ClaimTemplate(key, spec) => self.set_claim_template(key, Some(*spec)),
             Object::TaintRule(rule) => self.set_taint_rule(rule.name.clone(), Some(*rule)),
-            Object::Pod(observed) => self.observe_pod(*observed),
+            Object::Pod(observed) => {
+                let observed = self.derive(*observed);
+                self.observe_pod(observed);
+            }
             Object::Node(node) => {
                 let name = node.name.clone();
                 if self.cluster.put_node(*node) {
@@ -127,7 +141,11 @@ impl Engine {
                     self.nodes_changed();
                 }
             }
-            Object::Group(group) => self.set_group(&group.key.clone(), Some(group)),
+            Object::Group(mut group) => {
+                self.effects.extend(self.derived.correct(&mut group));
+                self.set_group(&group.key.clone(), Some(group));
+            }
+            Object::Owner(owner) => self.set_owner(&owner.uid.clone(), Some(*owner)),
             Object::Job(job) => self.set_job(job),
             Object::PriorityClass {
                 name,
@@ -148,7 +166,11 @@ impl Engine {
             ObjectId::Claim(key) => self.set_claim(&key, None),
             ObjectId::ClaimTemplate(key) => self.set_claim_template(key, None),
             ObjectId::TaintRule(name) => self.set_taint_rule(name, None),
-            ObjectId::Pod(uid) => self.forget_pod(&uid),
+            ObjectId::Pod(uid) => {
+                self.derived.forget_pod(&uid);
+                self.forget_pod(&uid);
+            }
+            ObjectId::Owner(_, uid) => self.set_owner(&uid, None),
             ObjectId::Node(name) => {
                 self.cluster.remove_node(&name);
                 self.node_removed(&name);
@@ -158,6 +180,7 @@ impl Engine {
             ObjectId::Job(uid) => self.set_job(Job {
                 uid,
                 remaining: None,
+                owner: None,
             }),
             ObjectId::PriorityClass(name) => self.set_priority_class(name, None, false),
             ObjectId::NodeGroup(name) => self.set_node_group(&name, None),
@@ -191,7 +214,15 @@ impl Engine {
         }
     }
 
-    fn set_job(&mut self, Job { uid, remaining }: Job) {
+    fn set_job(
+        &mut self,
+        Job {
+            uid,
+            remaining,
+            owner,
+        }: Job,
+    ) {
+        self.set_owner(&uid, owner.map(|owner| *owner));
         if replace_entry(&mut self.objects.remaining_completions, uid, remaining) {
             self.stale.extend(self.following_jobs.iter().copied());
         }

@@ -308,6 +308,7 @@ impl Engine {
                 repellers: &self.repellers,
             })
             .err()
+            .or_else(|| super::derived::blocker(pod))
     }
 
     fn replace_role(&mut self, old: Role, mut new: Role) -> Role {

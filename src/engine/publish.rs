@@ -3,7 +3,7 @@
 use super::capacity::AskStatus;
 use super::gang::Gang;
 use super::members::{Member, State};
-use super::{DeviceEffect, Effect, Engine, PodNotice, notices, pods};
+use super::{DeviceEffect, Effect, Engine, PodNotice, dialects, notices, pods};
 use crate::model::{Counts, GangId, Group, GroupReport, Notice, OrderedSet, Phase, Uid, Wait};
 
 /// Pending pods, by kube-scheduler's queues.
@@ -102,9 +102,12 @@ impl Engine {
             }
         }
 
+        let is_served = dialects::is_served(gang, &self.settings.scheduler_names);
+        let reported = gang.published.report.as_ref().map(|report| &report.uid);
         let report = gang
             .group
             .as_deref()
+            .filter(|group| is_served || reported == Some(&group.uid))
             .map(|group| Box::new(report(gang, group, asked)));
         if report != gang.published.report {
             self.effects.extend(report.clone().map(Effect::Report));
@@ -134,6 +137,7 @@ fn report(gang: &Gang, group: &Group, asked: Option<&AskStatus>) -> GroupReport 
         key: group.key.clone(),
         uid: group.uid.clone(),
         generation: group.generation,
+        foreign_version: group.foreign_version.clone(),
         phase: phase(gang, group, asked),
         counts: Counts {
             pending: members.count(State::Pending),

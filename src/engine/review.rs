@@ -142,8 +142,8 @@ impl Engine {
     fn readiness(&self, gang: &Gang) -> Readiness {
         let members = &gang.members;
         let not_ready = |wait| Readiness::NotReady(Some(wait));
-        if gang.key.is_some() && gang.group.is_none() {
-            return not_ready(Wait::GroupMissing);
+        if let (Some(key), None) = (&gang.key, &gang.group) {
+            return not_ready(self.derived.absence(key));
         }
         let missing = gang.missing();
         // While the gang is behind its barrier, no late member may start ahead of it.
@@ -152,7 +152,10 @@ impl Engine {
         if is_launching || (missing == 0 && members.count(State::Pending) == 0) {
             return Readiness::NotReady(gang.attaching().cloned().map(Wait::Attaching));
         }
-        let needed = missing.max(1);
+        let needed = match super::dialects::needed(gang, missing.max(1)) {
+            Ok(needed) => needed,
+            Err(wait) => return not_ready(wait),
+        };
         if members.ready_count() < needed {
             return not_ready(self.lack_of_members(gang, needed));
         }

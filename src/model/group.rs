@@ -1,6 +1,6 @@
 //! Pod groups: what they ask for, and what is reported on them.
 
-use super::{Name, Notice, ObjectKey, RequestClass, Shortfall, Time, Uid};
+use super::{Name, Notice, ObjectKey, Owner, RequestClass, Shortfall, Time, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Group {
@@ -18,6 +18,12 @@ pub struct Group {
     pub claim_templates: Vec<(Name, Name)>,
     /// The run as its stored status has it.
     pub stored_run: RunRecord,
+    /// The `apiVersion` of a group in a [`Dialect`](super::Dialect).
+    pub foreign_version: Option<Name>,
+    /// The fewest members of each task that the gang starts with.
+    pub tasks: Vec<(Name, u32)>,
+    /// The fields with a hard constraint that Muster cannot evaluate.
+    pub unsupported: Vec<&'static str>,
 }
 
 /// What must survive a restart of a group's current run.
@@ -40,6 +46,8 @@ pub struct Job {
     pub uid: Uid,
     /// Its remaining completions, once it has had a success.
     pub remaining: Option<u32>,
+    /// What its pods derive their gang from.
+    pub owner: Option<Box<Owner>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +78,7 @@ pub struct GroupReport {
     pub key: ObjectKey,
     pub uid: Uid,
     pub generation: i64,
+    pub foreign_version: Option<Name>,
     pub phase: Phase,
     pub counts: Counts,
     pub run: RunRecord,

@@ -1,6 +1,8 @@
 //! A pod as the watch reports it.
 
-use super::{ExtendedRequest, Labels, Name, ObjectKey, PodClaim, PodSelector, Shape, Time, Uid};
+use super::{
+    ExtendedRequest, Labels, Lineage, Name, ObjectKey, PodClaim, PodSelector, Shape, Time, Uid,
+};
 
 /// A pod, and its effect on placement.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +25,10 @@ pub struct Pod {
     pub priority: i32,
     /// The PodGroup that it names, in its own namespace.
     pub group: Option<Name>,
+    /// Where it asks for its owner's gang instead. The engine then fills in `group`.
+    pub lineage: Option<Box<Lineage>>,
+    /// Its part in a group that counts its members by task.
+    pub task: Option<Name>,
     /// The Job that controls it.
     pub job: Option<Uid>,
     pub node: Option<Name>,

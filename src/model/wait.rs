@@ -106,12 +106,23 @@ pub enum Blocker {
     ClaimMissing(Name),
     ClaimCrowded(Name),
     ClaimUnsupported(Name),
+    /// The owner that its gang follows from has not been seen.
+    OwnerMissing(Name),
 }
 
 /// Why a gang's pending members are not being bound.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
     GroupMissing,
+    /// The API server would not have the group that Muster derived, for this reason.
+    GroupRefused(Name),
+    /// The group has hard constraints that Muster cannot evaluate, in these fields.
+    Unsupported(Vec<&'static str>),
+    /// One of the group's tasks has fewer members than its minimum.
+    Task {
+        task: Name,
+        minimum: u32,
+    },
     PriorityClassMissing(Name),
     Members {
         present: u32,

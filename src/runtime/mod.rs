@@ -83,9 +83,10 @@ pub async fn run(
     );
     let mut writer = tokio::spawn(writer.run(order_inbox));
     let mut tasks = JoinSet::new();
+    let source = watch::Source::cluster(client.clone(), &mut tasks);
     watch::spawn_all(
         &mut tasks,
-        &client,
+        &source,
         &watch::Sink {
             engine: events,
             writer: orders.clone(),

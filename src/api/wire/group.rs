@@ -42,6 +42,7 @@ impl WireGroup {
                 })
                 .collect(),
             stored_run: stored_run(&self.status).unwrap_or_default(),
+            ..Group::default()
         })
     }
 }

@@ -4,20 +4,15 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::meta::Meta;
-use crate::model::Job;
+use super::owners::{JobSpec, one_wave, owner};
+use crate::model::{Job, OwnerKind};
 
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]
 pub struct WireJob {
     pub metadata: Meta,
-    spec: Spec,
+    spec: JobSpec,
     status: Status,
-}
-
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default)]
-struct Spec {
-    completions: Option<i64>,
 }
 
 #[derive(Deserialize, Clone, Debug, Default)]
@@ -43,8 +38,11 @@ impl WireJob {
             .spec
             .completions
             .filter(|_| succeeded > 0)
-            .map(|all| all - succeeded - given_up);
+            .map(|all| i64::from(all) - succeeded - given_up);
+        let waves = one_wave(self.spec.width(given_up.try_into().unwrap_or(0)), 0);
+        let owner = owner(OwnerKind::Job, "batch/v1", &self.metadata, waves);
         Job {
+            owner: Some(Box::new(owner)),
             uid: self.metadata.uid(),
             remaining: remaining.and_then(|remaining| remaining.try_into().ok()),
         }

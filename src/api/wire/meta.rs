@@ -33,6 +33,7 @@ pub struct Meta<A = IgnoredAny> {
 pub struct Owner {
     pub api_version: Name,
     pub kind: Name,
+    pub name: Name,
     pub uid: Name,
     pub controller: Option<bool>,
 }

@@ -5,10 +5,13 @@
 mod admission;
 mod constraints;
 mod devices;
+pub mod dialects;
 mod group;
 mod job;
+mod membership;
 mod meta;
 mod node;
+pub mod owners;
 mod pod;
 mod pod_devices;
 mod provisioning;

@@ -6,10 +6,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::constraints::{Affinity, Port, SpreadConstraint, Toleration, Volume};
+use super::membership;
 use super::meta::{Condition, Meta, condition, or_default};
 use super::pod_devices::{ClaimEntry, NodeResourceStatus};
 use super::requests::{Reader, Requirements, ResourceList};
-use crate::api::names::POD_GROUP_LABEL;
 use crate::api::start;
 use crate::engine::PodRef;
 use crate::model::{HostPort, Name, Notice, ObservedPod, Pod, PodPhase, Shape};
@@ -28,9 +28,17 @@ pub struct PodAnnotations {
     #[serde(rename = "scheduling.muster.dev/start")]
     start: Option<String>,
     #[serde(rename = "scheduling.muster.dev/gang")]
-    gang_of_owner: Option<Name>,
+    pub(super) gang_of_owner: Option<Name>,
     #[serde(rename = "scheduling.k8s.io/group-name")]
-    volcano_group: Option<IgnoredAny>,
+    pub(super) volcano_group: Option<Name>,
+    #[serde(rename = "scheduling.volcano.sh/group-name")]
+    pub(super) volcano_own_group: Option<Name>,
+    #[serde(rename = "volcano.sh/task-spec")]
+    pub(super) volcano_task: Option<Name>,
+    #[serde(rename = "leaderworkerset.sigs.k8s.io/size")]
+    pub(super) replica_size: Option<Name>,
+    #[serde(rename = "kueue.x-k8s.io/pod-group-total-count")]
+    pub(super) total_count: Option<Name>,
     #[serde(rename = "autoscaling.x-k8s.io/consume-provisioning-request")]
     request: Option<Name>,
     #[serde(rename = "cluster-autoscaler.kubernetes.io/consume-provisioning-request")]
@@ -60,8 +68,14 @@ pub(super) struct PodSpec {
     topology_spread_constraints: Vec<SpreadConstraint>,
     volumes: Vec<Volume>,
     pub resource_claims: Vec<ClaimEntry>,
-    scheduling_group: Option<IgnoredAny>,
+    scheduling_group: Option<SchedulingGroup>,
     workload_ref: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct SchedulingGroup {
+    pod_group_name: Option<Name>,
 }
 
 #[derive(Deserialize, Clone, Debug, Default)]
@@ -148,6 +162,10 @@ impl PodSpec {
         Ok(())
     }
 
+    fn native_group(&self) -> Option<&Name> {
+        self.scheduling_group.as_ref()?.pod_group_name.as_ref()
+    }
+
     fn host_ports(&self) -> Vec<HostPort> {
         let lasting = self
             .init_containers
@@ -184,7 +202,10 @@ impl PodSpec {
                 self.has_unknown_claim_source(),
                 "an entry of spec.resourceClaims without a claim or template",
             ),
-            (self.scheduling_group.is_some(), "spec.schedulingGroup"),
+            (
+                self.scheduling_group.is_some() && self.native_group().is_none(),
+                "spec.schedulingGroup without a podGroupName",
+            ),
             (self.workload_ref.is_some(), "spec.workloadRef"),
         ];
         let mut found: Vec<_> = fields
@@ -227,11 +248,6 @@ impl WirePod {
                 created: metadata.created(),
                 scheduler: spec.scheduler_name.clone(),
                 priority: spec.priority,
-                group: metadata
-                    .labels
-                    .get(POD_GROUP_LABEL)
-                    .filter(|name| !name.is_empty())
-                    .cloned(),
                 job: metadata.controller("batch/v1", "Job"),
                 node: spec.node_name.clone().filter(|name| !name.is_empty()),
                 phase: match status.phase.as_str() {
@@ -249,6 +265,7 @@ impl WirePod {
             },
             repels: Vec::new(),
         };
+        let joined = membership::join(&mut observed.pod, metadata, spec.native_group());
         if observed.pod.node.is_some() {
             let terms = spec.affinity.pod_anti_affinity.required.iter();
             observed.repels = terms
@@ -260,7 +277,7 @@ impl WirePod {
                 .as_deref()
                 .and_then(start::decode);
         } else {
-            observed.pod.invalid = reader.problem;
+            observed.pod.invalid = reader.problem.or(joined.err());
             self.add_constraints(&mut observed);
         }
         observed
@@ -269,8 +286,6 @@ impl WirePod {
     /// Adds what matters only until the pod is bound.
     fn add_constraints(self, ObservedPod { pod, shape, .. }: &mut ObservedPod) {
         pod.unsupported = self.spec.unsupported();
-        pod.unsupported
-            .extend(self.foreign_gang().filter(|_| pod.group.is_none()));
         let Self {
             metadata,
             spec,
@@ -293,24 +308,5 @@ impl WirePod {
                 reason: scheduled.reason.clone(),
                 message: scheduled.message.clone(),
             });
-    }
-
-    /// A way of joining a gang that Muster does not serve. Taking such a pod for a lone one would
-    /// start its job in part.
-    fn foreign_gang(&self) -> Option<&'static str> {
-        let Meta {
-            labels,
-            annotations,
-            ..
-        } = &self.metadata;
-        if labels.contains_key("scheduling.x-k8s.io/pod-group") {
-            Some("the label scheduling.x-k8s.io/pod-group")
-        } else if annotations.volcano_group.is_some() {
-            Some("the annotation scheduling.k8s.io/group-name")
-        } else if annotations.gang_of_owner.as_deref() == Some("true") {
-            Some("the annotation scheduling.muster.dev/gang")
-        } else {
-            None
-        }
     }
 }

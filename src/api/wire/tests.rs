@@ -154,7 +154,7 @@ fn hard_constraints_that_cannot_be_evaluated_are_named_and_soft_ones_are_not() {
             "resourceClaims",
         ),
         (
-            json!({"schedulingGroup": {"podGroupName": "g"}}),
+            json!({"schedulingGroup": {"laterField": "g"}}),
             "schedulingGroup",
         ),
     ];
@@ -171,18 +171,6 @@ fn hard_constraints_that_cannot_be_evaluated_are_named_and_soft_ones_are_not() {
         "volumes": [{"projected": {}}, {"nfs": {}}],
     });
     assert_eq!(pod(soft, json!({})).pod.unsupported, [""; 0]);
-}
-
-#[test]
-fn a_member_of_another_schedulers_gang_is_not_taken_for_a_lone_pod() {
-    let object = json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}});
-    let observed = serde_json::from_value::<WirePod>(object)
-        .unwrap()
-        .into_model();
-    assert_eq!(
-        observed.pod.unsupported,
-        ["the label scheduling.x-k8s.io/pod-group"]
-    );
 }
 
 #[test]

@@ -69,13 +69,14 @@ fn object(target: &Target, new: &NewRequest) -> Value {
     if let Origin::Gang(uid) = &new.origin {
         owner = Target::pod_group;
         labels[REQUESTED_FOR_LABEL] = json!(uid.0);
-        if let Some((group, _)) = new.owners.first() {
+        if let Some((group, _)) = new.owners.first().filter(|_| new.foreign_version.is_none()) {
             labels[POD_GROUP_LABEL] = json!(group);
         }
     }
     let Target {
         api_version, kind, ..
     } = owner(ObjectKey::default(), Uid::default());
+    let api_version = new.foreign_version.clone().unwrap_or(api_version);
     let owners = (new.owners.iter()).map(
         |(name, uid)| json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": uid.0}),
     );

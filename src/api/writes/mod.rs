@@ -2,6 +2,7 @@
 
 mod ask;
 pub mod claims;
+mod derived;
 mod marks;
 pub mod pod_devices;
 
@@ -15,13 +16,14 @@ use serde::Serialize;
 use serde_json::json;
 
 pub use self::ask::{provisioning_request, template_copy};
+pub use self::derived::derived_group;
 pub use self::marks::MarkedNode;
 use super::names::{MUSTER, START_ANNOTATION};
 use super::node_group::NodeGroup;
 use super::pod_group::PodGroup;
 use super::provisioning_request::ProvisioningRequest;
 use super::start;
-use crate::model::{Amount, Name, Notice, ObjectKey, StartRecord, Uid};
+use crate::model::{Amount, Dialect, Name, Notice, ObjectKey, StartRecord, Uid};
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -63,6 +65,19 @@ impl Target {
 
     pub fn pod_group(key: ObjectKey, uid: Uid) -> Self {
         Self::of::<PodGroup>(key, uid)
+    }
+
+    /// Another project's PodGroup.
+    pub fn foreign_group(api_version: Name, key: ObjectKey, uid: Uid) -> Self {
+        Self {
+            api_version,
+            ..Self::pod_group(key, uid)
+        }
+    }
+
+    /// `None` unless it is another project's PodGroup.
+    pub fn dialect(&self) -> Option<Dialect> {
+        Dialect::of(&self.api_version).filter(|_| self.kind == "PodGroup")
     }
 
     pub fn pod_template(key: ObjectKey, uid: Uid) -> Self {
@@ -160,7 +175,17 @@ pub fn pod_condition(
 }
 
 /// Replaces the status of that version of a custom resource. The server ignores all else.
+/// Another project's PodGroup has the fields of `status` merged into its own instead.
 pub fn status(target: &Target, resource_version: &str, status: &impl Serialize) -> Write {
+    if let Some(dialect) = target.dialect() {
+        let path = match dialect {
+            // It has no status subresource.
+            Dialect::Volcano => target.path(),
+            Dialect::Native | Dialect::Coscheduling => target.subresource("status"),
+        };
+        let body = json!({"metadata": {"resourceVersion": resource_version}, "status": status});
+        return request(Method::PATCH, &path, MERGE_PATCH, &body);
+    }
     let metadata =
         json!({"name": target.key.name, "uid": target.uid.0, "resourceVersion": resource_version});
     let body = json!({"apiVersion": target.api_version, "kind": target.kind, "metadata": metadata, "status": status});

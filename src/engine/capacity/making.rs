@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 use super::asker::{Asker, AskerKey, CREATE_TIMEOUT, Creating, Want};
 use super::notices;
 use crate::engine::{Effect, Engine, NewRequest, PodRef, pods};
-use crate::model::{Name, ObjectKey, Origin, RequestClass, Shape, Time, Uid};
+use crate::model::{Dialect, Name, ObjectKey, Origin, RequestClass, Shape, Time, Uid};
 use crate::planner::{Ask, Demand};
 
 /// The API's limit.
@@ -81,13 +81,15 @@ impl Engine {
         let pod = |uid: &Uid| Some(&pods::member(&self.pods, uid)?.pod);
         let pod_set = |want: &Want| Some((PodRef::from(pod(&want.example)?), want.count));
         let pod_sets = wants.iter().map(pod_set).collect::<Option<_>>()?;
+        let mut foreign_version = None;
         let (namespace, origin, class, owners): (_, _, _, Vec<_>) = match key {
             AskerKey::Gang {
                 namespace,
                 group: uid,
             } => {
                 let group = self.gangs_of(asker).next()?.group.as_deref()?;
-                let owners = vec![(group.key.name.clone(), uid.clone())];
+                foreign_version.clone_from(&group.foreign_version);
+                let owners = vec![(Dialect::unqualified(&group.key.name).into(), uid.clone())];
                 (
                     namespace,
                     Origin::Gang(uid.clone()),
@@ -119,6 +121,7 @@ impl Engine {
             class,
             origin,
             owners,
+            foreign_version,
             pod_sets,
         })
     }

@@ -5,6 +5,7 @@ mod barrier;
 mod bookings;
 mod claims;
 mod cloud;
+mod derived;
 mod gangs;
 mod histories;
 mod market;

@@ -98,6 +98,7 @@ fn a_jobs_last_wave_may_be_smaller_and_ends_its_run() {
     world.apply(Object::Job(Job {
         uid: job,
         remaining: Some(2),
+        owner: None,
     }));
     assert_eq!(
         (world.bound("g-last"), world.phase("g")),

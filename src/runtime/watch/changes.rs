@@ -2,32 +2,49 @@
 
 use std::borrow::Cow;
 use std::fmt::Debug;
-use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt};
 use kube::api::ObjectMeta;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
+use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
+use super::discovery::Discovery;
 use crate::api::wire::Meta;
 use crate::api::with_causes;
 
-/// How soon a resource that is not served is asked for again.
-const LOOK_AGAIN: Duration = Duration::from_secs(3);
+/// Where objects come from.
+#[derive(Clone)]
+pub struct Source {
+    client: Client,
+    discovery: Discovery,
+}
+
+impl Source {
+    pub fn cluster(client: Client, tasks: &mut JoinSet<()>) -> Self {
+        let (discovery, task) = Discovery::new(&client);
+        tasks.spawn(task);
+        Self { client, discovery }
+    }
+}
 
 /// The slim form of a watched resource.
 pub trait Wire: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
     type Of: Resource<DynamicType = ()>;
     /// Whether Muster goes on while it is not served.
     const OPTIONAL: bool = false;
+    /// Whether most clusters lack it, so that its absence is no news.
+    const RARE: bool = false;
     /// Versions to try before that of `Of`, best first.
     const NEWER_VERSIONS: &[&str] = &[];
 
     fn metadata(&self) -> &Meta<impl Sized>;
+    /// Tells it its version, which the items of a list need not state.
+    fn served_as(&mut self, _version: &str) {}
 }
 
 pub enum Change<W> {
@@ -40,16 +57,27 @@ pub enum Change<W> {
 }
 
 /// Never ends: a watch that fails is logged and resumed.
-pub fn changes<W: Wire>(client: Client) -> impl Stream<Item = Change<W>> + Send {
-    let watch = Watch {
+pub fn changes<W: Wire>(
+    Source { client, discovery }: Source,
+) -> impl Stream<Item = Change<W>> + Send {
+    let resource = format!("{}.{}", W::Of::plural(&()), W::Of::group(&()));
+    let mut watch = Watch {
         events: events::<W>(&client, Version(0)),
         client,
+        discovery,
+        resource: resource.trim_end_matches('.').into(),
         version: Version(0),
         misses: 0,
         absent: false,
         pending: None,
     };
-    stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch)))
+    let changes = async move {
+        if W::OPTIONAL {
+            watch.discovery.begun().await;
+        }
+        stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch)))
+    };
+    changes.flatten_stream()
 }
 
 type Events<W> = BoxStream<'static, watcher::Result<watcher::Event<Watched<W>>>>;
@@ -66,6 +94,9 @@ fn events<W: Wire>(client: &Client, version: Version) -> Events<W> {
 
 struct Watch<W> {
     client: Client,
+    discovery: Discovery,
+    /// For the log.
+    resource: String,
     version: Version,
     /// How many versions in a row were not served.
     misses: usize,
@@ -79,15 +110,20 @@ impl<W: Wire> Watch<W> {
         if let Some(change) = self.pending.take() {
             return Some(change);
         }
-        let resource = &*W::Of::plural(&());
+        let resource = &*self.resource;
         loop {
+            if self.absent && self.misses > W::NEWER_VERSIONS.len() {
+                self.discovery.next_look().await;
+                self.misses = 0;
+            }
             let change = match self.events.next().await? {
                 // A listing pauses scheduling, so this one must first prove to be real.
                 Ok(watcher::Event::Init) if self.absent => continue,
                 Ok(watcher::Event::Init) => return Some(Change::Listing),
                 Ok(watcher::Event::InitDone) => Change::Listed,
                 Ok(watcher::Event::Delete(object)) => Change::Deleted(object.wire),
-                Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
+                Ok(watcher::Event::InitApply(mut object) | watcher::Event::Apply(mut object)) => {
+                    object.wire.served_as(&Watched::<W>::version(&self.version));
                     Change::Applied(object.wire)
                 }
                 Err(error) if W::OPTIONAL && is_not_served(&error) => {
@@ -95,11 +131,11 @@ impl<W: Wire> Watch<W> {
                     self.version = Version((self.version.0 + 1) % versions);
                     self.events = events(&self.client, self.version);
                     self.misses += 1;
-                    if self.absent {
-                        tokio::time::sleep(LOOK_AGAIN).await;
-                    } else if self.misses == versions {
+                    if !self.absent && self.misses == versions {
                         self.absent = true;
-                        info!(resource, "not served; going on without it until it is");
+                        if !W::RARE {
+                            info!(resource, "not served; going on without it until it is");
+                        }
                         return Some(Change::Absent);
                     }
                     continue;

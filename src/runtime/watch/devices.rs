@@ -4,24 +4,23 @@ use k8s_openapi::api::resource::v1::{
     DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice,
 };
 use k8s_openapi::api::resource::v1alpha3::DeviceTaintRule;
-use kube::Client;
 use tokio::task::JoinSet;
 
 use super::changes::Wire;
 use super::kinds::slim_forms;
-use super::{Sink, Standalone, follow};
+use super::{Sink, Source, Standalone, follow};
 use crate::api::wire::{
     Meta, WireClaim, WireClaimTemplate, WireDeviceClass, WireSlice, WireTaintRule,
 };
 use crate::engine::{Kind, Object, ObjectId};
 use crate::runtime::writer::Order;
 
-pub fn spawn_all(tasks: &mut JoinSet<()>, client: &Client, sink: &Sink) {
-    tasks.spawn(follow::<WireSlice>(client.clone(), sink.clone()));
-    tasks.spawn(follow::<WireDeviceClass>(client.clone(), sink.clone()));
-    tasks.spawn(follow::<WireClaim>(client.clone(), sink.clone()));
-    tasks.spawn(follow::<WireClaimTemplate>(client.clone(), sink.clone()));
-    tasks.spawn(follow::<WireTaintRule>(client.clone(), sink.clone()));
+pub fn spawn_all(tasks: &mut JoinSet<()>, source: &Source, sink: &Sink) {
+    tasks.spawn(follow::<WireSlice>(source.clone(), sink.clone()));
+    tasks.spawn(follow::<WireDeviceClass>(source.clone(), sink.clone()));
+    tasks.spawn(follow::<WireClaim>(source.clone(), sink.clone()));
+    tasks.spawn(follow::<WireClaimTemplate>(source.clone(), sink.clone()));
+    tasks.spawn(follow::<WireTaintRule>(source.clone(), sink.clone()));
 }
 
 slim_forms! {

@@ -2,17 +2,19 @@
 
 mod changes;
 mod devices;
+mod discovery;
+mod jobs;
 mod kinds;
 mod templates;
 
 use std::pin::pin;
 
 use futures::StreamExt;
-use kube::Client;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::warn;
 
+pub use self::changes::Source;
 use self::changes::{Change, Wire, changes};
 use super::writer::Order;
 use crate::api::wire::{
@@ -34,17 +36,18 @@ impl Sink {
     }
 }
 
-pub async fn spawn_all(tasks: &mut JoinSet<()>, client: &Client, sink: &Sink, mode: Provisioning) {
-    tasks.spawn(follow::<WirePod>(client.clone(), sink.clone()));
-    tasks.spawn(follow::<WireNode>(client.clone(), sink.clone()));
-    tasks.spawn(follow::<WireGroup>(client.clone(), sink.clone()));
-    tasks.spawn(follow::<WireJob>(client.clone(), sink.clone()));
-    tasks.spawn(follow::<WirePriorityClass>(client.clone(), sink.clone()));
-    devices::spawn_all(tasks, client, sink);
+pub async fn spawn_all(tasks: &mut JoinSet<()>, source: &Source, sink: &Sink, mode: Provisioning) {
+    tasks.spawn(follow::<WirePod>(source.clone(), sink.clone()));
+    tasks.spawn(follow::<WireNode>(source.clone(), sink.clone()));
+    tasks.spawn(follow::<WireGroup>(source.clone(), sink.clone()));
+    tasks.spawn(follow::<WireJob>(source.clone(), sink.clone()));
+    tasks.spawn(follow::<WirePriorityClass>(source.clone(), sink.clone()));
+    devices::spawn_all(tasks, source, sink);
+    jobs::spawn_all(tasks, source, sink);
 
     let buys = matches!(mode, Provisioning::Auto | Provisioning::Builtin);
     if buys {
-        tasks.spawn(follow::<WireNodeGroup>(client.clone(), sink.clone()));
+        tasks.spawn(follow::<WireNodeGroup>(source.clone(), sink.clone()));
     } else {
         sink.send(Event::Absent(Kind::NodeGroup)).await;
         sink.send(Event::Absent(Kind::DaemonSet)).await;
@@ -53,8 +56,8 @@ pub async fn spawn_all(tasks: &mut JoinSet<()>, client: &Client, sink: &Sink, mo
         sink.send(Event::Absent(Kind::Request)).await;
         sink.send(Event::Absent(Kind::Template)).await;
     } else {
-        tasks.spawn(follow::<WireRequest>(client.clone(), sink.clone()));
-        tasks.spawn(templates::follow(client.clone(), sink.clone(), buys));
+        tasks.spawn(follow::<WireRequest>(source.clone(), sink.clone()));
+        tasks.spawn(templates::follow(source.clone(), sink.clone(), buys));
     }
 }
 
@@ -73,8 +76,8 @@ trait Standalone: Wire {
     }
 }
 
-async fn follow<W: Standalone>(client: Client, sink: Sink) {
-    let mut changes = pin!(changes::<W>(client));
+async fn follow<W: Standalone>(source: Source, sink: Sink) {
+    let mut changes = pin!(changes::<W>(source));
     while let Some(change) = changes.next().await {
         let event = change.into_event(
             W::KIND,

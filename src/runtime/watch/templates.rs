@@ -4,22 +4,21 @@ use std::collections::BTreeMap;
 use std::pin::pin;
 
 use futures::StreamExt;
-use kube::Client;
 
-use super::Sink;
 use super::changes::{Change, Wire, changes};
+use super::{Sink, Source};
 use crate::api::wire::{Admission, WireDaemonSet, WireTemplate};
 use crate::engine::{Event, Kind, Object, ObjectId};
 use crate::model::{Name, ObjectKey};
 
-pub async fn follow(client: Client, sink: Sink, with_daemon_sets: bool) {
+pub async fn follow(source: Source, sink: Sink, with_daemon_sets: bool) {
     let mut admission = Admission::default();
     let (mut ranges, mut classes) = (Rules::new(), Rules::new());
     let (mut templates, mut daemon_sets) = (Known::new(), Known::new());
-    let mut range_changes = pin!(changes(client.clone()));
-    let mut class_changes = pin!(changes(client.clone()));
-    let mut template_changes = pin!(changes::<WireTemplate>(client.clone()));
-    let mut daemon_set_changes = pin!(changes::<WireDaemonSet>(client));
+    let mut range_changes = pin!(changes(source.clone()));
+    let mut class_changes = pin!(changes(source.clone()));
+    let mut template_changes = pin!(changes::<WireTemplate>(source.clone()));
+    let mut daemon_set_changes = pin!(changes::<WireDaemonSet>(source));
     loop {
         let ready = ranges.synced && classes.synced;
         let (mut events, mut reach) = (Vec::new(), None);

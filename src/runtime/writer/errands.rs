@@ -11,7 +11,7 @@ use super::device_errands::DeviceErrand;
 use super::retry_delay;
 use super::send::Reply;
 use crate::api::writes::{self, MarkedNode, Target, Write};
-use crate::engine::{Event, NewRequest};
+use crate::engine::{Event, GroupWrite, NewRequest};
 use crate::model::{Map, Name, NodeMarks, ObjectKey, Uid};
 
 pub enum Errand {
@@ -20,6 +20,7 @@ pub enum Errand {
     Ask(Box<NewRequest>, AskStep),
     Delete(Target),
     Device(DeviceErrand),
+    Group(Box<GroupWrite>),
 }
 
 /// Each index is a pod set's.
@@ -45,6 +46,7 @@ pub(super) enum Subject {
     Node(Name),
     Request(ObjectKey),
     Object(Uid),
+    Group(ObjectKey),
 }
 
 pub(super) enum Outcome {
@@ -67,6 +69,7 @@ impl Errand {
             Self::Ask(new, _) => Subject::Request(new.key.clone()),
             Self::Delete(target) => Subject::Object(target.uid.clone()),
             Self::Device(errand) => errand.subject(),
+            Self::Group(write) => Subject::Group(write.key().clone()),
         }
     }
 
@@ -85,12 +88,14 @@ impl Errand {
             Self::Ask(new, AskStep::CreateRequest) => writes::provisioning_request(new),
             Self::Delete(target) => writes::delete(target),
             Self::Device(errand) => errand.write(),
+            Self::Group(write) => writes::derived_group(write),
         })
     }
 
     fn after(self, reply: Reply) -> Outcome {
         match (self, reply) {
             (Self::Device(errand), reply) => errand.after(reply),
+            (Self::Group(write), reply) => after_group_write(write, &reply),
             (errand @ (Self::Ask(..) | Self::Delete(_)), Reply::Throttled(_)) => {
                 Outcome::Retry(errand)
             }
@@ -127,6 +132,22 @@ impl Errand {
                 Outcome::Retry(Self::Mark(name, marks, None))
             }
         }
+    }
+}
+
+/// After a conflict the watch shows what there is, and the engine asks again if it must.
+fn after_group_write(write: Box<GroupWrite>, reply: &Reply) -> Outcome {
+    let group = write.key().clone();
+    if let Some(error) = reply.error() {
+        warn!(%group, error, "cannot write the PodGroup of an owner's gang");
+    }
+    match (&*write, reply) {
+        (_, Reply::Done(_) | Reply::Outdated(_)) => Outcome::Done,
+        (GroupWrite::Create(_), Reply::Refused(why)) => {
+            let why = why.into();
+            Outcome::Abandoned(Event::GroupRefused { group, why })
+        }
+        _ => Outcome::Retry(Errand::Group(write)),
     }
 }
 

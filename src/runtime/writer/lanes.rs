@@ -188,6 +188,7 @@ impl Lanes {
             }
             Effect::Call(call) => self.calls.start(call),
             Effect::Mark(node, marks) => errands.add(Errand::Mark(node, marks, None), now),
+            Effect::WriteGroup(write) => errands.add(Errand::Group(write), now),
             Effect::Ask(request) => errands.add(Errand::ask(request), now),
             Effect::DeleteRequest(key, uid) => {
                 errands.add(Errand::Delete(Target::request(key, uid)), now)

@@ -146,7 +146,9 @@ impl Statuses {
         }
         entry.superseded.clear();
         if entry.stored.resource_version != stored.resource_version {
-            (entry.stored, entry.answered) = (stored, false);
+            // Another project's controller may write the same status in other words, for ever.
+            entry.answered &= stored.target.dialect().is_some() && stored.status != "null";
+            entry.stored = stored;
             self.schedule(uid, now, Duration::ZERO);
         }
     }

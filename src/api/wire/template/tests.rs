@@ -122,6 +122,7 @@ async fn copy(client: &Client, pod: &Value) -> WireTemplate {
         class: RequestClass::AtomicScaleUp,
         origin: Origin::Pods,
         owners: vec![(example.key.name.clone(), example.uid.clone())],
+        foreign_version: None,
         pod_sets: vec![(example, 1)],
     };
     let write = writes::template_copy(&request, 0, pod.clone());

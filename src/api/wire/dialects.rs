@@ -1,0 +1,172 @@
+//! The PodGroups of Kubernetes itself, of coscheduling and of Volcano.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, Hash};
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
+
+use super::meta::{Meta, count, or_none};
+use crate::api::pod_group::SchedulingPolicy;
+use crate::model::{Dialect, Group, Name, ObjectKey, RequestClass, RunRecord};
+
+/// One dialect's `spec`.
+pub trait GroupSpec: DeserializeOwned + Default {
+    const DIALECT: Dialect;
+
+    /// Fills in what the group asks for.
+    fn describe(&self, group: &mut Group);
+}
+
+#[derive(Deserialize, Clone, Debug)]
+#[serde(rename_all = "camelCase", bound = "S: GroupSpec")]
+pub struct WireForeignGroup<S> {
+    #[serde(default)]
+    pub api_version: Name,
+    #[serde(default)]
+    pub metadata: Meta,
+    #[serde(default = "empty_spec", deserialize_with = "or_none")]
+    spec: Option<S>,
+    #[serde(default)]
+    pub status: Value,
+}
+
+fn empty_spec<S: Default>() -> Option<S> {
+    Some(S::default())
+}
+
+impl<S: GroupSpec> WireForeignGroup<S> {
+    pub fn key(&self) -> ObjectKey {
+        let name = S::DIALECT.qualify(&self.metadata.name);
+        ObjectKey::new(self.metadata.namespace.clone(), name)
+    }
+
+    pub fn to_model(&self) -> Option<Group> {
+        // The status has no room for a run's number, which the members' start records supply.
+        let succeeded = u32::deserialize(&self.status["succeeded"]).ok();
+        let stored_run = succeeded.map(|succeeded| RunRecord {
+            number: 1,
+            succeeded,
+            ..RunRecord::default()
+        });
+        let mut group = Group {
+            key: self.key(),
+            uid: self.metadata.uid(),
+            generation: self.metadata.generation,
+            created: self.metadata.created(),
+            foreign_version: Some(self.api_version.clone()),
+            provisioning: Some(RequestClass::default()),
+            stored_run: stored_run.unwrap_or_default(),
+            ..Group::default()
+        };
+        self.spec.as_ref()?.describe(&mut group);
+        Some(group)
+    }
+}
+
+fn unsupported<const N: usize>(fields: [(bool, &'static str); N]) -> Vec<&'static str> {
+    let set = fields.into_iter().filter(|(is_set, _)| *is_set);
+    set.map(|(_, field)| field).collect()
+}
+
+/// `v1alpha2` and `v1beta1` alike.
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NativeSpec {
+    scheduling_policy: SchedulingPolicy,
+    scheduling_constraints: NativeConstraints,
+    priority_class_name: Option<Name>,
+    resource_claims: Vec<IgnoredAny>,
+    parent_composite_pod_group_name: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+struct NativeConstraints {
+    topology: Vec<IgnoredAny>,
+}
+
+impl GroupSpec for NativeSpec {
+    const DIALECT: Dialect = Dialect::Native;
+
+    fn describe(&self, group: &mut Group) {
+        let SchedulingPolicy { basic, gang } = &self.scheduling_policy;
+        group.basic = basic.is_some();
+        group.min_count = gang.as_ref().map_or(1, |gang| count(gang.min_count).max(1));
+        group.priority_class = self.priority_class_name.clone().filter(|c| !c.is_empty());
+        group.unsupported = unsupported([
+            (basic.is_none() && gang.is_none(), "spec.schedulingPolicy"),
+            (
+                !self.scheduling_constraints.topology.is_empty(),
+                "spec.schedulingConstraints.topology",
+            ),
+            (!self.resource_claims.is_empty(), "spec.resourceClaims"),
+            (
+                self.parent_composite_pod_group_name.is_some(),
+                "spec.parentCompositePodGroupName",
+            ),
+        ]);
+    }
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CoschedulingSpec {
+    min_member: i32,
+}
+
+impl GroupSpec for CoschedulingSpec {
+    const DIALECT: Dialect = Dialect::Coscheduling;
+
+    fn describe(&self, group: &mut Group) {
+        group.min_count = count(self.min_member).max(1);
+    }
+}
+
+#[derive(Deserialize, Clone, Debug, Default, Hash)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VolcanoSpec {
+    min_member: i32,
+    min_task_member: BTreeMap<Name, i32>,
+    priority_class_name: Option<Name>,
+    network_topology: Option<NetworkTopology>,
+    sub_group_policy: Vec<SubGroupPolicy>,
+}
+
+#[derive(Deserialize, Clone, Debug, Default, Hash)]
+#[serde(default)]
+struct NetworkTopology {
+    mode: Name,
+}
+
+#[derive(Deserialize, Clone, Debug, Default, Hash)]
+struct SubGroupPolicy {}
+
+impl GroupSpec for VolcanoSpec {
+    const DIALECT: Dialect = Dialect::Volcano;
+
+    fn describe(&self, group: &mut Group) {
+        // Without a status subresource, the object's own generation counts status writes too.
+        let fingerprint = foldhash::quality::FixedState::default().hash_one(self);
+        group.generation = fingerprint.cast_signed();
+        group.min_count = count(self.min_member).max(1);
+        group.priority_class = self.priority_class_name.clone().filter(|c| !c.is_empty());
+        let tasks = self.min_task_member.iter().filter(|(_, min)| **min > 0);
+        group.tasks = tasks
+            .map(|(task, min)| (task.clone(), count(*min)))
+            .collect();
+        // As in Volcano, minimums that add up to more than the gang's do not count.
+        let of_tasks: u64 = group.tasks.iter().map(|(_, min)| u64::from(*min)).sum();
+        if of_tasks > u64::from(count(self.min_member)) {
+            group.tasks.clear();
+        }
+        group.unsupported = unsupported([
+            (
+                (self.network_topology.as_ref()).is_some_and(|topology| topology.mode != "soft"),
+                "a hard spec.networkTopology",
+            ),
+            (!self.sub_group_policy.is_empty(), "spec.subGroupPolicy"),
+        ]);
+    }
+}
