@@ -274,6 +274,11 @@ spec:
                     format: int32
                     type: integer
                 type: object
+              schedulerName:
+                description: >-
+                  The instance that writes this status, where several split the cluster by
+                  `--node-selector`.
+                type: string
               waiting:
                 description: Why members are not bound yet. Absent when nothing waits.
                 properties:

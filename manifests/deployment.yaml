@@ -4,10 +4,12 @@ metadata:
   name: muster
   namespace: muster-system
 spec:
-  # Muster elects no leader, and two at once could give the same room away twice.
-  replicas: 1
+  # One leads. The other follows the cluster, and takes over.
+  replicas: 2
   strategy:
-    type: Recreate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
   selector:
     matchLabels:
       app.kubernetes.io/name: muster
@@ -20,6 +22,17 @@ spec:
       priorityClassName: system-cluster-critical
       nodeSelector:
         kubernetes.io/os: linux
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            podAffinityTerm:
+              topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: muster
+      # For the bindings under way, the last statuses, and handing over the Lease.
+      terminationGracePeriodSeconds: 40
       # Otherwise the Service below would set MUSTER_* variables.
       enableServiceLinks: false
       securityContext:
@@ -36,6 +49,13 @@ spec:
         - --listen=0.0.0.0:8080
         - --config=/etc/muster/config.yaml
         - --log-format=json
+        # A restarted container takes its own Lease back without waiting.
+        - --leader-elect-identity=$(POD_NAME)
+        env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.name
         ports:
         - name: http
           containerPort: 8080

@@ -25,3 +25,26 @@ spec:
     nonResourceRules:
     - nonResourceURLs: ["*"]
       verbs: ["*"]
+---
+# The Lease has a level of its own, so that Muster's other writes cannot cost it the lead.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: muster-election
+spec:
+  priorityLevelConfiguration:
+    name: leader-election
+  matchingPrecedence: 200
+  distinguisherMethod:
+    type: ByUser
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount:
+        name: muster
+        namespace: muster-system
+    resourceRules:
+    - apiGroups: [coordination.k8s.io]
+      resources: [leases]
+      verbs: ["*"]
+      namespaces: [muster-system]

@@ -4,12 +4,14 @@ resources:
 - ../crds
 - namespace.yaml
 - rbac.yaml
+- rbac-election.yaml
 - rbac-capacity.yaml
 - rbac-jobs.yaml
 - rbac-simulated.yaml
 - user-roles.yaml
 - flow-schema.yaml
 - deployment.yaml
+- disruption-budget.yaml
 - service.yaml
 labels:
 - pairs:

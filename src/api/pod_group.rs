@@ -174,6 +174,9 @@ pub struct PodGroupStatus {
     /// What the scheduler needs to resume the current run after a restart.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<Run>,
+    /// The instance that writes this status, where several split the cluster by `--node-selector`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduler_name: Option<String>,
     /// `PodGroupScheduled` is true once the gang has started whole.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(transform = keyed_by("type"))]

@@ -3,8 +3,10 @@
 mod config;
 mod crds;
 mod demo;
+mod election;
 mod logging;
 mod run;
+mod selector;
 
 use std::error::Error;
 use std::process::ExitCode;
@@ -22,7 +24,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Schedule pods and reconcile Workloads
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Take a tour on a throwaway local control plane
     Demo(demo::Args),
     /// Print the CustomResourceDefinitions
@@ -32,7 +34,7 @@ enum Command {
 /// Runs the `muster` command with the process's arguments.
 pub fn main() -> ExitCode {
     match Cli::parse().command {
-        Command::Run(args) => report(run::run(args)),
+        Command::Run(args) => report(run::run(*args)),
         Command::Demo(args) => report(demo::run(args)),
         Command::Crds(args) => report(crds::run(args)),
     }

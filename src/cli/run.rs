@@ -8,7 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
-use super::{config, logging};
+use super::{config, election, logging, selector};
 use crate::api::names::MUSTER;
 use crate::engine::{Provisioning, Settings};
 use crate::model::Name;
@@ -20,11 +20,11 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// Schedule pods with this spec.schedulerName; may be repeated
-    #[arg(long, value_name = "NAME", default_value = MUSTER, value_parser = scheduler_name)]
+    #[arg(long, value_name = "NAME", default_value = MUSTER, value_parser = name)]
     scheduler_name: Vec<Name>,
-    /// Only `false` is supported: Muster elects no leader, so run one replica
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = no_election)]
-    leader_elect: Option<()>,
+    /// Use only the nodes with these labels, so that several instances can split a cluster
+    #[arg(long, value_name = "SELECTOR", value_parser = selector::parse)]
+    node_selector: Option<selector::Selector>,
     /// Where to serve /healthz, /readyz and /metrics; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = listen_address)]
     listen: SocketAddr,
@@ -46,8 +46,13 @@ pub struct Args {
     /// Holds a folder for each name that NodeGroups may give as their provider's credentials
     #[arg(long, value_name = "DIR", default_value_os_t = providers::Settings::default().credentials_directory)]
     credentials_directory: PathBuf,
+    /// How long a watch lasts before it is opened anew, which bounds how long a silent one goes unnoticed
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = watch_timeout)]
+    watch_timeout: u32,
     #[command(flatten)]
     logging: logging::Args,
+    #[command(flatten)]
+    election: election::Args,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -74,8 +79,8 @@ pub enum Error {
     NoCluster,
     #[error("cannot use the pod's service account")]
     InCluster(#[source] kube::config::InClusterError),
-    #[error("cannot create the API client")]
-    Client(#[source] Box<kube::Error>),
+    #[error(transparent)]
+    Election(election::Error),
     #[error("cannot set up I/O and signal handling")]
     Setup(#[source] std::io::Error),
     #[error(transparent)]
@@ -84,7 +89,10 @@ pub enum Error {
 
 pub fn run(args: Args) -> Result<(), Error> {
     logging::init(&args.logging);
+    let selector = args.node_selector;
+    let (node_labels, node_selector) = selector.map(|it| (it.text, it.requirements)).unzip();
     let settings = Settings {
+        node_selector,
         scheduler_names: args.scheduler_name,
         partial_gang_timeout: args.partial_gang_timeout,
         provisioning: match args.provisioning {
@@ -107,6 +115,13 @@ pub fn run(args: Args) -> Result<(), Error> {
         credentials_directory: args.credentials_directory,
         ..providers::Settings::default()
     };
+    let election = args.election.settings(&settings.scheduler_names);
+    let options = runtime::Options {
+        address: args.listen,
+        election: election.map_err(Error::Election)?,
+        node_labels,
+        watch_timeout: args.watch_timeout,
+    };
     let tokio = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -121,12 +136,9 @@ pub fn run(args: Args) -> Result<(), Error> {
             }
         };
 
-        let mut cluster = find_cluster(args.kubeconfig.as_deref()).await?;
+        let cluster = find_cluster(args.kubeconfig.as_deref()).await?;
         info!(version = env!("CARGO_PKG_VERSION"), server = %cluster.cluster_url, names = ?settings.scheduler_names, "starting");
-        // The writer slows down as a whole on a 429, which it cannot do if the client hides them.
-        cluster.default_retry = false;
-        let client = kube::Client::try_from(cluster).map_err(|error| Error::Client(Box::new(error)))?;
-        runtime::run(client, settings, providers, args.listen, shutdown).await.map_err(Error::Runtime)
+        runtime::run(cluster, settings, providers, options, shutdown).await.map_err(Error::Runtime)
     })
 }
 
@@ -152,15 +164,7 @@ async fn find_cluster(path: Option<&Path>) -> Result<kube::Config, Error> {
         .map_err(Error::Kubeconfig)
 }
 
-/// Two replicas that each believed in an election would both schedule, so `true` must not pass.
-fn no_election(text: &str) -> Result<(), &'static str> {
-    match text {
-        "false" => Ok(()),
-        _ => Err("Muster elects no leader: run one replica, and pass false or leave the flag out"),
-    }
-}
-
-fn scheduler_name(text: &str) -> Result<Name, &'static str> {
+pub(super) fn name(text: &str) -> Result<Name, &'static str> {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
     let valid = (1..=63).contains(&text.len())
         && text.chars().all(allowed)
@@ -184,6 +188,15 @@ fn device_binding_timeout(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         Ok(timeout) if timeout.as_secs() == 0 => Err("a device needs at least 1s".into()),
         parsed => parsed.map_err(|error| error.to_string()),
+    }
+}
+
+/// In seconds.
+fn watch_timeout(text: &str) -> Result<u32, String> {
+    let timeout = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    match timeout.as_secs() {
+        seconds @ 1..=290 => Ok(seconds as u32),
+        _ => Err("use 1s to 290s".into()),
     }
 }
 

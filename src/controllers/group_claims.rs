@@ -97,12 +97,19 @@ struct Context {
 }
 
 /// The feed, and the reconciler that it drives.
-pub fn reconciler(client: Client) -> (Feed, impl Future<Output = ()> + Send) {
+pub fn reconciler(
+    client: Client,
+    watching: watcher::Config,
+) -> (Feed, impl Future<Output = ()> + Send) {
     let (feed, inbox) = mpsc::unbounded_channel();
-    (Feed(feed), run(client, inbox).boxed())
+    (Feed(feed), run(client, watching, inbox).boxed())
 }
 
-async fn run(client: Client, mut inbox: mpsc::UnboundedReceiver<Event<PodGroup>>) {
+async fn run(
+    client: Client,
+    watching: watcher::Config,
+    mut inbox: mpsc::UnboundedReceiver<Event<PodGroup>>,
+) {
     let mut writer = Writer::default();
     let groups = writer.as_reader();
     while groups.is_empty() {
@@ -113,10 +120,11 @@ async fn run(client: Client, mut inbox: mpsc::UnboundedReceiver<Event<PodGroup>>
     }
     let group_events = stream::poll_fn(move |task| inbox.poll_recv(task))
         .inspect(move |event| writer.apply_watcher_event(event));
-    let (claims, claim_events) = reflect(Api::all(client.clone()), ());
+    let (claims, claim_events) = reflect(Api::all(client.clone()), (), watching.clone());
     let (templates, template_events) = reflect(
         Api::all_with(client.clone(), &template_resource()),
         template_resource(),
+        watching,
     );
     let changes = stream::select_all([
         stream::iter(every(&groups)).boxed(),
@@ -159,14 +167,18 @@ fn template_resource() -> ApiResource {
     ApiResource::erase::<ResourceClaimTemplate>(&())
 }
 
-fn reflect<K>(api: Api<K>, kind: K::DynamicType) -> (Store<K>, impl Stream<Item = Event<K>>)
+fn reflect<K>(
+    api: Api<K>,
+    kind: K::DynamicType,
+    watching: watcher::Config,
+) -> (Store<K>, impl Stream<Item = Event<K>>)
 where
     K: Resource<DynamicType: Clone + Eq + Hash> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let name = K::kind(&kind).into_owned();
     let writer = Writer::new(kind);
     let store = writer.as_reader();
-    let events = watcher::watcher(api, watcher::Config::default())
+    let events = watcher::watcher(api, watching)
         .default_backoff()
         .modify(|object| object.meta_mut().managed_fields = None)
         .reflect(writer)

@@ -17,10 +17,26 @@ impl DesiredStatus for GroupReport {
         }
         let stored = PodGroupStatus::deserialize(stored).unwrap_or_default();
         let status = status(self, &stored, now);
-        (status != stored).then(|| Draft {
+        (status != stored && may_replace(&stored, &status)).then(|| Draft {
             announcements: Vec::from_iter((status.phase != stored.phase).then(|| announce(self))),
             status: serde_json::to_value(status).unwrap_or_default(),
         })
+    }
+}
+
+/// Every pool's instance sees every group. It stays with one until another has more to say of it,
+/// or they would overwrite each other without end.
+fn may_replace(stored: &PodGroupStatus, new: &PodGroupStatus) -> bool {
+    let stake = |PodGroupStatus { pods, .. }: &PodGroupStatus| {
+        let any = |counts: &[i32]| counts.iter().any(|count| *count > 0);
+        (
+            any(&[pods.pending, pods.held, pods.bound, pods.terminating]),
+            any(&[pods.succeeded, pods.failed]),
+        )
+    };
+    match (&stored.scheduler_name, &new.scheduler_name) {
+        (Some(other), Some(own)) if other != own => stake(new) > stake(stored),
+        _ => true,
     }
 }
 
@@ -37,6 +53,7 @@ fn status(report: &GroupReport, stored: &PodGroupStatus, now: Timestamp) -> PodG
     PodGroupStatus {
         observed_generation: Some(report.generation),
         phase: Some(phase(report.phase)),
+        scheduler_name: report.instance.as_ref().map(ToString::to_string),
         pods: PodCounts {
             pending: int32(counts.pending),
             held: int32(counts.held),

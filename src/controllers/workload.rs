@@ -12,6 +12,7 @@ use futures::{FutureExt, StreamExt};
 use kube::api::PostParams;
 use kube::runtime::controller::{Action, Config, applier};
 use kube::runtime::events::{Event, EventType, Recorder};
+use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
@@ -62,9 +63,9 @@ impl Error {
 }
 
 /// Reconciles Workloads, and the claims of PodGroups, until `shutdown`. Every step is safe to abandon and to repeat.
-pub async fn run(client: Client, shutdown: CancellationToken) {
-    let (feed, claims) = group_claims::reconciler(client.clone());
-    let (cache, changes) = cache::watch(&client, feed);
+pub async fn run(client: Client, watching: watcher::Config, shutdown: CancellationToken) {
+    let (feed, claims) = group_claims::reconciler(client.clone(), watching.clone());
+    let (cache, changes) = cache::watch(&client, &watching, feed);
     let workloads = cache.workloads();
     let context = Arc::new(Context {
         client,

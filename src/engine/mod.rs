@@ -40,8 +40,8 @@ pub use event::{
 pub use publish::Backlog;
 
 use crate::model::{
-    Cluster, DeviceKey, GangId, Map, Name, NodeId, ObjectKey, OrderedSet, PodSelector, Shapes,
-    Tally, Time, Uid,
+    Cluster, DeviceKey, GangId, Map, Name, NodeId, ObjectKey, OrderedSet, PodSelector, Requirement,
+    Shapes, Tally, Time, Uid,
 };
 use crate::planner::{Planner, PlannerConfig};
 
@@ -51,6 +51,8 @@ pub struct Settings {
     pub scheduler_names: Vec<Name>,
     /// How long a half-bound start keeps its precedence without progress. Zero is forever.
     pub partial_gang_timeout: Duration,
+    /// Set if the instance has only a pool of the cluster's nodes.
+    pub node_selector: Option<Vec<Requirement>>,
     pub provisioning: Provisioning,
     /// How long a provisioned request's room stays held.
     pub booking_duration: Duration,

@@ -3,7 +3,7 @@
 use super::capacity::AskStatus;
 use super::gang::Gang;
 use super::members::{Member, State};
-use super::{DeviceEffect, Effect, Engine, PodNotice, dialects, notices, pods};
+use super::{DeviceEffect, Effect, Engine, PodNotice, Settings, dialects, notices, pods};
 use crate::model::{Counts, GangId, Group, GroupReport, Notice, OrderedSet, Phase, Uid, Wait};
 
 /// Pending pods, by kube-scheduler's queues.
@@ -108,7 +108,7 @@ impl Engine {
             .group
             .as_deref()
             .filter(|group| is_served || reported == Some(&group.uid))
-            .map(|group| Box::new(report(gang, group, asked)));
+            .map(|group| Box::new(report(gang, group, asked, &self.settings)));
         if report != gang.published.report {
             self.effects.extend(report.clone().map(Effect::Report));
             gang.published.report = report;
@@ -131,13 +131,19 @@ fn backlog_share(gang: &Gang, active: bool) -> Backlog {
     share
 }
 
-fn report(gang: &Gang, group: &Group, asked: Option<&AskStatus>) -> GroupReport {
+fn report(
+    gang: &Gang,
+    group: &Group,
+    asked: Option<&AskStatus>,
+    settings: &Settings,
+) -> GroupReport {
     let members = &gang.members;
     GroupReport {
         key: group.key.clone(),
         uid: group.uid.clone(),
         generation: group.generation,
         foreign_version: group.foreign_version.clone(),
+        instance: (settings.node_selector.as_ref()).and(settings.scheduler_names.first().cloned()),
         phase: phase(gang, group, asked),
         counts: Counts {
             pending: members.count(State::Pending),

@@ -85,4 +85,6 @@ pub struct GroupReport {
     pub waiting: Option<Notice>,
     /// The figures behind `waiting`, where room is what is short.
     pub shortfall: Option<Shortfall>,
+    /// The instance that reports, if the cluster is split into pools.
+    pub instance: Option<Name>,
 }

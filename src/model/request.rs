@@ -17,7 +17,7 @@ pub struct Request {
     /// How long after its creation it fails if it is not provisioned.
     pub valid_for: Option<Duration>,
     pub no_retry: bool,
-    /// The instance that a capacity check is addressed to.
+    /// The instance that it is addressed to, if it is a capacity check or the cluster is split into pools.
     pub processor: Option<Name>,
     /// Why its parameters cannot be used.
     pub invalid: Option<Name>,
@@ -112,6 +112,7 @@ pub struct RequestReport {
 pub struct Template {
     pub key: ObjectKey,
     pub uid: Uid,
+    pub scheduler: Name,
     pub shape: Shape,
     pub priority_class: Option<Name>,
     pub claims: Vec<PodClaim>,

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use super::gate::Gate;
 use super::metrics::Metrics;
 use crate::api::node_group::NodeGroup;
 use crate::engine::{Call, CallOutcome, Event};
@@ -23,6 +24,7 @@ pub struct Context {
     pub engine: mpsc::UnboundedSender<Event>,
     pub metrics: Arc<Metrics>,
     pub stopping: CancellationToken,
+    pub gate: Gate,
 }
 
 /// The provider for one generation of a group.
@@ -89,7 +91,7 @@ impl Calls {
                         return;
                     }
                     let call = context.call(group, &mut connection, change);
-                    AssertUnwindSafe(call)
+                    AssertUnwindSafe(context.gate.while_open(call))
                         .catch_unwind()
                         .await
                         .unwrap_or_else(|_| {

@@ -65,7 +65,8 @@ impl Clock {
 }
 
 impl Driver {
-    pub async fn run(mut self, settings: Settings) {
+    /// Returns whether every binding that it began has been answered.
+    pub async fn run(mut self, settings: Settings) -> bool {
         let clock = Clock::start();
         let mut engine = Engine::new(settings, clock.now());
         let mut gauges_due = None;
@@ -104,6 +105,7 @@ impl Driver {
         if engine.is_binding() {
             warn!("stopping with bindings unfinished; the next start completes them first");
         }
+        !engine.is_binding()
     }
 
     /// Waits for an event or for `wake`, then takes in all that has arrived.

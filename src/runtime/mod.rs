@@ -5,17 +5,20 @@
 
 mod calls;
 mod driver;
+pub mod election;
+mod gate;
 mod http;
 mod metrics;
 mod watch;
 mod writer;
 
-use std::future::Future;
+use std::future::{Future, pending};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
+use kube::runtime::watcher;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -26,6 +29,8 @@ use crate::engine::Settings;
 use crate::{controllers, providers};
 use calls::Calls;
 use driver::Driver;
+use election::Election;
+use gate::Gate;
 use metrics::Metrics;
 use writer::Writer;
 
@@ -34,6 +39,19 @@ const EVENT_BUFFER: usize = 1024;
 
 /// With the driver's own grace, this stays within Kubernetes' default of 30 s before SIGKILL.
 const FLUSH_GRACE: Duration = Duration::from_secs(5);
+
+/// A connection that says nothing for this much longer than a watch lasts is taken for dead.
+const SILENCE_GRACE: Duration = Duration::from_secs(45);
+
+pub struct Options {
+    /// Of the probes and metrics.
+    pub address: SocketAddr,
+    pub election: Option<election::Settings>,
+    /// The selector of the nodes to watch.
+    pub node_labels: Option<String>,
+    /// In seconds.
+    pub watch_timeout: u32,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -44,25 +62,58 @@ pub enum Error {
     },
     #[error("cannot start the engine's thread")]
     Thread(#[source] std::io::Error),
+    #[error("cannot create the API client")]
+    Client(#[source] Box<kube::Error>),
+    #[error(transparent)]
+    Deposed(election::Lost),
     #[error("the {0} stopped unexpectedly")]
     Stopped(&'static str),
 }
 
 /// Schedules until `shutdown` completes, then finishes the bindings it has begun.
 pub async fn run(
-    client: Client,
+    mut cluster: kube::Config,
     settings: Settings,
     providers: providers::Settings,
-    address: SocketAddr,
+    options: Options,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
+    let address = options.address;
     let listener = TcpListener::bind(address)
         .await
         .map_err(|source| Error::Listen { address, source })?;
     info!(address = %listener.local_addr().unwrap_or(address), "listening");
 
     let metrics = Arc::new(Metrics::new(&settings.scheduler_names));
-    let (ready, stopping) = (CancellationToken::new(), CancellationToken::new());
+    let (scheduling, stopping) = (CancellationToken::new(), CancellationToken::new());
+    // A standby is ready too, or a rolling update would never go on.
+    let ready = scheduling.child_token();
+    let mut tasks = JoinSet::new();
+    let probes = http::Probes {
+        metrics: metrics.clone(),
+        ready: ready.clone(),
+        stopping: stopping.clone(),
+    };
+    tasks.spawn(http::serve(listener, probes));
+
+    // The writer slows down as a whole on a 429, which it cannot do if the client hides them.
+    cluster.default_retry = false;
+    cluster.read_timeout = Some(Duration::from_secs(options.watch_timeout.into()) + SILENCE_GRACE);
+    let no_client = |error| Error::Client(Box::new(error));
+    let gate = Gate::closed();
+    let client = gate.client(cluster.clone()).map_err(no_client)?;
+    let mut election = None;
+    let leads = if let Some(settings) = options.election {
+        // With connections of its own, a renewal waits behind no other request.
+        let client = Client::try_from(cluster).map_err(no_client)?;
+        let new = Election::new(client, settings, gate.clone(), metrics.leader.clone());
+        election.insert(new).try_acquire().await
+    } else {
+        gate.open();
+        metrics.leader.set(1);
+        true
+    };
+
     let (events, event_inbox) = mpsc::channel(EVENT_BUFFER);
     let (replies, reply_inbox) = mpsc::unbounded_channel();
     let (orders, order_inbox) = mpsc::unbounded_channel();
@@ -73,6 +124,7 @@ pub async fn run(
         engine: replies.clone(),
         metrics: metrics.clone(),
         stopping: stopping.clone(),
+        gate,
     });
     let writer = Writer::new(
         client.clone(),
@@ -82,30 +134,33 @@ pub async fn run(
         settings.scheduler_names.clone(),
     );
     let mut writer = tokio::spawn(writer.run(order_inbox));
-    let mut tasks = JoinSet::new();
-    let source = watch::Source::cluster(client.clone(), &mut tasks);
+    let watching = watcher::Config::default().timeout(options.watch_timeout);
+    let standby = Arc::new(watch::Standby::new(leads, ready));
+    let source = watch::Source::cluster(
+        client.clone(),
+        watching.clone(),
+        standby.clone(),
+        &mut tasks,
+    );
+    let sink = watch::Sink {
+        engine: events,
+        writer: orders.clone(),
+        standby,
+    };
     watch::spawn_all(
         &mut tasks,
         &source,
-        &watch::Sink {
-            engine: events,
-            writer: orders.clone(),
-        },
+        &sink,
         settings.provisioning,
+        options.node_labels,
     )
     .await;
-    let probes = http::Probes {
-        metrics: metrics.clone(),
-        ready: ready.clone(),
-        stopping: stopping.clone(),
-    };
-    tasks.spawn(http::serve(listener, probes));
     tasks.spawn({
-        let (ready, stopping) = (ready.clone(), stopping.clone());
+        let (scheduling, stopping) = (scheduling.clone(), stopping.clone());
         async move {
-            // Until then the CRDs may be missing, and the scheduler's watch says so already.
-            ready.cancelled().await;
-            controllers::workload::run(client, stopping).await;
+            // Until then another instance may lead, or the CRDs be missing.
+            scheduling.cancelled().await;
+            controllers::workload::run(client, watching, stopping).await;
         }
     });
 
@@ -114,28 +169,65 @@ pub async fn run(
         replies: reply_inbox,
         writer: orders,
         metrics,
-        ready,
+        ready: scheduling,
         stopping: stopping.clone(),
     };
     let mut engine = spawn_engine(driver, settings)?;
-    tokio::select! {
-        () = shutdown => info!("shutting down"),
-        _ = &mut engine => return Err(Error::Stopped("engine")),
-        _ = &mut writer => return Err(Error::Stopped("writer")),
-        _ = tasks.join_next() => return Err(Error::Stopped("watch, reconciler or HTTP server")),
-    }
+    let serve = async {
+        tokio::select! {
+            () = shutdown => info!("shutting down"),
+            _ = &mut engine => return Err(Error::Stopped("engine")),
+            _ = &mut writer => return Err(Error::Stopped("writer")),
+            _ = tasks.join_next() => return Err(Error::Stopped("watch, reconciler or HTTP server")),
+        }
 
-    stopping.cancel();
-    engine.await.map_err(|_| Error::Stopped("engine"))?;
-    // The writer flushes and ends once the watches have dropped their senders too.
-    tasks.shutdown().await;
-    if tokio::time::timeout(FLUSH_GRACE, writer).await.is_err() {
-        warn!("some status writes or events were not sent");
+        stopping.cancel();
+        let all_bound = engine.await.map_err(|_| Error::Stopped("engine"))?;
+        // The writer flushes and ends once the watches have dropped their senders too.
+        tasks.shutdown().await;
+        if tokio::time::timeout(FLUSH_GRACE, writer).await.is_err() {
+            warn!("some status writes or events were not sent");
+        }
+        Ok(all_bound)
+    };
+    let all_bound = tokio::select! {
+        all_bound = serve => all_bound?,
+        lost = lead(election.as_mut(), sink, &stopping) => return Err(Error::Deposed(lost)),
+    };
+    // Bindings that may yet land get the rest of the Lease to do so.
+    if let Some(election) = election.as_mut().filter(|_| all_bound) {
+        election.release().await;
     }
     Ok(())
 }
 
-fn spawn_engine(driver: Driver, settings: Settings) -> Result<oneshot::Receiver<()>, Error> {
+/// Takes over once elected, and ends only if the Lease is lost.
+async fn lead(
+    election: Option<&mut Election>,
+    sink: watch::Sink,
+    stopping: &CancellationToken,
+) -> election::Lost {
+    let elected = async {
+        let election = election?;
+        stopping.run_until_cancelled(election.acquire()).await?;
+        Some(election)
+    };
+    let Some(election) = elected.await else {
+        drop(sink);
+        return pending().await;
+    };
+    let take_over = async move {
+        stopping.run_until_cancelled(sink.take_over()).await;
+        drop(sink);
+        pending().await
+    };
+    tokio::select! {
+        lost = election.keep() => lost,
+        never = take_over => never,
+    }
+}
+
+fn spawn_engine(driver: Driver, settings: Settings) -> Result<oneshot::Receiver<bool>, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .build()
@@ -143,8 +235,7 @@ fn spawn_engine(driver: Driver, settings: Settings) -> Result<oneshot::Receiver<
     let (done, finished) = oneshot::channel();
     let thread = std::thread::Builder::new().name("engine".into());
     let drive = move || {
-        runtime.block_on(driver.run(settings));
-        let _ = done.send(());
+        let _ = done.send(runtime.block_on(driver.run(settings)));
     };
     thread.spawn(drive).map_err(Error::Thread)?;
     Ok(finished)

@@ -144,7 +144,12 @@ impl Process {
         self.stop_with(Signal::KILL).await
     }
 
-    async fn stop_with(&mut self, signal: Signal) -> Result<ExitStatus, Error> {
+    /// Sends SIGSTOP, or SIGCONT.
+    pub fn set_paused(&mut self, paused: bool) -> Result<(), Error> {
+        self.send(if paused { Signal::STOP } else { Signal::CONT })
+    }
+
+    fn send(&mut self, signal: Signal) -> Result<(), Error> {
         // Once the child has been reaped, its id may be a stranger's.
         if self.status()?.is_none() {
             kill_process(Pid::from_child(&self.child), signal).map_err(|errno| Error::Signal {
@@ -152,6 +157,11 @@ impl Process {
                 source: errno.into(),
             })?;
         }
+        Ok(())
+    }
+
+    async fn stop_with(&mut self, signal: Signal) -> Result<ExitStatus, Error> {
+        self.send(signal)?;
         match tokio::time::timeout(PATIENCE, self.wait()).await {
             Ok(status) => status,
             Err(_) => Err(self.timed_out("stopped")),

@@ -12,6 +12,7 @@ mod demo;
 mod devices;
 mod differential;
 mod examples;
+mod faults;
 mod gangs;
 mod group_claims;
 mod install;

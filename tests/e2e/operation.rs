@@ -122,6 +122,12 @@ fn bad_input_ends_the_run_with_its_cause() {
         ("--partial-gang-timeout", "soon".into(), "soon"),
         ("--provisioning", "maybe".into(), "builtin"),
         ("--booking-duration", "0s".into(), "longer than 0s"),
+        (
+            "--leader-elect-renew-deadline",
+            "20s".into(),
+            "< --leader-elect-lease-duration",
+        ),
+        ("--node-selector", "pool in blue".into(), "KEY in (A,B)"),
         ("--listen", taken.clone(), &taken),
     ] {
         let mut command = muster_command();
@@ -136,23 +142,4 @@ fn bad_input_ends_the_run_with_its_cause() {
         assert!(matches!(code, Some(1 | 2)), "{flag} {value} gave {code:?}");
         assert_contains(&process.log(), cause);
     }
-}
-
-#[test]
-fn a_leader_election_is_refused_rather_than_feigned() {
-    let run = |flag| {
-        muster_command()
-            .args(["run", flag, "--config=absent.yaml"])
-            .output()
-            .unwrap()
-            .stderr
-    };
-    assert_contains(
-        &String::from_utf8_lossy(&run("--leader-elect")),
-        "run one replica",
-    );
-    assert_contains(
-        &String::from_utf8_lossy(&run("--leader-elect=false")),
-        "absent.yaml",
-    );
 }

@@ -50,7 +50,7 @@ pub struct PodAnnotations {
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct PodSpec {
-    scheduler_name: Name,
+    pub(super) scheduler_name: Name,
     pub node_name: Option<Name>,
     priority: i32,
     pub priority_class_name: Option<Name>,

@@ -58,6 +58,7 @@ impl WireTemplate {
             None => admission.admit(&metadata.namespace, &mut spec),
         };
         let unsupported = Some(spec.unsupported()).filter(|fields| !fields.is_empty());
+        let scheduler = spec.scheduler_name.clone();
         let priority_class = spec.priority_class_name.take();
         let (claims, extended) = (spec.claims(&PodStatus::default()), spec.extended_requests());
         let (shape, problem) = shape(spec);
@@ -65,6 +66,7 @@ impl WireTemplate {
         Template {
             key: metadata.key(),
             uid: metadata.uid(),
+            scheduler,
             shape,
             priority_class: priority_class.filter(|name| !name.is_empty()),
             blocker: invalid.or(unsupported.map(Blocker::Unsupported)),

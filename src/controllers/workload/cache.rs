@@ -36,9 +36,13 @@ pub struct Cache {
 }
 
 /// The cache, and the Workloads to reconcile. The cache advances only while the stream is polled.
-pub fn watch(client: &Client, feed: Feed) -> (Cache, BoxStream<'static, WorkloadRef>) {
-    let (workloads, workload_events) = reflect::<Workload>(client);
-    let (groups, group_events) = reflect::<PodGroup>(client);
+pub fn watch(
+    client: &Client,
+    watching: &watcher::Config,
+    feed: Feed,
+) -> (Cache, BoxStream<'static, WorkloadRef>) {
+    let (workloads, workload_events) = reflect::<Workload>(client, watching);
+    let (groups, group_events) = reflect::<PodGroup>(client, watching);
     let group_events = group_events.inspect(move |event| feed.observe(event));
     let cache = Cache {
         workloads,
@@ -161,6 +165,7 @@ fn forget(owned: &mut Owned, group: &Cached<PodGroup>) {
 
 fn reflect<K>(
     client: &Client,
+    watching: &watcher::Config,
 ) -> (
     Store<Cached<K>>,
     impl Stream<Item = Event<Cached<K>>> + use<K>,
@@ -170,7 +175,7 @@ where
 {
     let (store, writer) = reflector::store();
     let api = Api::<Cached<K>>::all(client.clone());
-    let events = watcher::watcher(api, watcher::Config::default())
+    let events = watcher::watcher(api, watching.clone())
         .default_backoff()
         .modify(|object| {
             let metadata = object.meta_mut();

@@ -52,6 +52,8 @@ pub struct Booking {
     /// Its place in the queue, and the holder of its places.
     pub id: GangId,
     pub request: Request,
+    /// Whether it is for this instance rather than for another pool's.
+    pub addressed: bool,
     /// Whether it is Muster's to serve.
     pub served: bool,
     /// Whether Muster has asked for it to be deleted.
@@ -100,6 +102,7 @@ impl Booking {
         });
         Self {
             id,
+            addressed: false,
             served: false,
             withdrawn: false,
             asker: None,

@@ -18,6 +18,7 @@ mod making;
 mod nodes;
 mod notices;
 mod orders;
+mod pool;
 mod removal;
 mod requests;
 mod serving;

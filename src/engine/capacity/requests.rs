@@ -100,6 +100,7 @@ impl Engine {
 
     pub(super) fn review_bookings(&mut self) {
         for id in std::mem::take(&mut self.capacity.stale_bookings) {
+            self.follow_address(id);
             let Some(booking) = self.capacity.bookings.get(id) else {
                 continue;
             };
@@ -197,6 +198,7 @@ impl Engine {
             || (self.settings.provisioning == Provisioning::Auto && booking.is_accepted());
         is_duty
             && addressed
+            && booking.addressed
             && request.stored.acceptor != Some(Acceptor::Other)
             && !request.deleting
             && !booking.withdrawn

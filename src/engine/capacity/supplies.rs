@@ -8,6 +8,7 @@ use crate::planner::Offer;
 
 impl Engine {
     pub(in crate::engine) fn set_node_group(&mut self, name: &Name, group: Option<NodeGroup>) {
+        let group = group.filter(|group| self.is_own_group(group));
         let was_autoscaler = self.is_autoscaler();
         let is_same = |old: &Supply| group.as_ref().is_some_and(|new| new.uid == old.spec.uid);
         if self

@@ -19,8 +19,9 @@ enum Verdict {
 impl Engine {
     /// Links one of Muster's own requests to its asker, and has that reviewed if there is news.
     pub(super) fn tell_asker(&mut self, id: GangId, status_changed: bool) {
-        let is_own =
-            |booking: &&mut Booking| booking.request.origin != Origin::User && !booking.withdrawn;
+        let is_own = |booking: &&mut Booking| {
+            booking.request.origin != Origin::User && booking.addressed && !booking.withdrawn
+        };
         let Some(booking) = self.capacity.bookings.get_mut(id).filter(is_own) else {
             return;
         };
@@ -103,7 +104,7 @@ impl Engine {
                 uid,
                 copied: Some(copied),
                 ..
-            }) = self.capacity.templates.get(&key)
+            }) = (self.capacity.templates.get(&key)).filter(|it| self.is_own_template(it))
             else {
                 continue;
             };

@@ -45,6 +45,7 @@ fn engine(now: Time, market: &Market) -> Engine {
     let settings = Settings {
         scheduler_names: vec!["muster".into()],
         partial_gang_timeout: PARTIAL_GANG_TIMEOUT,
+        node_selector: None,
         provisioning: market.mode,
         booking_duration: BOOKING_DURATION,
         device_binding_timeout: DEVICE_TIMEOUT,

@@ -35,6 +35,7 @@ pub struct Metrics {
     pending_pods: [Gauge; 4],
     writes: Family<[(&'static str, &'static str); 2], Counter>,
     writes_pending: [Gauge; Lane::ALL.len()],
+    pub leader: Gauge,
     pub write_concurrency: Gauge,
     pub events_dropped: Counter,
     pub capacity: CapacityMetrics,
@@ -124,6 +125,12 @@ impl Metrics {
                 "muster_writes_pending",
                 "Writes that are queued or in flight",
                 Lane::ALL.map(|lane| ("lane", lane.name())),
+            ),
+            leader: register(
+                r,
+                "muster_leader",
+                "1 while this instance may write, and 0 while it stands by or cannot renew its Lease",
+                Gauge::default(),
             ),
             write_concurrency: register(
                 r,

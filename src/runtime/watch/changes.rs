@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt};
@@ -14,6 +15,7 @@ use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
 use super::discovery::Discovery;
+use super::standby::{Lag, Standby};
 use crate::api::wire::Meta;
 use crate::api::with_causes;
 
@@ -21,14 +23,33 @@ use crate::api::with_causes;
 #[derive(Clone)]
 pub struct Source {
     client: Client,
+    config: watcher::Config,
     discovery: Discovery,
+    standby: Arc<Standby>,
 }
 
 impl Source {
-    pub fn cluster(client: Client, tasks: &mut JoinSet<()>) -> Self {
-        let (discovery, task) = Discovery::new(&client);
+    pub fn cluster(
+        client: Client,
+        config: watcher::Config,
+        standby: Arc<Standby>,
+        tasks: &mut JoinSet<()>,
+    ) -> Self {
+        let (discovery, task) = Discovery::new(&client, &config);
         tasks.spawn(task);
-        Self { client, discovery }
+        Self {
+            client,
+            config,
+            discovery,
+            standby,
+        }
+    }
+
+    /// Of the objects with these labels only.
+    pub(super) fn selecting(&self, labels: Option<String>) -> Self {
+        let mut source = self.clone();
+        source.config.label_selector = labels;
+        source
     }
 }
 
@@ -58,11 +79,19 @@ pub enum Change<W> {
 
 /// Never ends: a watch that fails is logged and resumed.
 pub fn changes<W: Wire>(
-    Source { client, discovery }: Source,
+    Source {
+        client,
+        config,
+        discovery,
+        standby,
+    }: Source,
 ) -> impl Stream<Item = Change<W>> + Send {
     let resource = format!("{}.{}", W::Of::plural(&()), W::Of::group(&()));
     let mut watch = Watch {
-        events: events::<W>(&client, Version(0)),
+        events: events::<W>(&client, &config, Version(0)),
+        config,
+        standby,
+        lag: None,
         client,
         discovery,
         resource: resource.trim_end_matches('.').into(),
@@ -86,9 +115,9 @@ type Events<W> = BoxStream<'static, watcher::Result<watcher::Event<Watched<W>>>>
 #[derive(Clone, Copy)]
 struct Version(usize);
 
-fn events<W: Wire>(client: &Client, version: Version) -> Events<W> {
+fn events<W: Wire>(client: &Client, config: &watcher::Config, version: Version) -> Events<W> {
     let api = Api::all_with(client.clone(), &version);
-    let events = watcher(api, watcher::Config::default());
+    let events = watcher(api, config.clone());
     events.default_backoff().boxed()
 }
 
@@ -96,7 +125,11 @@ struct Watch<W> {
     client: Client,
     discovery: Discovery,
     /// For the log.
-    resource: String,
+    resource: Arc<str>,
+    config: watcher::Config,
+    standby: Arc<Standby>,
+    /// Only while it is polled and served: no other watch may hold up a takeover.
+    lag: Option<Lag>,
     version: Version,
     /// How many versions in a row were not served.
     misses: usize,
@@ -110,13 +143,13 @@ impl<W: Wire> Watch<W> {
         if let Some(change) = self.pending.take() {
             return Some(change);
         }
-        let resource = &*self.resource;
+        let resource = &*self.resource.clone();
         loop {
             if self.absent && self.misses > W::NEWER_VERSIONS.len() {
                 self.discovery.next_look().await;
                 self.misses = 0;
             }
-            let change = match self.events.next().await? {
+            let change = match self.next_event().await? {
                 // A listing pauses scheduling, so this one must first prove to be real.
                 Ok(watcher::Event::Init) if self.absent => continue,
                 Ok(watcher::Event::Init) => return Some(Change::Listing),
@@ -129,8 +162,9 @@ impl<W: Wire> Watch<W> {
                 Err(error) if W::OPTIONAL && is_not_served(&error) => {
                     let versions = W::NEWER_VERSIONS.len() + 1;
                     self.version = Version((self.version.0 + 1) % versions);
-                    self.events = events(&self.client, self.version);
+                    self.events = events(&self.client, &self.config, self.version);
                     self.misses += 1;
+                    self.lag = None;
                     if !self.absent && self.misses == versions {
                         self.absent = true;
                         if !W::RARE {
@@ -153,6 +187,32 @@ impl<W: Wire> Watch<W> {
             self.pending = Some(change);
             return Some(Change::Listing);
         }
+    }
+
+    /// By the time that this is called, the event before has been passed on.
+    async fn next_event(&mut self) -> Option<watcher::Result<watcher::Event<Watched<W>>>> {
+        if self.lag.is_none() {
+            let api = || Api::<Watched<W>>::all_with(self.client.clone(), &self.version);
+            self.lag = self.standby.lag(api);
+        }
+        self.lag.take_if(|lag| lag.is_over());
+        if let Some(lag) = &mut self.lag {
+            tokio::select! {
+                biased;
+                caught_up = lag.has_caught_up() => if caught_up {
+                    self.lag = None;
+                } else {
+                    self.events = events(&self.client, &self.config, self.version);
+                },
+                event = self.events.next() => {
+                    if let Some(Ok(watcher::Event::Apply(seen) | watcher::Event::Delete(seen))) = &event {
+                        lag.saw(&seen.wire.metadata().resource_version);
+                    }
+                    return event;
+                }
+            }
+        }
+        self.events.next().await
     }
 }
 

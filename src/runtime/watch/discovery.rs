@@ -30,11 +30,14 @@ pub struct Discovery {
 
 impl Discovery {
     /// Also gives the task that keeps it up to date.
-    pub fn new(client: &Client) -> (Self, impl Future<Output = ()> + use<>) {
+    pub fn new(
+        client: &Client,
+        config: &watcher::Config,
+    ) -> (Self, impl Future<Output = ()> + use<>) {
         let (sender, news) = watch::channel(0);
         let mut changes = stream::select(
-            changes::<CustomResourceDefinition>(client).boxed(),
-            changes::<APIService>(client).boxed(),
+            changes::<CustomResourceDefinition>(client, config).boxed(),
+            changes::<APIService>(client, config).boxed(),
         );
         let task = async move {
             while let Some(is_first) = changes.next().await {
@@ -73,12 +76,12 @@ impl Discovery {
 ///
 /// A failure counts as one. A server that restarts may serve more than before, and where Muster may
 /// not watch these kinds, the retries make it poll.
-fn changes<K>(client: &Client) -> impl Stream<Item = bool> + use<K>
+fn changes<K>(client: &Client, config: &watcher::Config) -> impl Stream<Item = bool> + use<K>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static,
 {
     let api = Api::<PartialObjectMeta<K>>::all(client.clone());
-    watcher::watcher(api, watcher::Config::default())
+    watcher::watcher(api, config.clone())
         .default_backoff()
         .filter(|event| {
             if let Err(error) = event {

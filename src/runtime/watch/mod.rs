@@ -5,9 +5,11 @@ mod devices;
 mod discovery;
 mod jobs;
 mod kinds;
+mod standby;
 mod templates;
 
 use std::pin::pin;
+use std::sync::Arc;
 
 use futures::StreamExt;
 use tokio::sync::mpsc;
@@ -16,6 +18,7 @@ use tracing::warn;
 
 pub use self::changes::Source;
 use self::changes::{Change, Wire, changes};
+pub use self::standby::Standby;
 use super::writer::Order;
 use crate::api::wire::{
     WireGroup, WireJob, WireNode, WireNodeGroup, WirePod, WirePriorityClass, WireRequest,
@@ -27,18 +30,46 @@ use crate::engine::{Event, Kind, Object, ObjectId, Provisioning};
 pub struct Sink {
     pub engine: mpsc::Sender<Event>,
     pub writer: mpsc::UnboundedSender<Order>,
+    pub standby: Arc<Standby>,
 }
 
 impl Sink {
-    /// If the engine has gone, the process is on its way out.
+    /// Ends the standby: the engine hears of all that there is, once that is up to date.
+    pub async fn take_over(&self) {
+        self.standby.take_over(self).await;
+    }
+
     async fn send(&self, event: Event) {
+        self.deliver(None, event).await;
+    }
+
+    async fn deliver(&self, briefing: Option<Order>, event: Event) {
+        if let Some((briefing, event)) = self.standby.keep(briefing, event).await {
+            self.pass_on(briefing, event).await;
+        }
+    }
+
+    /// If the writer or the engine has gone, the process is on its way out.
+    async fn pass_on(&self, briefing: Option<Order>, event: Event) {
+        if let Some(order) = briefing {
+            let _ = self.writer.send(order);
+        }
         let _ = self.engine.send(event).await;
     }
 }
 
-pub async fn spawn_all(tasks: &mut JoinSet<()>, source: &Source, sink: &Sink, mode: Provisioning) {
+pub async fn spawn_all(
+    tasks: &mut JoinSet<()>,
+    source: &Source,
+    sink: &Sink,
+    mode: Provisioning,
+    node_labels: Option<String>,
+) {
     tasks.spawn(follow::<WirePod>(source.clone(), sink.clone()));
-    tasks.spawn(follow::<WireNode>(source.clone(), sink.clone()));
+    tasks.spawn(follow::<WireNode>(
+        source.selecting(node_labels),
+        sink.clone(),
+    ));
     tasks.spawn(follow::<WireGroup>(source.clone(), sink.clone()));
     tasks.spawn(follow::<WireJob>(source.clone(), sink.clone()));
     tasks.spawn(follow::<WirePriorityClass>(source.clone(), sink.clone()));
@@ -79,13 +110,12 @@ trait Standalone: Wire {
 async fn follow<W: Standalone>(source: Source, sink: Sink) {
     let mut changes = pin!(changes::<W>(source));
     while let Some(change) = changes.next().await {
+        let mut briefing = None;
         let event = change.into_event(
             W::KIND,
             |deleted| deleted.id(),
             |wire| {
-                if let Some(order) = wire.briefing() {
-                    let _ = sink.writer.send(order);
-                }
+                briefing = wire.briefing();
                 let id = wire.id();
                 wire.into_object().map(Event::Applied).unwrap_or_else(|| {
                     if !W::MAY_MEAN_NOTHING {
@@ -95,7 +125,7 @@ async fn follow<W: Standalone>(source: Source, sink: Sink) {
                 })
             },
         );
-        sink.send(event).await;
+        sink.deliver(briefing, event).await;
     }
 }
 

@@ -14,7 +14,7 @@ mod requests;
 mod scale_down;
 mod taints;
 
-mod prelude {
+pub mod prelude {
     pub use k8s_openapi::api::core::v1::PodTemplate;
     pub use muster::unstable::api::names::{BOOKED_TAINT, NODE_GROUP_LABEL, REMOVING_TAINT};
     pub use muster::unstable::api::node_group::NodeGroup;

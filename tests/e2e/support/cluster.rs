@@ -138,6 +138,11 @@ impl Cluster {
         self.musters.last_mut().expect("Muster has been started")
     }
 
+    /// By the order in which they were started.
+    pub fn replica(&mut self, index: usize) -> &mut Muster {
+        &mut self.musters[index]
+    }
+
     pub(super) fn latest_log(&self) -> String {
         self.musters.last().map(Muster::log).unwrap_or_default()
     }

@@ -7,6 +7,7 @@ mod muster;
 mod objects;
 mod observe;
 mod pool;
+mod proxy;
 mod recorder;
 mod wait;
 
@@ -24,6 +25,7 @@ pub use self::devices::*;
 pub use self::faults::Refusal;
 pub use self::muster::{SERVICE_ACCOUNT, muster_command};
 pub use self::objects::*;
+pub use self::proxy::{Call, Fault, Proxy};
 pub use self::recorder::Recorder;
 pub use self::wait::{block_on, eventually, eventually_eq};
 

@@ -25,13 +25,23 @@ pub struct Muster {
 }
 
 impl Muster {
-    /// Logs are JSON unless `flags` say otherwise.
+    /// Each of `flags` replaces the tests' default for it.
     pub(super) fn spawn(plane: &Plane, flags: &[&str]) -> Self {
         let mut command = muster_command();
-        command.args(["run", "--listen=127.0.0.1:0", "--kubeconfig"]);
-        command.arg(&plane.muster_kubeconfig).args(flags);
-        if !flags.iter().any(|flag| flag.starts_with("--log-format")) {
-            command.arg("--log-format=json");
+        command.args(["run", "--listen=127.0.0.1:0"]).args(flags);
+        for (name, value) in [
+            ("--kubeconfig", plane.muster_kubeconfig.to_str().unwrap()),
+            ("--log-format", "json"),
+            // As for a restarted container, the Lease of the process before is its own.
+            ("--leader-elect-identity", "test"),
+            // A busy machine must not cost it the lead, nor add watches to a count of requests.
+            ("--leader-elect-lease-duration", "10m"),
+            ("--leader-elect-renew-deadline", "9m"),
+            ("--watch-timeout", "290s"),
+        ] {
+            if !flags.iter().any(|flag| flag.starts_with(name)) {
+                command.args([name, value]);
+            }
         }
         Self {
             process: plane.control.spawn(command).unwrap(),
@@ -83,6 +93,22 @@ impl Muster {
         self.assert_healthy();
         self.stopped = true;
         block_on(self.process.terminate()).unwrap()
+    }
+
+    /// SIGSTOP.
+    pub fn pause(&mut self) {
+        self.process.set_paused(true).unwrap();
+    }
+
+    pub fn resume(&mut self) {
+        self.process.set_paused(false).unwrap();
+    }
+
+    /// For a process that is meant to end by itself.
+    pub fn await_exit(&mut self) -> ExitStatus {
+        self.stopped = true;
+        eventually("Muster to exit", || self.process.check_running().err());
+        block_on(self.process.wait()).unwrap()
     }
 
     pub(super) fn assert_healthy(&mut self) {

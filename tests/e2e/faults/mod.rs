@@ -1,0 +1,18 @@
+//! The promises, through failovers and an API server that misbehaves.
+
+mod failover;
+mod pools;
+
+use std::collections::BTreeSet;
+
+use crate::support::*;
+
+impl Cluster {
+    /// For pods that each take all the GPUs of a node.
+    #[track_caller]
+    fn assert_no_node_is_shared(&self) {
+        let specs = self.list::<Pod>().into_iter().filter_map(|pod| pod.spec);
+        let nodes = Vec::from_iter(specs.filter_map(|spec| spec.node_name));
+        assert_eq!(BTreeSet::from_iter(&nodes).len(), nodes.len(), "{nodes:?}");
+    }
+}
