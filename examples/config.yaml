@@ -16,6 +16,7 @@ scoring:
     nodeAffinity: 2
     taintToleration: 3
     devices: 5
+    imageLocality: 1
 
 # The extended resources that are GPUs.
 gpuResources:

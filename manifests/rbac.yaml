@@ -25,6 +25,12 @@ rules:
 - apiGroups: [resource.k8s.io]
   resources: [resourceslices, deviceclasses, resourceclaims, resourceclaimtemplates, devicetaintrules]
   verbs: [list, watch]
+- apiGroups: [""]
+  resources: [persistentvolumeclaims, persistentvolumes]
+  verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments]
+  verbs: [list, watch]
 # To learn when a resource that it can use begins to be served. It reads only their metadata.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
@@ -53,6 +59,10 @@ rules:
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims]
   verbs: [create, patch, delete]
+# For a claim that waits for its first consumer: its selected node, or a free volume's claimRef.
+- apiGroups: [""]
+  resources: [persistentvolumeclaims, persistentvolumes]
+  verbs: [patch]
 # The PodGroups of Workloads, and of gangs derived from owners.
 - apiGroups: [scheduling.muster.dev]
   resources: [podgroups]

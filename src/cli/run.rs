@@ -43,6 +43,10 @@ pub struct Args {
     /// How long after its allocation a device may take to meet its binding conditions
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = device_binding_timeout)]
     device_binding_timeout: Duration,
+    /// How long a gang's PersistentVolumeClaims may take to be bound, once it has its places
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = volume_binding_timeout)]
+    volume_binding_timeout: Duration,
+
     /// Holds a folder for each name that NodeGroups may give as their provider's credentials
     #[arg(long, value_name = "DIR", default_value_os_t = providers::Settings::default().credentials_directory)]
     credentials_directory: PathBuf,
@@ -103,6 +107,7 @@ pub fn run(args: Args) -> Result<(), Error> {
         },
         booking_duration: args.booking_duration,
         device_binding_timeout: args.device_binding_timeout,
+        volume_binding_timeout: args.volume_binding_timeout,
         planner: args
             .config
             .as_deref()
@@ -197,6 +202,13 @@ fn watch_timeout(text: &str) -> Result<u32, String> {
     match timeout.as_secs() {
         seconds @ 1..=290 => Ok(seconds as u32),
         _ => Err("use 1s to 290s".into()),
+    }
+}
+
+fn volume_binding_timeout(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(Duration::ZERO) => Err("a volume needs longer than 0s".into()),
+        parsed => parsed.map_err(|error| error.to_string()),
     }
 }
 

@@ -142,6 +142,14 @@ impl Engine {
                         .for_each(|grant| with_devices.requests += &grant.extra);
                     shape = self.shapes.intern(with_devices);
                 }
+                // A bound pod counts for its claims by name, which those of a plan need not have.
+                if shape.volumes != member.base.volumes {
+                    let volumes = member.base.volumes.clone();
+                    shape = self.shapes.intern(Shape {
+                        volumes,
+                        ..Shape::clone(&shape)
+                    });
+                }
                 self.put_pod(pod, shape, Vec::new());
             }
             BindOutcome::Unknown(_) if place.tries < max_tries => {

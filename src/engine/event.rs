@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{ClaimOutcome, DeviceEffect, GroupWrite};
+use super::{
+    ClaimOutcome, DeviceEffect, GroupWrite, StorageId, StorageKind, StorageObject, VolumeEffect,
+};
 use crate::model::{
     Claim, ClaimSpec, DeviceClass, Dialect, Fleet, FleetChange, Group, GroupReport, Job, Name,
     NodeGroup, NodeGroupReport, NodeMarks, NodeSpec, Notice, ObjectKey, ObservedPod, Origin, Owner,
@@ -30,10 +32,11 @@ pub enum Kind {
     Claim,
     ClaimTemplate,
     TaintRule,
+    Storage(StorageKind),
 }
 
 impl Kind {
-    pub const ALL: [Kind; 23] = [
+    pub const ALL: [Kind; 30] = [
         Kind::Pod,
         Kind::Node,
         Kind::Group,
@@ -57,6 +60,13 @@ impl Kind {
         Kind::Claim,
         Kind::ClaimTemplate,
         Kind::TaintRule,
+        Kind::Storage(StorageKind::Claim),
+        Kind::Storage(StorageKind::Volume),
+        Kind::Storage(StorageKind::Class),
+        Kind::Storage(StorageKind::Driver),
+        Kind::Storage(StorageKind::Capacity),
+        Kind::Storage(StorageKind::Limits),
+        Kind::Storage(StorageKind::Attachment),
     ];
 }
 
@@ -82,6 +92,7 @@ pub enum Object {
     Claim(Box<Claim>),
     ClaimTemplate(ObjectKey, Box<ClaimSpec>),
     TaintRule(Box<TaintRule>),
+    Storage(Box<StorageObject>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -101,6 +112,7 @@ pub enum ObjectId {
     Claim(ObjectKey),
     ClaimTemplate(ObjectKey),
     TaintRule(Name),
+    Storage(StorageId),
 }
 
 impl Object {
@@ -121,6 +133,7 @@ impl Object {
             Self::Claim(claim) => ObjectId::Claim(claim.key.clone()),
             Self::ClaimTemplate(key, _) => ObjectId::ClaimTemplate(key.clone()),
             Self::TaintRule(rule) => ObjectId::TaintRule(rule.name.clone()),
+            Self::Storage(object) => ObjectId::Storage(object.id()),
         }
     }
 }
@@ -143,6 +156,7 @@ impl ObjectId {
             Self::Claim(_) => Kind::Claim,
             Self::ClaimTemplate(_) => Kind::ClaimTemplate,
             Self::TaintRule(_) => Kind::TaintRule,
+            Self::Storage(StorageId(kind, _)) => Kind::Storage(*kind),
         }
     }
 }
@@ -183,6 +197,11 @@ pub enum Event {
     PrepareDone {
         pod: Uid,
         failure: Option<Name>,
+    },
+    /// The answer to a [`VolumeEffect::Write`].
+    VolumeDone {
+        claim: ObjectKey,
+        outcome: ClaimOutcome<StorageObject>,
     },
 }
 
@@ -273,6 +292,7 @@ pub enum Effect {
     Note(Milestone),
 
     Devices(Box<DeviceEffect>),
+    Volumes(Box<VolumeEffect>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -29,8 +29,8 @@ pub struct Gang {
     pub reserved: Vec<HoldId>,
     /// Who asks for capacity on its behalf.
     pub asker: Option<AskerKey>,
-    /// Its launches under way, each with a device that it waits for, if it does.
-    pub launches: OrderedMap<LaunchId, Option<Name>>,
+    /// Its launches under way, each with what it waits for, if it does.
+    pub launches: OrderedMap<LaunchId, Option<Wait>>,
 
     pub wait: Option<Wait>,
     pub published: Published,
@@ -76,8 +76,8 @@ impl Gang {
         }
     }
 
-    /// A device that its held members wait for.
-    pub fn attaching(&self) -> Option<&Name> {
+    /// A device or a volume that its held members wait for.
+    pub fn barrier_wait(&self) -> Option<&Wait> {
         self.launches.values().flatten().next()
     }
 

@@ -73,6 +73,13 @@ impl Member {
         self.pod.task.as_ref().filter(|_| counts)
     }
 
+    /// Whether a launch was waiting for its volumes when Muster stopped.
+    fn resumes_volumes(&self) -> bool {
+        self.state == State::Pending
+            && self.pod.nominated.is_some()
+            && (self.resolved.as_ref()).is_some_and(|resolved| !resolved.volumes.is_empty())
+    }
+
     /// Whether the two would be filed alike.
     pub fn files_like(&self, other: &Member) -> bool {
         (self.gang, self.state, self.blocker.is_some())
@@ -82,6 +89,7 @@ impl Member {
             && self.pod.task == other.pod.task
             && (self.keeps_devices(), self.is_releasing())
                 == (other.keeps_devices(), other.is_releasing())
+            && self.resumes_volumes() == other.resumes_volumes()
             && (self.state != State::Pending || self.shape == other.shape)
     }
 }
@@ -96,6 +104,7 @@ pub struct Members {
     blocked: OrderedSet<Uid>,
     /// The pending members for which devices are allocated.
     keeping_devices: OrderedSet<Uid>,
+    resuming_volumes: u32,
     /// Changes whenever `ready` does.
     revision: u64,
     live_priorities: Tally<i32>,
@@ -113,6 +122,7 @@ impl Members {
         if let Some(task) = member.counted_task() {
             self.tasks.add(task.clone());
         }
+        self.resuming_volumes += u32::from(member.resumes_volumes());
         self.keeping_devices
             .extend(member.keeps_devices().then(|| pod.uid.clone()));
         if member.state.is_live() {
@@ -149,6 +159,7 @@ impl Members {
         if let Some(task) = member.counted_task() {
             self.tasks.remove(task);
         }
+        self.resuming_volumes -= u32::from(member.resumes_volumes());
         self.keeping_devices.swap_remove(&pod.uid);
         if member.state.is_live() {
             self.live_priorities.remove(&pod.priority);
@@ -211,6 +222,11 @@ impl Members {
 
     pub fn keeping_devices(&self) -> impl Iterator<Item = &Uid> {
         self.keeping_devices.iter()
+    }
+
+    /// Whether a launch has left devices or volumes to some pending member.
+    pub fn has_begun(&self) -> bool {
+        !self.keeping_devices.is_empty() || self.resuming_volumes > 0
     }
 
     pub fn revision(&self) -> u64 {

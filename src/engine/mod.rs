@@ -22,6 +22,7 @@ mod review;
 mod run;
 #[cfg(test)]
 mod tests;
+mod volumes;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -38,6 +39,7 @@ pub use event::{
     NewRequest, Object, ObjectId, PodNotice, PodRef,
 };
 pub use publish::Backlog;
+pub use volumes::{StorageId, StorageKind, StorageObject, VolumeEffect, VolumePlan, VolumeWrite};
 
 use crate::model::{
     Cluster, DeviceKey, GangId, Map, Name, NodeId, ObjectKey, OrderedSet, PodSelector, Requirement,
@@ -58,6 +60,8 @@ pub struct Settings {
     pub booking_duration: Duration,
     /// How long after its allocation a device may take to attach.
     pub device_binding_timeout: Duration,
+    /// How long a gang's PersistentVolumeClaims may take to be bound.
+    pub volume_binding_timeout: Duration,
     pub planner: PlannerConfig,
 }
 
@@ -87,6 +91,7 @@ enum Timer {
     /// Review the askers whose time has come.
     Askers,
     Claim(ObjectKey),
+    VolumeClaim(ObjectKey),
     Launch(devices::LaunchId),
     /// A device that failed may be tried again.
     Forgive(DeviceKey),
@@ -118,6 +123,7 @@ pub struct Engine {
     backlog: Backlog,
     capacity: capacity::Capacity,
     devices: devices::Devices,
+    volumes: volumes::Volumes,
 
     timers: Timers,
     rediagnosis_due: bool,
@@ -145,6 +151,7 @@ impl Engine {
             backlog: Backlog::default(),
             capacity: capacity::Capacity::default(),
             devices: devices::Devices::default(),
+            volumes: volumes::Volumes::default(),
             timers: BTreeSet::new(),
             rediagnosis_due: false,
             effects: Vec::new(),
@@ -164,6 +171,7 @@ impl Engine {
             Event::GroupRefused { group, why } => self.group_refused(&group, why),
             Event::ClaimDone { claim, outcome } => self.claim_done(&claim, outcome),
             Event::PrepareDone { pod, failure } => self.prepare_done(&pod, failure),
+            Event::VolumeDone { claim, outcome } => self.volume_done(claim, outcome),
             Event::Applied(object) => self.apply(object),
             Event::Deleted(id) => self.delete(id),
             Event::BindDone { pod, outcome } => self.bind_done(&pod, outcome),
@@ -182,6 +190,7 @@ impl Engine {
                 Some((_, Timer::Node(id))) => self.wake_node(id),
                 Some((_, Timer::Askers)) => self.wake_askers(),
                 Some((_, Timer::Claim(key))) => self.wake_claim(key),
+                Some((_, Timer::VolumeClaim(key))) => self.wake_volume_claim(key),
                 Some((_, Timer::Launch(id))) => self.wake_launch(id),
                 Some((_, Timer::Forgive(device))) => self.forgive_device(&device),
                 None => {}
@@ -202,13 +211,18 @@ impl Engine {
         }
         self.recheck_repelled();
         loop {
+            self.review_volumes();
             self.review_devices();
             self.send_bindings();
             self.review_capacity();
             self.review_derived();
             self.review_stale();
             self.review_askers();
-            if self.stale.is_empty() && !self.capacity_is_stale() && !self.devices.is_stale() {
+            if self.stale.is_empty()
+                && !self.capacity_is_stale()
+                && !self.devices.is_stale()
+                && !self.volumes.is_stale()
+            {
                 break;
             }
         }
@@ -219,7 +233,8 @@ impl Engine {
     pub fn attempt_next(&mut self) -> Option<Attempt> {
         loop {
             self.settle();
-            if !self.is_synced() || !self.binder.wants_more(self.devices.writes_in_flight()) {
+            let claim_writes = self.devices.writes_in_flight() + self.volumes.writes_in_flight();
+            if !self.is_synced() || !self.binder.wants_more(claim_writes) {
                 return None;
             }
             let (cluster, framework) = (&self.cluster, self.planner.framework());

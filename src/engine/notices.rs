@@ -69,6 +69,10 @@ pub fn for_group(group: &str, wait: &Wait) -> Notice {
             "AttachingDevices",
             format!("waiting for the binding conditions of its devices, such as {device}"),
         ),
+        Wait::BindingVolume(claim) => notice(
+            "BindingVolumes",
+            format!("waiting for its volumes to be bound, such as PersistentVolumeClaim {claim}"),
+        ),
         Wait::NoRoom(Shortfall { diagnosis, .. })
             if let Some(fault) = diagnosis.selector_fault() =>
         {
@@ -172,6 +176,7 @@ pub fn for_blocker(blocker: &Blocker) -> Notice {
             format!("its gang follows from {owner}, which does not exist or cannot be read"),
         ),
         Blocker::ClaimMissing(what) => notice("WaitingForResourceClaim", what.clone()),
+        Blocker::Volume(what) => notice("WaitingForVolumeClaim", what.clone()),
         Blocker::ClaimCrowded(what) => notice("TooManyClaimUsers", what.clone()),
         Blocker::ClaimUnsupported(what) => notice(
             UNSUPPORTED,

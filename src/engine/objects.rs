@@ -69,6 +69,7 @@ impl Engine {
                 .known()
                 .filter(|id| id.kind() == kind)
                 .collect(),
+            Kind::Storage(kind) => self.known_storage(kind),
             Kind::Pod => self
                 .pods
                 .keys()
@@ -130,6 +131,7 @@ impl Engine {
             Object::Claim(claim) => self.set_claim(&claim.key.clone(), Some(*claim)),
             Object::ClaimTemplate(key, spec) => self.set_claim_template(key, Some(*spec)),
             Object::TaintRule(rule) => self.set_taint_rule(rule.name.clone(), Some(*rule)),
+            Object::Storage(object) => self.apply_storage(*object),
             Object::Pod(observed) => {
                 let observed = self.derive(*observed);
                 self.observe_pod(observed);
@@ -166,6 +168,7 @@ impl Engine {
             ObjectId::Claim(key) => self.set_claim(&key, None),
             ObjectId::ClaimTemplate(key) => self.set_claim_template(key, None),
             ObjectId::TaintRule(name) => self.set_taint_rule(name, None),
+            ObjectId::Storage(id) => self.delete_storage(id),
             ObjectId::Pod(uid) => {
                 self.derived.forget_pod(&uid);
                 self.forget_pod(&uid);

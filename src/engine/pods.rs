@@ -4,6 +4,7 @@ use super::capacity::Consumer;
 use super::devices::Wanted;
 use super::gang::Gang;
 use super::members::{History, Member, State};
+use super::volumes::Mounter;
 use super::{Effect, Engine};
 use crate::model::{
     Blocker, GangId, Map, Name, NodeId, ObjectKey, ObservedPod, Pod, PodPhase, PodSelector, Shape,
@@ -107,8 +108,11 @@ impl Engine {
             );
         }
         let consumes = self.follow_consumer(&pod, &shape, footprint.as_ref(), old.consumes);
+        let mounts = shape.volumes.clone();
         let mut role = self.role_of(pod, shape, old.role.member());
         self.follow_claim_users(&uid, old.role.unbound_pod(), role.unbound_pod());
+        let uses_volumes = footprint.is_some() || role.unbound_pod().is_some();
+        self.follow_volume_users(&uid, mounts.as_ref().filter(|_| uses_volumes));
         if let Role::Member(member) = &mut role {
             self.resolve_member(member, old.role.member());
         }
@@ -134,6 +138,7 @@ impl Engine {
         }
         self.replace_footprint(old.footprint, None);
         self.follow_claim_users(uid, old.role.unbound_pod(), None);
+        self.follow_volume_users(uid, None);
         self.replace_role(old.role, Role::None);
         if let Some(request) = old.consumes {
             self.set_consumer(&request, uid, None);
@@ -271,7 +276,9 @@ impl Engine {
         let pod = &member.pod;
         if let Some(old) = old.filter(|_| member.state == State::Held) {
             member.shape = old.shape.clone();
-        } else if member.state == State::Pending && self.wants_devices(&pod.claims, &pod.extended) {
+        } else if member.state == State::Pending
+            && (member.base.volumes.is_some() || self.wants_devices(&pod.claims, &pod.extended))
+        {
             let wanted = Wanted {
                 namespace: &pod.key.namespace,
                 claims: &pod.claims,
@@ -280,7 +287,11 @@ impl Engine {
                 several: false,
             };
             let mut shape = Shape::clone(&member.base);
-            let (resolved, blocker) = self.resolve(&wanted, &mut shape);
+            let (mut resolved, mut blocker) = self.resolve(&wanted, &mut shape);
+            match self.volumes.resolve(&mut shape, Mounter::Pod(&pod.uid)) {
+                Ok(volumes) => resolved.volumes = volumes,
+                Err(problem) => blocker = blocker.or(Some(problem)),
+            }
             (member.shape, member.resolved) = (self.shapes.intern(shape), Some(Box::new(resolved)));
             member.blocker = member.blocker.take().or(blocker);
         }

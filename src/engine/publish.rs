@@ -173,7 +173,7 @@ fn phase(gang: &Gang, group: &Group, asked: Option<&AskStatus>) -> Phase {
     } else if run.is_met(group.min_count, members.count(State::Bound)) {
         Phase::Scheduled
     } else if run.is_met(group.min_count, members.placed()) {
-        if gang.attaching().is_some() {
+        if matches!(gang.barrier_wait(), Some(Wait::Attaching(_))) {
             Phase::AttachingDevices
         } else {
             Phase::Binding

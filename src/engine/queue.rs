@@ -13,7 +13,7 @@ use crate::planner::QueueKey;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     HalfBound,
-    /// A booking that lacks places which it had, or has nodes on order; or a gang that has devices.
+    /// A booking that lacks places which it had, or has nodes on order; or a gang that has devices or volumes.
     Booked,
     Ordinary,
 }

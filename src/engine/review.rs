@@ -150,7 +150,7 @@ impl Engine {
         let is_launching =
             !gang.launches.is_empty() && !gang.run.is_whole() && gang.min_count() > 1;
         if is_launching || (missing == 0 && members.count(State::Pending) == 0) {
-            return Readiness::NotReady(gang.attaching().cloned().map(Wait::Attaching));
+            return Readiness::NotReady(gang.barrier_wait().cloned());
         }
         let needed = match super::dialects::needed(gang, missing.max(1)) {
             Ok(needed) => needed,
@@ -170,7 +170,7 @@ impl Engine {
         let position = Position {
             urgency: if self.is_half_bound(gang) {
                 Urgency::HalfBound
-            } else if members.keeping_devices().next().is_some() {
+            } else if members.has_begun() {
                 Urgency::Booked
             } else {
                 Urgency::Ordinary

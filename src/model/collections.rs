@@ -11,7 +11,7 @@ pub type OrderedMap<K, V> = IndexMap<K, V, FixedState>;
 pub type OrderedSet<T> = IndexSet<T, FixedState>;
 
 /// How often each of a few distinct values occurs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tally<T>(BTreeMap<T, u32>);
 
 impl<T> Default for Tally<T> {
@@ -37,6 +37,18 @@ impl<T: Ord> Tally<T> {
                 false
             }
             None => false,
+        }
+    }
+
+    /// Adds or removes one occurrence.
+    pub fn change(&mut self, value: &T, arrives: bool)
+    where
+        T: Clone,
+    {
+        if arrives {
+            self.add(value.clone());
+        } else {
+            self.remove(value);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Room that is taken although no pod is bound to it.
 
-use super::{GangId, Grant, NodeId, Pick, ShapeRef};
+use super::{GangId, Grant, NodeId, Pick, ShapeRef, VolumePick};
 
 /// Identifies a hold. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,14 +30,17 @@ pub struct Hold {
     pub node: NodeId,
     pub shape: ShapeRef,
     pub grants: Vec<Grant>,
+    pub volumes: Vec<VolumePick>,
 }
 
 impl Hold {
-    /// Whether it has a device that other nodes could use.
+    /// Whether it has a device or a volume that other nodes could use.
     pub fn roams(&self) -> bool {
         self.grants
             .iter()
             .flat_map(|grant| &grant.picks)
             .any(Pick::is_roaming)
+            || self.volumes.iter().any(VolumePick::is_scarce)
+            || (self.shape.volumes.as_ref()).is_some_and(|mounts| !mounts.exclusive.is_empty())
     }
 }

@@ -1,6 +1,9 @@
 //! Nodes, and what occupies them.
 
-use super::{Amount, HostPort, Inventory, Labels, Name, Resources, Shape, Slice, Taint, Time};
+use super::{
+    Amount, Attached, HostPort, ImageSpread, Images, Inventory, Labels, Name, NodeTerm, Resources,
+    Shape, Slice, Storage, Taint, Time,
+};
 
 /// What a node offers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,6 +22,20 @@ pub struct NodeSpec {
     /// Whether it is annotated to be exempt from scale-down.
     pub exempt: bool,
     pub marks: NodeMarks,
+    /// How many volumes each driver can attach, by its CSINode. The node watch leaves it empty.
+    pub attach_limits: Vec<(Name, u32)>,
+    pub images: Images,
+}
+
+impl NodeSpec {
+    /// Whether one of the terms matches it. `None` is every node.
+    pub fn is_among(&self, terms: Option<&[NodeTerm]>) -> bool {
+        terms.is_none_or(|terms| {
+            terms
+                .iter()
+                .any(|term| term.matches(&self.name, &self.labels))
+        })
+    }
 }
 
 /// Where a node is in its life.
@@ -72,6 +89,7 @@ pub struct Usage {
     pub host_ports: Vec<HostPort>,
     pub pods_without_cpu: u32,
     pub pods_without_memory: u32,
+    pub volumes: Attached,
 }
 
 impl Usage {
@@ -114,6 +132,8 @@ pub struct NodeView<'a> {
     pub usage: &'a Usage,
     /// The whole cluster's, since a pool need not belong to one node.
     pub devices: &'a Inventory,
+    pub storage: &'a Storage,
+    pub images: &'a ImageSpread,
 }
 
 impl NodeView<'_> {

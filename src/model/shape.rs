@@ -1,12 +1,13 @@
 //! What placement needs to know of a pod. Pods that schedule alike share one shape.
 
+use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
 use super::{
-    Amount, HostPort, Labels, Map, Name, Need, NodeSpec, NodeTerm, Operator, Resources, Taint,
-    Toleration,
+    Amount, HostPort, ImageId, Labels, Map, Mounts, Name, Need, NodeSpec, NodeTerm, Operator,
+    Resources, Taint, Toleration, VolumeNeed,
 };
 
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -30,6 +31,10 @@ pub struct Shape {
     pub needs: Vec<Need>,
     /// For each claim that is allocated already, the terms of which one must match.
     pub claim_nodes: Vec<Vec<NodeTerm>>,
+    /// `None` if no volume bears on where it runs.
+    pub volumes: Option<Arc<Mounts>>,
+    /// Of each of its containers.
+    pub images: Vec<ImageId>,
 }
 
 impl Shape {
@@ -37,6 +42,32 @@ impl Shape {
         self.tolerations
             .iter()
             .any(|toleration| toleration.tolerates(taint))
+    }
+
+    pub fn volume_needs(&self) -> &[VolumeNeed] {
+        self.volumes.as_ref().map_or(&[], |mounts| &mounts.needs)
+    }
+
+    /// Whether a node's room for it is only a bound, because devices or volumes have to be picked.
+    pub fn has_needs(&self) -> bool {
+        !(self.needs.is_empty() && self.volume_needs().is_empty())
+    }
+
+    /// Whether one of those needs is a claim that it shares with other pods.
+    pub fn shares_a_need(&self) -> bool {
+        self.needs.iter().any(|need| need.shared.is_some())
+            || self.volume_needs().iter().any(|need| need.shared.is_some())
+    }
+
+    /// For judging a node by its template, which says nothing of volumes.
+    pub fn without_volumes(&self) -> Cow<'_, Shape> {
+        match self.volumes {
+            None => Cow::Borrowed(self),
+            Some(_) => Cow::Owned(Shape {
+                volumes: None,
+                ..self.clone()
+            }),
+        }
     }
 
     /// Its requests, less those that devices serve on this node.
@@ -78,6 +109,11 @@ impl Shape {
                 .required_nodes
                 .iter()
                 .chain(&self.claim_nodes)
+                .chain(
+                    self.volumes
+                        .iter()
+                        .flat_map(|own| own.nodes.iter().chain(&own.promised_nodes)),
+                )
                 .any(|terms| terms.iter().all(pins))
     }
 }

@@ -4,8 +4,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::{
-    Blueprint, Cluster, Grant, Hold, HoldId, Holder, NodeId, Pick, Resources, ShapeRef, Stage,
-    Tally,
+    Blueprint, Cluster, Grant, Hold, HoldId, Holder, NodeId, Pick, Resources, ShapeRef, Source,
+    Stage, Taker, Tally, VolumeNeed, VolumePick,
 };
 
 /// One change, with all that is needed to undo it. Undoing cannot fail.
@@ -16,6 +16,9 @@ enum Step {
     Regranted(usize, Box<Grant>),
     Released(HoldId, Box<Hold>),
     Imagined(NodeId),
+    VolumePicked,
+    /// The index of a volume pick, and its source before.
+    VolumeRepicked(usize, Option<Source>),
 }
 
 /// A point in a trial to roll back to.
@@ -29,7 +32,8 @@ pub struct Trial<'a> {
     placements: Vec<(NodeId, ShapeRef)>,
     /// Each with its pod's shape.
     grants: Vec<(Grant, ShapeRef)>,
-    /// What failed searches for devices have cost. No roll-back undoes this.
+    volume_picks: Vec<VolumePick>,
+    /// What failed searches for devices or volumes have cost. No roll-back undoes this.
     pub wasted_steps: u64,
     /// Whether such a search has ended without an answer, so that a refusal is no proof.
     pub gave_up: bool,
@@ -47,6 +51,7 @@ impl<'a> Trial<'a> {
             log: Vec::new(),
             placements: Vec::new(),
             grants: Vec::new(),
+            volume_picks: Vec::new(),
             wasted_steps: 0,
             gave_up: false,
             scope: None,
@@ -89,6 +94,25 @@ impl<'a> Trial<'a> {
         self.log.push(Step::Regranted(index, Box::new(before)));
     }
 
+    /// Adds an empty pick for one volume need of the pod that was placed last, and returns its index.
+    pub fn add_volume_pick(&mut self, need: usize) -> Option<usize> {
+        let placement = self.placements.len().checked_sub(1)?;
+        self.volume_picks.push(VolumePick {
+            placement,
+            need,
+            source: None,
+        });
+        self.log.push(Step::VolumePicked);
+        Some(self.volume_picks.len() - 1)
+    }
+
+    /// Gives a pick another source, and returns the one that it had.
+    pub fn set_volume_source(&mut self, index: usize, source: Option<Source>) -> Option<Source> {
+        let before = self.replace_source(index, source);
+        self.log.push(Step::VolumeRepicked(index, before.clone()));
+        before
+    }
+
     /// Frees held room, so that its holder can plan with it again.
     pub fn release(&mut self, id: HoldId) {
         if let Some(hold) = self.cluster.take_hold(id) {
@@ -125,6 +149,8 @@ impl<'a> Trial<'a> {
                     self.cluster.put_hold(id, *hold);
                 }
                 Step::Imagined(node) => self.cluster.forget(node),
+                Step::VolumePicked => drop(self.volume_picks.pop()),
+                Step::VolumeRepicked(index, before) => drop(self.replace_source(index, before)),
             }
         }
     }
@@ -137,6 +163,18 @@ impl<'a> Trial<'a> {
     /// The grants so far, in order, each with its pod's shape.
     pub fn grants(&self) -> &[(Grant, ShapeRef)] {
         &self.grants
+    }
+
+    /// The volume picks so far, in order.
+    pub fn volume_picks(&self) -> &[VolumePick] {
+        &self.volume_picks
+    }
+
+    /// The node of a pick's pod, and the need that the pick is for.
+    pub fn volume_need(&self, index: usize) -> (NodeId, &VolumeNeed) {
+        let pick = &self.volume_picks[index];
+        let (node, shape) = &self.placements[pick.placement];
+        (*node, &shape.volume_needs()[pick.need])
     }
 
     /// The holds released so far, in order.
@@ -159,9 +197,11 @@ impl<'a> Trial<'a> {
                 }
                 Step::Imagined(node) => self.cluster.set_stage(node, Stage::Expected),
                 Step::Placed | Step::Granted | Step::Regranted(..) => {}
+                Step::VolumePicked | Step::VolumeRepicked(..) => {}
             }
         }
         let mut grants = self.grants.drain(..).map(|(grant, _)| grant).peekable();
+        let mut volumes = self.volume_picks.drain(..).peekable();
         let mut holds = Vec::with_capacity(self.placements.len());
         for (index, (node, shape)) in self.placements.drain(..).enumerate() {
             let grants =
@@ -171,7 +211,10 @@ impl<'a> Trial<'a> {
                 node,
                 shape,
                 grants,
+                volumes: std::iter::from_fn(|| volumes.next_if(|pick| pick.placement == index))
+                    .collect(),
             };
+            self.cluster.keep_picks(&hold);
             freed.remove(&(node, hold.shape.id(), hold.roams()));
             holds.push(self.cluster.register(hold));
         }
@@ -179,6 +222,18 @@ impl<'a> Trial<'a> {
             self.cluster.open(node, roams);
         }
         holds
+    }
+
+    fn replace_source(&mut self, index: usize, source: Option<Source>) -> Option<Source> {
+        let pick = &mut self.volume_picks[index];
+        let before = std::mem::replace(&mut pick.source, source);
+        for (source, taken) in [(&before, false), (&pick.source, true)] {
+            if let Some(source) = source {
+                self.cluster
+                    .count_source(source, Taker::Trial(index), taken);
+            }
+        }
+        before
     }
 
     fn replace_grant(&mut self, index: usize, grant: Grant) -> Grant {

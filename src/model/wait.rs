@@ -20,6 +20,17 @@ pub enum Rejection {
     Devices,
     /// A device selector is broken, in this way.
     Selector(Name),
+    VolumeAffinity,
+    VolumeZone,
+    /// No volume is free for a claim, and its class makes none here.
+    NoVolume,
+    NoStorage,
+    /// Another member has a claim that only one node can mount.
+    VolumeOnOneNode,
+    /// Another pod has a `ReadWriteOncePod` claim.
+    VolumeInUse,
+    TooManyVolumes,
+    DiskConflict,
 }
 
 /// In kube-scheduler's words, which users and their tools know.
@@ -41,6 +52,14 @@ impl fmt::Display for Rejection {
             Self::ClaimElsewhere => f.write_str("resourceclaim not available on the node"),
             Self::Devices => f.write_str("cannot allocate all claims"),
             Self::Selector(fault) => f.write_str(fault),
+Self::VolumeAffinity => f.write_str("node(s) didn't match PersistentVolume's node affinity"),
+Self::VolumeZone => f.write_str("node(s) had no available volume zone"),
+Self::NoVolume => f.write_str("node(s) didn't find available persistent volumes to bind"),
+Self::NoStorage => f.write_str("node(s) did not have enough free storage"),
+Self::VolumeOnOneNode => f.write_str("node(s) couldn't take all pods that share a ReadWriteOnce claim"),
+Self::VolumeInUse => f.write_str("node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"),
+Self::TooManyVolumes => f.write_str("node(s) exceed max volume count"),
+Self::DiskConflict => f.write_str("node(s) had no available disk"),
         }
     }
 }
@@ -108,6 +127,8 @@ pub enum Blocker {
     ClaimUnsupported(Name),
     /// The owner that its gang follows from has not been seen.
     OwnerMissing(Name),
+    /// A PersistentVolumeClaim is not there to be used.
+    Volume(Name),
 }
 
 /// Why a gang's pending members are not being bound.
@@ -138,4 +159,6 @@ pub enum Wait {
     BindingFailed(Name),
     /// For this device, among others.
     Attaching(Name),
+    /// For this PersistentVolumeClaim, among others.
+    BindingVolume(Name),
 }

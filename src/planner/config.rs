@@ -70,6 +70,7 @@ pub struct Weights {
     pub node_affinity: u32,
     pub taint_toleration: u32,
     pub devices: u32,
+    pub image_locality: u32,
 }
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -141,6 +142,7 @@ impl Default for Weights {
             node_affinity: 2,
             taint_toleration: 3,
             devices: 5,
+            image_locality: 1,
         }
     }
 }

@@ -47,8 +47,8 @@ pub trait NodeFilter: Send {
 
 /// A filter that looks at what occupies a node. Freed room can reverse its "no".
 ///
-/// The search relies on two things. Placing a pod never adds room, and for a shape without device
-/// needs the answer is exact and depends only on the node's free resources and ports. With such needs
+/// The search relies on two things. Placing a pod never adds room, and for a shape without devices
+/// or volumes the answer is exact and depends only on the node's free resources and ports. With them
 /// it is an upper bound, and [`Reserve`] has the last word.
 pub trait RoomFilter: Send {
     /// How many more pods of this shape the node can take.
@@ -148,8 +148,8 @@ impl Framework {
         if let Err(rejection) = self.filter(shape, node.spec) {
             return report(rejection);
         }
-        // With device needs the room is only a bound, and what limits it may not be what refuses the pod.
-        let is_refused = !shape.needs.is_empty() && self.first_rejection(shape, node).is_some();
+        // With needs the room is only a bound, and what limits it may not be what refuses the pod.
+        let is_refused = shape.has_needs() && self.first_rejection(shape, node).is_some();
         let room = if is_refused {
             0
         } else {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::rankings::Rankings;
 use super::search::{self, Item, Verdict};
-use super::{Framework, PlannerConfig};
+use super::{Framework, PlannerConfig, volumes};
 use crate::model::{Diagnosis, ShapeRef, Shortfall, Trial};
 
 /// A probe gets this fraction of the search budget.
@@ -52,11 +52,16 @@ impl Planner {
         let mut demands = self.scarcest_first(trial, ask);
         let (fit, stuck, verdict) = match demands.as_slice() {
             // With one shape the answer is a sum that the ranking keeps, and nothing need be tried.
-            [Demand { shape, count }] if self.room(trial, shape, *count) < ask.needed => (
-                self.room(trial, shape, *count),
-                self.diagnose(trial, shape),
-                Verdict::Impossible,
-            ),
+            [Demand { shape, count }]
+                if shape.volume_needs().is_empty()
+                    && self.room(trial, shape, *count) < ask.needed =>
+            {
+                (
+                    self.room(trial, shape, *count),
+                    self.diagnose(trial, shape),
+                    Verdict::Impossible,
+                )
+            }
             _ => {
                 let mut left = demands.clone();
                 let fit = self.place_greedily(trial, &mut left, u32::MAX);
@@ -160,7 +165,8 @@ impl Planner {
                     left: count,
                     nodes: ranking.with_room(trial.scope.as_deref()),
                     room: ranking.total_room(trial.scope.as_deref()),
-                    fixed_room: (!shape.needs.is_empty()).then(|| ranking.rooms().to_vec()),
+                    fixed_room: (!shape.needs.is_empty() || volumes::limit_room(shape, trial))
+                        .then(|| ranking.rooms().to_vec()),
                 }
             })
             .collect();

@@ -12,6 +12,7 @@ mod rankings;
 mod search;
 #[cfg(test)]
 pub mod tests;
+mod volumes;
 
 pub use capacity::{Offer, Purchase, Unmet};
 pub use config::{ConfigError, PlannerConfig};

@@ -290,12 +290,7 @@ impl Search<'_, '_> {
     /// How many places later items lose, per member, if the item fills the node.
     fn harm(&mut self, item: usize, node: NodeId, room: u32) -> f64 {
         // Members that share a claim are likely to need one node, so the roomiest goes first.
-        if self.items[item]
-            .shape
-            .needs
-            .iter()
-            .any(|need| need.shared.is_some())
-        {
+        if self.items[item].shape.shares_a_need() {
             return -f64::from(room);
         }
         let later = item + 1..self.items.len();

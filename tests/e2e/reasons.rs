@@ -17,21 +17,12 @@ fn spread(when_unsatisfiable: &str) -> Value {
     json!({"topologySpreadConstraints": [constraint]})
 }
 
-fn volume_claim() -> Value {
-    json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]})
-}
-
 #[test]
 fn a_hard_constraint_that_muster_cannot_evaluate_is_named() {
     let cluster = Cluster::start();
     cluster.create(node("a"));
-    let claim =
-        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    let ephemeral =
-        json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}});
+
     let cases = [
-        ("persistentVolumeClaim", volume_claim()),
-        ("ephemeral", json!({"volumes": [ephemeral]})),
         (
             "podAffinity",
             json!({"affinity": {"podAffinity": {REQUIRED: [selecting_web()]}}}),
@@ -82,16 +73,21 @@ fn a_running_pods_anti_affinity_is_not_ignored() {
 }
 
 #[test]
-fn one_unsupported_member_stops_its_gang_without_asking_for_nodes() {
+fn one_blocked_member_stops_its_gang_without_asking_for_nodes() {
     let cluster = Cluster::start();
     cluster.create_all(gpu_nodes(2));
     cluster.create(gang("g", 2));
-    cluster.create_all([member("g", 0), member("g", 1).spec(volume_claim())]);
-    cluster.await_reason("g-1", "UnsupportedConstraint");
+    cluster.create_all([
+        member("g", 0),
+        member("g", 1).spec(
+            json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}),
+        ),
+    ]);
+    cluster.await_reason("g-1", "WaitingForVolumeClaim");
     assert_eq!(cluster.ever_bound("g"), 0);
     assert_eq!(
         cluster.group_status("g").waiting.unwrap().reason,
-        "UnsupportedConstraint"
+        "WaitingForVolumeClaim"
     );
     assert_ne!(
         cluster.scheduled_condition("g-0").unwrap().reason.unwrap(),

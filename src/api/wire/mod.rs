@@ -7,6 +7,7 @@ mod constraints;
 mod devices;
 pub mod dialects;
 mod group;
+mod images;
 mod job;
 mod membership;
 mod meta;
@@ -17,9 +18,11 @@ mod pod_devices;
 mod provisioning;
 mod requests;
 mod selectors;
+mod storage;
 mod template;
 #[cfg(test)]
 mod tests;
+mod volumes;
 
 pub use admission::{Admission, WireLimitRange, WireRuntimeClass};
 pub use constraints::taint_effect;
@@ -34,4 +37,9 @@ pub use pod::WirePod;
 pub use provisioning::{
     WireNodeGroup, WireRequest, acceptor, class_name, ending_condition, request_status,
 };
+pub use storage::{
+    WireCsiDriver, WireCsiNode, WireStorageCapacity, WireStorageClass, WireVolume,
+    WireVolumeAttachment, WireVolumeClaim,
+};
 pub use template::{WireDaemonSet, WireTemplate};
+pub use volumes::ephemeral_claim_name;

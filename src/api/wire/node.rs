@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use super::admission::{NOT_READY, UNREACHABLE};
 use super::constraints::taint_effect;
+use super::images::{NodeImage, images};
 use super::meta::{Condition, Meta, condition};
 use super::requests::{Reader, ResourceList};
 use crate::api::names::{BOOKED_TAINT, NODE_GROUP_LABEL, REMOVING_TAINT};
@@ -46,6 +47,7 @@ struct WireTaint {
 struct Status {
     allocatable: ResourceList,
     conditions: Vec<Condition>,
+    images: Vec<NodeImage>,
 }
 
 impl WireNode {
@@ -90,6 +92,7 @@ impl WireNode {
             taints,
             cordoned: self.spec.unschedulable,
             allocatable: Reader::default().amounts(&self.status.allocatable),
+            images: images(&self.status.images),
             ..NodeSpec::default()
         }
     }

@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::constraints::{Affinity, Port, SpreadConstraint, Toleration, Volume};
+use super::constraints::{Affinity, Port, SpreadConstraint, Toleration};
+use super::images::ImageName;
 use super::membership;
 use super::meta::{Condition, Meta, condition, or_default};
 use super::pod_devices::{ClaimEntry, NodeResourceStatus};
 use super::requests::{Reader, Requirements, ResourceList};
+use super::volumes::{PodVolume, mounts};
 use crate::api::start;
 use crate::engine::PodRef;
 use crate::model::{HostPort, Name, Notice, ObservedPod, Pod, PodPhase, Shape};
@@ -66,7 +68,7 @@ pub(super) struct PodSpec {
     pub tolerations: Vec<Toleration>,
     scheduling_gates: Vec<Gate>,
     topology_spread_constraints: Vec<SpreadConstraint>,
-    volumes: Vec<Volume>,
+    pub volumes: Vec<PodVolume>,
     pub resource_claims: Vec<ClaimEntry>,
     scheduling_group: Option<SchedulingGroup>,
     workload_ref: Option<IgnoredAny>,
@@ -89,6 +91,7 @@ struct Gate {
 pub(super) struct Container {
     pub name: Name,
     pub resources: Requirements,
+    image: Option<ImageName>,
     restart_policy: Name,
     ports: Vec<Port>,
 }
@@ -149,6 +152,10 @@ impl PodSpec {
     pub fn constrain(self, shape: &mut Shape) -> Result<(), Name> {
         let node_affinity = &self.affinity.node_affinity;
         shape.pod_level_spare = Reader::default().pod_level_spare(&self);
+        let containers = self.init_containers.iter().chain(&self.containers);
+        shape.images = containers
+            .filter_map(|container| Some(container.image?.0))
+            .collect();
         shape.preferred_nodes = node_affinity.preferences();
         shape.node_selector = self.node_selector.into_iter().collect();
         shape.tolerations = (self.tolerations.iter())
@@ -213,7 +220,6 @@ impl PodSpec {
             .filter(|(set, _)| *set)
             .map(|(_, field)| field)
             .collect();
-        found.extend(self.volumes.iter().filter_map(Volume::constraining_field));
         found.sort_unstable();
         found.dedup();
         found
@@ -265,6 +271,7 @@ impl WirePod {
             },
             repels: Vec::new(),
         };
+        observed.shape.volumes = mounts(&spec.volumes, &metadata.namespace, Some(&metadata.name));
         let joined = membership::join(&mut observed.pod, metadata, spec.native_group());
         if observed.pod.node.is_some() {
             let terms = spec.affinity.pod_anti_affinity.required.iter();

@@ -7,6 +7,7 @@ use super::constraints::Toleration;
 use super::meta::Meta;
 use super::pod::{PodSpec, PodStatus};
 use super::requests::Reader;
+use super::volumes::mounts;
 use crate::model::{Blocker, Copied, Name, NodeTerm, Operator, Shape, Template};
 
 #[cfg(test)]
@@ -61,13 +62,14 @@ impl WireTemplate {
         let scheduler = spec.scheduler_name.clone();
         let priority_class = spec.priority_class_name.take();
         let (claims, extended) = (spec.claims(&PodStatus::default()), spec.extended_requests());
+        let volumes = mounts(&spec.volumes, &metadata.namespace, None);
         let (shape, problem) = shape(spec);
         let invalid = admitted.err().or(problem).map(Blocker::Invalid);
         Template {
             key: metadata.key(),
             uid: metadata.uid(),
             scheduler,
-            shape,
+            shape: Shape { volumes, ..shape },
             priority_class: priority_class.filter(|name| !name.is_empty()),
             blocker: invalid.or(unsupported.map(Blocker::Unsupported)),
             copied,

@@ -145,11 +145,6 @@ fn hard_constraints_that_cannot_be_evaluated_are_named_and_soft_ones_are_not() {
             "topologySpread",
         ),
         (
-            json!({"volumes": [{"emptyDir": {}}, {"persistentVolumeClaim": {}}]}),
-            "persistentVolumeClaim",
-        ),
-        (json!({"volumes": [{"ephemeral": {}}]}), "ephemeral"),
-        (
             json!({"resourceClaims": [{"name": "gpu", "laterSource": "gpu"}]}),
             "resourceClaims",
         ),

@@ -8,7 +8,7 @@ use crate::api::names::{
     COPIED_FOR_ANNOTATION, COPIED_PRIORITY_ANNOTATION, FOR_PODS, MUSTER, POD_GROUP_LABEL,
     REQUESTED_FOR_LABEL,
 };
-use crate::api::wire::class_name;
+use crate::api::wire::{class_name, ephemeral_claim_name};
 use crate::engine::NewRequest;
 use crate::model::{ObjectKey, Origin, Uid};
 
@@ -32,6 +32,10 @@ pub fn template_copy(new: &NewRequest, index: usize, mut pod: Value) -> Write {
     if let Some(fields) = spec.as_object_mut() {
         fields.retain(|field, _| !NOT_FOR_TEMPLATES.contains(&field.as_str()));
     }
+    name_ephemeral_claims(
+        &mut spec,
+        pod["metadata"]["name"].as_str().unwrap_or_default(),
+    );
     let key = ObjectKey::new(new.key.namespace.clone(), template_name(new, index));
     let target = Target::pod_template(key, Uid::default());
     let mut body = object(&target, new);
@@ -41,6 +45,20 @@ pub fn template_copy(new: &NewRequest, index: usize, mut pod: Value) -> Write {
     });
     body["template"] = json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": spec});
     request(Method::POST, &target.collection(), JSON, &body)
+}
+
+/// The claims of a pod's ephemeral volumes exist by now, and may be bound to volumes in some zone.
+fn name_ephemeral_claims(spec: &mut Value, pod: &str) {
+    let volumes = spec.get_mut("volumes").and_then(Value::as_array_mut);
+    for volume in volumes
+        .into_iter()
+        .flatten()
+        .filter(|volume| volume["ephemeral"].is_object())
+    {
+        let name = volume["name"].as_str().unwrap_or_default();
+        let claim = json!({"claimName": ephemeral_claim_name(pod, name)});
+        *volume = json!({"name": name, "persistentVolumeClaim": claim});
+    }
 }
 
 pub fn provisioning_request(new: &NewRequest) -> Write {

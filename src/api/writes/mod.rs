@@ -5,6 +5,7 @@ pub mod claims;
 mod derived;
 mod marks;
 pub mod pod_devices;
+pub mod volumes;
 
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};

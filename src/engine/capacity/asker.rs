@@ -77,6 +77,10 @@ impl AskerKey {
         matches!(self, Self::Gang { .. })
     }
 
+    pub(super) fn needs_volumes(&self) -> bool {
+        matches!(self, Self::Pods { shape, .. } if !shape.volume_needs().is_empty())
+    }
+
     pub(super) fn asks_for(&self, wanted: &ShapeRef) -> bool {
         !matches!(self, Self::Pods { shape, .. } if shape != wanted)
     }

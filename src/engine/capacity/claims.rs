@@ -3,6 +3,7 @@
 use super::booking::Booking;
 use crate::engine::Engine;
 use crate::engine::devices::Wanted;
+use crate::engine::volumes::Mounter;
 use crate::model::{Blocker, Holder, NodeId, ObjectKey, Shape, Template};
 
 impl Engine {
@@ -26,7 +27,13 @@ impl Engine {
             .blocker
             .clone()
             .or_else(|| self.resolve(&wanted, &mut shape).1);
-        blocker.map_or(Ok(shape), Err)
+        blocker.map_or(Ok(()), Err)?;
+        let mounter = match template.copied {
+            Some(_) => Mounter::Copy,
+            None => Mounter::Template(count),
+        };
+        self.volumes.resolve(&mut shape, mounter)?;
+        Ok(shape)
     }
 
     /// Classes or claim templates have changed, so requests that have no places yet are read anew.

@@ -25,6 +25,7 @@ mod serving;
 mod slots;
 mod supplies;
 mod supply;
+mod volumes;
 mod withdrawal;
 
 use std::collections::BTreeMap;

@@ -285,7 +285,13 @@ impl Engine {
 
             // Only DaemonSet pods can have taken this room, and they would on the next node too.
             let suits = node.is_some_and(|node| framework.filter(&hold.shape, node.spec).is_ok());
-            if suits && !self.capacity.nodes.has_work(id) && self.is_new_and_booked(id) {
+            let lacks_volumes = hold.shape.volumes.is_some()
+                && framework.pre_bind(&hold.shape.without_volumes(), node);
+            if suits
+                && !lacks_volumes
+                && !self.capacity.nodes.has_work(id)
+                && self.is_new_and_booked(id)
+            {
                 self.blame_template(id);
             }
             self.drop_place(lost);

@@ -180,11 +180,11 @@ impl Engine {
             .filter(|(_, hold)| matches!(hold.holder, Holder::Booking(_)))
         {
             if let Some(rejection) = framework.first_rejection(
-                &hold.shape,
+                &hold.shape.without_volumes(),
                 NodeView {
                     spec: &spec,
                     usage: &usage,
-                    devices: node.devices,
+                    ..node
                 },
             ) {
                 return Some(format!("is unlike its template: {rejection}"));

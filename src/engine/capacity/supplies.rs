@@ -3,7 +3,7 @@
 use super::notices;
 use super::supply::{Owner, Supply};
 use crate::engine::{Effect, Engine, Timer, Timers};
-use crate::model::{Name, NodeGroup, NodeGroupReport, Shape, Stage, Time, Uid};
+use crate::model::{Name, NodeGroup, NodeGroupReport, NodeSpec, Shape, Stage, Time, Uid};
 use crate::planner::Offer;
 
 impl Engine {
@@ -108,7 +108,10 @@ impl Engine {
     fn review_supply(&mut self, supply: &mut Supply) {
         supply.wake_at.take_if(|at| *at <= self.now);
         supply.blueprint = self.planner.framework().blueprint(
-            supply.new_node(),
+            NodeSpec {
+                attach_limits: self.attach_limits_of(supply),
+                ..supply.new_node()
+            },
             supply.new_slices(),
             self.capacity.daemons.values(),
         );

@@ -11,9 +11,9 @@ use crate::model::{
 };
 
 /// After a conflict the watch normally shows the newer version at once. This is in case it does not.
-const CONFLICT_PAUSE: Duration = Duration::from_secs(1);
+pub const CONFLICT_PAUSE: Duration = Duration::from_secs(1);
 
-const MAX_TRIES: u32 = 5;
+pub const MAX_TRIES: u32 = 5;
 
 #[derive(Default)]
 pub struct ClaimState {

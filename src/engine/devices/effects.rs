@@ -48,9 +48,9 @@ pub enum AllocationChange {
 }
 
 #[derive(Clone, Debug)]
-pub enum ClaimOutcome {
-    /// The claim as it is now.
-    Written(Box<Claim>),
+pub enum ClaimOutcome<T = Claim> {
+    /// The object as it is now.
+    Written(Box<T>),
     /// It has changed or gone; the watch will say how.
     Outdated,
     Refused(Name),

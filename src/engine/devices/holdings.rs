@@ -97,6 +97,7 @@ impl Engine {
     /// A member is no longer held. If it has `gone` its claims are released; otherwise they stay as
     /// they are, for the pod that is now bound or for its next plan.
     pub(in crate::engine) fn end_holding(&mut self, pod: &Uid, gone: bool) {
+        self.release_volumes(pod);
         let Some(holding) = self.devices.holdings.remove(pod) else {
             return;
         };

@@ -1,4 +1,4 @@
-//! The barrier: nobody of a launch is bound until every claim is written and every device attached.
+//! The barrier: nobody of a launch is bound until every device is attached and every volume bound.
 
 use std::time::Duration;
 
@@ -6,10 +6,8 @@ use super::claims::ClaimState;
 use super::progress::{Failure, Progress};
 use super::{DeviceEffect, DeviceWait, WaitEnd};
 use crate::engine::members::Member;
-use crate::engine::{Engine, PodRef, Timer, pods};
-use crate::model::{
-    Attachment, DeviceKey, GangId, HoldId, Name, ObjectKey, OrderedSet, Set, Time, Uid,
-};
+use crate::engine::{Effect, Engine, PodRef, Timer, VolumeEffect, pods};
+use crate::model::{Attachment, GangId, HoldId, Name, ObjectKey, OrderedSet, Set, Time, Uid, Wait};
 
 /// Its driver should withdraw or taint a failed device. This covers the time until it has.
 const AVOID_FAILED_FOR: Duration = Duration::from_secs(120);
@@ -25,7 +23,7 @@ pub struct Launch {
     /// Members whose status has yet to say what their devices take.
     pub unprepared: Set<Uid>,
     pub refusal: Option<Name>,
-    /// When it began to wait for binding conditions.
+    /// When it began to wait for binding conditions or volumes.
     waiting_since: Option<Time>,
     deadline: Option<Time>,
 }
@@ -37,6 +35,7 @@ impl Engine {
         let id = LaunchId(self.devices.launches_begun);
         let (mut claims, mut unprepared) = (OrderedSet::default(), Set::default());
         for (member, hold) in &members {
+            self.hold_volumes(member, *hold);
             let mut holding = self.hold_claims(member, *hold);
             if holding.prepared {
                 unprepared.insert(member.pod.uid.clone());
@@ -71,6 +70,13 @@ impl Engine {
 
     pub(in crate::engine) fn wake_launch(&mut self, id: LaunchId) {
         self.devices.stale_launches.insert(id);
+    }
+
+    pub(in crate::engine) fn wake_launch_of(&mut self, pod: &Uid) {
+        let holding = self.devices.holdings.get(pod);
+        self.devices
+            .stale_launches
+            .extend(holding.and_then(|holding| holding.launch));
     }
 
     /// For when nodes or slices have changed.
@@ -108,7 +114,9 @@ impl Engine {
                 continue;
             };
             let progress = self.progress(&launch);
-            let deadline = if let Progress::Attaching(_, deadline) = progress {
+            let deadline = if let Progress::Attaching(_, deadline)
+            | Progress::BindingVolumes(_, deadline) = progress
+            {
                 Some(deadline)
             } else {
                 None
@@ -120,11 +128,17 @@ impl Engine {
                 .extend(deadline.map(|at| (at, Timer::Launch(id))));
             match progress {
                 Progress::Writing => {}
-                Progress::Attaching(ref device, _) => self.keep_waiting(id, &mut launch, device),
+                Progress::Attaching(ref device, _) => {
+                    self.keep_waiting(id, &mut launch, Wait::Attaching(device.to_string().into()))
+                }
+                Progress::BindingVolumes(ref claim, _) => {
+                    self.bind_volumes(&launch.members);
+                    self.keep_waiting(id, &mut launch, Wait::BindingVolume(claim.clone()));
+                }
                 Progress::Ready => self.open_barrier(&launch),
                 Progress::Failed(ref failure) => self.fail_launch(&launch, failure),
             }
-            if matches!(progress, Progress::Writing | Progress::Attaching(..)) {
+            if !matches!(progress, Progress::Ready | Progress::Failed(_)) {
                 self.devices.launches.insert(id, launch);
             } else if let Some(gang) = self.gangs.get_mut(launch.gang) {
                 gang.launches.swap_remove(&id);
@@ -133,12 +147,12 @@ impl Engine {
         }
     }
 
-    fn keep_waiting(&mut self, id: LaunchId, launch: &mut Launch, device: &DeviceKey) {
-        let device = Some(device.to_string().into());
+    fn keep_waiting(&mut self, id: LaunchId, launch: &mut Launch, wait: Wait) {
+        let wait = Some(wait);
         if self
             .gangs
             .get_mut(launch.gang)
-            .is_some_and(|gang| gang.launches.insert(id, device.clone()) != Some(device))
+            .is_some_and(|gang| gang.launches.insert(id, wait.clone()).as_ref() != Some(&wait))
         {
             self.stale.insert(launch.gang);
         }
@@ -157,8 +171,13 @@ impl Engine {
             );
             // Also if the pod shows it: a failed launch may just have asked for it to be cleared.
             self.emit(DeviceEffect::Nominate(pod.clone(), Some(node.clone())));
-            if is_new {
-                self.emit(DeviceEffect::Waiting(pod, node));
+            match &wait {
+                _ if !is_new => {}
+                Some(Wait::BindingVolume(claim)) => {
+                    let waiting = VolumeEffect::Waiting(pod, node, claim.clone());
+                    self.effects.push(Effect::Volumes(Box::new(waiting)));
+                }
+                _ => self.emit(DeviceEffect::Waiting(pod, node)),
             }
         }
     }

@@ -18,6 +18,7 @@ mod resolve;
 
 use std::collections::BTreeMap;
 
+pub(super) use claims::{CONFLICT_PAUSE, MAX_TRIES};
 pub use effects::{
     AllocationChange, ClaimOutcome, ClaimResources, ClaimWrite, DeviceEffect, DeviceWait,
     ExtendedClaim, PodDevices, WaitEnd,

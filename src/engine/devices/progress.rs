@@ -3,12 +3,15 @@
 use super::claims::{ClaimState, Trouble};
 use super::launch::Launch;
 use crate::engine::Engine;
+use crate::engine::volumes::Standing;
 use crate::model::{Attachment, DeviceKey, Name, ObjectKey, Set, Time, Uid};
 
 pub enum Progress {
     Writing,
     /// For this device among others, until this time.
     Attaching(DeviceKey, Time),
+    /// For nothing but volumes: this claim among others, until this time.
+    BindingVolumes(Name, Time),
     Ready,
     Failed(Failure),
 }
@@ -105,6 +108,13 @@ impl Engine {
             attaching =
                 Some(attaching.map_or((deadline, device), |first| first.min((deadline, device))));
         }
+        let volumes = self.standing_of_volumes(&launch.members);
+        // A member that has lost its place explains whatever is wrong with its volumes.
+        if let Standing::Failed(why) = &volumes
+            && failure.members.is_empty()
+        {
+            failure.refusal.get_or_insert_with(|| why.clone());
+        }
         match attaching {
             _ if failure.refusal.is_some()
                 || failure.claim_lost
@@ -114,6 +124,9 @@ impl Engine {
             }
             Some((deadline, device)) => Progress::Attaching(device.clone(), deadline),
             None if writing => Progress::Writing,
+            None if let Standing::Waiting(claim, deadline) = volumes => {
+                Progress::BindingVolumes(claim, deadline)
+            }
             None => Progress::Ready,
         }
     }

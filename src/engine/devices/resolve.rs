@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use crate::engine::Engine;
+use crate::engine::volumes::UsedVolume;
 use crate::model::{
     Blocker, Claim, ClaimSource, ClaimSpec, Count, DeviceClass, DeviceOption, DeviceRequest,
     ExtendedRequest, Name, Need, ObjectKey, OrderedMap, Pod, PodClaim, Shape, Uid, node_footprint,
@@ -35,6 +36,7 @@ pub struct Resolved {
     pub keeps_devices: bool,
     /// Whether one of its claims is being cleared, so that devices count as taken which will not be.
     pub releasing: bool,
+    pub volumes: Vec<UsedVolume>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -15,5 +15,7 @@ mod races;
 mod runs;
 mod scale_down;
 mod starts;
+mod storage;
+mod volumes;
 mod waking;
 mod world;

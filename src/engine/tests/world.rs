@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::claims::Claims;
 use super::market::Market;
+use super::storage::Store;
 use crate::engine::{
     BindOutcome, Binding, Effect, Engine, Event, Kind, Object, ObjectId, Settings,
 };
@@ -18,6 +19,7 @@ use crate::planner::tests::builders::{GPU, node, shape};
 pub const PARTIAL_GANG_TIMEOUT: Duration = Duration::from_secs(300);
 pub const BOOKING_DURATION: Duration = Duration::from_secs(1200);
 pub const DEVICE_TIMEOUT: Duration = Duration::from_secs(600);
+pub const VOLUME_TIMEOUT: Duration = Duration::from_secs(400);
 
 pub fn key(name: &str) -> ObjectKey {
     ObjectKey::new("ns", name)
@@ -38,6 +40,7 @@ pub struct World {
     pub writes: usize,
     pub market: Market,
     pub dra: Claims,
+    pub store: Store,
     serial: u64,
 }
 
@@ -49,6 +52,7 @@ fn engine(now: Time, market: &Market) -> Engine {
         provisioning: market.mode,
         booking_duration: BOOKING_DURATION,
         device_binding_timeout: DEVICE_TIMEOUT,
+        volume_binding_timeout: VOLUME_TIMEOUT,
         planner: market.config.clone(),
     };
     Engine::new(settings, now)
@@ -70,6 +74,7 @@ impl World {
             writes: 0,
             market: Market::default(),
             dra: Claims::default(),
+            store: Store::default(),
             serial: 0,
         };
         world.restart();
@@ -82,6 +87,7 @@ impl World {
         self.engine = engine(self.now, &self.market);
         self.market.crash();
         self.dra.crash();
+        self.store.crash();
         self.in_flight.clear();
         self.relist();
     }
@@ -104,6 +110,7 @@ impl World {
             .chain(nodes)
             .chain(self.market.objects())
             .chain(self.dra.objects())
+            .chain(self.store.objects())
             .map(Event::Applied);
         let events = Kind::ALL
             .map(Event::Listing)
@@ -263,7 +270,7 @@ impl World {
     pub fn step(&mut self) -> bool {
         self.decide();
         if self.in_flight.is_empty() {
-            return self.step_claims() || self.step_market();
+            return self.step_claims() || self.step_storage() || self.step_market();
         }
         self.answer_binding();
         true
@@ -339,6 +346,7 @@ impl World {
             }
             Effect::Bound(_) | Effect::Forget(_) => {}
             Effect::Devices(effect) => self.dra.queue(*effect),
+            Effect::Volumes(effect) => self.store.queue(*effect),
             other => self.market.queue(other),
         }
     }

@@ -1,13 +1,15 @@
 //! The nodes of the cluster, with all that is bound to them or held on them.
 
 mod devices;
+mod volumes;
 
 use slab::Slab;
 
 use super::journal::Journal;
+use super::volumes::User;
 use super::{
-    Blueprint, Hold, HoldId, Inventory, Map, Name, NodeId, NodeSpec, NodeView, OrderedSet, Shape,
-    Stage, Trial, Usage, Version,
+    Blueprint, Hold, HoldId, ImageSpread, Images, Inventory, Map, Name, NodeId, NodeSpec, NodeTerm,
+    NodeView, OrderedSet, Shape, Stage, Storage, Trial, Usage, Version,
 };
 
 struct Slot {
@@ -38,6 +40,10 @@ pub struct Cluster {
     next_hold: u64,
     devices: Inventory,
     devices_revision: u64,
+    storage: Storage,
+    /// Where free volumes or capacities have come or gone unannounced, and whether they came.
+    storage_changes: Vec<(Option<Vec<NodeTerm>>, bool)>,
+    images: ImageSpread,
     journal: Journal,
     /// Nodes that may now take a pod which they refused before.
     opened: OrderedSet<NodeId>,
@@ -55,6 +61,8 @@ impl Cluster {
             spec: &slot.spec,
             usage: &slot.usage,
             devices: &self.devices,
+            storage: &self.storage,
+            images: &self.images,
         })
     }
 
@@ -75,6 +83,10 @@ impl Cluster {
         Some((id, self.node(id)?))
     }
 
+    pub fn images(&self) -> &ImageSpread {
+        &self.images
+    }
+
     /// The name of a node that exists or is occupied.
     pub fn name_of(&self, id: NodeId) -> Option<&Name> {
         self.slots.get(id.0).map(|slot| &slot.spec.name)
@@ -85,9 +97,16 @@ impl Cluster {
         self.slots.capacity()
     }
 
-    /// Adds a node, or updates all but its stage, and returns whether anything changed.
+    /// Adds a node, or updates all but its stage, and returns whether more than its images changed.
     pub fn put_node(&mut self, mut spec: NodeSpec) -> bool {
         let id = self.slot_for(&spec.name);
+        self.set_images(id, Some(&spec.images));
+        spec.attach_limits = self
+            .storage
+            .limits
+            .get(&spec.name)
+            .cloned()
+            .unwrap_or_default();
         let slot = &mut self.slots[id.0];
         if slot.exists {
             spec.stage = slot.spec.stage;
@@ -104,6 +123,7 @@ impl Cluster {
 
     pub fn remove_node(&mut self, name: &str) {
         if let Some(&id) = self.by_name.get(name) {
+            self.set_images(id, None);
             self.slots[id.0].exists = false;
             self.journal.spec_changed(id);
             self.drop_if_unused(id);
@@ -141,12 +161,19 @@ impl Cluster {
     pub fn occupy(&mut self, node: &Name, shape: &Shape) -> NodeId {
         let id = self.slot_for(node);
         self.add_usage(id, shape);
+        self.count_mounts(id, shape, User::Bound, true);
         id
     }
 
     /// Ends an [`occupy`](Self::occupy). A `successor` is what the same pod now takes there.
     pub fn vacate(&mut self, id: NodeId, shape: &Shape, successor: Option<&Shape>) {
+        self.count_mounts(id, shape, User::Bound, false);
+        self.give_back(id, shape, successor);
+    }
+
+    fn give_back(&mut self, id: NodeId, shape: &Shape, successor: Option<&Shape>) {
         self.remove_usage(id, shape);
+        self.open_for_claims(shape);
         if successor.is_none_or(|successor| !successor.covers(shape)) {
             self.open(id, false);
         }
@@ -182,7 +209,8 @@ impl Cluster {
             if hold.roams() {
                 self.open_all();
             }
-            self.vacate(hold.node, &hold.shape, successor);
+            self.count_picks(&hold, false);
+            self.give_back(hold.node, &hold.shape, successor);
         }
     }
 
@@ -202,11 +230,13 @@ impl Cluster {
 
     pub(super) fn add_usage(&mut self, id: NodeId, shape: &Shape) {
         self.slots[id.0].usage.add(shape);
+        self.count_mounts(id, shape, User::Placed, true);
         self.journal.usage_changed(id);
     }
 
     pub(super) fn remove_usage(&mut self, id: NodeId, shape: &Shape) {
         self.slots[id.0].usage.remove(shape);
+        self.count_mounts(id, shape, User::Placed, false);
         self.journal.usage_changed(id);
     }
 
@@ -235,6 +265,7 @@ impl Cluster {
         hold.grants
             .iter()
             .for_each(|grant| self.count_grant(grant, taken));
+        self.count_picks(hold, taken);
         if taken {
             self.add_usage(hold.node, &hold.shape)
         } else {
@@ -272,6 +303,20 @@ impl Cluster {
         }
         self.opened.insert(id);
         self.drop_if_unused(id);
+    }
+
+    /// Images alter scores and nothing else, so a change of them wakes nobody. `None` if the node goes.
+    fn set_images(&mut self, id: NodeId, images: Option<&Images>) {
+        let slot = &mut self.slots[id.0];
+        let before = slot.exists.then_some(&slot.spec.images);
+        if before != images {
+            let shares_moved = self.images.replace(before, images);
+            slot.spec.images = images.cloned().unwrap_or_default();
+            self.journal.usage_changed(id);
+            if shares_moved {
+                self.redo(None);
+            }
+        }
     }
 
     fn slot_for(&mut self, name: &Name) -> NodeId {
@@ -314,6 +359,7 @@ impl Cluster {
             self.holds.clone(),
             self.opened.clone(),
             self.devices.clone(),
+            self.storage.clone(),
         )
     }
 

@@ -73,7 +73,9 @@ impl Planner {
         let fit = ask
             .needed
             .saturating_sub(left.iter().map(|demand| demand.count).sum());
-        let searched = (ask.demands.len() > 1)
+        // Which volume a pod picks, or where it starts a shared one, can be as much of a dead end.
+        let picks_volumes = |demand: &Demand| !demand.shape.volume_needs().is_empty();
+        let searched = (ask.demands.len() > 1 || ask.demands.iter().any(picks_volumes))
             .then(|| self.search_offers(trial, ask, offers, budget))
             .flatten();
         searched.ok_or_else(|| {
@@ -105,7 +107,7 @@ impl Planner {
         let useful = |offer: &Offer| {
             ask.demands
                 .iter()
-                .any(|Demand { shape, .. }| offer.room(&self.framework, shape).is_ok())
+                .any(|Demand { shape, .. }| offer.room(&self.framework, trial, shape).is_ok())
         };
         let most = |index| {
             if useful(&offers[index]) {

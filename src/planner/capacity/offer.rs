@@ -3,8 +3,8 @@
 use std::fmt;
 
 use crate::model::{
-    Amount, Blueprint, Inventory, MEMORY, NODE_GROUP_LABEL, Name, NodeSpec, NodeView, Price,
-    Rejection, Shape, Slice, Usage,
+    Amount, Blueprint, Cluster, Inventory, MEMORY, NODE_GROUP_LABEL, Name, NodeSpec, NodeView,
+    Price, Rejection, Shape, Slice, Usage,
 };
 use crate::planner::Framework;
 
@@ -66,7 +66,12 @@ impl fmt::Display for Obstacle {
 
 impl Offer {
     /// How many pods of this shape one new node takes; at least one.
-    pub(super) fn room(&self, framework: &Framework, shape: &Shape) -> Result<u32, Obstacle> {
+    pub(super) fn room(
+        &self,
+        framework: &Framework,
+        cluster: &Cluster,
+        shape: &Shape,
+    ) -> Result<u32, Obstacle> {
         let Blueprint {
             node,
             overhead,
@@ -79,6 +84,8 @@ impl Offer {
             spec: node,
             usage: &Usage::of(overhead),
             devices: &Inventory::of_new_node(&node.name, slices),
+            storage: cluster.storage(),
+            images: cluster.images(),
         };
         match framework.first_rejection(shape, node) {
             Some(rejection) => Err(Obstacle::Unsuitable(rejection)),

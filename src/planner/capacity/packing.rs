@@ -3,7 +3,7 @@
 use super::budget::Budget;
 use super::choice::Merit;
 use super::{Obstacle, Offer, Purchase};
-use crate::model::{Name, NodeId, Shape, Trial};
+use crate::model::{Cluster, Name, NodeId, Shape, Trial};
 use crate::planner::{Demand, Framework, PlannerConfig};
 
 pub struct Packer<'a> {
@@ -25,20 +25,20 @@ impl Packer<'_> {
             let rooms = self
                 .offers
                 .iter()
-                .filter_map(|offer| offer.room(self.framework, &demand.shape).ok());
+                .filter_map(|offer| offer.room(self.framework, trial, &demand.shape).ok());
             rooms.fold((0, 0), |(groups, most), room| (groups + 1, most.max(room)))
         });
         let mut purchases = Vec::new();
         while let Some(lead) = left.iter().position(|demand| demand.count > 0) {
             let left = &mut left[lead..];
-            let pools = self.pools(&left[0].shape, &budget);
+            let pools = self.pools(trial, &left[0].shape, &budget);
             let rated = pools
                 .iter()
                 .map(|pool| (self.estimate(trial, pool, left, &budget), pool));
             let Some((_, best)) =
                 rated.min_by(|a, b| a.0.compare(&b.0, &self.config.capacity.expanders))
             else {
-                return Err(self.obstacles(&left[0].shape, &budget));
+                return Err(self.obstacles(trial, &left[0].shape, &budget));
             };
             self.pack(trial, best, left, &mut budget, &mut purchases);
         }
@@ -79,10 +79,10 @@ impl Packer<'_> {
     }
 
     /// The offers that can take a pod of this shape, with similar ones together.
-    fn pools(&self, shape: &Shape, budget: &Budget) -> Vec<Vec<usize>> {
+    fn pools(&self, cluster: &Cluster, shape: &Shape, budget: &Budget) -> Vec<Vec<usize>> {
         let mut pools: Vec<Vec<usize>> = Vec::new();
-        for index in
-            (0..self.offers.len()).filter(|index| self.obstacle(*index, shape, budget).is_none())
+        for index in (0..self.offers.len())
+            .filter(|index| self.obstacle(cluster, *index, shape, budget).is_none())
         {
             match pools
                 .iter_mut()
@@ -126,10 +126,18 @@ impl Packer<'_> {
         purchases: &mut Vec<Purchase>,
     ) {
         while left[0].count > 0 {
+            let shape = &left[0].shape;
+            // Volumes are not bought with a node, so they can run out.
+            let has_volumes = |offer: usize| {
+                shape.volumes.is_none()
+                    || self.offers[offer]
+                        .room(self.framework, trial, shape)
+                        .is_ok()
+            };
             let open = pool
                 .iter()
                 .copied()
-                .filter(|offer| budget.headroom(*offer).is_ok());
+                .filter(|offer| budget.headroom(*offer).is_ok() && has_volumes(*offer));
             let smallest = open.min_by_key(|offer| budget.size(*offer));
             let Some(node) =
                 smallest.and_then(|offer| self.open_node(trial, offer, budget, purchases))
@@ -149,17 +157,31 @@ impl Packer<'_> {
         }
     }
 
-    fn obstacle(&self, offer: usize, shape: &Shape, budget: &Budget) -> Option<Obstacle> {
+    fn obstacle(
+        &self,
+        cluster: &Cluster,
+        offer: usize,
+        shape: &Shape,
+        budget: &Budget,
+    ) -> Option<Obstacle> {
         self.offers[offer]
-            .room(self.framework, shape)
+            .room(self.framework, cluster, shape)
             .and_then(|_| budget.headroom(offer))
             .err()
     }
 
     /// Those that are easiest to remove first.
-    fn obstacles(&self, shape: &Shape, budget: &Budget) -> Vec<(Name, Obstacle)> {
+    fn obstacles(
+        &self,
+        cluster: &Cluster,
+        shape: &Shape,
+        budget: &Budget,
+    ) -> Vec<(Name, Obstacle)> {
         let of = |(index, offer): (usize, &Offer)| {
-            Some((offer.group.clone(), self.obstacle(index, shape, budget)?))
+            Some((
+                offer.group.clone(),
+                self.obstacle(cluster, index, shape, budget)?,
+            ))
         };
         let mut obstacles: Vec<_> = self.offers.iter().enumerate().filter_map(of).collect();
         obstacles.sort_by(|a, b| a.1.cmp(&b.1));

@@ -5,7 +5,7 @@
 
 mod candidates;
 mod cel;
-mod matching;
+pub(super) mod matching;
 mod reserve;
 mod selectors;
 mod solver;
@@ -15,6 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::framework::{RoomFilter, Score};
 use crate::model::{Cluster, Count, DeviceOption, Need, NodeView, Reach, Rejection, Shape};
 use candidates::Candidate;
+pub(super) use reserve::MAX_WASTED_STEPS;
 use selectors::Selectors;
 use solver::Task;
 

@@ -8,7 +8,7 @@ use crate::model::{
 use crate::planner::framework::Reserve;
 
 /// What failed searches may cost one trial in all. Beyond it each pod is tried only on its own.
-const MAX_WASTED_STEPS: u64 = 2_000_000;
+pub const MAX_WASTED_STEPS: u64 = 2_000_000;
 
 impl Reserve for Devices {
     fn reserve(&self, trial: &mut Trial<'_>, shape: &ShapeRef, node: NodeId) -> bool {

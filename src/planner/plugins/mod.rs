@@ -3,14 +3,17 @@
 mod allocation;
 mod gang;
 mod host_ports;
+mod images;
 mod node_affinity;
 mod pod_checks;
+mod recheck;
 mod resource_fit;
 mod stage;
 mod taints;
 
 use super::devices::Devices;
 use super::framework::Score;
+use super::volumes::{VolumeLimits, VolumeReach, VolumeSupply};
 use super::{Framework, PlannerConfig};
 
 impl Framework {
@@ -26,6 +29,7 @@ impl Framework {
             (weights.node_affinity, Box::new(node_affinity::NodeAffinity)),
             (weights.taint_toleration, Box::new(taints::TaintToleration)),
             (weights.devices, Box::new(devices.clone())),
+            (weights.image_locality, Box::new(images::ImageLocality)),
         ];
         scores.retain(|(weight, _)| *weight > 0);
         Self {
@@ -39,16 +43,26 @@ impl Framework {
                 Box::new(taints::Cordon),
                 Box::new(taints::TaintToleration),
                 Box::new(node_affinity::NodeAffinity),
+                Box::new(VolumeReach),
             ],
             room_filters: vec![
                 Box::new(host_ports::HostPorts),
                 Box::new(resource_fit::ResourceFit),
+                Box::new(VolumeLimits),
+                Box::new(VolumeSupply),
                 Box::new(devices.clone()),
             ],
             scores,
-            reserves: vec![Box::new(resource_fit::ResourceFit), Box::new(devices)],
+            reserves: vec![
+                Box::new(recheck::Recheck(host_ports::HostPorts)),
+                Box::new(recheck::Recheck(resource_fit::ResourceFit)),
+                Box::new(recheck::Recheck(VolumeLimits)),
+                Box::new(resource_fit::ResourceFit),
+                Box::new(VolumeSupply),
+                Box::new(devices),
+            ],
             permits: vec![Box::new(gang::WholeGang)],
-            pre_binds: vec![Box::new(gang::NodeStillSuits)],
+            pre_binds: vec![Box::new(gang::NodeStillSuits), Box::new(VolumeLimits)],
         }
     }
 }

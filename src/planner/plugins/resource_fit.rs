@@ -42,11 +42,7 @@ impl RoomFilter for ResourceFit {
 
 impl Reserve for ResourceFit {
     fn reserve(&self, trial: &mut Trial<'_>, shape: &ShapeRef, node: NodeId) -> bool {
-        let fits = shape.needs.is_empty()
-            || trial
-                .node(node)
-                .is_some_and(|node| self.room(shape, node) > 0);
         trial.place(node, shape);
-        fits
+        true
     }
 }

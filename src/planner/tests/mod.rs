@@ -6,3 +6,4 @@ pub mod checker;
 mod devices;
 mod properties;
 mod rules;
+mod volumes;

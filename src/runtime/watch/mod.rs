@@ -7,6 +7,7 @@ mod jobs;
 mod kinds;
 mod standby;
 mod templates;
+mod volumes;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -75,6 +76,7 @@ pub async fn spawn_all(
     tasks.spawn(follow::<WirePriorityClass>(source.clone(), sink.clone()));
     devices::spawn_all(tasks, source, sink);
     jobs::spawn_all(tasks, source, sink);
+    volumes::spawn_all(tasks, source, sink);
 
     let buys = matches!(mode, Provisioning::Auto | Provisioning::Builtin);
     if buys {

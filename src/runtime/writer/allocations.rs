@@ -1,14 +1,17 @@
-//! The writes that come before a binding, and share its lane: claims, and a pod's record of them.
+//! The writes that come before a binding, and share its lane: claims, volumes, and a pod's record of its devices.
 
 use std::collections::VecDeque;
 
+use serde::de::DeserializeOwned;
 use serde_json::{Map as JsonObject, Value};
 use tracing::warn;
 
 use super::send::Reply;
-use crate::api::wire::{Spelling, WireClaim};
-use crate::api::writes::{Write, claims, pod_devices};
-use crate::engine::{ClaimOutcome, ClaimWrite, Event, ExtendedClaim, PodDevices, PodRef};
+use crate::api::wire::{Spelling, WireClaim, WireVolume, WireVolumeClaim};
+use crate::api::writes::{Write, claims, pod_devices, volumes};
+use crate::engine::{
+    ClaimOutcome, ClaimWrite, Event, ExtendedClaim, PodDevices, PodRef, VolumePlan, VolumeWrite,
+};
 use crate::model::{Map, ObjectKey, Uid};
 
 #[cfg(test)]
@@ -21,6 +24,7 @@ pub enum AllocationJob {
     Create(ExtendedClaim),
     Prepare(PodDevices),
     Unprepare(PodRef),
+    Volume(VolumeWrite),
 }
 
 impl AllocationJob {
@@ -28,7 +32,7 @@ impl AllocationJob {
     fn pod(&self) -> Option<&Uid> {
         match self {
             Self::Prepare(PodDevices { pod, .. }) | Self::Unprepare(pod) => Some(&pod.uid),
-            Self::Claim(_) | Self::Protected(..) | Self::Create(_) => None,
+            Self::Claim(_) | Self::Protected(..) | Self::Create(_) | Self::Volume(_) => None,
         }
     }
 }
@@ -65,6 +69,7 @@ impl Allocations {
             AllocationJob::Create(claim) => claims::create_extended(claim),
             AllocationJob::Prepare(devices) => pod_devices::prepare(devices, self.spelling),
             AllocationJob::Unprepare(pod) => pod_devices::unprepare(pod),
+            AllocationJob::Volume(write) => volumes::bind(write),
         };
         Some((Box::new(job), write))
     }
@@ -96,7 +101,8 @@ impl Allocations {
                 | AllocationJob::Protected(ClaimWrite { key, .. }, _)
                 | AllocationJob::Create(ExtendedClaim { key, .. }),
                 reply,
-            ) => Some(claim_done(key, outcome(reply))),
+            ) => Some(claim_done(key, outcome(reply, WireClaim::into_model))),
+            (AllocationJob::Volume(write), reply) => Some(volume_done(write, reply)),
             (AllocationJob::Prepare(PodDevices { pod, .. }), reply) => {
                 let failure = match &reply {
                     Reply::Outdated(error) => Some(error.as_str()),
@@ -117,10 +123,10 @@ impl Allocations {
     }
 }
 
-fn outcome(reply: Reply) -> ClaimOutcome {
+fn outcome<W: DeserializeOwned, T>(reply: Reply, convert: impl FnOnce(W) -> T) -> ClaimOutcome<T> {
     match reply {
-        Reply::Done(body) => match serde_json::from_slice::<WireClaim>(&body) {
-            Ok(claim) => ClaimOutcome::Written(Box::new(claim.into_model())),
+        Reply::Done(body) => match serde_json::from_slice(&body) {
+            Ok(wire) => ClaimOutcome::Written(Box::new(convert(wire))),
             Err(error) => unreadable(&error),
         },
         Reply::Outdated(_) | Reply::Throttled(_) => ClaimOutcome::Outdated,
@@ -129,8 +135,19 @@ fn outcome(reply: Reply) -> ClaimOutcome {
     }
 }
 
-fn unreadable(error: &serde_json::Error) -> ClaimOutcome {
+fn unreadable<T>(error: &serde_json::Error) -> ClaimOutcome<T> {
     ClaimOutcome::Unknown(format!("cannot read the server's answer: {error}").into())
+}
+
+fn volume_done(VolumeWrite { claim, plan, .. }: VolumeWrite, reply: Reply) -> Event {
+    if let Some(error) = reply.error() {
+        warn!(%claim, error, "cannot give the PersistentVolumeClaim its volume");
+    }
+    let outcome = match plan {
+        VolumePlan::Take(_) => outcome(reply, WireVolume::into_model),
+        VolumePlan::Provision(_) => outcome(reply, WireVolumeClaim::into_model),
+    };
+    Event::VolumeDone { claim, outcome }
 }
 
 fn claim_done(claim: ObjectKey, outcome: ClaimOutcome) -> Event {

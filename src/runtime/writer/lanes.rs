@@ -198,6 +198,7 @@ impl Lanes {
             }
             Effect::Note(milestone) => self.note(milestone),
             Effect::Devices(effect) => self.accept_device_effect(*effect, now),
+            Effect::Volumes(effect) => self.accept_volume_effect(*effect),
             Effect::Forget(uid) => {
                 statuses.forget(&uid);
                 self.conditions.cancel(&uid);

@@ -1,10 +1,10 @@
-//! Which lane each of the engine's effects for devices takes.
+//! Which lane each of the engine's effects for devices and volumes takes.
 
 use tokio::time::Instant;
 
 use super::Lanes;
 use crate::api::writes::Target;
-use crate::engine::{DeviceEffect, PodRef};
+use crate::engine::{DeviceEffect, PodRef, VolumeEffect};
 use crate::model::Name;
 use crate::runtime::writer::allocations::AllocationJob;
 use crate::runtime::writer::device_errands::DeviceErrand;
@@ -28,6 +28,18 @@ impl Lanes {
                 self.record_for_pod(&pod, false, "Scheduling", "BindingConditionsPending", note);
             }
             DeviceEffect::Waited(wait) => self.metrics.devices.waited(&wait),
+        }
+    }
+
+    pub(super) fn accept_volume_effect(&mut self, effect: VolumeEffect) {
+        match effect {
+            VolumeEffect::Write(write) => self.allocations.add(AllocationJob::Volume(write)),
+            VolumeEffect::Waiting(pod, node, claim) => {
+                let note = format!(
+                    "will run on node {node} once volumes are bound, such as PersistentVolumeClaim {claim}"
+                );
+                self.record_for_pod(&pod, false, "Scheduling", "BindingVolumes", note);
+            }
         }
     }
 
