@@ -37,6 +37,16 @@ fn the_training_job_waits_for_its_fourth_node_and_runs_to_completion() {
 }
 
 #[test]
+fn the_annotated_job_becomes_a_gang_of_four() {
+    let cluster = Cluster::start();
+    cluster.create_all(gpu_nodes(4));
+    apply_example(&cluster, "job-gang.yaml");
+    let group = eventually("the group", || cluster.list::<PodGroup>().pop());
+    let status = cluster.await_phase(&group.name_any(), Phase::Scheduled);
+    assert_eq!(status.pods.bound, 4);
+}
+
+#[test]
 fn the_bare_group_and_the_lone_pod_run_on_one_small_node() {
     let cluster = Cluster::start();
     cluster.create(node("small").cpu(1));

@@ -16,6 +16,7 @@ mod faults;
 mod gangs;
 mod group_claims;
 mod install;
+mod jobs;
 mod operation;
 mod placement;
 mod priority;

@@ -1,0 +1,105 @@
+//! Jobs that were written for other schedulers, or for none.
+
+mod dialects;
+mod owners;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use serde_json::Value;
+
+use crate::support::*;
+
+/// A definition that accepts any object, for a project whose own is not at hand.
+fn stand_in(group: &str, version: &str, kind: &str) -> CustomResourceDefinition {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    Draft::new(&format!("{plural}.{group}"))
+        .with(json!({"metadata": {"annotations": {"api-approved.kubernetes.io": "unapproved"}}}))
+        .spec(json!({
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{
+                "name": version, "served": true, "storage": true,
+                "schema": {"openAPIV3Schema": schema}, "subresources": {"status": {}},
+            }],
+        }))
+        .into_object()
+}
+
+/// A definition that leaves the cluster as it was when it is dropped.
+struct Installed<'a> {
+    cluster: &'a Cluster,
+    crd: CustomResourceDefinition,
+}
+
+impl<'a> Installed<'a> {
+    fn new(cluster: &'a Cluster, crd: CustomResourceDefinition) -> Self {
+        cluster.apply(&json!(crd).to_string()).unwrap();
+        cluster.kubectl(&[
+            "wait",
+            "--for=condition=Established",
+            "crd",
+            &crd.name_any(),
+        ]);
+        Self { cluster, crd }
+    }
+
+    fn api(&self) -> kube::Api<kube::api::DynamicObject> {
+        let spec = &self.crd.spec;
+        let kind =
+            kube::api::GroupVersionKind::gvk(&spec.group, &spec.versions[0].name, &spec.names.kind);
+        let resource = kube::api::ApiResource::from_gvk_with_plural(&kind, &spec.names.plural);
+        let client = self.cluster.api::<Pod>().into_client();
+        kube::Api::namespaced_with(client, &self.cluster.namespace, &resource)
+    }
+
+    /// Returns a reference that makes the new object a pod's controller.
+    fn create(&self, name: &str, spec: Value) -> Value {
+        let (group, names) = (&self.crd.spec.group, &self.crd.spec.names);
+        let api_version = format!("{group}/{}", self.crd.spec.versions[0].name);
+        let object = json!({"apiVersion": api_version, "kind": names.kind, "metadata": {"name": name}, "spec": spec});
+        let object = serde_json::from_value(object).unwrap();
+        let uid = block_on(self.api().create(&Default::default(), &object))
+            .unwrap()
+            .uid();
+        json!({"apiVersion": api_version, "kind": names.kind, "name": name, "uid": uid, "controller": true})
+    }
+
+    fn status(&self, name: &str) -> Value {
+        block_on(self.api().get(name)).unwrap().data["status"].take()
+    }
+
+    #[track_caller]
+    fn await_phase(&self, name: &str, phase: &str) -> Value {
+        eventually_eq(|| self.status(name)["phase"].take(), phase);
+        self.status(name)
+    }
+}
+
+impl Drop for Installed<'_> {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.cluster
+                .delete::<CustomResourceDefinition>(&self.crd.name_any());
+        }
+    }
+}
+
+fn annotated(pod: Draft<Pod>, key: &str, value: &str) -> Draft<Pod> {
+    pod.with(json!({"metadata": {"annotations": {key: value}}}))
+}
+
+/// The pods whose names begin so, and that are bound and have not ended.
+fn running(cluster: &Cluster, prefix: &str) -> Vec<String> {
+    let pods = cluster.list::<Pod>().into_iter().map(|pod| json!(pod));
+    pods.filter(|pod| pod["spec"]["nodeName"].is_string() && pod["status"]["phase"] != "Succeeded")
+        .filter_map(|pod| Some(pod["metadata"]["name"].as_str()?.to_owned()))
+        .filter(|name| name.starts_with(prefix))
+        .collect()
+}
+
+#[track_caller]
+fn await_running(cluster: &Cluster, prefix: &str, count: usize) -> Vec<String> {
+    eventually_eq(|| running(cluster, prefix).len(), count);
+    running(cluster, prefix)
+}
