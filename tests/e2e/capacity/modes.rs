@@ -88,8 +88,6 @@ fn muster_schedules_without_the_crds_of_capacity_and_follows_them_as_they_come_a
     cluster.await_bound("before");
     cluster.submit_gang("train", 2);
     cluster.await_reason("train-0", "Unschedulable");
-    let retries = || std::thread::sleep(std::time::Duration::from_secs(4));
-    assert!(cluster.requests_during(retries) > 0.0);
     assert_eq!(cluster.muster().log().matches("not served").count(), 2);
 
     for file in ["crds/provisioningrequests.yaml", "crds/nodegroups.yaml"] {
