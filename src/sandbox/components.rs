@@ -23,9 +23,13 @@ const CONTROLLERS: &str = "--controllers=\
     daemonset-controller,\
     deployment-controller,\
     disruption-controller,\
+    ephemeral-volume-controller,\
     garbage-collector-controller,\
     job-controller,\
     namespace-controller,\
+    persistentvolume-binder-controller,\
+    persistentvolume-protection-controller,\
+    persistentvolumeclaim-protection-controller,\
     pod-garbage-collector-controller,\
     replicaset-controller,\
     resourceclaim-controller,\

@@ -93,6 +93,19 @@ fn the_jobs_with_claims_get_a_large_gpu_for_each_worker_or_one_for_all() {
     assert_eq!(devices, ["a/x", "a/y", "a/z"]);
 }
 
+#[test]
+fn the_job_with_scratch_disks_starts_once_both_exist() {
+    let cluster = Cluster::start();
+    cluster.create(node("a").label(ZONE_LABEL, "z"));
+    apply_example(&cluster, "volumes.yaml");
+    cluster.await_phase("sort", Phase::Binding);
+    for pod in cluster.list::<Pod>() {
+        assert_eq!(cluster.running("sort"), [""; 0]);
+        cluster.provision(&format!("{}-scratch", pod.name_any()));
+    }
+    cluster.await_running("sort", 2);
+}
+
 /// Without Muster, which would try to reach what they name.
 #[test]
 fn the_groups_of_real_machines_are_valid() {

@@ -27,4 +27,5 @@ mod resources;
 mod runs;
 mod signals;
 mod validation;
+mod volumes;
 mod workloads;

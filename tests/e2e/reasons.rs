@@ -77,12 +77,7 @@ fn one_blocked_member_stops_its_gang_without_asking_for_nodes() {
     let cluster = Cluster::start();
     cluster.create_all(gpu_nodes(2));
     cluster.create(gang("g", 2));
-    cluster.create_all([
-        member("g", 0),
-        member("g", 1).spec(
-            json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}),
-        ),
-    ]);
+    cluster.create_all([member("g", 0), member("g", 1).mounting("data")]);
     cluster.await_reason("g-1", "WaitingForVolumeClaim");
     assert_eq!(cluster.ever_bound("g"), 0);
     assert_eq!(

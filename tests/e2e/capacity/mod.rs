@@ -13,6 +13,7 @@ mod orders;
 mod requests;
 mod scale_down;
 mod taints;
+mod volumes;
 
 pub mod prelude {
     pub use k8s_openapi::api::core::v1::PodTemplate;

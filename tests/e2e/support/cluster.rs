@@ -285,6 +285,7 @@ impl Cluster {
             "nodes,workloads,podgroups,pods,events",
             "nodegroups,provisioningrequests",
             "resourceslices,resourceclaims",
+            "persistentvolumes,persistentvolumeclaims",
         ] {
             let (Ok(state) | Err(state)) = self.try_kubectl(&["get", kinds, "--output=wide"], "");
             eprintln!("--- {kinds}\n{state}");

@@ -9,6 +9,7 @@ mod observe;
 mod pool;
 mod proxy;
 mod recorder;
+mod volumes;
 mod wait;
 
 use std::path::{Path, PathBuf};
@@ -27,6 +28,7 @@ pub use self::muster::{SERVICE_ACCOUNT, muster_command};
 pub use self::objects::*;
 pub use self::proxy::{Call, Fault, Proxy};
 pub use self::recorder::Recorder;
+pub use self::volumes::*;
 pub use self::wait::{block_on, eventually, eventually_eq};
 
 /// The path of one of the project's own files.

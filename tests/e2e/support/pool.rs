@@ -9,11 +9,14 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::PodTemplate;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PodTemplate};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::api::resource::v1::{DeviceClass, ResourceClaim, ResourceSlice};
 use k8s_openapi::api::resource::v1alpha3::DeviceTaintRule;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
+use k8s_openapi::api::storage::v1::{
+    CSIDriver, CSINode, CSIStorageCapacity, StorageClass, VolumeAttachment,
+};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, Client};
 use muster::unstable::api::crds;
@@ -131,6 +134,13 @@ impl Plane {
             ApiResource::erase::<ResourceSlice>(&()),
             ApiResource::erase::<DeviceClass>(&()),
             ApiResource::erase::<DeviceTaintRule>(&()),
+            ApiResource::erase::<PersistentVolumeClaim>(&()),
+            ApiResource::erase::<PersistentVolume>(&()),
+            ApiResource::erase::<StorageClass>(&()),
+            ApiResource::erase::<CSIDriver>(&()),
+            ApiResource::erase::<CSINode>(&()),
+            ApiResource::erase::<CSIStorageCapacity>(&()),
+            ApiResource::erase::<VolumeAttachment>(&()),
             ApiResource::erase::<Node>(&()),
             ApiResource::erase::<PriorityClass>(&()),
         ];
@@ -147,7 +157,7 @@ impl Plane {
             None => Api::<DynamicObject>::all_with(self.client.clone(), kind),
         };
         let selected = ListParams::default().fields(match kind.kind.as_str() {
-            "Node" | "NodeGroup" | "ResourceSlice" => "",
+            "Node" | "NodeGroup" | "ResourceSlice" | "PersistentVolume" => "",
             _ => MADE_BY_TESTS,
         });
         let objects = api(None).list(&selected).await.unwrap().items;
