@@ -462,7 +462,6 @@ fn pods_that_write_one_inline_disk_keep_apart_also_in_a_mixed_gang() {
     let mut scene = Scene::of([host("a1", 9), host("a2", 9)], []);
     assert_eq!(scene.plan(&[(mounter(false, 1), 2)]).unwrap(), ["a1", "a2"]);
     scene.assert_refused(mounter(false, 1), 3, Rejection::DiskConflict);
-    // The greedy order spreads the readers, and leaves the writer no node.
     let places = scene.plan(&[
         (mounter(true, 9), 1),
         (mounter(true, 0), 1),
