@@ -38,6 +38,10 @@ rules:
 - apiGroups: [apiregistration.k8s.io]
   resources: [apiservices]
   verbs: [list, watch]
+# Whether a binding that failed has landed after all.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get]
 # Its decisions, and the reasons for them.
 - apiGroups: [""]
   resources: [pods/binding]

@@ -263,4 +263,7 @@ pub struct Run {
     /// The number of the latest start, if the gang has been whole since.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub whole_start: Option<i32>,
+    /// How many half-bound starts were rolled back since it was last whole. The next is dry-run first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollbacks: Option<i32>,
 }

@@ -71,6 +71,7 @@ fn status(report: &GroupReport, stored: &PodGroupStatus, now: Timestamp) -> PodG
             minimum: run.minimum.map(int32),
             succeeded_deleted: int32(run.succeeded_deleted),
             whole_start: run.whole_start.map(int32),
+            rollbacks: (run.rollbacks > 0).then(|| int32(run.rollbacks)),
         }),
         conditions,
     }

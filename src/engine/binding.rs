@@ -5,18 +5,18 @@ use std::collections::VecDeque;
 use super::members::{Member, State};
 use super::{BindOutcome, Binding, Bound, Effect, Engine, Timer, backoff, pods};
 use crate::model::{
-    GangId, HoldId, Map, Name, Resources, Shape, ShapeRef, StartRecord, Time, Uid, Wait,
+    GangId, HoldId, Map, Name, Resources, Set, Shape, ShapeRef, StartRecord, Time, Uid, Wait,
 };
 
 /// How many bindings may await their reply. Planning stops while it is full, so that a gang that
 /// arrives during a long backlog is not stuck behind decisions made long before.
 const WINDOW: usize = 128;
 
-/// How often a binding is tried whose outcome stays unknown, while its place stays held.
+/// How often a binding is tried that keeps failing, while its place stays held.
 const MAX_TRIES: u32 = 5;
 
-/// Giving up also releases a member's devices, so for one with claims the watch gets minutes to show
-/// whether the binding landed.
+/// Giving up also releases a member's devices, so for one with claims a try that timed out gets
+/// minutes to land.
 const MAX_TRIES_WITH_CLAIMS: u32 = 50;
 
 struct Place {
@@ -24,6 +24,16 @@ struct Place {
     start: Option<StartRecord>,
     planned_at: Time,
     tries: u32,
+    clearance: Clearance,
+}
+
+/// A gang whose last start was rolled back binds nobody until dry runs have passed for enough members.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Clearance {
+    Unasked,
+    /// Its own dry run has passed, and it waits for the others'.
+    Passed,
+    Granted,
 }
 
 #[derive(Default)]
@@ -32,6 +42,8 @@ pub struct Binder {
     places: Map<Uid, Place>,
     outbox: VecDeque<Uid>,
     awaiting_reply: usize,
+    /// The gangs that have a member whose dry run has passed.
+    rehearsing: Set<GangId>,
 }
 
 impl Binder {
@@ -44,6 +56,7 @@ impl Binder {
                 start,
                 planned_at: now,
                 tries: 0,
+                clearance: Clearance::Unasked,
             },
         );
     }
@@ -95,13 +108,18 @@ impl Engine {
             let node = self.cluster.node(hold.node);
             match node.filter(|_| self.planner.framework().pre_bind(&hold.shape, node)) {
                 Some(node) => {
-                    place.tries += 1;
+                    let gang = self.gangs.get(member.gang);
+                    if gang.is_none_or(|gang| gang.run.record.rollbacks == 0) {
+                        place.clearance = Clearance::Granted;
+                    }
+                    place.tries = place.tries.saturating_add(1);
                     self.binder.awaiting_reply += 1;
                     let (pod, node) = ((&member.pod).into(), node.spec.name.clone());
                     self.effects.push(Effect::Bind(Binding {
                         pod,
                         node,
                         start: place.start.clone(),
+                        dry_run: place.clearance != Clearance::Granted,
                     }));
                 }
                 None => self.give_up_place(&uid),
@@ -152,13 +170,16 @@ impl Engine {
                 }
                 self.put_pod(pod, shape, Vec::new());
             }
-            BindOutcome::Unknown(_) if place.tries < max_tries => {
+            BindOutcome::WouldBind => self.rehearsed(uid),
+            BindOutcome::Refused(why) => self.binding_failed(uid, why),
+            BindOutcome::Failed(why) if place.tries >= max_tries => self.binding_failed(uid, why),
+            // While the pod may be bound, its room is never given away.
+            BindOutcome::Failed(_) | BindOutcome::Unknown(_) => {
                 self.timers.insert((
                     self.now + backoff(place.tries) / 4,
                     Timer::Rebind(uid.clone()),
                 ));
             }
-            BindOutcome::Refused(why) | BindOutcome::Unknown(why) => self.binding_failed(uid, why),
         }
     }
 
@@ -196,6 +217,49 @@ impl Engine {
                 waited: self.now.since(member.history.waiting_since),
                 binding_took: self.now.since(place.planned_at),
             }));
+        }
+    }
+
+    fn rehearsed(&mut self, uid: &Uid) {
+        if let Some(place) = self.binder.places.get_mut(uid)
+            && let Some(member) = pods::member(&self.pods, uid)
+            && place.clearance == Clearance::Unasked
+        {
+            (place.clearance, place.tries) = (Clearance::Passed, 0);
+            self.binder.rehearsing.insert(member.gang);
+            self.stale.insert(member.gang);
+        }
+    }
+
+    /// Once a gang's dry runs are all answered, binds those that passed if they are enough.
+    pub(super) fn follow_rehearsal(&mut self, id: GangId) {
+        let rehearsing = self.binder.rehearsing.contains(&id);
+        let Some(gang) = self.gangs.get(id).filter(|_| rehearsing) else {
+            return;
+        };
+        let places = &self.binder.places;
+        let at = |clearance| {
+            let is_at = move |uid: &&Uid| {
+                places
+                    .get(*uid)
+                    .is_some_and(|place| place.clearance == clearance)
+            };
+            gang.members.all().filter(is_at)
+        };
+        if at(Clearance::Unasked).next().is_some() {
+            return;
+        }
+        let passed: Vec<_> = at(Clearance::Passed).cloned().collect();
+        let are_enough = gang.missing() == 0 && passed.iter().all(|uid| self.still_has_place(uid));
+        self.binder.rehearsing.remove(&id);
+        for uid in passed {
+            match self.binder.places.get_mut(&uid).filter(|_| are_enough) {
+                Some(place) => {
+                    place.clearance = Clearance::Granted;
+                    self.binder.send(uid);
+                }
+                None => self.give_up_place(&uid),
+            }
         }
     }
 

@@ -261,9 +261,13 @@ pub enum MilestoneKind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BindOutcome {
     Bound,
-    /// The API server said no, and would again.
+    /// A dry run went through.
+    WouldBind,
+    /// The pod is unbound: the API server said no, and would again.
     Refused(Name),
-    /// The pod may or may not be bound.
+    /// The pod is unbound, and another try may work.
+    Failed(Name),
+    /// The pod may be bound, or has gone. The watch will say.
     Unknown(Name),
 }
 
@@ -317,6 +321,8 @@ pub struct Binding {
     pub pod: PodRef,
     pub node: Name,
     pub start: Option<StartRecord>,
+    /// Whether only to ask if the API server would accept it.
+    pub dry_run: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

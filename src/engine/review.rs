@@ -59,6 +59,7 @@ impl Engine {
     }
 
     fn review(&mut self, id: GangId) {
+        self.follow_rehearsal(id);
         self.update_run(id);
         let Some(readiness) = self.gangs.get(id).map(|gang| self.readiness(gang)) else {
             return;

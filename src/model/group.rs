@@ -38,6 +38,8 @@ pub struct RunRecord {
     pub succeeded_deleted: u32,
     /// The number of the latest start, if the gang has been whole since.
     pub whole_start: Option<u32>,
+    /// Starts that were rolled back since the gang was last whole.
+    pub rollbacks: u32,
 }
 
 /// A Job, for the size of its last wave.

@@ -64,5 +64,6 @@ fn stored_run(status: &serde_json::Value) -> Option<RunRecord> {
         succeeded: count(status.pods.succeeded),
         succeeded_deleted: count(run.succeeded_deleted),
         whole_start: run.whole_start.map(count),
+        rollbacks: run.rollbacks.map_or(0, count),
     })
 }

@@ -137,7 +137,7 @@ pub struct Happening {
 }
 
 /// The UID makes the server refuse a namesake of the pod.
-pub fn binding(pod: &Target, node: &str, record: Option<&StartRecord>) -> Write {
+pub fn binding(pod: &Target, node: &str, record: Option<&StartRecord>, dry_run: bool) -> Write {
     let mut metadata = json!({"name": pod.key.name, "uid": pod.uid.0});
     if let Some(record) = record {
         metadata["annotations"] = json!({START_ANNOTATION: start::encode(record)});
@@ -145,7 +145,11 @@ pub fn binding(pod: &Target, node: &str, record: Option<&StartRecord>) -> Write 
     let target = json!({"kind": "Node", "name": node});
     let body =
         json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target});
-    request(Method::POST, &pod.subresource("binding"), JSON, &body)
+    let mut write = request(Method::POST, &pod.subresource("binding"), JSON, &body)?;
+    if dry_run {
+        *write.uri_mut() = format!("{}&dryRun=All", write.uri()).parse()?;
+    }
+    Ok(write)
 }
 
 /// Sets `PodScheduled=False`, on that version of the pod only. `since` is `None` if it was false already.

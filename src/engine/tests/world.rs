@@ -234,7 +234,12 @@ impl World {
 
     /// Answers the oldest binding in flight.
     pub fn answer_binding(&mut self) {
-        let Binding { pod, node, start } = self.in_flight.pop_front().unwrap();
+        let Binding {
+            pod,
+            node,
+            start,
+            dry_run,
+        } = self.in_flight.pop_front().unwrap();
         let name = pod.key.name.as_str();
         let unbound = self
             .pods
@@ -243,6 +248,7 @@ impl World {
         let outcome = match unbound {
             false => BindOutcome::Unknown("conflict".into()),
             true if self.refused.contains(name) => BindOutcome::Refused("denied".into()),
+            true if dry_run => BindOutcome::WouldBind,
             true => BindOutcome::Bound,
         };
         self.engine.handle(Event::BindDone {

@@ -1,5 +1,6 @@
 //! What waits to be written, and what follows from each reply.
 
+mod bindings;
 mod devices;
 
 use std::collections::VecDeque;
@@ -20,7 +21,7 @@ use super::{Order, retry_delay};
 use crate::api::names::MUSTER;
 use crate::api::writes::{self, Happening, Target, Write};
 use crate::controllers::node_group;
-use crate::engine::{BindOutcome, Binding, Bound, Effect, Event, Milestone, PodNotice, PodRef};
+use crate::engine::{Binding, Bound, Effect, Event, Milestone, PodNotice, PodRef};
 use crate::model::{Name, Uid};
 use crate::runtime::calls::Calls;
 use crate::runtime::metrics::Metrics;
@@ -80,6 +81,7 @@ impl Lane {
 /// A write in flight, with what is needed once it has been answered.
 pub enum Job {
     Binding(Binding),
+    Doubt(Box<bindings::Doubt>),
     Allocation(Box<AllocationJob>),
     Status(StatusJob),
     Errand(ErrandJob),
@@ -92,6 +94,7 @@ pub struct Lanes {
     metrics: Arc<Metrics>,
     scheduler_names: Vec<Name>,
     bindings: VecDeque<Binding>,
+    doubts: VecDeque<bindings::Doubt>,
     allocations: Allocations,
     /// The two take turns in their lane, so that neither starves the other.
     allocations_turn: bool,
@@ -127,6 +130,7 @@ impl Lanes {
             metrics,
             scheduler_names,
             bindings: VecDeque::new(),
+            doubts: VecDeque::new(),
             allocations: Allocations::default(),
             allocations_turn: false,
             statuses: Statuses::new(started),
@@ -209,7 +213,7 @@ impl Lanes {
 
     pub fn len(&self, lane: Lane) -> usize {
         match lane {
-            Lane::Binding => self.bindings.len() + self.allocations.len(),
+            Lane::Binding => self.bindings.len() + self.doubts.len() + self.allocations.len(),
             Lane::Order | Lane::Status => self.statuses.queue(lane == Lane::Order).len(),
             Lane::Errand => self.errands.len(),
             Lane::PodCondition => self.conditions.len(),
@@ -230,6 +234,7 @@ impl Lanes {
     /// Takes the lane's first entry. `None` if that turns out to need no write.
     pub fn pop(&mut self, lane: Lane) -> Option<(Job, Write)> {
         Some(match lane {
+            Lane::Binding if !self.doubts.is_empty() => self.pop_doubt()?,
             Lane::Binding => {
                 self.allocations_turn ^= true;
                 if (self.allocations_turn || self.bindings.is_empty())
@@ -238,8 +243,12 @@ impl Lanes {
                     return Some((Job::Allocation(job), write));
                 }
                 let binding = self.bindings.pop_front()?;
-                let write =
-                    writes::binding(&target(&binding.pod), &binding.node, binding.start.as_ref());
+                let write = writes::binding(
+                    &target(&binding.pod),
+                    &binding.node,
+                    binding.start.as_ref(),
+                    binding.dry_run,
+                );
                 (Job::Binding(binding), write)
             }
             Lane::Errand => self
@@ -274,6 +283,7 @@ impl Lanes {
     pub fn finish(&mut self, job: Job, reply: Reply, now: Instant) {
         match job {
             Job::Binding(binding) => self.finish_binding(binding, reply),
+            Job::Doubt(doubt) => self.finish_doubt(*doubt, reply),
             Job::Allocation(job) => {
                 if let Some(news) = self.allocations.finish(*job, reply) {
                     let _ = self.engine.send(news);
@@ -294,30 +304,6 @@ impl Lanes {
             }
             Job::Event(event) => self.finish_event(event, reply),
         }
-    }
-
-    fn finish_binding(&mut self, binding: Binding, reply: Reply) {
-        let Binding { pod, node, .. } = &binding;
-        let outcome = match reply {
-            Reply::Done(_) => BindOutcome::Bound,
-            Reply::Throttled(_) => return self.bindings.push_front(binding),
-            Reply::Outdated(message) => BindOutcome::Unknown(message.into()),
-            Reply::Refused(ref error) | Reply::Failed(ref error) | Reply::Lost(ref error) => {
-                warn!(pod = %pod.key, %node, error, "cannot bind");
-                self.metrics.binding_failed(&pod.scheduler);
-                let outcome = if matches!(reply, Reply::Refused(_)) {
-                    BindOutcome::Refused
-                } else {
-                    BindOutcome::Unknown
-                };
-                outcome(error.into())
-            }
-        };
-        // The engine stops before the writer does.
-        let _ = self.engine.send(Event::BindDone {
-            pod: binding.pod.uid,
-            outcome,
-        });
     }
 
     fn finish_condition(&mut self, job: PodNotice, failures: u32, reply: Reply, now: Instant) {

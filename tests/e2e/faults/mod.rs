@@ -2,6 +2,7 @@
 
 mod failover;
 mod pools;
+mod server;
 
 use std::collections::BTreeSet;
 
@@ -12,6 +13,7 @@ impl Cluster {
     #[track_caller]
     fn assert_no_node_is_shared(&self) {
         let specs = self.list::<Pod>().into_iter().filter_map(|pod| pod.spec);
+        let specs = specs.filter(|spec| json!(spec.containers[0].resources)["limits"][GPU] == "8");
         let nodes = Vec::from_iter(specs.filter_map(|spec| spec.node_name));
         assert_eq!(BTreeSet::from_iter(&nodes).len(), nodes.len(), "{nodes:?}");
     }

@@ -166,6 +166,15 @@ impl Cluster {
         self.refused_at_start = self.refusals();
     }
 
+    /// A server that restarts refuses requests until it has read its roles, for each watch that resumes.
+    pub fn forgive_refusals(&mut self) {
+        self.refused_at_start = self.refusals();
+    }
+
+    pub fn server_metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
+        self.plane().server_metric(name, labels)
+    }
+
     pub fn control_plane(&self) -> &ControlPlane {
         &self.plane().control
     }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
@@ -48,6 +49,7 @@ pub struct Call {
     pub method: Method,
     pub path: String,
     pub is_watch: bool,
+    pub at: Instant,
 }
 
 impl Call {
@@ -212,6 +214,7 @@ impl Shared {
             method: head.method.clone(),
             path: head.uri.path().to_owned(),
             is_watch: (head.uri.query()).is_some_and(|query| query.contains("watch=true")),
+            at: Instant::now(),
         };
         self.calls.lock().unwrap().push(call.clone());
         head.headers.remove(HOST);
