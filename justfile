@@ -20,11 +20,14 @@ crds:
 demo *args:
     cargo run --release -- demo "$@"
 
-# Drain a backlog through Muster, kube-scheduler and bare bindings, then time orders and the planner
-bench *args:
-    cargo bench --bench drain -- "$@"
+# Run all benchmarks
+bench: bench-suite
     cargo bench --bench capacity
     cargo bench --bench planner
+
+# Run workloads through Muster, kube-scheduler and bare bindings; see --help
+bench-suite *args:
+    cargo bench --bench suite -- "$@"
 
 # Install Muster in a throwaway kind cluster and run the smoke suite there
 kind-e2e:

@@ -37,6 +37,9 @@ const CONTROLLERS: &str = "--controllers=\
     statefulset-controller,\
     ttl-after-finished-controller";
 
+/// The folder of etcd's data, in the control plane's directory.
+pub const ETCD_DATA: &str = "etcd";
+
 /// A loopback port that was free a moment ago.
 pub fn free_port() -> Result<u16, Error> {
     TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
@@ -51,7 +54,7 @@ pub fn etcd(binaries: &Binaries, directory: &Path, port: u16) -> Command {
         // etcd takes every ETCD_* variable as a flag.
         .env_clear()
         .arg("--data-dir")
-        .arg(directory.join("etcd"))
+        .arg(directory.join(ETCD_DATA))
         .arg(format!("--listen-client-urls=http://127.0.0.1:{port}"))
         .arg(format!("--advertise-client-urls=http://127.0.0.1:{port}"))
         .args([
@@ -131,4 +134,17 @@ pub fn scheduler(binaries: &Binaries, config: &Path) -> Command {
         .arg(config)
         .args(["--secure-port=0", FEATURE_GATES]);
     command
+}
+
+pub fn serve_metrics(scheduler: &mut Command, credentials: &Credentials, port: u16) {
+    scheduler
+        // In a pod, it would ask that pod's own cluster who its callers are.
+        .env_remove("KUBERNETES_SERVICE_HOST")
+        .arg("--bind-address=127.0.0.1")
+        .arg(format!("--secure-port={port}"))
+        .arg("--authorization-always-allow-paths=/readyz,/metrics")
+        .arg("--tls-cert-file")
+        .arg(&credentials.serving_certificate)
+        .arg("--tls-private-key-file")
+        .arg(&credentials.serving_key);
 }

@@ -1,5 +1,7 @@
 //! A throwaway etcd, kube-apiserver and kube-controller-manager.
 
+mod snapshot;
+
 use std::ffi::OsStr;
 use std::future::ready;
 use std::path::{Path, PathBuf};
@@ -88,9 +90,7 @@ impl ControlPlane {
         let etcd_port = choose_port()?;
         let command = components::etcd(&binaries, directory.path(), etcd_port);
         let mut etcd = Process::spawn(command, directory.path().join("etcd.log"))?;
-        // An answer on the port would prove less: it could come from another sandbox's etcd.
-        etcd.wait_until_ready(|etcd| ready(etcd.log().contains("ready to serve client requests")))
-            .await?;
+        await_etcd(&mut etcd).await?;
 
         let port = choose_port()?;
         let command = components::api_server(&binaries, &credentials, etcd_port, port);
@@ -236,9 +236,21 @@ impl ControlPlane {
 
     /// Starts the real kube-scheduler as administrator, with `qps` as its rate limit and burst.
     pub fn start_kube_scheduler(&self, qps: u32) -> Result<Process, Error> {
+        self.spawn(self.kube_scheduler(qps)?)
+    }
+
+    /// Likewise, and serves its `/readyz` and `/metrics` to anyone, on a loopback port and with the
+    /// API server's certificate.
+    pub fn start_kube_scheduler_with_metrics(&self, qps: u32, port: u16) -> Result<Process, Error> {
+        let mut command = self.kube_scheduler(qps)?;
+        components::serve_metrics(&mut command, &self.credentials, port);
+        self.spawn(command)
+    }
+
+    fn kube_scheduler(&self, qps: u32) -> Result<Command, Error> {
         let config = components::scheduler_config(&self.kubeconfig, qps);
         let config = self.write("kube-scheduler", "json", config)?;
-        self.spawn(components::scheduler(&self.binaries, &config))
+        Ok(components::scheduler(&self.binaries, &config))
     }
 
     /// Starts a client of this control plane, with its log in the control plane's directory.
@@ -267,6 +279,12 @@ pub(super) async fn load_config(path: &Path) -> Result<Config, Error> {
         .map_err(failed)?;
     config.proxy_url = None;
     Ok(config)
+}
+
+/// An answer on the port would prove less than the log: it could come from another sandbox's etcd.
+async fn await_etcd(etcd: &mut Process) -> Result<(), Error> {
+    etcd.wait_until_ready(|etcd| ready(etcd.log().contains("ready to serve client requests")))
+        .await
 }
 
 /// The server may report ready a moment before it has made the default namespace.

@@ -7,10 +7,11 @@ use kube::core::ObjectList;
 use serde_json::Value;
 
 use crate::error::Error;
+use crate::metrics::Metrics;
 use crate::wire;
 
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
-const QUIET: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const QUIET: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Deferred {
@@ -24,7 +25,7 @@ pub struct Deferred {
 
 /// Waits until events have stopped arriving and Muster, if it is the scheduler, has nothing
 /// queued. This starts after the clock has stopped, so its polling costs the rate nothing.
-pub async fn wait(api: &Client, metrics: Option<&Client>) -> Result<Deferred, Error> {
+pub async fn wait(api: &Client, muster: Option<&Client>) -> Result<Deferred, Error> {
     let started = Instant::now();
     let mut seen = Deferred {
         last_write: started,
@@ -39,10 +40,10 @@ pub async fn wait(api: &Client, metrics: Option<&Client>) -> Result<Deferred, Er
         let events = count_events(api).await?;
         let mut busy = events != seen.events_written;
         seen.events_written = events;
-        if let Some(metrics) = metrics {
-            let text = wire::get_text(metrics, "/metrics").await?;
-            busy |= sum(&text, "muster_writes_pending")? > 0.0;
-            seen.events_dropped = Some(sum(&text, "muster_events_dropped_total")?);
+        if let Some(muster) = muster {
+            let metrics = Metrics::of(muster).await?;
+            busy |= metrics.total("muster_writes_pending")? > 0.0;
+            seen.events_dropped = Some(metrics.total("muster_events_dropped_total")?);
         }
         if busy {
             seen.last_write = Instant::now();
@@ -53,16 +54,7 @@ pub async fn wait(api: &Client, metrics: Option<&Client>) -> Result<Deferred, Er
 
 async fn count_events(api: &Client) -> Result<f64, Error> {
     let page: ObjectList<Value> =
-        wire::get(api, "/api/v1/namespaces/default/events?limit=1").await?;
+        wire::get_json(api, "/api/v1/namespaces/default/events?limit=1").await?;
     let remaining = page.metadata.remaining_item_count.unwrap_or(0);
     Ok(page.items.len() as f64 + remaining as f64)
-}
-
-/// Adds up every series of a metric. One that is absent is an error, not zero.
-fn sum(text: &str, metric: &'static str) -> Result<f64, Error> {
-    text.lines()
-        .filter(|line| line.split(['{', ' ']).next() == Some(metric))
-        .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
-        .reduce(|total, value| total + value)
-        .ok_or(Error::NoMetric(metric))
 }
