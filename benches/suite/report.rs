@@ -16,7 +16,7 @@ pub fn print_conditions() {
     println!(
         "\nOn {cores} cores shared with the control plane (etcd on {storage}). kube-scheduler at \
          {KUBE_SCHEDULER_QPS} QPS, bare bindings {} at a time.\n\
-         Medians over the runs. docs/performance.md explains the columns.",
+         Medians over the runs. docs/benchmarks.md explains the columns.",
         bare::CONCURRENCY
     );
     if cfg!(debug_assertions) {
