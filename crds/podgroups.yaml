@@ -50,9 +50,30 @@ spec:
         properties:
           spec:
             description: >-
-              How the members of a group are scheduled. Only `minCount` and `provisioning`
-              may change.
+              How the members of a group are scheduled. Only `minCount`, `provisioning` and
+              `role` may change.
             properties:
+              disruptionMode:
+                description: >-
+                  How the members may be preempted. Unset, those above `minCount` may go singly,
+                  and one more takes the whole gang.
+                properties:
+                  all:
+                    description: Members are preempted all together or not at all.
+                    type: object
+                  single:
+                    description: Members are preempted one by one, also below the minimum.
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of single and all
+                  rule: has(self.single) != has(self.all)
+              preemptionPolicy:
+                description: "`Never` keeps the group from evicting others. So does `Never` in its class or in any member."
+                enum:
+                - PreemptLowerPriority
+                - Never
+                type: string
               priorityClassName:
                 description: >-
                   The PriorityClass of the group. The group's priority never exceeds its lowest
@@ -115,6 +136,56 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              role:
+                description: >-
+                  Makes the group start together with others. A Workload with a gang policy sets
+                  it.
+                properties:
+                  minGroupCount:
+                    description: How many of the groups must have room before any member is bound.
+                    format: int32
+                    maximum: 8.0
+                    minimum: 1.0
+                    type: integer
+                  workloadName:
+                    description: The name that the groups share. No Workload of that name need exist.
+                    maxLength: 61
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - minGroupCount
+                - workloadName
+                type: object
+              schedulingConstraints:
+                description: Keeps the members together in the network.
+                properties:
+                  topology:
+                    description: Up to four nested levels, widest first, such as zone and then rack.
+                    items:
+                      description: The nodes that agree in a label are one domain.
+                      properties:
+                        key:
+                          description: A node label.
+                          maxLength: 317
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        mode:
+                          default: Required
+                          description: "`Required` keeps all members in one domain. `Preferred` uses as few as can hold them."
+                          enum:
+                          - Required
+                          - Preferred
+                          type: string
+                      required:
+                      - key
+                      type: object
+                    maxItems: 4
+                    type: array
+                    x-kubernetes-validations:
+                    - message: a key may be given only once
+                      rule: self.all(a, self.exists_one(b, a.key == b.key))
+                type: object
               schedulingPolicy:
                 description: "How the members are scheduled: exactly one of `basic` and `gang`."
                 properties:
@@ -155,6 +226,22 @@ spec:
               rule: >-
                 has(self.resourceClaims) == has(oldSelf.resourceClaims) &&
                 (!has(self.resourceClaims) || self.resourceClaims == oldSelf.resourceClaims)
+            - fieldPath: .schedulingConstraints
+              message: schedulingConstraints is immutable
+              rule: >-
+                has(self.schedulingConstraints) == has(oldSelf.schedulingConstraints) &&
+                (!has(self.schedulingConstraints) || self.schedulingConstraints ==
+                oldSelf.schedulingConstraints)
+            - fieldPath: .disruptionMode
+              message: disruptionMode is immutable
+              rule: >-
+                has(self.disruptionMode) == has(oldSelf.disruptionMode) &&
+                (!has(self.disruptionMode) || self.disruptionMode == oldSelf.disruptionMode)
+            - fieldPath: .preemptionPolicy
+              message: preemptionPolicy is immutable
+              rule: >-
+                has(self.preemptionPolicy) == has(oldSelf.preemptionPolicy) &&
+                (!has(self.preemptionPolicy) || self.preemptionPolicy == oldSelf.preemptionPolicy)
           status:
             description: What the scheduler last saw and decided.
             properties:
@@ -218,6 +305,7 @@ spec:
                 enum:
                 - Waiting
                 - Unschedulable
+                - Preempting
                 - Provisioning
                 - AttachingDevices
                 - Binding
@@ -265,6 +353,12 @@ spec:
                     description: Counts the runs, from 1.
                     format: int32
                     type: integer
+                  rollbacks:
+                    description: >-
+                      How many half-bound starts were rolled back since it was last whole. The next
+                      is dry-run first.
+                    format: int32
+                    type: integer
                   succeededDeleted:
                     description: How many of the succeeded members have been deleted.
                     format: int32
@@ -282,6 +376,18 @@ spec:
               waiting:
                 description: Why members are not bound yet. Absent when nothing waits.
                 properties:
+                  domain:
+                    description: >-
+                      The topology domain that came closest to holding the gang. The other figures
+                      are of this domain.
+                    properties:
+                      key:
+                        description: The label of the narrowest required level.
+                        type: string
+                      value:
+                        description: Absent if no node has the label.
+                        type: string
+                    type: object
                   fit:
                     description: How many of them the scheduler found room for.
                     format: int32

@@ -57,10 +57,31 @@ spec:
                     The name and spec of one PodGroup. Only `minCount` and `provisioning` may
                     change.
                   properties:
+                    disruptionMode:
+                      description: >-
+                        How the members may be preempted. Unset, those above `minCount` may go singly,
+                        and one more takes the whole gang.
+                      properties:
+                        all:
+                          description: Members are preempted all together or not at all.
+                          type: object
+                        single:
+                          description: Members are preempted one by one, also below the minimum.
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of single and all
+                        rule: has(self.single) != has(self.all)
                     name:
                       description: A DNS label that is unique in the Workload.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    preemptionPolicy:
+                      description: "`Never` keeps the group from evicting others. So does `Never` in its class or in any member."
+                      enum:
+                      - PreemptLowerPriority
+                      - Never
                       type: string
                     priorityClassName:
                       description: >-
@@ -124,6 +145,36 @@ spec:
                       x-kubernetes-list-map-keys:
                       - name
                       x-kubernetes-list-type: map
+                    schedulingConstraints:
+                      description: Keeps the members together in the network.
+                      properties:
+                        topology:
+                          description: Up to four nested levels, widest first, such as zone and then rack.
+                          items:
+                            description: The nodes that agree in a label are one domain.
+                            properties:
+                              key:
+                                description: A node label.
+                                maxLength: 317
+                                pattern: >-
+                                  ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                type: string
+                              mode:
+                                default: Required
+                                description: "`Required` keeps all members in one domain. `Preferred` uses as few as can hold them."
+                                enum:
+                                - Required
+                                - Preferred
+                                type: string
+                            required:
+                            - key
+                            type: object
+                          maxItems: 4
+                          type: array
+                          x-kubernetes-validations:
+                          - message: a key may be given only once
+                            rule: self.all(a, self.exists_one(b, a.key == b.key))
+                      type: object
                     schedulingPolicy:
                       description: "How the members are scheduled: exactly one of `basic` and `gang`."
                       properties:
@@ -165,15 +216,64 @@ spec:
                     rule: >-
                       has(self.resourceClaims) == has(oldSelf.resourceClaims) &&
                       (!has(self.resourceClaims) || self.resourceClaims == oldSelf.resourceClaims)
+                  - fieldPath: .schedulingConstraints
+                    message: schedulingConstraints is immutable
+                    rule: >-
+                      has(self.schedulingConstraints) == has(oldSelf.schedulingConstraints) &&
+                      (!has(self.schedulingConstraints) || self.schedulingConstraints ==
+                      oldSelf.schedulingConstraints)
+                  - fieldPath: .disruptionMode
+                    message: disruptionMode is immutable
+                    rule: >-
+                      has(self.disruptionMode) == has(oldSelf.disruptionMode) &&
+                      (!has(self.disruptionMode) || self.disruptionMode == oldSelf.disruptionMode)
+                  - fieldPath: .preemptionPolicy
+                    message: preemptionPolicy is immutable
+                    rule: >-
+                      has(self.preemptionPolicy) == has(oldSelf.preemptionPolicy) &&
+                      (!has(self.preemptionPolicy) || self.preemptionPolicy == oldSelf.preemptionPolicy)
                 maxItems: 8
                 minItems: 1
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              schedulingPolicy:
+                description: Whether the groups wait for each other. Unset, they do not.
+                properties:
+                  basic:
+                    description: Schedule each group on its own.
+                    type: object
+                  gang:
+                    description: Start at least `minGroupCount` groups together, or none.
+                    properties:
+                      minGroupCount:
+                        description: How many groups must have room for their own minimum before any member is bound.
+                        format: int32
+                        maximum: 8.0
+                        minimum: 1.0
+                        type: integer
+                    required:
+                    - minGroupCount
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of basic and gang
+                  rule: has(self.basic) != has(self.gang)
             required:
             - podGroupTemplates
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .schedulingPolicy
+              message: minGroupCount exceeds the number of podGroupTemplates
+              rule: >-
+                self.?schedulingPolicy.?gang.?minGroupCount.orValue(0) <=
+                size(self.podGroupTemplates)
+            - fieldPath: .podGroupTemplates
+              message: >-
+                groups that start together make one request, so all templates must have the
+                same provisioning
+              rule: "!self.?schedulingPolicy.?gang.hasValue() || self.podGroupTemplates.all(a, self.podGroupTemplates.all(b, has(a.provisioning) == has(b.provisioning) && (!has(a.provisioning) || a.provisioning == b.provisioning)))"
           status:
             description: The sum of the status of the Workload's PodGroups.
             properties:
@@ -245,6 +345,7 @@ spec:
                       enum:
                       - Waiting
                       - Unschedulable
+                      - Preempting
                       - Provisioning
                       - AttachingDevices
                       - Binding

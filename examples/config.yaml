@@ -17,6 +17,9 @@ scoring:
     taintToleration: 3
     devices: 5
     imageLocality: 1
+    # These two choose among the topology domains that can hold a gang.
+    membersPlaced: 100
+    tightestFit: 1
 
 # The extended resources that are GPUs.
 gpuResources:
@@ -34,3 +37,5 @@ capacity:
   # Caps on the whole cluster that no order may exceed, such as
   # {nodes: 500, cpu: 48000, memoryGiB: 512000, gpus: 4000}.
   limits: {}
+  # Whether a gang that could preempt tries to buy nodes first.
+  buyBeforePreempting: false

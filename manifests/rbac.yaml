@@ -55,6 +55,13 @@ rules:
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create]
+# Preemption.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [delete]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list, watch]
 # Allocations. From Kubernetes 1.36 the server also asks for resourceclaims/binding.
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims/status, resourceclaims/binding]

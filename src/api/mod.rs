@@ -5,6 +5,7 @@ pub mod crds;
 mod errors;
 pub mod names;
 pub mod node_group;
+pub mod placement;
 pub mod pod_group;
 pub mod provisioning_request;
 pub(crate) use crate::model::quantity;

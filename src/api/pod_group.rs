@@ -6,10 +6,11 @@ use kube::{CustomResource, KubeSchema};
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
+use super::placement::{DisruptionMode, PreemptionPolicy, Role, SchedulingConstraints};
 use super::workload::DNS_LABEL;
 
-/// How the members of a group are scheduled. Only `minCount` and `provisioning` may change.
-#[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+/// How the members of a group are scheduled. Only `minCount`, `provisioning` and `role` may change.
+#[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[kube(
     group = "scheduling.muster.dev",
     version = "v1alpha1",
@@ -31,7 +32,11 @@ use super::workload::DNS_LABEL;
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.waiting.message", priority = 1)
 )]
-#[x_kube(validation = immutable("priorityClassName"), validation = immutable("resourceClaims"))]
+#[x_kube(validation = immutable("priorityClassName"), validation = immutable("resourceClaims"),
+    validation = immutable("schedulingConstraints"),
+    validation = immutable("disruptionMode"),
+    validation = immutable("preemptionPolicy")
+)]
 #[serde(rename_all = "camelCase")]
 pub struct PodGroupSpec {
     /// How the members are scheduled: exactly one of `basic` and `gang`.
@@ -48,6 +53,19 @@ pub struct PodGroupSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 4), transform = keyed_by("name"))]
     pub resource_claims: Vec<GroupClaim>,
+    /// Keeps the members together in the network.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scheduling_constraints: Option<SchedulingConstraints>,
+    /// How the members may be preempted. Unset, those above `minCount` may go singly, and one more
+    /// takes the whole gang.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disruption_mode: Option<DisruptionMode>,
+    /// `Never` keeps the group from evicting others. So does `Never` in its class or in any member.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preemption_policy: Option<PreemptionPolicy>,
+    /// Makes the group start together with others. A Workload with a gang policy sets it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
 }
 
 pub(super) const DNS_SUBDOMAIN: &str =
@@ -192,6 +210,7 @@ pub struct PodGroupStatus {
 pub enum Phase {
     Waiting,
     Unschedulable,
+    Preempting,
     Provisioning,
     AttachingDevices,
     Binding,
@@ -237,6 +256,20 @@ pub struct Waiting {
     /// How many nodes each rule refused for the first member that found no room.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rejections: Vec<Rejection>,
+    /// The topology domain that came closest to holding the gang. The other figures are of this domain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub domain: Option<Domain>,
+}
+
+/// The nodes that have one value of a label.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(default)]
+pub struct Domain {
+    /// The label of the narrowest required level.
+    pub key: String,
+    /// Absent if no node has the label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
 }
 
 /// A rule, and how many nodes it refused.

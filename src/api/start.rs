@@ -14,6 +14,8 @@ struct Annotation {
     minimum: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     next: Option<Name>,
+    #[serde(default, rename = "nextRole", skip_serializing_if = "Option::is_none")]
+    next_role: Option<Name>,
 }
 
 pub fn encode(record: &StartRecord) -> String {
@@ -23,6 +25,7 @@ pub fn encode(record: &StartRecord) -> String {
         start: record.start,
         minimum: record.minimum,
         next: record.next.clone().map(|uid| uid.0),
+        next_role: record.next_role.clone().map(|uid| uid.0),
     };
     serde_json::to_string(&annotation).unwrap_or_default()
 }
@@ -35,6 +38,7 @@ pub fn decode(text: &str) -> Option<StartRecord> {
         start,
         minimum,
         next,
+        next_role,
     } = serde_json::from_str(text).ok()?;
     Some(StartRecord {
         group: Uid(group),
@@ -42,6 +46,7 @@ pub fn decode(text: &str) -> Option<StartRecord> {
         minimum,
         start,
         next: next.map(Uid),
+        next_role: next_role.map(Uid),
     })
 }
 
@@ -51,13 +56,14 @@ mod tests {
 
     #[test]
     fn the_stored_form_stays_as_it_is() {
-        let stored = r#"{"group":"g","run":2,"start":1,"minimum":3,"next":"p"}"#;
+        let stored = r#"{"group":"g","run":2,"start":1,"minimum":3,"next":"p","nextRole":"q"}"#;
         let record = StartRecord {
             group: Uid("g".into()),
             run: 2,
             minimum: Some(3),
             start: 1,
             next: Some(Uid("p".into())),
+            next_role: Some(Uid("q".into())),
         };
         assert_eq!(encode(&record), stored);
         assert_eq!(decode(stored), Some(record));

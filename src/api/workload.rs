@@ -1,12 +1,14 @@
 //! The Workload resource.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::placement::{DisruptionMode, PreemptionPolicy, Role, SchedulingConstraints};
 use super::pod_group::{
-    DNS_SUBDOMAIN, GroupClaim, Phase, PodCounts, PodGroupSpec, ProvisioningPolicy,
+    BasicPolicy, DNS_SUBDOMAIN, GroupClaim, Phase, PodCounts, PodGroupSpec, ProvisioningPolicy,
     SchedulingPolicy, immutable, keyed_by,
 };
 
@@ -38,17 +40,58 @@ pub(super) const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Message", type_ = "string", json_path = r#".status.conditions[?(@.type=="PodGroupScheduled")].message"#, priority = 1)
 )]
+#[x_kube(
+    validation = Rule::new("self.?schedulingPolicy.?gang.?minGroupCount.orValue(0) <= size(self.podGroupTemplates)")
+        .message("minGroupCount exceeds the number of podGroupTemplates")
+        .field_path(".schedulingPolicy"),
+    validation = Rule::new(
+        "!self.?schedulingPolicy.?gang.hasValue() || \
+         self.podGroupTemplates.all(a, self.podGroupTemplates.all(b, \
+         has(a.provisioning) == has(b.provisioning) && \
+         (!has(a.provisioning) || a.provisioning == b.provisioning)))"
+    )
+        .message("groups that start together make one request, so all templates must have the same provisioning")
+        .field_path(".podGroupTemplates")
+)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkloadSpec {
+    /// Whether the groups wait for each other. Unset, they do not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scheduling_policy: Option<WorkloadPolicy>,
     /// One template for each PodGroup. Removing a template deletes its PodGroup, but no pod.
     #[schemars(length(min = 1, max = 8))]
     #[schemars(transform = keyed_by("name"))]
     pub pod_group_templates: Vec<PodGroupTemplate>,
 }
 
+/// Exactly one of `basic` and `gang`.
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[x_kube(validation = Rule::new("has(self.basic) != has(self.gang)").message("set exactly one of basic and gang"))]
+pub struct WorkloadPolicy {
+    /// Schedule each group on its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub basic: Option<BasicPolicy>,
+    /// Start at least `minGroupCount` groups together, or none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gang: Option<GroupGangPolicy>,
+}
+
+/// The policy of a Workload whose groups start together.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupGangPolicy {
+    /// How many groups must have room for their own minimum before any member is bound.
+    #[schemars(range(min = 1, max = 8))]
+    pub min_group_count: i32,
+}
+
 /// The name and spec of one PodGroup. Only `minCount` and `provisioning` may change.
 #[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
-#[x_kube(validation = immutable("priorityClassName"), validation = immutable("resourceClaims"))]
+#[x_kube(validation = immutable("priorityClassName"), validation = immutable("resourceClaims"),
+    validation = immutable("schedulingConstraints"),
+    validation = immutable("disruptionMode"),
+    validation = immutable("preemptionPolicy")
+)]
 #[serde(rename_all = "camelCase")]
 pub struct PodGroupTemplate {
     /// A DNS label that is unique in the Workload.
@@ -68,6 +111,16 @@ pub struct PodGroupTemplate {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 4), transform = keyed_by("name"))]
     pub resource_claims: Vec<GroupClaim>,
+    /// Keeps the members together in the network.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scheduling_constraints: Option<SchedulingConstraints>,
+    /// How the members may be preempted. Unset, those above `minCount` may go singly, and one more
+    /// takes the whole gang.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disruption_mode: Option<DisruptionMode>,
+    /// `Never` keeps the group from evicting others. So does `Never` in its class or in any member.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preemption_policy: Option<PreemptionPolicy>,
 }
 
 impl PodGroupTemplate {
@@ -76,13 +129,23 @@ impl PodGroupTemplate {
         format!("{workload}-{}", self.name)
     }
 
-    /// The spec of this template's PodGroup.
-    pub fn group_spec(&self) -> PodGroupSpec {
+    /// The spec of this template's PodGroup in the given Workload.
+    pub fn group_spec(&self, workload: &Workload) -> PodGroupSpec {
+        let policy = workload.spec.scheduling_policy.as_ref();
         PodGroupSpec {
             scheduling_policy: self.scheduling_policy.clone(),
             priority_class_name: self.priority_class_name.clone(),
             provisioning: self.provisioning.clone(),
             resource_claims: self.resource_claims.clone(),
+            scheduling_constraints: self.scheduling_constraints.clone(),
+            disruption_mode: self.disruption_mode.clone(),
+            preemption_policy: self.preemption_policy,
+            role: policy
+                .and_then(|policy| policy.gang.as_ref())
+                .map(|gang| Role {
+                    workload_name: workload.metadata.name.clone().unwrap_or_default(),
+                    min_group_count: gang.min_group_count,
+                }),
         }
     }
 }

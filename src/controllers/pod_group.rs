@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::conditions::{self, Verdict};
 use super::{Announcement, DesiredStatus, Draft, dialects};
 use crate::api::names::POD_GROUP_SCHEDULED;
-use crate::api::pod_group::{Phase, PodCounts, PodGroupStatus, Rejection, Run, Waiting};
+use crate::api::pod_group::{Domain, Phase, PodCounts, PodGroupStatus, Rejection, Run, Waiting};
 use crate::model::{self, Dialect, GroupReport, Notice};
 
 impl DesiredStatus for GroupReport {
@@ -102,6 +102,12 @@ fn waiting(notice: &Notice, report: &GroupReport) -> Waiting {
         needed: shortfall.map(|shortfall| int32(shortfall.needed)),
         fit: shortfall.map(|shortfall| int32(shortfall.fit)),
         proved: shortfall.map(|shortfall| shortfall.proved),
+        domain: shortfall
+            .and_then(|shortfall| shortfall.domain.as_ref())
+            .map(|closest| Domain {
+                key: closest.key.to_string(),
+                value: closest.value.as_ref().map(ToString::to_string),
+            }),
         rejections: rejections
             .map(|(rule, nodes)| Rejection {
                 reason: rule.to_string(),
@@ -135,6 +141,7 @@ fn phase(phase: model::Phase) -> Phase {
     match phase {
         model::Phase::Waiting => Phase::Waiting,
         model::Phase::Unschedulable => Phase::Unschedulable,
+        model::Phase::Preempting => Phase::Preempting,
         model::Phase::Provisioning => Phase::Provisioning,
         model::Phase::AttachingDevices => Phase::AttachingDevices,
         model::Phase::Binding => Phase::Binding,

@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use super::members::{Member, State};
 use super::{BindOutcome, Binding, Bound, Effect, Engine, Timer, backoff, pods};
 use crate::model::{
-    GangId, HoldId, Map, Name, Resources, Set, Shape, ShapeRef, StartRecord, Time, Uid, Wait,
+    GangId, HoldId, Map, Name, NodeId, Resources, Set, Shape, ShapeRef, StartRecord, Time, Uid,
+    Wait,
 };
 
 /// How many bindings may await their reply. Planning stops while it is full, so that a gang that
@@ -295,6 +296,15 @@ impl Engine {
         self.cluster
             .name_of(self.cluster.hold(self.binder.places.get(uid)?.hold)?.node)
             .cloned()
+    }
+
+    /// The node of a member that is bound or held.
+    pub(super) fn node_of_member(&self, uid: &Uid) -> Option<NodeId> {
+        let member = pods::member(&self.pods, uid)?;
+        match member.state {
+            State::Bound => Some(self.cluster.find(member.pod.node.as_ref()?)?.0),
+            _ => Some(self.cluster.hold(self.binder.places.get(uid)?.hold)?.node),
+        }
     }
 
     pub(super) fn still_has_place(&self, uid: &Uid) -> bool {

@@ -6,10 +6,10 @@ use super::{
     ClaimOutcome, DeviceEffect, GroupWrite, StorageId, StorageKind, StorageObject, VolumeEffect,
 };
 use crate::model::{
-    Claim, ClaimSpec, DeviceClass, Dialect, Fleet, FleetChange, Group, GroupReport, Job, Name,
-    NodeGroup, NodeGroupReport, NodeMarks, NodeSpec, Notice, ObjectKey, ObservedPod, Origin, Owner,
-    OwnerKind, Pod, ProviderError, Request, RequestClass, RequestReport, Shape, Slice, StartRecord,
-    TaintRule, Template, Uid,
+    Claim, ClaimSpec, DeviceClass, Dialect, Fleet, FleetChange, Group, GroupReport, Job, Labels,
+    Name, NodeGroup, NodeGroupReport, NodeMarks, NodeSpec, Notice, ObjectKey, ObservedPod, Origin,
+    Owner, OwnerKind, Pod, ProviderError, Request, RequestClass, RequestReport, Shape, Slice,
+    StartRecord, TaintRule, Template, Uid,
 };
 
 /// The kinds of object that are watched.
@@ -188,6 +188,10 @@ pub enum Event {
         group: ObjectKey,
         why: Name,
     },
+    /// The API server will not let an [`Effect::Evict`] be carried out.
+    EvictionRefused {
+        pod: Uid,
+    },
     /// The answer to a claim's write or creation.
     ClaimDone {
         claim: ObjectKey,
@@ -234,8 +238,16 @@ pub struct NewRequest {
     pub owners: Vec<(Name, Uid)>,
     /// The PodGroup's `apiVersion`, if it is another project's.
     pub foreign_version: Option<Name>,
-    /// Each a pod to copy, and a count.
-    pub pod_sets: Vec<(PodRef, u32)>,
+    pub pod_sets: Vec<NewPodSet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewPodSet {
+    /// The pod to copy.
+    pub example: PodRef,
+    pub count: u32,
+    /// Labels to add to the copy's node selector.
+    pub domain: Labels,
 }
 
 /// Something that happened to a group's nodes, for metrics, logs and events.
@@ -278,6 +290,8 @@ pub enum Effect {
     Bound(Bound),
     /// A pod's `PodScheduled` condition is not what it should be.
     Notify(PodNotice),
+    /// Keep trying until the pod is being deleted.
+    Evict(Box<Eviction>),
     Report(Box<GroupReport>),
     WriteGroup(Box<GroupWrite>),
     /// What was asked to be written to this object no longer holds: it has gone, or has a place.
@@ -314,6 +328,17 @@ impl From<&Pod> for PodRef {
             scheduler: pod.scheduler.clone(),
         }
     }
+}
+
+/// A pod to mark with `DisruptionTarget`, and then to delete.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Eviction {
+    /// With the scheduler that evicts it.
+    pub pod: PodRef,
+    /// The condition's.
+    pub notice: Notice,
+    /// The event's.
+    pub event: Notice,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,12 +1,16 @@
 //! Gangs: the members of a PodGroup, or a lone pod.
 
+use std::collections::BTreeSet;
+
 use super::capacity::AskerKey;
 use super::devices::LaunchId;
 use super::members::Members;
 use super::publish::Published;
 use super::review::Terms;
 use super::run::Run;
-use crate::model::{GangId, Group, HoldId, Map, Name, ObjectKey, OrderedMap, Time, Wait};
+use crate::model::{
+    GangId, Group, HoldId, Map, Name, ObjectKey, OrderedMap, RoleOf, Time, Topology, Wait,
+};
 
 pub struct Gang {
     pub id: GangId,
@@ -38,7 +42,7 @@ pub struct Gang {
 
 impl Gang {
     /// Returns whether anything that the engine reads has changed.
-    pub fn set_group(&mut self, group: Option<Box<Group>>) -> bool {
+    fn set_group(&mut self, group: Option<Box<Group>>) -> bool {
         let same_object =
             self.group.as_ref().map(|old| &old.uid) == group.as_ref().map(|new| &new.uid);
         let same_spec = matches!((&self.group, &group), (Some(old), Some(new)) if old.generation == new.generation);
@@ -57,6 +61,33 @@ impl Gang {
 
     pub fn priority_class(&self) -> Option<&Name> {
         self.group.as_ref()?.priority_class.as_ref()
+    }
+
+    pub fn topology(&self) -> Option<&Topology> {
+        Some(&self.group.as_ref()?.topology).filter(|topology| topology.depth() > 0)
+    }
+
+    pub fn role(&self) -> Option<&RoleOf> {
+        self.group.as_ref()?.role.as_ref()
+    }
+
+    /// Whether it is queued or parked for a turn that it shares with its workload's other groups.
+    pub fn awaits_roles(&self) -> bool {
+        self.terms.is_some_and(|terms| terms.roles_needed > 0)
+    }
+
+    /// Whether its start is behind a barrier, so that no late member or role may go ahead of it.
+    pub fn is_launching(&self) -> bool {
+        !self.launches.is_empty()
+            && !self.run.is_whole()
+            && (self.min_count() > 1 || self.role().is_some())
+    }
+
+    fn workload(&self) -> Option<ObjectKey> {
+        Some(ObjectKey::new(
+            self.key.as_ref()?.namespace.clone(),
+            self.role()?.workload.clone(),
+        ))
     }
 
     /// How many more members must be placed together.
@@ -90,6 +121,8 @@ impl Gang {
 pub struct Gangs {
     by_id: Map<GangId, Box<Gang>>,
     by_key: Map<ObjectKey, GangId>,
+    /// The roles of each workload, in order of arrival.
+    roles: Map<ObjectKey, BTreeSet<GangId>>,
     next_id: u64,
 }
 
@@ -112,6 +145,42 @@ impl Gangs {
 
     pub fn get(&self, id: GangId) -> Option<&Gang> {
         self.by_id.get(&id).map(Box::as_ref)
+    }
+
+    pub fn of<'a>(&'a self, ids: &'a [GangId]) -> impl Iterator<Item = &'a Gang> + Clone {
+        ids.iter().filter_map(|id| self.get(*id))
+    }
+
+    /// The gang, and those that it starts together with.
+    pub fn roles_with<'a>(&'a self, gang: &'a Gang) -> impl Iterator<Item = &'a Gang> + Clone {
+        let roles = gang
+            .workload()
+            .and_then(|workload| self.roles.get(&workload));
+        let all = roles.into_iter().flatten().filter_map(|id| self.get(*id));
+        all.chain(roles.is_none().then_some(gang))
+    }
+
+    /// Returns the gangs for which something has changed: this one, and the roles that it leaves.
+    pub fn set_group(&mut self, id: GangId, group: Option<Box<Group>>) -> Vec<GangId> {
+        let Some(gang) = self.by_id.get_mut(&id) else {
+            return Vec::new();
+        };
+        let before = gang.workload();
+        let mut changed = Vec::from_iter(gang.set_group(group).then_some(id));
+        let after = gang.workload();
+        if let Some(workload) = before.filter(|before| Some(before) != after.as_ref())
+            && let Some(roles) = self.roles.get_mut(&workload)
+        {
+            roles.remove(&id);
+            changed.extend(roles.iter());
+            if roles.is_empty() {
+                self.roles.remove(&workload);
+            }
+        }
+        if let Some(workload) = after {
+            self.roles.entry(workload).or_default().insert(id);
+        }
+        changed
     }
 
     pub fn get_mut(&mut self, id: GangId) -> Option<&mut Gang> {

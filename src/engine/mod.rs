@@ -19,7 +19,9 @@ mod pods;
 mod publish;
 mod queue;
 mod review;
+mod roles;
 mod run;
+mod start;
 #[cfg(test)]
 mod tests;
 mod volumes;
@@ -35,8 +37,8 @@ pub use devices::{
     ExtendedClaim, PodDevices, WaitEnd,
 };
 pub use event::{
-    BindOutcome, Binding, Bound, Call, CallOutcome, Effect, Event, Kind, Milestone, MilestoneKind,
-    NewRequest, Object, ObjectId, PodNotice, PodRef,
+    BindOutcome, Binding, Bound, Call, CallOutcome, Effect, Event, Eviction, Kind, Milestone,
+    MilestoneKind, NewPodSet, NewRequest, Object, ObjectId, PodNotice, PodRef,
 };
 pub use publish::Backlog;
 pub use volumes::{StorageId, StorageKind, StorageObject, VolumeEffect, VolumePlan, VolumeWrite};
@@ -166,6 +168,7 @@ impl Engine {
                 self.begin_listing(kind);
                 self.end_listing(kind, false);
             }
+            Event::EvictionRefused { .. } => {}
             Event::CallDone(outcome) => self.call_done(*outcome),
             Event::AskFailed { request, why } => self.ask_failed(&request, why),
             Event::GroupRefused { group, why } => self.group_refused(&group, why),

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::capacity::AskStatus;
-use crate::model::{Blocker, Diagnosis, Name, Notice, Pod, Shortfall, Wait};
+use crate::model::{Blocker, Closest, Diagnosis, Name, Notice, Pod, Shortfall, Wait};
 
 /// Autoscalers buy nodes for pods with this reason, so it is used only where more nodes would help.
 const UNSCHEDULABLE: &str = "Unschedulable";
@@ -64,6 +64,17 @@ pub fn for_group(group: &str, wait: &Wait) -> Notice {
                 reason,
                 message: format!("member {member}: {message}").into(),
             }
+        }
+        Wait::Roles { needed, lagging } => {
+            let why = lagging
+                .as_ref()
+                .map_or("too few of them exist".into(), |group| {
+                    format!("PodGroup {group} is not ready; its status says why")
+                });
+            notice(
+                "WaitingForGroups",
+                format!("{needed} groups of its workload must start together, and {why}"),
+            )
         }
         Wait::Attaching(device) => notice(
             "AttachingDevices",
@@ -190,28 +201,55 @@ pub fn for_blocker(blocker: &Blocker) -> Notice {
     }
 }
 
-fn no_room(
-    Shortfall {
+fn no_room(shortfall: &Shortfall) -> String {
+    let Shortfall {
         needed,
         fit,
         proved,
         diagnosis,
+        domain,
+        roles,
         ..
-    }: &Shortfall,
-) -> String {
+    } = shortfall;
     let nodes = nodes_available(diagnosis);
-    match (needed, proved) {
-        (1, _) => nodes,
-        (_, true) if *fit == 0 => {
-            format!("the gang needs room for {needed} members and has it for none. {nodes}")
+    let members = if *needed == 1 { "member" } else { "members" };
+    let needs = format!("the gang needs room for {needed} {members}");
+    let gave_up = if *proved {
+        ""
+    } else {
+        " before the search gave up; a placement may exist"
+    };
+    let lack = match domain.as_deref() {
+        Some(Closest {
+            key, value: None, ..
+        }) => format!("{needs} in one {key}, and no node has that label."),
+        Some(Closest {
+            key,
+            value: Some(value),
+            pinned: true,
+        }) => {
+            format!(
+                "{needs} in {key} {value}, where its others run, and found it for {fit}{gave_up}. There, {nodes}"
+            )
         }
-        (_, true) => format!(
-            "the gang needs room for {needed} members and found it for {fit}. For the next, {nodes}"
+        Some(Closest {
+            key,
+            value: Some(value),
+            ..
+        }) => {
+            format!(
+                "{needs} in one {key}; in the best, {value}, it found it for {fit}{gave_up}. There, {nodes}"
+            )
+        }
+        None if *needed == 1 => nodes,
+        None if *fit == 0 && *proved => format!("{needs} and has it for none. {nodes}"),
+        None => format!("{needs} and found it for {fit}{gave_up}. For the next, {nodes}"),
+    };
+    match roles {
+        Some(roles) => format!(
+            "its workload's groups start together, and there is no room for {roles}: {lack}"
         ),
-        (_, false) => format!(
-            "the gang needs room for {needed} members and found it for {fit} before the search gave up; \
-             a placement may exist. For the next, {nodes}"
-        ),
+        None => lack,
     }
 }
 

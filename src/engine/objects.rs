@@ -212,9 +212,7 @@ impl Engine {
             .filter(|old| group.as_ref().is_none_or(|new| new.uid != old.uid));
         self.effects
             .extend(gone.map(|old| Effect::Forget(old.uid.clone())));
-        if gang.set_group(group) {
-            self.stale.insert(id);
-        }
+        self.stale.extend(self.gangs.set_group(id, group));
     }
 
     fn set_job(

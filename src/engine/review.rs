@@ -4,18 +4,21 @@ use super::gang::Gang;
 use super::members::State;
 use super::queue::{Position, Urgency};
 use super::{Engine, pods};
-use crate::model::{GangId, Time, Wait};
+use crate::model::{GangId, Name, Time, Uid, Wait};
 use crate::planner::QueuedGang;
 
 /// All that an attempt's outcome depends on, apart from the nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
     pub position: Position,
+    pub queued: QueuedGang,
     pub needed: u32,
+    /// How many of its workload's groups must be placed together. 0 if it waits for none.
+    pub roles_needed: u32,
     members_revision: u64,
 }
 
-enum Readiness {
+pub enum Readiness {
     Ready(Terms),
     /// No attempt could succeed, or there is nothing to place.
     NotReady(Option<Wait>),
@@ -23,9 +26,19 @@ enum Readiness {
 
 impl Engine {
     pub(super) fn review_stale(&mut self) {
-        for gang in std::mem::take(&mut self.stale) {
-            self.review(gang);
+        let mut stale = std::mem::take(&mut self.stale);
+        let gangs = stale.iter().filter_map(|id| self.gangs.get(*id));
+        let roles: Vec<_> = gangs
+            .filter(|gang| gang.role().is_some())
+            .flat_map(|gang| self.gangs.roles_with(gang))
+            .map(|role| role.id)
+            .collect();
+        stale.extend(roles);
+        for id in &stale {
+            self.follow_rehearsal(*id);
+            self.update_run(*id);
         }
+        stale.into_iter().for_each(|id| self.review(id));
     }
 
     pub(super) fn wake_for_opened_nodes(&mut self) {
@@ -59,8 +72,6 @@ impl Engine {
     }
 
     fn review(&mut self, id: GangId) {
-        self.follow_rehearsal(id);
-        self.update_run(id);
         let Some(readiness) = self.gangs.get(id).map(|gang| self.readiness(gang)) else {
             return;
         };
@@ -141,16 +152,20 @@ impl Engine {
     }
 
     fn readiness(&self, gang: &Gang) -> Readiness {
+        match self.own_readiness(gang) {
+            Readiness::Ready(terms) if gang.role().is_some() => self.readiness_in_cast(gang, terms),
+            own => own,
+        }
+    }
+
+    pub(super) fn own_readiness(&self, gang: &Gang) -> Readiness {
         let members = &gang.members;
         let not_ready = |wait| Readiness::NotReady(Some(wait));
         if let (Some(key), None) = (&gang.key, &gang.group) {
             return not_ready(self.derived.absence(key));
         }
         let missing = gang.missing();
-        // While the gang is behind its barrier, no late member may start ahead of it.
-        let is_launching =
-            !gang.launches.is_empty() && !gang.run.is_whole() && gang.min_count() > 1;
-        if is_launching || (missing == 0 && members.count(State::Pending) == 0) {
+        if gang.is_launching() || (missing == 0 && members.count(State::Pending) == 0) {
             return Readiness::NotReady(gang.barrier_wait().cloned());
         }
         let needed = match super::dialects::needed(gang, missing.max(1)) {
@@ -160,34 +175,59 @@ impl Engine {
         if members.ready_count() < needed {
             return not_ready(self.lack_of_members(gang, needed));
         }
-        let mut priority = members.lowest_priority().unwrap_or(0);
-        if let Some(class) = gang.priority_class() {
-            match self.objects.priority_classes.get(class) {
-                Some(value) => priority = priority.min(*value),
-                None => return not_ready(Wait::PriorityClassMissing(class.clone())),
-            }
-        }
-        let replacing = missing > 0 && !gang.run.is_fresh(members);
-        let position = Position {
-            urgency: if self.is_half_bound(gang) {
-                Urgency::HalfBound
-            } else if members.has_begun() {
-                Urgency::Booked
-            } else {
-                Urgency::Ordinary
-            },
-            key: self.planner.framework().queue_key(&QueuedGang {
-                priority,
-                replacing,
-                since: members.pending_since(),
-            }),
-            gang: gang.id,
+        let priority = match self.priority_of(gang) {
+            Ok(priority) => priority,
+            Err(class) => return not_ready(Wait::PriorityClassMissing(class.clone())),
+        };
+        let queued = QueuedGang {
+            priority,
+            replacing: missing > 0 && !gang.run.is_fresh(members),
+            since: members.pending_since(),
+        };
+        let urgency = if self.is_half_bound(gang) {
+            Urgency::HalfBound
+        } else if members.has_begun() {
+            Urgency::Booked
+        } else {
+            Urgency::Ordinary
         };
         Readiness::Ready(Terms {
-            position,
+            position: Position {
+                urgency,
+                key: self.planner.framework().queue_key(&queued),
+                gang: gang.id,
+            },
+            queued,
             needed,
+            roles_needed: 0,
             members_revision: members.revision(),
         })
+    }
+
+    /// An error is the name of a class that does not exist.
+    pub(super) fn priority_of<'a>(&self, gang: &'a Gang) -> Result<i32, &'a Name> {
+        let lowest = gang.members.lowest_priority().unwrap_or(0);
+        gang.priority_class().map_or(Ok(lowest), |class| {
+            Ok(lowest.min(*self.objects.priority_classes.get(class).ok_or(class)?))
+        })
+    }
+
+    /// Roles that wait for each other take the lowest priority and the longest wait among them.
+    pub(super) fn joint_terms(&self, own: Terms, roles: &[Terms], roles_needed: u32) -> Terms {
+        let mut joint = Terms {
+            roles_needed,
+            members_revision: 0,
+            ..own
+        };
+        for role in roles {
+            joint.queued.priority = joint.queued.priority.min(role.queued.priority);
+            joint.queued.since = joint.queued.since.min(role.queued.since);
+            joint.queued.replacing |= role.queued.replacing;
+            joint.position.urgency = joint.position.urgency.min(role.position.urgency);
+            joint.members_revision += role.members_revision;
+        }
+        joint.position.key = self.planner.framework().queue_key(&joint.queued);
+        joint
     }
 
     fn lack_of_members(&self, gang: &Gang, needed: u32) -> Wait {
@@ -213,19 +253,34 @@ impl Engine {
         }
     }
 
-    /// Whether Muster began a start of this gang, and a member it meant to bind is still unbound.
+    /// Whether Muster began a start of this gang, or of its roles together, and a member that it meant
+    /// to bind is still unbound.
     fn is_half_bound(&self, gang: &Gang) -> bool {
-        let is_pending = |uid| {
+        let is_pending = |uid: &Uid| {
             pods::member(&self.pods, uid).is_some_and(|member| member.state == State::Pending)
         };
+        let is_stranded = |role: &Gang| {
+            let own = role.run.intended().filter(|_| role.missing() > 0);
+            let others = role
+                .run
+                .next_role()
+                .filter(|_| self.roles_missing(role) > 0);
+            role.members.placed() > 0 && own.chain(others).any(is_pending)
+        };
         gang.missing() > 0
-            && gang.members.placed() > 0
+            && self.gangs.roles_with(gang).any(is_stranded)
             && self.precedence_ends(gang).is_none_or(|end| self.now < end)
-            && gang.run.intended().any(is_pending)
     }
 
     pub(super) fn precedence_ends(&self, gang: &Gang) -> Option<Time> {
         let timeout = self.settings.partial_gang_timeout;
-        (!timeout.is_zero()).then(|| gang.run.progress_at() + timeout)
+        let progress = self
+            .gangs
+            .roles_with(gang)
+            .map(|role| role.run.progress_at());
+        progress
+            .max()
+            .filter(|_| !timeout.is_zero())
+            .map(|at| at + timeout)
     }
 }

@@ -11,6 +11,8 @@ pub struct Run {
     latest_start: u32,
     /// Members that the latest start is known to have meant to bind. Empty once the gang is whole.
     intended: Set<Uid>,
+    /// A member of another group that the latest start meant to bind too.
+    next_role: Option<Uid>,
     /// The latest binding, or when the run was taken up.
     progress_at: Time,
 }
@@ -109,6 +111,7 @@ impl Run {
         members: &Members,
         chosen: &[Uid],
         needed: usize,
+        next_role: Option<&Uid>,
         now: Time,
     ) -> Vec<StartRecord> {
         let essential = if self.is_whole() {
@@ -119,15 +122,20 @@ impl Run {
         if !self.is_whole() && (members.placed() == 0 || self.latest_start == 0) {
             self.latest_start = self.latest_start.saturating_add(1);
             self.intended.clear();
+            self.next_role = None;
             self.progress_at = now;
         }
         self.intended.extend(essential.iter().cloned());
+        if next_role.is_some() {
+            self.next_role = next_role.cloned();
+        }
         let record = |index: usize| StartRecord {
             group: group.uid.clone(),
             run: self.record.number,
             minimum: self.record.minimum,
             start: self.latest_start,
             next: essential.get(index + 1).or(essential.first()).cloned(),
+            next_role: next_role.cloned(),
         };
         (0..chosen.len()).map(record).collect()
     }
@@ -167,6 +175,10 @@ impl Run {
         self.intended.iter()
     }
 
+    pub fn next_role(&self) -> Option<&Uid> {
+        self.next_role.as_ref()
+    }
+
     pub fn progress_at(&self) -> Time {
         self.progress_at
     }
@@ -189,6 +201,10 @@ impl Run {
             self.latest_start = start.start;
             self.record.whole_start = None;
             self.intended.clear();
+            self.next_role = None;
+        }
+        if start.start == self.latest_start && start.next_role.is_some() {
+            self.next_role.clone_from(&start.next_role);
         }
         if start.start == self.latest_start && !self.is_whole() {
             self.record.minimum = start.minimum;

@@ -1,6 +1,6 @@
 //! Pod groups: what they ask for, and what is reported on them.
 
-use super::{Name, Notice, ObjectKey, Owner, RequestClass, Shortfall, Time, Uid};
+use super::{Name, Notice, ObjectKey, Owner, RequestClass, Shortfall, Time, Topology, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Group {
@@ -24,6 +24,28 @@ pub struct Group {
     pub tasks: Vec<(Name, u32)>,
     /// The fields with a hard constraint that Muster cannot evaluate.
     pub unsupported: Vec<&'static str>,
+    pub topology: Topology,
+    pub role: Option<RoleOf>,
+    pub disruption: Disruption,
+    pub never_preempts: bool,
+}
+
+/// Makes a group start together with the others in its namespace that name the same workload.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RoleOf {
+    pub workload: Name,
+    /// How many of those groups must start together.
+    pub min_groups: u32,
+}
+
+/// How a group's members may be preempted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Disruption {
+    /// Singly down to the minimum. One more takes all.
+    #[default]
+    AboveMinimum,
+    Single,
+    All,
 }
 
 /// What must survive a restart of a group's current run.
@@ -56,6 +78,7 @@ pub struct Job {
 pub enum Phase {
     Waiting,
     Unschedulable,
+    Preempting,
     Provisioning,
     AttachingDevices,
     Binding,

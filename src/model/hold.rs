@@ -12,14 +12,25 @@ pub enum Holder {
     Gang(GangId),
     /// A request's booking. A request takes its turn among gangs, so it has a gang's kind of id.
     Booking(GangId),
+    /// The room that a gang's victims are leaving, by the id of its stake.
+    Preemptor(GangId),
+    /// The room that a starving gang gets when running work ends, likewise.
+    Reservation(GangId),
+    /// Another scheduler's nominated pod, of this priority.
+    Nominee(i32),
 }
 
 impl Holder {
     pub fn booking(&self) -> Option<GangId> {
         match self {
             Self::Booking(id) => Some(*id),
-            Self::Gang(_) => None,
+            _ => None,
         }
+    }
+
+    /// Whether its room may still be occupied, so that the node is counted as more than full.
+    pub fn waits_for_room(&self) -> bool {
+        !matches!(self, Self::Gang(_) | Self::Booking(_))
     }
 }
 

@@ -23,11 +23,16 @@ pub(super) struct Journal {
     entries: Vec<Entry>,
     newest: Option<NodeId>,
     version: Version,
+    spec_version: Version,
 }
 
 impl Journal {
     pub fn version(&self) -> Version {
         self.version
+    }
+
+    pub fn spec_version(&self) -> Version {
+        self.spec_version
     }
 
     pub fn usage_changed(&mut self, node: NodeId) {
@@ -44,6 +49,7 @@ impl Journal {
     pub fn spec_changed(&mut self, node: NodeId) {
         self.usage_changed(node);
         self.entries[node.0].spec_changed = self.version;
+        self.spec_version = self.version;
     }
 
     /// Each node that changed after `seen`, and whether its spec did.

@@ -85,6 +85,8 @@ pub struct Blueprint {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub requested: Resources,
+    /// The part of `requested` that holds wait for. It never displaces what is on the node already.
+    pub awaited: Resources,
     /// Sorted, with repeats: other schedulers may have bound pods that conflict.
     pub host_ports: Vec<HostPort>,
     pub pods_without_cpu: u32,

@@ -84,4 +84,6 @@ pub struct StartRecord {
     /// The members that the start needs name each other in a ring. If some are bound and some are
     /// not, a bound one therefore names an unbound one, which proves that the start is half done.
     pub next: Option<Uid>,
+    /// Where groups start together, they form such a ring too: this is a member of the next.
+    pub next_role: Option<Uid>,
 }

@@ -85,6 +85,20 @@ impl Shape {
             .filter(move |(name, _)| !is_served(name))
     }
 
+    /// With these labels added to its node selector. Its own values stay.
+    pub fn confined_to(&self, labels: &Labels) -> Shape {
+        let node_selector = self
+            .node_selector
+            .iter()
+            .chain(labels.iter())
+            .cloned()
+            .collect();
+        Shape {
+            node_selector,
+            ..self.clone()
+        }
+    }
+
     /// Whether this shape takes all that `other` takes of a node.
     pub fn covers(&self, other: &Shape) -> bool {
         self.requests.covers(&other.requests)

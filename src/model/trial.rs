@@ -4,8 +4,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::{
-    Blueprint, Cluster, Grant, Hold, HoldId, Holder, NodeId, Pick, Resources, ShapeRef, Source,
-    Stage, Taker, Tally, VolumeNeed, VolumePick,
+    AllocatedDevice, Blueprint, Cluster, Grant, Hold, HoldId, Holder, NodeId, Pick, Resources,
+    ShapeRef, Source, Stage, Taker, Tally, VolumeNeed, VolumePick,
 };
 
 /// One change, with all that is needed to undo it. Undoing cannot fail.
@@ -19,6 +19,16 @@ enum Step {
     VolumePicked,
     /// The index of a volume pick, and its source before.
     VolumeRepicked(usize, Option<Source>),
+    /// An occupant, and whether it was present before.
+    Supposed(Occupant, bool),
+}
+
+/// Something that takes room now, and that a trial can suppose to be gone.
+#[derive(Clone, Debug)]
+pub enum Occupant {
+    Pod(NodeId, ShapeRef),
+    Device(Arc<AllocatedDevice>),
+    Hold(HoldId),
 }
 
 /// A point in a trial to roll back to.
@@ -121,6 +131,13 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// Supposes that an occupant has gone, or that one which was supposed gone is back. Keeping the
+    /// trial does not make this real: its placements then overlap the occupant until that leaves.
+    pub fn suppose(&mut self, occupant: Occupant, present: bool) {
+        self.cluster.recount(&occupant, present);
+        self.log.push(Step::Supposed(occupant, !present));
+    }
+
     /// Adds a node that could be bought.
     pub fn imagine(&mut self, blueprint: &Blueprint) -> NodeId {
         let node = self.cluster.imagine(blueprint);
@@ -151,6 +168,7 @@ impl<'a> Trial<'a> {
                 Step::Imagined(node) => self.cluster.forget(node),
                 Step::VolumePicked => drop(self.volume_picks.pop()),
                 Step::VolumeRepicked(index, before) => drop(self.replace_source(index, before)),
+                Step::Supposed(occupant, before) => self.cluster.recount(&occupant, before),
             }
         }
     }
@@ -187,15 +205,21 @@ impl<'a> Trial<'a> {
 
     /// Makes the changes real. Each placement becomes a hold, in order, and each imagined node
     /// an expected one.
-    pub fn keep(mut self, holder: &Holder) -> Vec<HoldId> {
+    pub fn keep(self, holder: &Holder) -> Vec<HoldId> {
+        self.keep_for(|_| holder.clone())
+    }
+
+    /// Like [`keep`](Self::keep), with a holder for the index of each placement.
+    pub fn keep_for(mut self, holder: impl Fn(usize) -> Holder) -> Vec<HoldId> {
         // Room that is released and taken again opens nothing, so it must wake nobody.
         let mut freed = Tally::default();
-        for step in std::mem::take(&mut self.log) {
+        for step in std::mem::take(&mut self.log).into_iter().rev() {
             match step {
                 Step::Released(_, hold) => {
                     freed.add((hold.node, hold.shape.id(), hold.roams()));
                 }
                 Step::Imagined(node) => self.cluster.set_stage(node, Stage::Expected),
+                Step::Supposed(occupant, before) => self.cluster.recount(&occupant, before),
                 Step::Placed | Step::Granted | Step::Regranted(..) => {}
                 Step::VolumePicked | Step::VolumeRepicked(..) => {}
             }
@@ -207,7 +231,7 @@ impl<'a> Trial<'a> {
             let grants =
                 std::iter::from_fn(|| grants.next_if(|grant| grant.placement == index)).collect();
             let hold = Hold {
-                holder: holder.clone(),
+                holder: holder(index),
                 node,
                 shape,
                 grants,

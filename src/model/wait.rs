@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Name, PODS, Taint};
+use super::{Closest, Name, PODS, Taint};
 
 /// Why a node refuses a pod.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,7 +84,7 @@ impl Diagnosis {
 }
 
 /// A gang that does not fit.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Shortfall {
     /// How many members had to be placed together.
     pub needed: u32,
@@ -96,9 +96,19 @@ pub struct Shortfall {
     pub pinned: bool,
     /// For the first shape that ran out of room.
     pub diagnosis: Arc<Diagnosis>,
+    /// For a gang with a required topology. The other figures are then of this domain.
+    pub domain: Option<Box<Closest>>,
+    /// Where several groups start together: those that the figures are of.
+    pub roles: Option<Name>,
 }
 
 impl Shortfall {
+    fn is_in_a_domain(&self) -> bool {
+        self.domain
+            .as_ref()
+            .is_some_and(|domain| domain.value.is_some())
+    }
+
     /// Whether the two differ at most in figures that move with every pod in the cluster.
     pub fn has_same_cause(&self, other: &Shortfall) -> bool {
         fn rules(shortfall: &Shortfall) -> impl Iterator<Item = &Rejection> {
@@ -110,6 +120,8 @@ impl Shortfall {
         }
         (self.needed, self.proved, self.pinned) == (other.needed, other.proved, other.pinned)
             && rules(self).eq(rules(other))
+            && self.roles == other.roles
+            && self.is_in_a_domain() == other.is_in_a_domain()
     }
 }
 
@@ -154,6 +166,11 @@ pub enum Wait {
     Blocked {
         member: Name,
         blocker: Blocker,
+    },
+    /// Too few of the groups that start together are ready. `lagging` is one that is not.
+    Roles {
+        needed: u32,
+        lagging: Option<Name>,
     },
     NoRoom(Shortfall),
     BindingFailed(Name),

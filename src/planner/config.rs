@@ -23,6 +23,8 @@ pub struct Capacity {
     /// How to choose among node groups. Each expander breaks the ties of those before it.
     pub expanders: Vec<Expander>,
     pub limits: Limits,
+    /// Whether a gang that could preempt tries to buy first.
+    pub buy_before_preempting: bool,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
@@ -71,6 +73,9 @@ pub struct Weights {
     pub taint_toleration: u32,
     pub devices: u32,
     pub image_locality: u32,
+    /// These two choose among topology domains, and are weighed only against each other.
+    pub members_placed: u32,
+    pub tightest_fit: u32,
 }
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -119,6 +124,7 @@ impl Default for Capacity {
         Self {
             expanders: vec![Expander::Priority, Expander::LeastWaste, Expander::Price],
             limits: Limits::default(),
+            buy_before_preempting: false,
         }
     }
 }
@@ -143,6 +149,8 @@ impl Default for Weights {
             taint_toleration: 3,
             devices: 5,
             image_locality: 1,
+            members_placed: 100,
+            tightest_fit: 1,
         }
     }
 }

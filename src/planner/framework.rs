@@ -10,7 +10,7 @@ use crate::model::{
 };
 
 /// What decides a gang's turn.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueuedGang {
     pub priority: i32,
     /// Whether some members are placed already, and those waiting make it whole again.
@@ -54,6 +54,11 @@ pub trait RoomFilter: Send {
     /// How many more pods of this shape the node can take.
     fn room(&self, shape: &Shape, node: NodeView<'_>) -> u32;
 
+    /// How many it could take with nothing on it, or more. It must not look at what is there now.
+    fn room_when_empty(&self, _shape: &Shape, _node: NodeView<'_>) -> u32 {
+        u32::MAX
+    }
+
     /// A bound for the whole cluster, where nodes share something and their rooms add up to too much.
     fn total_room(&self, _shape: &Shape, _cluster: &Cluster) -> u64 {
         u64::MAX
@@ -73,6 +78,24 @@ pub trait RoomFilter: Send {
 /// to one node never alters another's.
 pub trait Score: Send {
     fn score(&self, shape: &Shape, node: NodeView<'_>) -> f64;
+}
+
+/// One way of placing a gang inside a topology domain.
+#[derive(Clone, Copy, Debug)]
+pub struct Placement {
+    /// Members that have a node already.
+    pub scheduled: u32,
+    /// Pending members that this placement gives one.
+    pub proposed: u32,
+    /// Pending members that it leaves out.
+    pub left_out: u32,
+    /// How many more pods of the gang's scarcest shape the domain could take afterwards.
+    pub room_left: u32,
+}
+
+/// Rates a whole placement from 0 to 1, to choose among the domains that can hold a gang.
+pub trait PlacementScore: Send {
+    fn score(&self, placement: &Placement) -> f64;
 }
 
 /// Takes what a pod needs of the node chosen for it. It acts through the trial, which undoes it.
@@ -100,6 +123,7 @@ pub struct Framework {
     pub(super) room_filters: Vec<Box<dyn RoomFilter>>,
     /// Each with its weight, which is not zero.
     pub(super) scores: Vec<(u32, Box<dyn Score>)>,
+    pub(super) placement_scores: Vec<(u32, Box<dyn PlacementScore>)>,
     pub(super) reserves: Vec<Box<dyn Reserve>>,
     pub(super) permits: Vec<Box<dyn Permit>>,
     pub(super) pre_binds: Vec<Box<dyn PreBind>>,
@@ -136,6 +160,17 @@ impl Framework {
             .map(|plugin| plugin.total_room(shape, cluster))
             .min()
             .unwrap_or(u64::MAX)
+    }
+
+    /// A bound on how many pods the node could take if all that is on it went away.
+    pub fn room_when_empty(&self, shape: &Shape, node: NodeView<'_>) -> u32 {
+        let rooms = (self.room_filters.iter()).map(|plugin| plugin.room_when_empty(shape, node));
+        let room = rooms.min().unwrap_or(u32::MAX);
+        if room > 0 && self.filter(shape, node.spec).is_ok() {
+            room
+        } else {
+            0
+        }
     }
 
     /// Whether the node passes every filter for one more pod.
@@ -177,6 +212,13 @@ impl Framework {
             self.scores
                 .iter()
                 .map(|(weight, plugin)| (*weight, plugin.score(shape, node))),
+        )
+    }
+
+    pub fn score_placement(&self, placement: &Placement) -> f64 {
+        weighted_mean(
+            (self.placement_scores.iter())
+                .map(|(weight, plugin)| (*weight, plugin.score(placement))),
         )
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::ceiling::Ceilings;
 use super::rankings::Rankings;
 use super::search::{self, Item, Verdict};
 use super::{Framework, PlannerConfig, volumes};
@@ -30,6 +31,7 @@ pub struct Planner {
     pub(super) framework: Framework,
     pub(super) config: PlannerConfig,
     rankings: Rankings,
+    pub(super) ceilings: Ceilings,
 }
 
 impl Planner {
@@ -37,6 +39,7 @@ impl Planner {
         Self {
             framework: Framework::built_in(config),
             rankings: Rankings::default(),
+            ceilings: Ceilings::default(),
             config: config.clone(),
         }
     }
@@ -96,6 +99,7 @@ impl Planner {
             proved: verdict == Verdict::Impossible && !trial.gave_up,
             pinned,
             diagnosis: stuck,
+            ..Shortfall::default()
         })
     }
 

@@ -1,47 +1,59 @@
 //! Places a gang on room that a booking holds for it.
 
-use super::{Ask, Demand, Planner};
+use super::{Ask, Cast, Demand, Planner};
 use crate::model::{HoldId, Shape, Shortfall, Stage, Trial};
 
 impl Planner {
-    /// Like [`plan`](Self::plan), but the gang may take the `booked` places, which the trial then
-    /// releases.
+    /// Like [`plan_cast`](Self::plan_cast), but the cast may take the `booked` places, which the trial
+    /// then releases.
     pub fn plan_with_booking(
         &mut self,
         trial: &mut Trial<'_>,
-        ask: &Ask,
+        cast: &Cast,
         booked: impl Iterator<Item = HoldId> + Clone,
-    ) -> Result<(), Shortfall> {
+    ) -> Result<Vec<usize>, Shortfall> {
         if booked.clone().next().is_none() {
-            return self.plan(trial, ask);
+            return self.plan_cast(trial, cast);
         }
-        let start = trial.checkpoint();
-        let mut left = ask.demands.clone();
-        // Like for like first, or a small member could take the place that a large one needs.
-        let mut taken = self.take_places(trial, &mut left, booked.clone(), |place, member| {
-            place.requests == member.requests
-        });
-        taken += self.take_places(trial, &mut left, booked.clone(), Shape::covers);
-
-        left.retain(|demand| demand.count > 0);
-        let rest = Ask {
-            demands: left,
-            needed: ask.needed.saturating_sub(taken),
-        };
-        if self.plan(trial, &rest).is_ok() {
-            return Ok(());
+        let (start, first) = (trial.checkpoint(), trial.placements().count());
+        if let [role] = cast.roles.as_slice()
+            && role.topology.depth() == 0
+        {
+            if self.plan_place_by_place(trial, &role.ask, booked.clone()) {
+                return Ok(vec![0; trial.placements().count() - first]);
+            }
+            trial.roll_back(start);
         }
-        trial.roll_back(start);
 
-        // The members are not cut as the booking was, so they get its room as a whole.
+        // The members are not cut as the booking was, or must agree on a domain, so they get its room as a whole.
         let is_usable = |id: &HoldId| {
             let node = trial.hold(*id).and_then(|hold| trial.node(hold.node));
             node.is_some_and(|node| node.spec.stage == Stage::Usable)
         };
         let usable: Vec<_> = booked.filter(is_usable).collect();
         usable.iter().for_each(|hold| trial.release(*hold));
-        self.plan(trial, ask)
+        self.plan_cast(trial, cast)
             .inspect_err(|_| trial.roll_back(start))
+    }
+
+    fn plan_place_by_place(
+        &mut self,
+        trial: &mut Trial<'_>,
+        ask: &Ask,
+        booked: impl Iterator<Item = HoldId> + Clone,
+    ) -> bool {
+        let mut left = ask.demands.clone();
+        // Like for like first, or a small member could take the place that a large one needs.
+        let mut taken = self.take_places(trial, &mut left, booked.clone(), |place, member| {
+            place.requests == member.requests
+        });
+        taken += self.take_places(trial, &mut left, booked, Shape::covers);
+        left.retain(|demand| demand.count > 0);
+        let rest = Ask {
+            demands: left,
+            needed: ask.needed.saturating_sub(taken),
+        };
+        self.plan(trial, &rest).is_ok()
     }
 
     /// Puts members on the places that `suits` them, takes them off `demands`, and returns how many.

@@ -1,20 +1,25 @@
 //! Pure decisions: where a gang's members go, or why they cannot.
 
 mod capacity;
+mod cast;
+mod ceiling;
 mod config;
 mod devices;
 mod framework;
 mod gang;
 mod handover;
 mod plugins;
+mod preemption;
 mod ranking;
 mod rankings;
 mod search;
 #[cfg(test)]
 pub mod tests;
+mod topology;
 mod volumes;
 
 pub use capacity::{Offer, Purchase, Unmet};
+pub use cast::{Cast, Role};
 pub use config::{ConfigError, PlannerConfig};
 pub use framework::{Framework, PodContext, QueueKey, QueuedGang};
 pub use gang::{Ask, Demand, Planner};

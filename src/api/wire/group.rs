@@ -4,8 +4,9 @@ use serde::Deserialize;
 
 use super::meta::{Meta, count, or_none};
 use super::provisioning::request_class;
+use crate::api::placement::{PreemptionPolicy, TopologyMode};
 use crate::api::pod_group::{PodGroupSpec, PodGroupStatus};
-use crate::model::{Group, Name, RequestClass, RunRecord};
+use crate::model::{Disruption, Group, Level, Name, RequestClass, RoleOf, RunRecord, Topology};
 
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]
@@ -42,9 +43,36 @@ impl WireGroup {
                 })
                 .collect(),
             stored_run: stored_run(&self.status).unwrap_or_default(),
+
+            topology: topology(spec),
+            role: spec.role.as_ref().map(|role| RoleOf {
+                workload: role.workload_name.as_str().into(),
+                min_groups: count(role.min_group_count),
+            }),
+            disruption: match &spec.disruption_mode {
+                None => Disruption::AboveMinimum,
+                Some(mode) if mode.all.is_some() => Disruption::All,
+                Some(_) => Disruption::Single,
+            },
+            never_preempts: spec.preemption_policy == Some(PreemptionPolicy::Never),
             ..Group::default()
         })
     }
+}
+
+fn topology(spec: &PodGroupSpec) -> Topology {
+    let levels = spec
+        .scheduling_constraints
+        .iter()
+        .flat_map(|constraints| &constraints.topology);
+    Topology(
+        levels
+            .map(|level| Level {
+                key: level.key.as_str().into(),
+                required: level.mode == TopologyMode::Required,
+            })
+            .collect(),
+    )
 }
 
 fn provisioning(spec: &PodGroupSpec) -> Option<RequestClass> {

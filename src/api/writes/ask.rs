@@ -32,6 +32,9 @@ pub fn template_copy(new: &NewRequest, index: usize, mut pod: Value) -> Write {
     if let Some(fields) = spec.as_object_mut() {
         fields.retain(|field, _| !NOT_FOR_TEMPLATES.contains(&field.as_str()));
     }
+    for (key, value) in new.pod_sets[index].domain.iter() {
+        spec["nodeSelector"][key.as_str()] = value.as_str().into();
+    }
     name_ephemeral_claims(
         &mut spec,
         pod["metadata"]["name"].as_str().unwrap_or_default(),
@@ -62,8 +65,8 @@ fn name_ephemeral_claims(spec: &mut Value, pod: &str) {
 }
 
 pub fn provisioning_request(new: &NewRequest) -> Write {
-    let pod_sets = new.pod_sets.iter().enumerate().map(|(index, (_, count))| {
-        json!({"podTemplateRef": {"name": template_name(new, index)}, "count": count})
+    let pod_sets = new.pod_sets.iter().enumerate().map(|(index, set)| {
+        json!({"podTemplateRef": {"name": template_name(new, index)}, "count": set.count})
     });
     let target = Target::request(new.key.clone(), Uid::default());
     let mut body = object(&target, new);

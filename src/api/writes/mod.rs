@@ -179,6 +179,25 @@ pub fn pod_condition(
     )
 }
 
+/// Sets `DisruptionTarget=True`, which tells a Job's failure policy that the pod is not to blame.
+/// The UID makes the server refuse a namesake.
+pub fn disruption_target(pod: &Target, notice: &Notice, now: Timestamp) -> Write {
+    let condition = json!({
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": notice.reason,
+        "message": notice.message,
+        "lastTransitionTime": format!("{now:.0}"),
+    });
+    let body = json!({"metadata": {"uid": pod.uid.0}, "status": {"conditions": [condition]}});
+    request(
+        Method::PATCH,
+        &pod.subresource("status"),
+        STRATEGIC_PATCH,
+        &body,
+    )
+}
+
 /// Replaces the status of that version of a custom resource. The server ignores all else.
 /// Another project's PodGroup has the fields of `status` merged into its own instead.
 pub fn status(target: &Target, resource_version: &str, status: &impl Serialize) -> Write {

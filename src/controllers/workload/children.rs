@@ -83,7 +83,7 @@ impl<'a> Children<'a> {
     /// Creates or updates the template's PodGroup, unless a stranger has its name.
     pub async fn ensure(&self, template: &PodGroupTemplate) -> Result<Child, Error> {
         let name = template.group_name(&self.workload.name_any());
-        let wanted = template.group_spec();
+        let wanted = template.group_spec(self.workload);
         let Some(cached) = self.cache.group(self.namespace, &name) else {
             return self.create(&name, wanted).await;
         };
@@ -137,7 +137,7 @@ impl<'a> Children<'a> {
             .map(|policy| json!({"enabled": policy.enabled, "className": policy.class_name}));
         let patch = Patch::Merge(json!({
             "metadata": {"resourceVersion": group.resource_version()},
-            "spec": {"schedulingPolicy": spec.scheduling_policy, "provisioning": provisioning},
+            "spec": {"schedulingPolicy": spec.scheduling_policy, "provisioning": provisioning, "role": spec.role},
         }));
         let params = PatchParams {
             field_manager: Some(MUSTER.into()),
@@ -163,6 +163,9 @@ fn can_become(have: &PodGroupSpec, want: &PodGroupSpec) -> bool {
     is_gang(have) == is_gang(want)
         && have.priority_class_name == want.priority_class_name
         && have.resource_claims == want.resource_claims
+        && have.scheduling_constraints == want.scheduling_constraints
+        && have.disruption_mode == want.disruption_mode
+        && have.preemption_policy == want.preemption_policy
 }
 
 fn written<T>(verb: &'static str, name: &str, result: kube::Result<T>) -> Result<T, Error> {

@@ -6,7 +6,8 @@ use super::booking::Booking;
 use crate::engine::gang::Gang;
 use crate::engine::{Timer, Timers, backoff};
 use crate::model::{
-    GangId, Name, Notice, ObjectKey, OrderedSet, Origin, RequestClass, ShapeRef, Time, Uid,
+    GangId, Labels, Name, Notice, ObjectKey, OrderedSet, Origin, RequestClass, RoleOf, ShapeRef,
+    Time, Uid,
 };
 
 /// A request or template that the watch has not shown by then is taken not to exist.
@@ -14,7 +15,8 @@ pub const CREATE_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum AskerKey {
-    /// A gang, by its PodGroup. It asks for all that it lacks.
+    /// A gang, by its PodGroup's UID, or the roles of a workload, by `w.` and its name. They ask for all
+    /// that they lack.
     Gang { namespace: Name, group: Uid },
     /// Like pods that do not wait for each other. They ask together, for as many as can be had.
     Pods {
@@ -35,14 +37,20 @@ impl AskerKey {
             .filter(|_| gang.members.pending_requests().next().is_none())?;
         let class = match (&gang.key, gang.group.as_deref()) {
             (None, _) => RequestClass::AtomicScaleUp,
-            (_, Some(group)) if group.basic => group.provisioning.clone()?,
+            (_, Some(group))
+                if group.basic && gang.topology().is_none() && gang.role().is_none() =>
+            {
+                group.provisioning.clone()?
+            }
             // Members beyond the minimum take what room there is, and buy none.
             (_, group) => {
-                let group =
-                    group.filter(|group| group.provisioning.is_some() && gang.missing() > 0)?;
+                let group = group.filter(|group| {
+                    group.provisioning.is_some() && (group.basic || gang.missing() > 0)
+                })?;
+                let of_workload = |role: &RoleOf| Uid(format!("w.{}", role.workload).into());
                 return Some(Self::Gang {
                     namespace: namespace.clone(),
-                    group: group.uid.clone(),
+                    group: gang.role().map_or_else(|| group.uid.clone(), of_workload),
                 });
             }
         };
@@ -144,5 +152,8 @@ impl Asker {
 pub struct Want {
     pub shape: ShapeRef,
     pub example: Uid,
+    /// The gang, if it has a topology, and the labels of the domain chosen for it.
+    pub confined: Option<GangId>,
+    pub domain: Labels,
     pub count: u32,
 }

@@ -7,7 +7,7 @@ use super::booking::{BookedSet, Booking};
 use super::{Capacity, notices};
 use crate::engine::Engine;
 use crate::engine::gang::Gang;
-use crate::model::{GangId, Name, ObjectKey, Wait};
+use crate::model::{GangId, Labels, Name, ObjectKey, Wait};
 
 /// Pods of one Deployment or Job arrive within this time of each other, and share a request. It is
 /// shorter than a pod's condition lingers, so none of them is ever called `Unschedulable`.
@@ -168,8 +168,23 @@ impl Engine {
     /// What its gangs lack, of those that have tried and found no room.
     fn wants(&self, key: &AskerKey, asker: &Asker) -> Vec<Want> {
         let mut wants: Vec<Want> = Vec::new();
-        for gang in self.gangs_of(asker).filter(|gang| needs_nodes(gang)) {
-            let mut missing = if key.is_gang() {
+        let mut gangs: Vec<_> = self
+            .gangs_of(asker)
+            .filter(|gang| needs_nodes(gang))
+            .collect();
+        // Roles beyond the workload's minimum take what room there is, and buy none.
+        if let Some(roles) = gangs
+            .first()
+            .map(|gang| self.roles_missing(gang))
+            .filter(|roles| *roles > 0)
+        {
+            gangs.sort_by_key(|gang| (gang.missing(), gang.key.as_ref()));
+            gangs.truncate(roles as usize);
+        }
+        for gang in gangs {
+            let confined = gang.topology().map(|_| gang.id);
+            let is_basic = gang.group.as_deref().is_some_and(|group| group.basic);
+            let mut missing = if key.is_gang() && !is_basic {
                 gang.missing().saturating_sub(gang.reserved.len() as u32)
             } else {
                 u32::MAX
@@ -178,13 +193,18 @@ impl Engine {
             for (shape, alike) in ready.filter(|(shape, _)| key.asks_for(shape)) {
                 let count = missing.min(alike.len() as u32);
                 missing -= count;
-                if let Some(want) = wants.last_mut().filter(|want| want.shape == *shape) {
+                if let Some(want) = wants
+                    .last_mut()
+                    .filter(|want| want.shape == *shape && want.confined == confined)
+                {
                     want.count += count;
                 } else if let Some(example) = alike.first().filter(|_| count > 0) {
                     let (shape, example) = (shape.clone(), example.clone());
                     wants.push(Want {
                         shape,
                         example,
+                        confined,
+                        domain: Labels::default(),
                         count,
                     });
                 }

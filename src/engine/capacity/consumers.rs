@@ -18,22 +18,26 @@ pub struct Consumer {
 }
 
 impl Capacity {
-    /// The places that a gang's members may take.
+    /// The places that the members of these gangs may take.
     pub(in crate::engine) fn places_for<'a>(
         &'a self,
-        gang: &Gang,
+        gangs: impl Iterator<Item = &'a Gang> + Clone,
         namespace: &Name,
-    ) -> impl Iterator<Item = HoldId> + Clone + use<'a> {
-        let named = gang.members.pending_requests().filter_map(|name| {
+    ) -> impl Iterator<Item = HoldId> + Clone {
+        let named = (gangs
+            .clone()
+            .flat_map(|gang| gang.members.pending_requests()))
+        .filter_map(|name| {
             self.bookings
                 .named(&ObjectKey::new(namespace.clone(), name.clone()))
         });
-        let asker = gang.asker.as_ref().and_then(|key| self.askers.get(key));
-        let own = asker
-            .into_iter()
+        let askers = gangs.filter_map(|gang| self.askers.get(gang.asker.as_ref()?));
+        let own = askers
             .flat_map(|asker| &asker.requests)
             .filter_map(|id| self.bookings.get(*id));
-        let bookings: Vec<_> = named.chain(own).collect();
+        let mut bookings: Vec<_> = named.chain(own).collect();
+        bookings.sort_by_key(|booking| booking.id);
+        bookings.dedup_by_key(|booking| booking.id);
         bookings
             .into_iter()
             .flat_map(|booking| booking.usable.iter().copied())

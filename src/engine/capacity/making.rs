@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 
 use super::asker::{Asker, AskerKey, CREATE_TIMEOUT, Creating, Want};
 use super::notices;
-use crate::engine::{Effect, Engine, NewRequest, PodRef, pods};
+use crate::engine::{Effect, Engine, NewPodSet, NewRequest, pods};
 use crate::model::{Dialect, Name, ObjectKey, Origin, RequestClass, Shape, Time, Uid};
 use crate::planner::{Ask, Demand};
 
@@ -39,6 +39,11 @@ impl Engine {
         {
             want.count = self.obtainable(want)?;
         }
+        let class = self
+            .gangs_of(asker)
+            .find_map(|gang| gang.group.as_ref()?.provisioning.as_ref());
+        let may_buy = self.is_autoscaler() && class == Some(&RequestClass::AtomicScaleUp);
+        self.choose_domains(&mut wants, may_buy)?;
         if self.now < asker.not_before {
             asker.wake_at(asker.not_before, &mut self.timers);
             return Err(asker.last_failure.clone().unwrap_or_default());
@@ -79,7 +84,13 @@ impl Engine {
 
     fn new_request(&mut self, key: &AskerKey, asker: &Asker, wants: &[Want]) -> Option<NewRequest> {
         let pod = |uid: &Uid| Some(&pods::member(&self.pods, uid)?.pod);
-        let pod_set = |want: &Want| Some((PodRef::from(pod(&want.example)?), want.count));
+        let pod_set = |want: &Want| {
+            Some(NewPodSet {
+                example: pod(&want.example)?.into(),
+                count: want.count,
+                domain: want.domain.clone(),
+            })
+        };
         let pod_sets = wants.iter().map(pod_set).collect::<Option<_>>()?;
         let mut foreign_version = None;
         let (namespace, origin, class, owners): (_, _, _, Vec<_>) = match key {
@@ -89,7 +100,10 @@ impl Engine {
             } => {
                 let group = self.gangs_of(asker).next()?.group.as_deref()?;
                 foreign_version.clone_from(&group.foreign_version);
-                let owners = vec![(Dialect::unqualified(&group.key.name).into(), uid.clone())];
+                let owners = vec![(
+                    Dialect::unqualified(&group.key.name).into(),
+                    group.uid.clone(),
+                )];
                 (
                     namespace,
                     Origin::Gang(uid.clone()),

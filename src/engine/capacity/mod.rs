@@ -14,6 +14,7 @@ mod booking;
 mod calls;
 mod claims;
 mod consumers;
+mod domains;
 mod making;
 mod nodes;
 mod notices;

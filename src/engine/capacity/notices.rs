@@ -6,8 +6,8 @@ use super::AskStatus;
 use super::booking::{Booking, Turn};
 use super::supply::{Order, Supply};
 use crate::engine::notices::{for_blocker, nodes_available, notice};
-use crate::model::{Blocker, Ending, Name, Notice, Provisioned, Time};
-use crate::planner::Unmet;
+use crate::model::{Blocker, Ending, Labels, Name, Notice, Provisioned, Time};
+use crate::planner::{Role, Unmet};
 
 pub const BEING_REPLACED: &str = "CapacityIsBeingReplaced";
 const ORDERED: &str = "CapacityIsOrdered";
@@ -88,6 +88,42 @@ pub fn obstacles(Unmet { obstacles, .. }: &Unmet) -> String {
             named.collect::<Vec<_>>().join("; ")
         ),
     }
+}
+
+pub fn obstacles_in(domain: &Labels, unmet: &Unmet) -> Name {
+    let labels: Vec<_> = domain
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    let place = if labels.is_empty() {
+        String::new()
+    } else {
+        format!(" in {}", labels.join(","))
+    };
+    let (fit, needed) = (unmet.fit, unmet.shortfall.needed);
+    format!(
+        "Buying would give room for {fit} of {needed}{place}. {}",
+        obstacles(unmet)
+    )
+    .into()
+}
+
+pub fn no_domain_on_offer(role: &Role) -> Name {
+    match role.topology.required_key() {
+        None => "No node group is available.".into(),
+        Some(key) if role.placed_on.is_empty() => {
+            format!("No available node group has a value for {key} in its template's labels that suits the gang.").into()
+        }
+        Some(key) => format!("No available node group adds nodes to that {key}.").into(),
+    }
+}
+
+pub fn no_domain_known(role: &Role) -> Name {
+    let key = role.topology.required_key().map_or("", Name::as_str);
+    format!(
+        "No capacity is requested, since no {key} is known; name one in the pods' nodeSelector."
+    )
+    .into()
 }
 
 pub fn template_missing(name: &Name) -> Notice {

@@ -65,7 +65,13 @@ impl Engine {
         let uncertain = supplies.clone().any(|supply| supply.calls.is_uncertain());
         if (&offers, uncertain) != (&self.capacity.offers, self.capacity.uncertain) {
             let may_help = !is_only_spent(&self.capacity.offers, &offers);
-            (self.capacity.offers, self.capacity.uncertain) = (offers, uncertain);
+            let capacity = &mut self.capacity;
+            if capacity.uncertain && !uncertain {
+                capacity
+                    .stale_askers
+                    .extend(capacity.askers.keys().filter(|key| key.is_gang()).cloned());
+            }
+            (capacity.offers, capacity.uncertain) = (offers, uncertain);
             self.offers_changed(may_help);
         }
     }

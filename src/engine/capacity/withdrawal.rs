@@ -125,8 +125,10 @@ impl Engine {
                 .as_ref()
                 .and_then(|group| group.provisioning.as_ref());
             // A refused request would buy once a limit is raised, whether or not the gang could start.
+            // One for a topology is made anew, perhaps for another domain.
             class != Some(&booking.request.class)
-                || (booking.turn == Turn::Refused && !lacks_only_room(gang))
+                || (booking.turn == Turn::Refused
+                    && (!lacks_only_room(gang) || gang.topology().is_some()))
         };
         let has_nothing = booking.holds.is_empty() && !booking.awaits_turn();
         if has_nothing && self.gangs_of(asker).any(is_outdated) {
@@ -148,12 +150,18 @@ impl Engine {
         }
     }
 
-    /// How many of the asker's pods have this shape.
+    /// How many of the asker's pods a template of this shape stands for. It may select a domain too.
     fn pending(&self, asker: &Asker, shape: &ShapeRef) -> u32 {
-        let alike = self
-            .gangs_of(asker)
-            .filter_map(|gang| gang.members.ready().get(shape));
-        alike.map(|alike| alike.len() as u32).sum()
+        let of = |gang: &Gang| {
+            let is_copy = |own: &ShapeRef| {
+                own == shape
+                    || (gang.topology().is_some()
+                        && own.confined_to(&shape.node_selector) == **shape)
+            };
+            let alike = gang.members.ready().iter().filter(|(own, _)| is_copy(own));
+            alike.map(|(_, alike)| alike.len() as u32).sum::<u32>()
+        };
+        self.gangs_of(asker).map(of).sum()
     }
 
     fn withdraw_at(&mut self, id: GangId, at: Time) {

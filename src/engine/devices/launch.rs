@@ -16,7 +16,7 @@ const AVOID_FAILED_FOR: Duration = Duration::from_secs(120);
 pub struct LaunchId(u64);
 
 pub struct Launch {
-    gang: GangId,
+    gangs: Vec<GangId>,
     pub members: Vec<Uid>,
     pub claims: OrderedSet<ObjectKey>,
     pub began: Time,
@@ -30,7 +30,7 @@ pub struct Launch {
 
 impl Engine {
     /// Puts members that have just been given their places behind one barrier.
-    pub(in crate::engine) fn launch(&mut self, gang: GangId, members: Vec<(Member, HoldId)>) {
+    pub(in crate::engine) fn launch(&mut self, members: Vec<(Member, HoldId)>) {
         self.devices.launches_begun += 1;
         let id = LaunchId(self.devices.launches_begun);
         let (mut claims, mut unprepared) = (OrderedSet::default(), Set::default());
@@ -46,12 +46,15 @@ impl Engine {
                 .holdings
                 .insert(member.pod.uid.clone(), holding);
         }
+        let gangs: OrderedSet<_> = members.iter().map(|(member, _)| member.gang).collect();
+        let gangs = Vec::from_iter(gangs);
+        self.change_gangs(&gangs, |gang| _ = gang.launches.insert(id, None));
         let members = members
             .into_iter()
             .map(|(member, _)| member.pod.uid)
             .collect();
         let launch = Launch {
-            gang,
+            gangs,
             members,
             claims,
             began: self.now,
@@ -62,10 +65,6 @@ impl Engine {
         };
         self.devices.launches.insert(id, launch);
         self.wake_launch(id);
-        self.gangs
-            .get_mut(gang)
-            .into_iter()
-            .for_each(|gang| _ = gang.launches.insert(id, None));
     }
 
     pub(in crate::engine) fn wake_launch(&mut self, id: LaunchId) {
@@ -140,22 +139,20 @@ impl Engine {
             }
             if !matches!(progress, Progress::Ready | Progress::Failed(_)) {
                 self.devices.launches.insert(id, launch);
-            } else if let Some(gang) = self.gangs.get_mut(launch.gang) {
-                gang.launches.swap_remove(&id);
-                self.stale.insert(launch.gang);
+            } else {
+                self.change_gangs(&launch.gangs, |gang| _ = gang.launches.swap_remove(&id));
+                self.stale.extend(&launch.gangs);
             }
         }
     }
 
     fn keep_waiting(&mut self, id: LaunchId, launch: &mut Launch, wait: Wait) {
         let wait = Some(wait);
-        if self
-            .gangs
-            .get_mut(launch.gang)
-            .is_some_and(|gang| gang.launches.insert(id, wait.clone()).as_ref() != Some(&wait))
-        {
-            self.stale.insert(launch.gang);
-        }
+        let mut is_news = false;
+        self.change_gangs(&launch.gangs, |gang| {
+            is_news |= gang.launches.insert(id, wait.clone()).as_ref() != Some(&wait)
+        });
+        self.stale.extend(launch.gangs.iter().filter(|_| is_news));
         if launch.waiting_since.is_some() {
             return;
         }
@@ -246,7 +243,10 @@ impl Engine {
             .clone()
             .or(failure.cause.clone().filter(|_| !stuck.is_empty()))
         {
-            self.back_off_gang(launch.gang, why);
+            launch
+                .gangs
+                .iter()
+                .for_each(|gang| self.back_off_gang(*gang, why.clone()));
         }
         launch
             .members

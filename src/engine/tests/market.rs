@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::cloud::Cloud;
 use super::world::{World, key};
-use crate::engine::{Call, CallOutcome, Effect, Event, NewRequest, Object, ObjectId, Provisioning};
+use crate::engine::{
+    Call, CallOutcome, Effect, Event, NewPodSet, NewRequest, Object, ObjectId, Provisioning,
+};
 use crate::model::{
     Acceptor, Copied, Ending, FleetChange, Name, NodeGroup, NodeGroupReport, NodeMarks, NodeSpec,
     NodeTemplate, PodSet, Request, RequestReport, Shape, Template, Time,
@@ -339,7 +341,15 @@ impl World {
             origin,
             ..Request::default()
         };
-        for (index, (example, count)) in pod_sets.into_iter().enumerate() {
+        for (
+            index,
+            NewPodSet {
+                example,
+                count,
+                domain,
+            },
+        ) in pod_sets.into_iter().enumerate()
+        {
             let Some(observed) = self.pods.get(example.key.name.as_str()).cloned() else {
                 return self.engine.handle(Event::AskFailed {
                     request: request_key,
@@ -358,7 +368,7 @@ impl World {
             let template = Template {
                 key: name,
                 uid: self.uid(),
-                shape: observed.shape,
+                shape: observed.shape.confined_to(&domain),
                 claims: observed.pod.claims,
                 copied,
                 ..Template::default()

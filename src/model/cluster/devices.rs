@@ -53,22 +53,32 @@ impl Cluster {
 
     /// Counts a claim's device as taken, or as free again.
     pub fn count_device(&mut self, allocated: &AllocatedDevice, taken: bool) {
-        self.devices.count(allocated, taken);
-        match self
-            .devices
-            .device(&allocated.key)
-            .map(|device| &device.reach)
-        {
-            Some(Reach::Node(name)) => {
-                if let Some(&node) = self.by_name.get(name) {
-                    self.journal.usage_changed(node);
-                    self.opened.extend((!taken).then_some(node));
-                }
+        match self.recount_device(allocated, taken) {
+            _ if taken => {}
+            Some(node) => drop(self.opened.insert(node)),
+            None if (self.devices.device(&allocated.key))
+                .is_some_and(|device| !matches!(device.reach, Reach::Node(_))) =>
+            {
+                self.open_all()
             }
-            // No node's room counts on roaming devices being free, so none has to be redone.
-            Some(_) if !taken => self.open_all(),
-            _ => {}
+            None => {}
         }
+    }
+
+    /// Returns the device's node, if it has one. No node's room counts on roaming devices being free,
+    /// so for those none has to be redone.
+    pub(super) fn recount_device(
+        &mut self,
+        allocated: &AllocatedDevice,
+        taken: bool,
+    ) -> Option<NodeId> {
+        self.devices.count(allocated, taken);
+        let Reach::Node(name) = &self.devices.device(&allocated.key)?.reach else {
+            return None;
+        };
+        let node = *self.by_name.get(name)?;
+        self.journal.usage_changed(node);
+        Some(node)
     }
 
     /// Hands a hold's devices over to the caller, who must count them from now on. What they take of

@@ -8,8 +8,9 @@ use slab::Slab;
 use super::journal::Journal;
 use super::volumes::User;
 use super::{
-    Blueprint, Hold, HoldId, ImageSpread, Images, Inventory, Map, Name, NodeId, NodeSpec, NodeTerm,
-    NodeView, OrderedSet, Shape, Stage, Storage, Trial, Usage, Version,
+    Blueprint, Hold, HoldId, Holder, ImageSpread, Images, Inventory, Map, Name, NodeId, NodeSpec,
+    NodeTerm, NodeView, Occupant, OrderedSet, Shape, ShapeRef, Stage, Storage, Trial, Usage,
+    Version,
 };
 
 struct Slot {
@@ -179,6 +180,18 @@ impl Cluster {
         }
     }
 
+    /// Holds room on the node of that name, whether or not the pod fits there.
+    pub fn hold_on(&mut self, node: &Name, shape: &ShapeRef, holder: &Holder) -> Option<HoldId> {
+        let id = self.slot_for(node);
+        let mut trial = self.trial();
+        trial.place(id, shape);
+        trial.keep(holder).pop()
+    }
+
+    pub fn holds(&self) -> impl Iterator<Item = &Hold> {
+        self.holds.values()
+    }
+
     pub fn hold(&self, id: HoldId) -> Option<&Hold> {
         self.holds.get(&id)
     }
@@ -218,6 +231,11 @@ impl Cluster {
         self.journal.version()
     }
 
+    /// Changes only when a node comes, goes or changes its spec.
+    pub fn spec_version(&self) -> Version {
+        self.journal.spec_version()
+    }
+
     /// Each node that changed after `seen`, and whether its spec did.
     pub fn changes_since(&self, seen: Version) -> impl Iterator<Item = (NodeId, bool)> {
         self.journal.since(seen)
@@ -240,6 +258,20 @@ impl Cluster {
         self.journal.usage_changed(id);
     }
 
+    /// Counts an occupant or stops counting it, without opening any node.
+    pub(super) fn recount(&mut self, occupant: &Occupant, present: bool) {
+        match occupant {
+            Occupant::Pod(node, shape) if present => self.add_usage(*node, shape),
+            Occupant::Pod(node, shape) => self.remove_usage(*node, shape),
+            Occupant::Device(device) => drop(self.recount_device(device, present)),
+            Occupant::Hold(id) => {
+                if let Some(hold) = self.holds.get(id).cloned() {
+                    self.count_hold(&hold, present);
+                }
+            }
+        }
+    }
+
     /// Records a hold whose room is counted already.
     pub(super) fn register(&mut self, hold: Hold) -> HoldId {
         let id = HoldId(self.next_hold);
@@ -249,6 +281,9 @@ impl Cluster {
     }
 
     pub(super) fn put_hold(&mut self, id: HoldId, hold: Hold) {
+        if hold.holder.waits_for_room() {
+            self.slots[hold.node.0].usage.awaited += &hold.shape.requests;
+        }
         let on_node = &mut self.slots[hold.node.0].holds;
         on_node.insert(on_node.partition_point(|other| *other < id), id);
         self.holds.insert(id, hold);
@@ -256,7 +291,11 @@ impl Cluster {
 
     pub(super) fn take_hold(&mut self, id: HoldId) -> Option<Hold> {
         let hold = self.holds.remove(&id)?;
-        self.slots[hold.node.0].holds.retain(|other| *other != id);
+        let slot = &mut self.slots[hold.node.0];
+        slot.holds.retain(|other| *other != id);
+        if hold.holder.waits_for_room() {
+            slot.usage.awaited -= &hold.shape.requests;
+        }
         Some(hold)
     }
 

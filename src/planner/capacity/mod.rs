@@ -10,6 +10,7 @@ pub use offer::{Obstacle, Offer};
 use super::{Ask, Demand, Planner};
 use crate::model::{Cluster, Map, Name, NodeId, Shortfall, Trial};
 use budget::Budget;
+use choice::Merit;
 use packing::Packer;
 
 /// The search over all that could be bought is skipped if that is more nodes than this.
@@ -86,6 +87,44 @@ impl Planner {
                 obstacles,
             }
         })
+    }
+
+    /// Which of several asks for the same pods the expanders like best; of equals, the first. If none
+    /// can be met, the one that comes closest. The trial stays as it was.
+    pub fn best_to_provision(
+        &mut self,
+        trial: &mut Trial<'_>,
+        asks: &[Ask],
+        offers: &[Offer],
+    ) -> Option<(usize, Option<Unmet>)> {
+        let start = trial.checkpoint();
+        let (mut met, mut unmet) = (Vec::new(), Vec::new());
+        for (index, ask) in asks.iter().enumerate() {
+            match self.provision(trial, ask, offers) {
+                Ok(purchases) => {
+                    let merit = |first: &Purchase| {
+                        Merit::of(
+                            &self.config,
+                            trial,
+                            &offers[first.offer],
+                            &purchases,
+                            ask.needed,
+                        )
+                    };
+                    met.push((index, purchases.first().map(merit)));
+                }
+                Err(why) => unmet.push((index, why)),
+            }
+            trial.roll_back(start);
+        }
+        let best = met.into_iter().min_by(|(_, a), (_, b)| match (a, b) {
+            (Some(a), Some(b)) => a.compare(b, &self.config.capacity.expanders),
+            _ => a.is_some().cmp(&b.is_some()),
+        });
+        let closest = unmet
+            .into_iter()
+            .min_by_key(|(_, why)| std::cmp::Reverse(why.fit));
+        (best.map(|(index, _)| (index, None))).or(closest.map(|(index, why)| (index, Some(why))))
     }
 
     /// How many nodes the limits allow a group to add.

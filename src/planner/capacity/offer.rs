@@ -93,7 +93,7 @@ impl Offer {
         }
     }
 
-    pub(super) fn node(&self) -> Option<&NodeSpec> {
+    pub fn node(&self) -> Option<&NodeSpec> {
         self.blueprint
             .as_ref()
             .ok()

@@ -50,8 +50,8 @@ fn times_met(option: &DeviceOption, times: impl Iterator<Item = u64>) -> u64 {
     }
 }
 
-impl RoomFilter for Devices {
-    fn room(&self, shape: &Shape, node: NodeView<'_>) -> u32 {
+impl Devices {
+    fn count_room(&self, shape: &Shape, node: NodeView<'_>, as_if_empty: bool) -> u32 {
         if shape.needs.is_empty() {
             return u32::MAX;
         }
@@ -62,7 +62,7 @@ impl RoomFilter for Devices {
             // granted a shared claim's. Counting those as free keeps the bound true.
             let times = |candidate: &Candidate<'_>| match candidate.device.reach {
                 _ if need.shared.is_some() => u64::from(u32::MAX),
-                Reach::Node(_) => {
+                Reach::Node(_) if !as_if_empty => {
                     candidate.times_free(candidate.pool.use_of(&candidate.device.name))
                 }
                 _ => candidate.times_free(None),
@@ -80,6 +80,16 @@ impl RoomFilter for Devices {
             }
         }
         room as u32
+    }
+}
+
+impl RoomFilter for Devices {
+    fn room(&self, shape: &Shape, node: NodeView<'_>) -> u32 {
+        self.count_room(shape, node, false)
+    }
+
+    fn room_when_empty(&self, shape: &Shape, node: NodeView<'_>) -> u32 {
+        self.count_room(shape, node, true)
     }
 
     fn total_room(&self, shape: &Shape, cluster: &Cluster) -> u64 {

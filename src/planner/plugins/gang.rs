@@ -32,8 +32,10 @@ pub struct NodeStillSuits;
 impl PreBind for NodeStillSuits {
     fn allows(&self, framework: &Framework, shape: &Shape, node: Option<NodeView<'_>>) -> bool {
         node.is_some_and(|node| {
-            let within_bounds =
-                |name| node.usage.requested.get(name) <= node.spec.allocatable.get(name);
+            let within_bounds = |name| {
+                node.usage.requested.get(name) - node.usage.awaited.get(name)
+                    <= node.spec.allocatable.get(name)
+            };
             let clashes = |port| {
                 node.usage
                     .host_ports

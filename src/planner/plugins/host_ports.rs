@@ -19,6 +19,14 @@ impl RoomFilter for HostPorts {
         u32::from(!shape.host_ports.iter().any(taken))
     }
 
+    fn room_when_empty(&self, shape: &Shape, _: NodeView<'_>) -> u32 {
+        if shape.host_ports.is_empty() {
+            u32::MAX
+        } else {
+            1
+        }
+    }
+
     fn explain(
         &self,
         shape: &Shape,

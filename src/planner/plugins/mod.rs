@@ -5,6 +5,7 @@ mod gang;
 mod host_ports;
 mod images;
 mod node_affinity;
+mod placement;
 mod pod_checks;
 mod recheck;
 mod resource_fit;
@@ -61,6 +62,11 @@ impl Framework {
                 Box::new(VolumeSupply),
                 Box::new(devices),
             ],
+            placement_scores: vec![
+                (weights.members_placed, Box::new(placement::MembersPlaced)),
+                (weights.tightest_fit, Box::new(placement::TightestFit)),
+            ],
+
             permits: vec![Box::new(gang::WholeGang)],
             pre_binds: vec![Box::new(gang::NodeStillSuits), Box::new(VolumeLimits)],
         }

@@ -1,6 +1,6 @@
 //! Requests must fit what is free.
 
-use crate::model::{NodeId, NodeView, Rejection, Shape, ShapeRef, Trial};
+use crate::model::{NodeId, NodeView, Rejection, Shape, ShapeRef, Trial, Usage};
 use crate::planner::framework::{Reserve, RoomFilter};
 
 pub struct ResourceFit;
@@ -25,6 +25,16 @@ impl RoomFilter for ResourceFit {
             .map(|(_, room)| room)
             .min()
             .unwrap_or(u32::MAX)
+    }
+
+    fn room_when_empty(&self, shape: &Shape, node: NodeView<'_>) -> u32 {
+        self.room(
+            shape,
+            NodeView {
+                usage: &Usage::default(),
+                ..node
+            },
+        )
     }
 
     fn explain(

@@ -8,6 +8,7 @@ use tracing::{info, warn};
 
 use super::delayed::Delayed;
 use super::device_errands::DeviceErrand;
+use super::evictions::EvictionErrand;
 use super::retry_delay;
 use super::send::Reply;
 use crate::api::writes::{self, MarkedNode, Target, Write};
@@ -20,6 +21,7 @@ pub enum Errand {
     Ask(Box<NewRequest>, AskStep),
     Delete(Target),
     Device(DeviceErrand),
+    Evict(EvictionErrand),
     Group(Box<GroupWrite>),
 }
 
@@ -46,12 +48,15 @@ pub(super) enum Subject {
     Node(Name),
     Request(ObjectKey),
     Object(Uid),
+    Victim(Uid),
     Group(ObjectKey),
 }
 
 pub(super) enum Outcome {
     Done,
     Next(Errand),
+    /// Behind all that wait now, so that a gang's members are all marked before the first is deleted.
+    Later(Errand),
     Retry(Errand),
     /// With the news for the engine.
     Abandoned(Event),
@@ -69,6 +74,7 @@ impl Errand {
             Self::Ask(new, _) => Subject::Request(new.key.clone()),
             Self::Delete(target) => Subject::Object(target.uid.clone()),
             Self::Device(errand) => errand.subject(),
+            Self::Evict(errand) => Subject::Victim(errand.eviction.pod.uid.clone()),
             Self::Group(write) => Subject::Group(write.key().clone()),
         }
     }
@@ -79,7 +85,7 @@ impl Errand {
             Self::Mark(name, _, None) => writes::read(&Target::node(name.clone())),
             Self::Mark(_, marks, Some(node)) => node.mark(marks)?,
             Self::Ask(new, AskStep::ReadPod(index)) => {
-                let (pod, _) = &new.pod_sets[*index];
+                let pod = &new.pod_sets[*index].example;
                 writes::read(&Target::pod(pod.key.clone(), pod.uid.clone()))
             }
             Self::Ask(new, AskStep::CreateTemplate(index, pod)) => {
@@ -88,6 +94,7 @@ impl Errand {
             Self::Ask(new, AskStep::CreateRequest) => writes::provisioning_request(new),
             Self::Delete(target) => writes::delete(target),
             Self::Device(errand) => errand.write(),
+            Self::Evict(errand) => errand.write(),
             Self::Group(write) => writes::derived_group(write),
         })
     }
@@ -95,6 +102,7 @@ impl Errand {
     fn after(self, reply: Reply) -> Outcome {
         match (self, reply) {
             (Self::Device(errand), reply) => errand.after(reply),
+            (Self::Evict(errand), reply) => errand.after(reply),
             (Self::Group(write), reply) => after_group_write(write, &reply),
             (errand @ (Self::Ask(..) | Self::Delete(_)), Reply::Throttled(_)) => {
                 Outcome::Retry(errand)
@@ -160,7 +168,7 @@ fn next_step(new: &NewRequest, step: AskStep, reply: Reply) -> Result<Option<Ask
     };
     match step {
         AskStep::ReadPod(index) => {
-            let (example, _) = &new.pod_sets[index];
+            let example = &new.pod_sets[index].example;
             let pod: Value = serde_json::from_slice(&body("reading a pod")?).unwrap_or_default();
             if pod["metadata"]["uid"] != example.uid.0.as_str() {
                 return Err(format!("pod {} has been replaced", example.key.name));
@@ -240,6 +248,7 @@ impl Errands {
         match job.errand.after(reply) {
             Outcome::Done => {}
             Outcome::Next(errand) => self.enqueue(errand, job.failures, self.started),
+            Outcome::Later(errand) => self.enqueue(errand, 0, now),
             Outcome::Retry(errand) if at_once => self.enqueue(errand, failures, self.started),
             Outcome::Retry(errand) => self.enqueue(errand, failures, now + retry_delay(failures)),
             Outcome::Abandoned(news) => return Some(news),

@@ -15,13 +15,14 @@ use tracing::{debug, info, warn};
 use super::allocations::{AllocationJob, Allocations};
 use super::delayed::Delayed;
 use super::errands::{Errand, ErrandJob, Errands};
+use super::evictions::EvictionErrand;
 use super::send::Reply;
 use super::statuses::{StatusJob, Statuses, Urgency, happening};
 use super::{Order, retry_delay};
 use crate::api::names::MUSTER;
 use crate::api::writes::{self, Happening, Target, Write};
 use crate::controllers::node_group;
-use crate::engine::{Binding, Bound, Effect, Event, Milestone, PodNotice, PodRef};
+use crate::engine::{Binding, Bound, Effect, Event, Eviction, Milestone, PodNotice, PodRef};
 use crate::model::{Name, Uid};
 use crate::runtime::calls::Calls;
 use crate::runtime::metrics::Metrics;
@@ -200,6 +201,7 @@ impl Lanes {
             Effect::DeleteTemplate(key, uid) => {
                 errands.add(Errand::Delete(Target::pod_template(key, uid)), now)
             }
+            Effect::Evict(eviction) => self.evict(eviction, now),
             Effect::Note(milestone) => self.note(milestone),
             Effect::Devices(effect) => self.accept_device_effect(*effect, now),
             Effect::Volumes(effect) => self.accept_volume_effect(*effect),
@@ -360,6 +362,26 @@ impl Lanes {
             "Binding",
             "Scheduled",
             format!("Successfully assigned {} to {node}", pod.key),
+        );
+    }
+
+    fn evict(&mut self, eviction: Box<Eviction>, now: Instant) {
+        let Eviction { pod, event, .. } = &*eviction;
+        self.record(Happening {
+            regarding: target(pod),
+            at: Timestamp::now(),
+            warning: false,
+            action: "Preempting",
+            reason: event.reason.clone(),
+            note: event.message.to_string(),
+            reporter: pod.scheduler.clone(),
+        });
+        self.errands.add(
+            Errand::Evict(EvictionErrand {
+                eviction,
+                is_marked: false,
+            }),
+            now,
         );
     }
 

@@ -7,6 +7,7 @@ mod allocations;
 mod delayed;
 mod device_errands;
 mod errands;
+mod evictions;
 mod flow;
 mod lanes;
 mod send;

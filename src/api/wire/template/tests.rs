@@ -123,7 +123,11 @@ async fn copy(client: &Client, pod: &Value) -> WireTemplate {
         origin: Origin::Pods,
         owners: vec![(example.key.name.clone(), example.uid.clone())],
         foreign_version: None,
-        pod_sets: vec![(example, 1)],
+        pod_sets: vec![crate::engine::NewPodSet {
+            example,
+            count: 1,
+            domain: Default::default(),
+        }],
     };
     let write = writes::template_copy(&request, 0, pod.clone());
     client.request(write.unwrap()).await.unwrap()

@@ -1,0 +1,42 @@
+//! Whether a gang would fit an empty cluster. Nothing here looks at a running pod.
+
+use super::{Cast, Demand, Planner, Role};
+use crate::model::{Cluster, Map, ShapeRef, Version};
+
+const MAX_SHAPES: usize = 1024;
+
+/// How many pods of each shape the nodes could take together, as long as nodes and devices stay the same.
+#[derive(Default)]
+pub struct Ceilings {
+    valid_for: (Version, u64),
+    by_shape: Map<ShapeRef, u64>,
+}
+
+impl Planner {
+    /// A "no" is certain: neither evicting nor waiting can make room on the nodes that exist.
+    pub fn could_ever_fit(&mut self, cluster: &Cluster, cast: &Cast) -> bool {
+        let could_fit = |Role { ask, .. }: &&Role| {
+            let at_most = |Demand { shape, count }: &Demand| {
+                self.ceiling(cluster, shape).min((*count).into())
+            };
+            ask.demands.iter().map(at_most).sum::<u64>() >= ask.needed.into()
+        };
+        cast.roles.iter().filter(could_fit).count() >= cast.needed
+    }
+
+    fn ceiling(&mut self, cluster: &Cluster, shape: &ShapeRef) -> u64 {
+        let Ceilings {
+            valid_for,
+            by_shape,
+        } = &mut self.ceilings;
+        let now = (cluster.spec_version(), cluster.devices_revision());
+        if std::mem::replace(valid_for, now) != now || by_shape.len() >= MAX_SHAPES {
+            by_shape.clear();
+        }
+        *by_shape.entry(shape.clone()).or_insert_with(|| {
+            (cluster.nodes())
+                .map(|(_, node)| u64::from(self.framework.room_when_empty(shape, node)))
+                .sum()
+        })
+    }
+}

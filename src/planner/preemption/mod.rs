@@ -1,0 +1,94 @@
+//! Finds the least that must leave for a whole cast to fit.
+//!
+//! The only judge is the planner itself, asked whether the cast fits once some pods are supposed gone,
+//! so every rule holds under preemption without knowing of it. What is left is to ask few questions:
+//!
+//! 1. [`order`] ranks the pods, cheapest first, by the room that they make.
+//! 2. Ever more of them are removed until the cast fits. Then each that can be is spared, dearest first.
+//! 3. If few remain, all cheaper sets of the first few pods are tried.
+
+mod order;
+mod search;
+mod toll;
+
+use std::sync::Arc;
+
+use super::{Cast, Planner};
+use crate::model::{AllocatedDevice, NodeId, Occupant, ShapeRef, Time, Trial};
+use search::Search;
+
+/// A pod that may be made to leave. Its indexes are into the [`Prey`].
+#[derive(Clone, Debug)]
+pub struct Victim {
+    pub node: NodeId,
+    pub shape: ShapeRef,
+    pub priority: i32,
+    /// Of otherwise equal pods, the later goes.
+    pub started: Time,
+    /// Whether it is on its way out anyway, and so costs nothing.
+    pub leaving: bool,
+    pub gang: Option<usize>,
+    pub budgets: Vec<usize>,
+    pub claims: Vec<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PreyGang {
+    /// How many members it can lose without being broken.
+    pub spare: u32,
+    /// The victims that go with it when it is.
+    pub casualties: Arc<[usize]>,
+}
+
+/// Devices that are free once all the claim's users have gone.
+#[derive(Clone, Debug)]
+pub struct PreyClaim {
+    pub devices: Vec<Arc<AllocatedDevice>>,
+    pub users: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Prey {
+    pub victims: Vec<Victim>,
+    pub gangs: Vec<PreyGang>,
+    /// How many disruptions each PodDisruptionBudget allows.
+    pub budgets: Vec<u32>,
+    pub claims: Vec<PreyClaim>,
+}
+
+/// A plan that holds once some victims have gone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Clearance {
+    pub victims: Vec<usize>,
+    /// The index of each placement's role.
+    pub owners: Vec<usize>,
+}
+
+impl Planner {
+    /// Places the cast as if the victims that it returns were gone. On failure the trial is as it was.
+    pub fn clear_room(
+        &mut self,
+        trial: &mut Trial<'_>,
+        cast: &Cast,
+        prey: &Prey,
+    ) -> Option<Clearance> {
+        let start = trial.checkpoint();
+        let abandoned = prey.claims.iter().filter(|claim| claim.users == 0);
+        for device in abandoned.flat_map(|claim| &claim.devices) {
+            trial.suppose(Occupant::Device(device.clone()), false);
+        }
+        trial.probing = true;
+        let victims = Search::new(self, trial, cast, prey).run();
+        trial.probing = false;
+        let owners = victims
+            .as_ref()
+            .and_then(|_| self.plan_cast(trial, cast).ok());
+        let clearance = victims
+            .zip(owners)
+            .map(|(victims, owners)| Clearance { victims, owners });
+        if clearance.is_none() {
+            trial.roll_back(start);
+        }
+        clearance
+    }
+}

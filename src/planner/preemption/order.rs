@@ -1,0 +1,228 @@
+//! Ranks victims by what it costs to make room with them. A poor ranking never leads to a wrong plan,
+//! only to a dearer one.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::search::Scene;
+use super::toll::{Cost, Toll};
+use super::{Prey, Victim};
+use crate::model::{Map, NodeId, Shape};
+use crate::planner::{Cast, Demand, Framework, Planner, Role};
+
+/// Victims on one node that together make room for more pods, once the node's earlier steps are taken.
+struct Step {
+    victims: Vec<usize>,
+    gain: u32,
+}
+
+/// Lower goes first: whether it violates a budget, its priority, how many gangs and how many pods the
+/// whole deficit would take at its rate, its gang, and the cost itself.
+type Rank = (bool, Option<i32>, u64, u64, Option<usize>, Cost);
+
+/// Every victim. Those of the domain that is cheapest to clear come first.
+pub fn cheapest_first(planner: &mut Planner, scene: &mut Scene<'_, '_>, cast: &Cast) -> Vec<usize> {
+    let prey = scene.prey;
+    let mut toll = Toll::new(prey);
+    let mut by_node = vec![Vec::new(); scene.trial.id_bound()];
+    let alone: Vec<_> = (0..prey.victims.len())
+        .map(|index| price_alone(prey, index))
+        .collect();
+    for (index, victim) in prey.victims.iter().enumerate() {
+        by_node[victim.node.0].push(index);
+    }
+    let mut domains = Vec::new();
+    if let Some((role, demand)) = scarcest(planner, scene, cast) {
+        for domain in planner.allowed_domains(scene.trial, role) {
+            let room = planner.within(scene.trial, &domain.nodes, |planner, trial| {
+                planner.room(trial, &demand.shape, demand.count)
+            });
+            let deficit = (demand.count - room).max(1);
+            let chains = domain.nodes.iter().map(|node| {
+                let victims = &mut by_node[node.0];
+                victims.sort_by_key(|index| {
+                    let victim = &prey.victims[*index];
+                    (
+                        alone[*index],
+                        Reverse(size(victim, &demand.shape)),
+                        Reverse(victim.started),
+                    )
+                });
+                steps_on(
+                    planner.framework(),
+                    scene,
+                    *node,
+                    victims,
+                    &demand.shape,
+                    deficit,
+                )
+            });
+            domains.push(rank_steps(
+                &mut toll,
+                prey,
+                &chains.collect::<Vec<_>>(),
+                deficit,
+            ));
+        }
+    }
+    domains.sort_by_key(|(cost, _)| (cost.is_none(), *cost));
+    // These make no room on their own node, but may be in the way of another shape or from afar.
+    let mut rest = by_node.concat();
+    rest.sort_by_key(|index| alone[*index]);
+    domains
+        .into_iter()
+        .flat_map(|(_, victims)| victims)
+        .chain(rest)
+        .collect()
+}
+
+/// Whether a victim violates a budget, its priority, and whether it breaks a gang. `None` if it is
+/// leaving anyway.
+fn price_alone(prey: &Prey, index: usize) -> Option<(bool, i32, bool)> {
+    let victim = &prey.victims[index];
+    let violates = victim
+        .budgets
+        .iter()
+        .any(|budget| prey.budgets[*budget] == 0);
+    let breaks = victim.gang.is_some_and(|gang| prey.gangs[gang].spare == 0);
+    (!victim.leaving).then_some((violates, victim.priority, breaks))
+}
+
+/// The demand that lacks most places; of equals, one that needs a domain.
+fn scarcest<'a>(
+    planner: &mut Planner,
+    scene: &Scene<'_, '_>,
+    cast: &'a Cast,
+) -> Option<(&'a Role, &'a Demand)> {
+    let demands = (cast.roles.iter())
+        .flat_map(|role| role.ask.demands.iter().map(move |demand| (role, demand)));
+    demands.max_by_key(|(role, demand)| {
+        let lacking = demand.count - planner.room(scene.trial, &demand.shape, demand.count);
+        (lacking, role.topology.required_depth(), demand.count)
+    })
+}
+
+/// How much of the pod's requests the victim would free, in thousandths for each resource.
+fn size(victim: &Victim, shape: &Shape) -> i128 {
+    let share = |(name, request): (&str, i128)| {
+        victim.shape.requests.get(name).min(request) * 1000 / request
+    };
+    shape.requests.iter().map(share).sum()
+}
+
+/// Takes the node's steps out of `victims`, which are cheapest first.
+fn steps_on(
+    framework: &Framework,
+    scene: &mut Scene<'_, '_>,
+    node: NodeId,
+    victims: &mut Vec<usize>,
+    shape: &Shape,
+    deficit: u32,
+) -> Vec<Step> {
+    let room = |scene: &Scene<'_, '_>| {
+        (scene.trial.node(node)).map_or(0, |node| framework.room(shape, node))
+    };
+    let view = scene.trial.node(node).filter(|_| !victims.is_empty());
+    if view.is_none_or(|view| framework.room_when_empty(shape, view) == 0) {
+        return Vec::new();
+    }
+    let (mut steps, mut gone, first) = (Vec::new(), Vec::new(), room(scene));
+    let mut before = first;
+    while before - first < deficit && !victims.is_empty() {
+        gone.push(victims.remove(0));
+        scene.suppose(gone[gone.len() - 1], true);
+        let after = room(scene);
+        if after <= before {
+            continue;
+        }
+        for at in (0..gone.len() - 1).rev() {
+            scene.suppose(gone[at], false);
+            if room(scene) >= after {
+                victims.insert(0, gone.remove(at));
+            } else {
+                scene.suppose(gone[at], true);
+            }
+        }
+        steps.push(Step {
+            victims: std::mem::take(&mut gone),
+            gain: after - before,
+        });
+        before = after;
+    }
+    for index in steps.iter().flat_map(|step| &step.victims).chain(&gone) {
+        scene.suppose(*index, false);
+    }
+    victims.append(&mut gone);
+    steps
+}
+
+/// Takes the cheapest step of any node again and again. Returns what covering the deficit costs that
+/// way, if it can be covered, and the victims of all steps.
+fn rank_steps(
+    toll: &mut Toll<'_>,
+    prey: &Prey,
+    chains: &[Vec<Step>],
+    deficit: u32,
+) -> (Option<Cost>, Vec<usize>) {
+    let gang_of = |step: &Step| {
+        step.victims
+            .iter()
+            .find_map(|index| prey.victims[*index].gang)
+    };
+    let mut gang_gains = Map::<usize, u32>::default();
+    for (gang, step) in chains
+        .iter()
+        .flatten()
+        .filter_map(|step| Some((gang_of(step)?, step)))
+    {
+        *gang_gains.entry(gang).or_default() += step.gain;
+    }
+    let rank = |toll: &mut Toll<'_>, step: &Step| -> Rank {
+        let cost = toll.added_by(&step.victims);
+        let broken = gang_of(step).filter(|_| cost.broken > 0);
+        let times = u64::from(deficit.div_ceil(broken.map_or(step.gain, |gang| gang_gains[&gang])));
+        let [gangs, pods] = [cost.broken, cost.pods].map(|count| times * u64::from(count));
+        (
+            cost.violations > 0,
+            cost.priority,
+            gangs,
+            pods,
+            broken,
+            cost,
+        )
+    };
+    let firsts = chains
+        .iter()
+        .enumerate()
+        .filter_map(|(chain, steps)| Some((chain, steps.first()?)));
+    let mut heap: BinaryHeap<_> = firsts
+        .map(|(chain, step)| Reverse((rank(toll, step), chain, 0)))
+        .collect();
+    let (mut order, mut gained, mut covering) = (Vec::new(), 0u32, None);
+    while let Some(Reverse((known, chain, at))) = heap.pop() {
+        let step = &chains[chain][at];
+        if covering.is_none() {
+            // The steps taken since may have used up a budget, or a gang's spare members.
+            let now = rank(toll, step);
+            if now > known {
+                heap.push(Reverse((now, chain, at)));
+                continue;
+            }
+            step.victims
+                .iter()
+                .for_each(|index| toll.set(*index, true, &mut |_| {}));
+            gained = gained.saturating_add(step.gain);
+            covering = (gained >= deficit).then(|| toll.cost());
+        }
+        order.extend(&step.victims);
+        heap.extend(
+            chains[chain]
+                .get(at + 1)
+                .map(|next| Reverse((rank(toll, next), chain, at + 1))),
+        );
+    }
+    for index in toll.chosen().collect::<Vec<_>>() {
+        toll.set(index, false, &mut |_| {});
+    }
+    (covering, order)
+}

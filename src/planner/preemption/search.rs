@@ -1,0 +1,183 @@
+//! Removes victims and spares them again, asking the planner each time whether the cast fits.
+
+use super::toll::{Cost, Toll, step};
+use super::{Prey, order};
+use crate::model::{Occupant, Set, Trial};
+use crate::planner::{Cast, Planner};
+
+/// What all questions of one search may cost together, in placements and nodes looked at.
+const WORK: usize = 1_000_000;
+/// Enough to find where a ranking of any length is to be cut.
+const MIN_QUESTIONS: usize = 64;
+const MAX_QUESTIONS: usize = 5_000;
+/// So many of the cheapest pods are tried in every combination.
+const POOL: usize = 16;
+
+/// Makes the trial follow who is gone.
+pub struct Scene<'a, 'b> {
+    pub trial: &'a mut Trial<'b>,
+    pub prey: &'a Prey,
+    /// For each claim, how many of its users are gone.
+    departed: Vec<u32>,
+}
+
+impl Scene<'_, '_> {
+    pub fn suppose(&mut self, index: usize, gone: bool) {
+        let victim = &self.prey.victims[index];
+        self.trial
+            .suppose(Occupant::Pod(victim.node, victim.shape.clone()), !gone);
+        for &index in &victim.claims {
+            let claim = &self.prey.claims[index];
+            if step(&mut self.departed[index], gone) + 1 == claim.users {
+                for device in &claim.devices {
+                    self.trial.suppose(Occupant::Device(device.clone()), !gone);
+                }
+            }
+        }
+    }
+}
+
+pub struct Search<'a, 'b> {
+    planner: &'a mut Planner,
+    cast: &'a Cast,
+    scene: Scene<'a, 'b>,
+    toll: Toll<'a>,
+    questions_left: usize,
+}
+
+impl<'a, 'b> Search<'a, 'b> {
+    pub fn new(
+        planner: &'a mut Planner,
+        trial: &'a mut Trial<'b>,
+        cast: &'a Cast,
+        prey: &'a Prey,
+    ) -> Self {
+        let work_per_question: usize = (cast.roles.iter())
+            .map(|role| {
+                role.pending() as usize + role.topology.required_depth().min(1) * trial.id_bound()
+            })
+            .sum();
+        Self {
+            planner,
+            cast,
+            scene: Scene {
+                trial,
+                prey,
+                departed: vec![0; prey.claims.len()],
+            },
+            toll: Toll::new(prey),
+            questions_left: (WORK / work_per_question.max(1)).clamp(MIN_QUESTIONS, MAX_QUESTIONS),
+        }
+    }
+
+    /// Returns the victims, and leaves them supposed gone.
+    pub fn run(mut self) -> Option<Vec<usize>> {
+        let order = order::cheapest_first(self.planner, &mut self.scene, self.cast);
+        let mut taken = 0;
+        while !self.fits() {
+            if taken == order.len() {
+                return None;
+            }
+            let more = (2 * taken).clamp(1, order.len());
+            self.choose(&order[taken..more], true);
+            taken = more;
+        }
+        self.spare(&order[..taken]);
+        if self.questions_left == 0 {
+            self.spare_bystanders();
+        } else {
+            self.improve(&order);
+        }
+        Some(
+            (0..self.scene.prey.victims.len())
+                .filter(|index| self.toll.is_gone(*index))
+                .collect(),
+        )
+    }
+
+    /// Spares all of these if it can, and else as many as it can, the last ones first.
+    fn spare(&mut self, victims: &[usize]) {
+        if self.questions_left > 0 && !self.try_sparing(victims) && victims.len() > 1 {
+            let (cheaper, dearer) = victims.split_at(victims.len() / 2);
+            self.spare(dearer);
+            self.spare(cheaper);
+        }
+    }
+
+    /// With no questions left for each victim, spares at least those on nodes that the plan does not use.
+    fn spare_bystanders(&mut self) {
+        let trial = &mut *self.scene.trial;
+        let start = trial.checkpoint();
+        let _fits = self.planner.plan_cast(trial, self.cast);
+        let used: Set<_> = trial.placements().map(|(node, _)| node).collect();
+        trial.roll_back(start);
+        let is_bystander = |index: &usize| !used.contains(&self.scene.prey.victims[*index].node);
+        self.try_sparing(&self.toll.chosen().filter(is_bystander).collect::<Vec<_>>());
+    }
+
+    fn try_sparing(&mut self, victims: &[usize]) -> bool {
+        self.choose(victims, false);
+        let fits = self.fits();
+        self.choose(victims, !fits);
+        fits
+    }
+
+    /// None of the victims can be spared now, but others may still cost less together.
+    fn improve(&mut self, order: &[usize]) {
+        let mut best = (self.toll.cost(), self.toll.chosen().collect::<Vec<_>>());
+        if best.1.len() > POOL {
+            return;
+        }
+        let mut pool = order[..POOL.min(order.len())].to_vec();
+        pool.extend(
+            best.1
+                .iter()
+                .filter(|index| !order.iter().take(POOL).any(|early| early == *index)),
+        );
+        self.choose(&best.1, false);
+        self.try_subsets(&pool, &mut best);
+        self.choose(&best.1, true);
+    }
+
+    /// Tries each way of adding some of `pool` that costs less than the best so far.
+    fn try_subsets(&mut self, pool: &[usize], best: &mut (Cost, Vec<usize>)) {
+        for (at, index) in pool.iter().enumerate() {
+            if self.questions_left == 0 {
+                return;
+            }
+            if self.toll.is_gone(*index) {
+                continue;
+            }
+            // Priced first, since most are too dear, and supposing a large gang gone is not cheap.
+            self.toll.set(*index, true, &mut |_| {});
+            let cost = self.toll.cost();
+            self.toll.set(*index, false, &mut |_| {});
+            if cost < best.0 {
+                self.choose(&[*index], true);
+                if self.fits() {
+                    *best = (cost, self.toll.chosen().collect());
+                } else {
+                    self.try_subsets(&pool[at + 1..], best);
+                }
+                self.choose(&[*index], false);
+            }
+        }
+    }
+
+    fn choose(&mut self, victims: &[usize], chosen: bool) {
+        for index in victims {
+            self.toll.set(*index, chosen, &mut |index| {
+                self.scene.suppose(index, chosen)
+            });
+        }
+    }
+
+    fn fits(&mut self) -> bool {
+        self.questions_left = self.questions_left.saturating_sub(1);
+        let trial = &mut *self.scene.trial;
+        let start = trial.checkpoint();
+        let fits = self.planner.plan_cast(trial, self.cast).is_ok();
+        trial.roll_back(start);
+        fits
+    }
+}

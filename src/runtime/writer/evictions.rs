@@ -1,0 +1,53 @@
+//! Marks a pod as disrupted, and then deletes it.
+
+use jiff::Timestamp;
+use tracing::{info, warn};
+
+use super::errands::{Errand, Outcome};
+use super::send::Reply;
+use crate::api::writes::{self, Target, Write};
+use crate::engine::{Event, Eviction};
+
+pub struct EvictionErrand {
+    pub eviction: Box<Eviction>,
+    pub is_marked: bool,
+}
+
+impl EvictionErrand {
+    pub(super) fn write(&self) -> Write {
+        let Eviction { pod, notice, .. } = &*self.eviction;
+        let target = Target::pod(pod.key.clone(), pod.uid.clone());
+        if self.is_marked {
+            writes::delete(&target)
+        } else {
+            writes::disruption_target(&target, notice, Timestamp::now())
+        }
+    }
+
+    pub(super) fn after(self, reply: Reply) -> Outcome {
+        let pod = &self.eviction.pod;
+        if let Some(error) = reply.error() {
+            warn!(pod = %pod.key, error, "cannot evict");
+        }
+        match reply {
+            // If the mark met a namesake or nothing, the deletion finds that out too.
+            Reply::Done(_) | Reply::Outdated(_) if !self.is_marked => {
+                Outcome::Later(Errand::Evict(Self {
+                    is_marked: true,
+                    ..self
+                }))
+            }
+            Reply::Done(_) => {
+                info!(pod = %pod.key, reason = %self.eviction.notice.reason, "evicted");
+                Outcome::Done
+            }
+            Reply::Outdated(_) => Outcome::Done,
+            Reply::Refused(_) => Outcome::Abandoned(Event::EvictionRefused {
+                pod: pod.uid.clone(),
+            }),
+            Reply::Throttled(_) | Reply::Failed(_) | Reply::Lost(_) => {
+                Outcome::Retry(Errand::Evict(self))
+            }
+        }
+    }
+}
