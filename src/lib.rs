@@ -14,6 +14,7 @@ mod planner;
 mod providers;
 mod runtime;
 mod sandbox;
+mod simulate;
 
 pub use cli::main;
 

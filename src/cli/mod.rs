@@ -1,17 +1,27 @@
 //! The command line.
 
+mod cluster;
 mod config;
 mod crds;
 mod demo;
 mod election;
+mod inspect;
 mod logging;
+mod output;
 mod run;
 mod selector;
+mod simulate;
 
 use std::error::Error;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+#[cfg(test)]
+pub use self::run::default_settings;
+
+/// As for a mistake in the arguments.
+const BAD_INPUT: u8 = 2;
 
 /// Starts a distributed job on Kubernetes whole or not at all.
 #[derive(Parser)]
@@ -25,27 +35,69 @@ struct Cli {
 enum Command {
     /// Schedule pods and reconcile Workloads
     Run(Box<run::Args>),
+    /// Show the queue, what each gang waits for, and the node groups and bookings
+    Status(inspect::status::Args),
+    /// Say why a job waits, and what would unblock it
+    Explain(inspect::explain::Args),
+    /// Show what the scheduler would do with some manifests. Exits 0 if all is placed, 1 if not, 2 for bad input
+    Simulate(simulate::Args),
     /// Take a tour on a throwaway local control plane
     Demo(demo::Args),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the `muster` command with the process's arguments.
 pub fn main() -> ExitCode {
-    match Cli::parse().command {
+    let mut command = Cli::command();
+    let program = std::env::args_os().next().map(std::path::PathBuf::from);
+    if program.is_some_and(|path| path.ends_with("kubectl-muster")) {
+        command = command.bin_name("kubectl muster");
+    }
+    let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+    match cli.command {
+        Command::Status(args) => on_runtime(async { report(inspect::status::run(args).await) }),
+        Command::Explain(args) => on_runtime(async { report(inspect::explain::run(args).await) }),
+        Command::Simulate(args) => on_runtime(async {
+            match simulate::run(args).await {
+                Ok(all_placed) => u8::from(!all_placed).into(),
+                Err(error) => complain(&error, BAD_INPUT.into()),
+            }
+        }),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "muster", &mut script);
+            report(output::print(&String::from_utf8_lossy(&script)).map(drop))
+        }
         Command::Run(args) => report(run::run(*args)),
         Command::Demo(args) => report(demo::run(args)),
         Command::Crds(args) => report(crds::run(args)),
     }
 }
 
-fn report(result: Result<(), impl Error>) -> ExitCode {
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {}", crate::api::with_causes(&error));
-            ExitCode::FAILURE
-        }
+fn on_runtime(command: impl Future<Output = ExitCode>) -> ExitCode {
+    match tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+    {
+        Ok(runtime) => runtime.block_on(command),
+        Err(error) => complain(&error, ExitCode::FAILURE),
     }
+}
+
+fn report(result: Result<(), impl Error>) -> ExitCode {
+    result.map_or_else(
+        |error| complain(&error, ExitCode::FAILURE),
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+/// An error can quote a file or a server, and may have several lines.
+fn complain(error: &dyn Error, code: ExitCode) -> ExitCode {
+    let message = crate::api::with_causes(error);
+    let lines = Vec::from_iter(message.lines().map(output::plain));
+    eprintln!("error: {}", lines.join("\n"));
+    code
 }

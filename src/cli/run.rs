@@ -1,20 +1,20 @@
 //! `muster run`.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
-use super::{config, election, logging, selector};
+use super::{cluster, config, election, logging, selector};
 use crate::api::names::MUSTER;
 use crate::engine::{Provisioning, Settings};
 use crate::model::Name;
 use crate::{providers, runtime};
 
-#[derive(clap::Args)]
+#[derive(Parser)]
 pub struct Args {
     /// The cluster to schedule [default: KUBECONFIG, else the pod's service account, else ~/.kube/config]
     #[arg(long, value_name = "FILE")]
@@ -53,6 +53,9 @@ pub struct Args {
     /// How long a watch lasts before it is opened anew, which bounds how long a silent one goes unnoticed
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = watch_timeout)]
     watch_timeout: u32,
+    /// Log what would be done, and write nothing. No Lease is taken and no provider is called
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     logging: logging::Args,
     #[command(flatten)]
@@ -75,14 +78,8 @@ enum Mode {
 pub enum Error {
     #[error(transparent)]
     Config(config::Error),
-    #[error("cannot use the kubeconfig")]
-    Kubeconfig(#[source] KubeconfigError),
-    #[error(
-        "found no cluster: pass --kubeconfig, set KUBECONFIG, or run in a pod with a service account"
-    )]
-    NoCluster,
-    #[error("cannot use the pod's service account")]
-    InCluster(#[source] kube::config::InClusterError),
+    #[error(transparent)]
+    Cluster(cluster::Error),
     #[error(transparent)]
     Election(election::Error),
     #[error("cannot set up I/O and signal handling")]
@@ -91,13 +88,22 @@ pub enum Error {
     Runtime(runtime::Error),
 }
 
-pub fn run(args: Args) -> Result<(), Error> {
-    logging::init(&args.logging);
-    let selector = args.node_selector;
-    let (node_labels, node_selector) = selector.map(|it| (it.text, it.requirements)).unzip();
-    let settings = Settings {
-        node_selector,
-        scheduler_names: args.scheduler_name,
+/// The settings of a `run` with no other flags than these.
+pub fn default_settings(
+    scheduler_name: Vec<Name>,
+    config: Option<PathBuf>,
+) -> Result<Settings, config::Error> {
+    settings(&Args {
+        scheduler_name,
+        config,
+        ..Args::parse_from([MUSTER])
+    })
+}
+
+fn settings(args: &Args) -> Result<Settings, config::Error> {
+    Ok(Settings {
+        node_selector: args.node_selector.clone().map(|it| it.requirements),
+        scheduler_names: args.scheduler_name.clone(),
         partial_gang_timeout: args.partial_gang_timeout,
         provisioning: match args.provisioning {
             Mode::Auto => Provisioning::Auto,
@@ -112,10 +118,14 @@ pub fn run(args: Args) -> Result<(), Error> {
             .config
             .as_deref()
             .map(config::load)
-            .transpose()
-            .map_err(Error::Config)?
+            .transpose()?
             .unwrap_or_default(),
-    };
+    })
+}
+
+pub fn run(args: Args) -> Result<(), Error> {
+    logging::init(&args.logging);
+    let settings = settings(&args).map_err(Error::Config)?;
     let providers = providers::Settings {
         credentials_directory: args.credentials_directory,
         ..providers::Settings::default()
@@ -124,7 +134,8 @@ pub fn run(args: Args) -> Result<(), Error> {
     let options = runtime::Options {
         address: args.listen,
         election: election.map_err(Error::Election)?,
-        node_labels,
+        node_labels: args.node_selector.map(|it| it.text),
+        dry_run: args.dry_run,
         watch_timeout: args.watch_timeout,
     };
     let tokio = tokio::runtime::Builder::new_current_thread()
@@ -141,32 +152,10 @@ pub fn run(args: Args) -> Result<(), Error> {
             }
         };
 
-        let cluster = find_cluster(args.kubeconfig.as_deref()).await?;
+        let cluster = cluster::find(args.kubeconfig.as_deref(), None).await.map_err(Error::Cluster)?;
         info!(version = env!("CARGO_PKG_VERSION"), server = %cluster.cluster_url, names = ?settings.scheduler_names, "starting");
         runtime::run(cluster, settings, providers, options, shutdown).await.map_err(Error::Runtime)
     })
-}
-
-/// A source that is named but broken is an error: the next one could be another cluster.
-async fn find_cluster(path: Option<&Path>) -> Result<kube::Config, Error> {
-    let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
-    let kubeconfig = match path {
-        Some(path) => Kubeconfig::read_from(path),
-        None if is_set("KUBECONFIG") => Kubeconfig::read(),
-        None if is_set("KUBERNETES_SERVICE_HOST") => {
-            return kube::Config::incluster().map_err(Error::InCluster);
-        }
-        None => match Kubeconfig::read() {
-            Err(KubeconfigError::FindPath | KubeconfigError::ReadConfig(..)) => {
-                return Err(Error::NoCluster);
-            }
-            found => found,
-        },
-    };
-    let kubeconfig = kubeconfig.map_err(Error::Kubeconfig)?;
-    kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
-        .await
-        .map_err(Error::Kubeconfig)
 }
 
 pub(super) fn name(text: &str) -> Result<Name, &'static str> {

@@ -15,6 +15,7 @@ mod gang;
 mod members;
 mod notices;
 mod objects;
+mod picture;
 mod pods;
 mod publish;
 mod queue;

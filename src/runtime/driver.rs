@@ -10,6 +10,7 @@ use tracing::{debug, info, warn};
 
 use super::EVENT_BUFFER;
 use super::metrics::Metrics;
+use super::shadow::{Decision, Shadow};
 use super::writer::Order;
 use crate::engine::{Engine, Event, Settings};
 use crate::model::Time;
@@ -32,6 +33,8 @@ pub struct Driver {
     /// Apart from the watches' events, so that the writer never waits for the engine.
     pub replies: mpsc::UnboundedReceiver<Event>,
     pub writer: mpsc::UnboundedSender<Order>,
+    /// In a dry run.
+    pub shadow: Option<Shadow>,
     pub metrics: Arc<Metrics>,
     /// Cancelled once every watch has synced.
     pub ready: CancellationToken,
@@ -71,8 +74,7 @@ impl Driver {
         let mut engine = Engine::new(settings, clock.now());
         let mut gauges_due = None;
         while !self.stopping.is_cancelled() {
-            let more = self.plan(&mut engine);
-            self.hand_on(&mut engine);
+            let more = self.plan(&mut engine) | self.hand_on(&mut engine, clock.now());
             if gauges_due.take_if(|due| *due <= clock.now()).is_some() {
                 self.metrics.capacity.set_gauges(engine.capacity_gauges());
             } else {
@@ -100,7 +102,7 @@ impl Driver {
                 .map_or(deadline, |timer| timer.min(deadline));
             self.take_in(&mut engine, &clock, Some(wake)).await;
             engine.settle();
-            self.hand_on(&mut engine);
+            self.hand_on(&mut engine, clock.now());
         }
         if engine.is_binding() {
             warn!("stopping with bindings unfinished; the next start completes them first");
@@ -126,7 +128,10 @@ impl Driver {
             .into_iter()
             .chain(replies)
             .chain(events)
-            .for_each(|event| engine.handle(event));
+            .for_each(|event| match &mut self.shadow {
+                Some(shadow) => shadow.tell(engine, event),
+                None => engine.handle(event),
+            });
     }
 
     /// Returns whether more gangs may be ready.
@@ -151,12 +156,19 @@ impl Driver {
         false
     }
 
-    fn hand_on(&self, engine: &mut Engine) {
+    /// Returns whether the engine has had answers already.
+    fn hand_on(&mut self, engine: &mut Engine, now: Time) -> bool {
         self.metrics.set_backlog(engine.backlog());
+        if let Some(shadow) = &mut self.shadow {
+            let decisions = shadow.answer(engine, now);
+            decisions.iter().flatten().for_each(Decision::log);
+            return decisions.is_some();
+        }
         let effects = engine.take_effects();
         if !effects.is_empty() {
             // If the writer has gone, the process is on its way out.
             let _ = self.writer.send(Order::Effects(effects));
         }
+        false
     }
 }

@@ -9,6 +9,7 @@ pub mod election;
 mod gate;
 mod http;
 mod metrics;
+mod shadow;
 mod watch;
 mod writer;
 
@@ -32,6 +33,8 @@ use driver::Driver;
 use election::Election;
 use gate::Gate;
 use metrics::Metrics;
+pub use shadow::{Decision, Shadow};
+pub use watch::{Entry, GroupKind, Snapshot, Unreadable, Watched};
 use writer::Writer;
 
 /// Watches wait when the engine is this far behind, rather than pile up objects.
@@ -51,6 +54,8 @@ pub struct Options {
     pub node_labels: Option<String>,
     /// In seconds.
     pub watch_timeout: u32,
+    /// The gate never opens, and a shadow takes the effects in place of the writer.
+    pub dry_run: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -103,7 +108,10 @@ pub async fn run(
     let gate = Gate::closed();
     let client = gate.client(cluster.clone()).map_err(no_client)?;
     let mut election = None;
-    let leads = if let Some(settings) = options.election {
+    let leads = if options.dry_run {
+        info!("dry run: decisions are logged, and nothing is written");
+        true
+    } else if let Some(settings) = options.election {
         // With connections of its own, a renewal waits behind no other request.
         let client = Client::try_from(cluster).map_err(no_client)?;
         let new = Election::new(client, settings, gate.clone(), metrics.leader.clone());
@@ -116,7 +124,7 @@ pub async fn run(
 
     let (events, event_inbox) = mpsc::channel(EVENT_BUFFER);
     let (replies, reply_inbox) = mpsc::unbounded_channel();
-    let (orders, order_inbox) = mpsc::unbounded_channel();
+    let (orders, mut order_inbox) = mpsc::unbounded_channel();
 
     let calls = Calls::new(calls::Context {
         client: client.clone(),
@@ -133,7 +141,10 @@ pub async fn run(
         metrics.clone(),
         settings.scheduler_names.clone(),
     );
-    let mut writer = tokio::spawn(writer.run(order_inbox));
+    let mut writer = tokio::spawn(async move {
+        while options.dry_run && order_inbox.recv().await.is_some() {}
+        writer.run(order_inbox).await;
+    });
     let watching = watcher::Config::default().timeout(options.watch_timeout);
     let standby = Arc::new(watch::Standby::new(leads, ready));
     let source = watch::Source::cluster(
@@ -160,6 +171,9 @@ pub async fn run(
         async move {
             // Until then another instance may lead, or the CRDs be missing.
             scheduling.cancelled().await;
+            if options.dry_run {
+                return pending().await;
+            }
             controllers::workload::run(client, watching, stopping).await;
         }
     });
@@ -168,6 +182,7 @@ pub async fn run(
         events: event_inbox,
         replies: reply_inbox,
         writer: orders,
+        shadow: options.dry_run.then(Shadow::default),
         metrics,
         ready: scheduling,
         stopping: stopping.clone(),

@@ -6,6 +6,7 @@
 
 mod support;
 
+mod answers;
 mod benchmarks;
 mod capacity;
 mod crds_command;

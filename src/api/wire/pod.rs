@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::admission::Admission;
 use super::constraints::{Affinity, Port, SpreadConstraint, Toleration};
 use super::images::ImageName;
 use super::membership;
@@ -235,6 +236,14 @@ impl WirePod {
             uid: self.metadata.uid(),
             scheduler: self.spec.scheduler_name.clone(),
         })
+    }
+
+    /// For a pod that is yet to be created. An error says why the server would refuse it.
+    pub fn admitted(mut self, admission: &Admission) -> Result<ObservedPod, Name> {
+        admission.admit(&self.metadata.namespace, &mut self.spec)?;
+        let mut reader = Reader::default();
+        reader.pod_requests(&self.spec, &self.status);
+        reader.problem.map_or_else(|| Ok(self.into_model()), Err)
     }
 
     pub fn into_model(self) -> ObservedPod {

@@ -36,7 +36,7 @@ pub use consumers::Consumer;
 
 use super::{Engine, ObjectId, Provisioning};
 use crate::model::{
-    GangId, Map, Name, NodeId, ObjectKey, OrderedMap, OrderedSet, Shape, Template, Uid,
+    Blueprint, GangId, Map, Name, NodeId, ObjectKey, OrderedMap, OrderedSet, Shape, Template, Uid,
 };
 use crate::planner::Offer;
 
@@ -118,6 +118,11 @@ impl Engine {
             .flat_map(|order| &order.slots);
         gauges.nodes_expected = slots.filter(|slot| slot.stand_in.is_some()).count() as u32;
         gauges
+    }
+
+    /// What a new node of a group would be.
+    pub fn blueprint(&self, group: &Name) -> Option<&Blueprint> {
+        Some(&self.capacity.supplies.get(group)?.blueprint)
     }
 
     /// Bookings go first, so that a consumer's pod is not taken for a stranger on a booked node.

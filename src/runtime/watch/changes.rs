@@ -15,13 +15,21 @@ use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
 use super::discovery::Discovery;
+use super::snapshot::Snapshot;
 use super::standby::{Lag, Standby};
 use crate::api::wire::Meta;
 use crate::api::with_causes;
+use crate::engine::ObjectId;
 
 /// Where objects come from.
 #[derive(Clone)]
-pub struct Source {
+pub enum Source {
+    Cluster(Box<Cluster>),
+    Snapshot(Snapshot),
+}
+
+#[derive(Clone)]
+pub struct Cluster {
     client: Client,
     config: watcher::Config,
     discovery: Discovery,
@@ -37,19 +45,29 @@ impl Source {
     ) -> Self {
         let (discovery, task) = Discovery::new(&client, &config);
         tasks.spawn(task);
-        Self {
+        Self::Cluster(Box::new(Cluster {
             client,
             config,
             discovery,
             standby,
-        }
+        }))
     }
 
     /// Of the objects with these labels only.
     pub(super) fn selecting(&self, labels: Option<String>) -> Self {
         let mut source = self.clone();
-        source.config.label_selector = labels;
+        if let Self::Cluster(cluster) = &mut source {
+            cluster.config.label_selector = labels;
+        }
         source
+    }
+
+    /// For the object that was delivered last.
+    pub(super) fn reject<W: Wire>(&self, id: &ObjectId) {
+        match self {
+            Self::Cluster(_) => warn!(?id, "cannot read the object, so it counts as absent"),
+            Self::Snapshot(snapshot) => snapshot.reject::<W>(),
+        }
     }
 }
 
@@ -77,14 +95,21 @@ pub enum Change<W> {
     Deleted(W),
 }
 
+pub fn changes<W: Wire>(source: Source) -> impl Stream<Item = Change<W>> + Send {
+    match source {
+        Source::Cluster(cluster) => watch(*cluster).left_stream(),
+        Source::Snapshot(snapshot) => snapshot.changes().right_stream(),
+    }
+}
+
 /// Never ends: a watch that fails is logged and resumed.
-pub fn changes<W: Wire>(
-    Source {
+fn watch<W: Wire>(
+    Cluster {
         client,
         config,
         discovery,
         standby,
-    }: Source,
+    }: Cluster,
 ) -> impl Stream<Item = Change<W>> + Send {
     let resource = format!("{}.{}", W::Of::plural(&()), W::Of::group(&()));
     let mut watch = Watch {

@@ -5,6 +5,7 @@ mod devices;
 mod discovery;
 mod jobs;
 mod kinds;
+mod snapshot;
 mod standby;
 mod templates;
 mod volumes;
@@ -15,10 +16,10 @@ use std::sync::Arc;
 use futures::StreamExt;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tracing::warn;
 
 pub use self::changes::Source;
 use self::changes::{Change, Wire, changes};
+pub use self::snapshot::{Entry, GroupKind, Snapshot, Unreadable, Watched};
 pub use self::standby::Standby;
 use super::writer::Order;
 use crate::api::wire::{
@@ -110,7 +111,7 @@ trait Standalone: Wire {
 }
 
 async fn follow<W: Standalone>(source: Source, sink: Sink) {
-    let mut changes = pin!(changes::<W>(source));
+    let mut changes = pin!(changes::<W>(source.clone()));
     while let Some(change) = changes.next().await {
         let mut briefing = None;
         let event = change.into_event(
@@ -121,7 +122,7 @@ async fn follow<W: Standalone>(source: Source, sink: Sink) {
                 let id = wire.id();
                 wire.into_object().map(Event::Applied).unwrap_or_else(|| {
                     if !W::MAY_MEAN_NOTHING {
-                        warn!(?id, "cannot read the object, so it counts as absent");
+                        source.reject::<W>(&id);
                     }
                     Event::Deleted(id)
                 })

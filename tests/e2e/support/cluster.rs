@@ -157,6 +157,14 @@ impl Cluster {
         self.reusable = false;
     }
 
+    /// For steps in which RBAC is meant to refuse someone.
+    pub fn with_refusals(&mut self, steps: impl FnOnce(&Self)) {
+        self.assert_nothing_was_forbidden();
+        self.never_reuse();
+        steps(self);
+        self.refused_at_start = self.refusals();
+    }
+
     /// Restarts the API server with more flags. The histories end here.
     pub fn restart_api_server(&mut self, flags: &[&str]) {
         self.assert_nothing_was_forbidden();

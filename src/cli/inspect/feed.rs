@@ -1,0 +1,191 @@
+//! Follows the objects that `status` and `explain` read, as far as the user may see them.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+
+use futures::StreamExt;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client, ResourceExt};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::Error;
+use super::facts::Fact;
+use crate::api::with_causes;
+use crate::model::ObjectKey;
+use crate::runtime::{Snapshot, Watched};
+
+const KINDS: [&str; 5] = [
+    "Pod",
+    "PodGroup",
+    "ProvisioningRequest",
+    "NodeGroup",
+    "PriorityClass",
+];
+
+type Facts = BTreeMap<ObjectKey, Fact>;
+
+enum Update {
+    Listed(Facts),
+    Changed(ObjectKey, Option<Fact>),
+    Forbidden,
+    Failed(watcher::Error),
+}
+
+pub struct Feed {
+    /// `None` until a resource has been listed.
+    resources: Vec<(Watched, Option<Facts>)>,
+    /// Muster's resources that the user may not list.
+    pub forbidden: Vec<String>,
+    updates: mpsc::Receiver<(usize, Update)>,
+    _tasks: JoinSet<()>,
+}
+
+impl Feed {
+    /// Returns once everything has been listed. `None` is all namespaces.
+    pub async fn start(
+        client: &Client,
+        namespace: Option<&str>,
+        keeps_watching: bool,
+    ) -> Result<Self, Error> {
+        let mut watched = Snapshot::watched().await;
+        watched.retain(|own| KINDS.contains(&own.group_kind.1.as_str()));
+        let (sender, updates) = mpsc::channel(64);
+        let mut tasks = JoinSet::new();
+        for (index, resource) in watched.iter().enumerate() {
+            let follower = Follower {
+                index,
+                sender: sender.clone(),
+                keeps_watching,
+            };
+            let apis = Vec::from_iter(resource.versions.iter().map(|version| {
+                let (group, kind) = &resource.group_kind;
+                let kind = GroupVersionKind::gvk(group, version, kind);
+                let kind = ApiResource::from_gvk_with_plural(&kind, &resource.plural);
+                match namespace.filter(|_| resource.namespaced) {
+                    Some(namespace) => {
+                        (Api::namespaced_with(client.clone(), namespace, &kind), kind)
+                    }
+                    None => (Api::all_with(client.clone(), &kind), kind),
+                }
+            }));
+            tasks.spawn(follower.follow(apis));
+        }
+        let mut feed = Self {
+            resources: watched.into_iter().map(|own| (own, None)).collect(),
+            forbidden: Vec::new(),
+            updates,
+            _tasks: tasks,
+        };
+        while feed.resources.iter().any(|(_, facts)| facts.is_none()) {
+            feed.next().await?;
+        }
+        feed.forbidden.sort();
+        Ok(feed)
+    }
+
+    /// Waits for one change.
+    pub async fn next(&mut self) -> Result<(), Error> {
+        let Some((index, update)) = self.updates.recv().await else {
+            return std::future::pending().await;
+        };
+        let (
+            Watched {
+                group_kind: (group, _),
+                plural,
+                ..
+            },
+            facts,
+        ) = &mut self.resources[index];
+        match (update, facts) {
+            (Update::Listed(all), facts) => *facts = Some(all),
+            (Update::Changed(key, Some(fact)), Some(facts)) => drop(facts.insert(key, fact)),
+            (Update::Changed(key, None), Some(facts)) => drop(facts.remove(&key)),
+            (Update::Changed(..), None) => {}
+            (Update::Forbidden, facts) => {
+                if group == "scheduling.muster.dev" || group == "autoscaling.x-k8s.io" {
+                    self.forbidden.push(plural.clone());
+                }
+                *facts = Some(Facts::new());
+            }
+            (Update::Failed(error), None) => return Err(Error::List(plural.clone(), error.into())),
+            (Update::Failed(error), Some(_)) => {
+                eprintln!(
+                    "warning: {plural} may be out of date: {}",
+                    with_causes(&error)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub fn facts(&self) -> impl Iterator<Item = &Fact> + Clone {
+        let listed = self
+            .resources
+            .iter()
+            .filter_map(|(_, facts)| facts.as_ref());
+        listed.flat_map(BTreeMap::values)
+    }
+}
+
+struct Follower {
+    index: usize,
+    sender: mpsc::Sender<(usize, Update)>,
+    keeps_watching: bool,
+}
+
+impl Follower {
+    /// Takes the first of the resource's versions that is served.
+    async fn follow(self, versions: Vec<(Api<DynamicObject>, ApiResource)>) {
+        for (api, resource) in versions {
+            let mut events =
+                pin!(watcher::watcher(api, watcher::Config::default()).default_backoff());
+            let key = |own: &DynamicObject| {
+                ObjectKey::new(own.namespace().unwrap_or_default(), own.name_any())
+            };
+            let mut listing = Facts::new();
+            while let Some(event) = events.next().await {
+                let update = match event {
+                    Ok(Event::Init) => {
+                        listing.clear();
+                        continue;
+                    }
+                    Ok(Event::InitApply(object)) => {
+                        listing.extend(
+                            Fact::read(&resource, &object).map(|fact| (key(&object), fact)),
+                        );
+                        continue;
+                    }
+                    Ok(Event::InitDone) => Update::Listed(std::mem::take(&mut listing)),
+                    Ok(Event::Apply(object)) => {
+                        Update::Changed(key(&object), Fact::read(&resource, &object))
+                    }
+                    Ok(Event::Delete(object)) => Update::Changed(key(&object), None),
+                    Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
+                        if status.code == 404 =>
+                    {
+                        break;
+                    }
+                    Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
+                        if status.code == 403 && resource.kind != "Pod" =>
+                    {
+                        return self.send(Update::Forbidden).await;
+                    }
+                    Err(error) => Update::Failed(error),
+                };
+                self.send(update).await;
+                if !self.keeps_watching {
+                    return;
+                }
+            }
+        }
+        self.send(Update::Listed(Facts::new())).await;
+    }
+
+    /// If the feed has gone, the command is over.
+    async fn send(&self, update: Update) {
+        let _ = self.sender.send((self.index, update)).await;
+    }
+}

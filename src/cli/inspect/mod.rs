@@ -1,0 +1,67 @@
+//! `muster status` and `muster explain`. They read what the scheduler has written, with the user's rights.
+
+mod advice;
+pub mod explain;
+mod facts;
+mod feed;
+mod overview;
+pub mod status;
+
+use jiff::Timestamp;
+
+use self::feed::Feed;
+use super::output::{self, Format};
+use super::{cluster, run};
+use crate::api::names::MUSTER;
+use crate::model::Name;
+
+#[derive(clap::Args)]
+#[group(skip)]
+struct Args {
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t = Format::Text)]
+    output: Format,
+    /// The spec.schedulerName of Muster's pods; may be repeated
+    #[arg(long, value_name = "NAME", default_value = MUSTER, value_parser = run::name)]
+    scheduler_name: Vec<Name>,
+    #[command(flatten)]
+    cluster: cluster::Args,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Cluster(#[from] cluster::Error),
+    #[error("cannot list {0}")]
+    List(String, #[source] Box<kube::runtime::watcher::Error>),
+    #[error("found no Workload, PodGroup or pod, and no job with pods, called {name} in {place}")]
+    NotFound { name: String, place: String },
+    #[error(transparent)]
+    Output(#[from] output::Error),
+}
+
+impl Args {
+    /// Also says in words where it looks.
+    async fn feed(&self, keeps_watching: bool) -> Result<(Feed, String), Error> {
+        let client = self.cluster.connect().await?;
+        let namespace = (!self.all_namespaces).then(|| client.default_namespace());
+        let feed = Feed::start(&client, namespace, keeps_watching).await?;
+        if !feed.forbidden.is_empty() {
+            let resources = feed.forbidden.join(" or ");
+            eprintln!("note: you may not list {resources}, so they are left out");
+        }
+        let place = namespace.map_or("any namespace".into(), |own| format!("namespace {own}"));
+        Ok((feed, place))
+    }
+}
+
+/// In its largest unit that gives two or more.
+fn age(since: Timestamp, now: Timestamp) -> String {
+    let seconds = now.duration_since(since).as_secs().max(0);
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (length, unit) =
+        (units.into_iter().find(|(length, _)| seconds >= 2 * length)).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / length)
+}

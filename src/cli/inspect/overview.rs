@@ -1,0 +1,278 @@
+//! The queue, the node groups and the bookings, as the API server has them. The JSON form is an API.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde::Serialize;
+
+use super::facts::{Fact, GroupFact, PodFact};
+use crate::api::node_group::{NodeGroup, Order, READY};
+use crate::api::pod_group::{Phase, PodCounts, Waiting};
+use crate::api::wire::ending_condition;
+use crate::model::{Dialect, Map, Name, ObjectKey, Origin, Pod, PodPhase, Request, Time};
+
+#[derive(Serialize, Default)]
+#[serde(rename_all = "camelCase")]
+pub struct Overview<'a> {
+    /// Those that wait come first, in the order of their turns.
+    pub gangs: Vec<Gang<'a>>,
+    pub node_groups: Vec<Supply<'a>>,
+    pub bookings: Vec<Booking<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Gang<'a> {
+    pub namespace: Name,
+    /// `PodGroup`, or `Pod` for a pod that is in none.
+    pub kind: &'static str,
+    pub name: Name,
+    pub phase: Phase,
+    pub priority: i32,
+    /// Absent while the PodGroup is.
+    pub min_count: Option<u32>,
+    pub pods: PodCounts,
+    pub created: Timestamp,
+    pub waiting: Option<Waiting>,
+    #[serde(skip)]
+    pub group: Option<&'a GroupFact>,
+    /// For a gang from an owner that has several, the members of them all.
+    #[serde(skip)]
+    pub members: Vec<&'a PodFact>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Supply<'a> {
+    pub name: String,
+    pub min_size: i32,
+    pub max_size: i32,
+    pub size: Option<i32>,
+    pub usable: i32,
+    pub orders: &'a [Order],
+    /// Why no nodes can be ordered from it.
+    pub problem: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+pub struct Booking<'a> {
+    pub namespace: &'a str,
+    pub name: &'a str,
+    /// `Pending`, `Provisioned`, or the condition that ended it.
+    pub state: &'static str,
+    pub pods: u32,
+    pub created: Timestamp,
+    pub reason: &'a str,
+    pub message: &'a str,
+    #[serde(skip)]
+    pub origin: &'a Origin,
+}
+
+fn timestamp(time: Time) -> Timestamp {
+    Timestamp::from_millisecond(time.0).unwrap_or_default()
+}
+
+pub fn is_pending(pod: &Pod) -> bool {
+    pod.node.is_none() && pod.phase == PodPhase::Active && !pod.deleting
+}
+
+impl<'a> Overview<'a> {
+    /// Of the pods with these scheduler names.
+    pub fn new(facts: impl Iterator<Item = &'a Fact>, schedulers: &[Name]) -> Self {
+        let mut overview = Self::default();
+        let mut groups: BTreeMap<ObjectKey, (Option<&GroupFact>, Vec<&PodFact>)> = BTreeMap::new();
+        let mut families: BTreeMap<(&Name, &String), Vec<&PodFact>> = BTreeMap::new();
+        let (mut lone, mut classes) = (Vec::new(), Map::default());
+        for fact in facts {
+            match fact {
+                Fact::Pod(own) if schedulers.contains(&own.pod.scheduler) => {
+                    let namespace = &own.pod.key.namespace;
+                    match (&own.pod.group, &own.derives_from) {
+                        (Some(name), _) => {
+                            let key = ObjectKey::new(namespace.clone(), name.clone());
+                            groups.entry(key).or_default().1.push(own);
+                        }
+                        (_, Some(owner)) => {
+                            families.entry((namespace, owner)).or_default().push(own)
+                        }
+                        _ => lone.push(&**own),
+                    }
+                }
+                Fact::Pod(_) => {}
+                Fact::Group(own) => groups.entry(own.group.key.clone()).or_default().0 = Some(own),
+                Fact::Request(request) => overview.bookings.push(Booking::of(request)),
+                Fact::NodeGroup(group) => overview.node_groups.push(Supply::of(group)),
+                Fact::PriorityClass(name, value) => drop(classes.insert(name, *value)),
+            }
+        }
+        let mut groupless = families.clone();
+        for (key, (group, mut members)) in groups {
+            if let Some(group) = group
+                && let Some(owner) = &group.derived_from
+            {
+                let family = (&group.group.key.namespace, owner);
+                members.extend(families.get(&family).into_iter().flatten());
+                groupless.remove(&family);
+            }
+            if Dialect::of(&key.name).is_none() || !members.is_empty() {
+                let class = group.and_then(|own| classes.get(own.group.priority_class.as_ref()?));
+                let mut gang = Gang::new("PodGroup", key, group, members);
+                gang.priority = gang.priority.min(class.copied().unwrap_or(i32::MAX));
+                overview.gangs.push(gang);
+            }
+        }
+        let lone = lone.into_iter().chain(groupless.into_values().flatten());
+        overview
+            .gangs
+            .extend(lone.filter(|own| is_pending(&own.pod)).map(Gang::lone));
+        overview.gangs.sort_by_cached_key(Gang::turn);
+        overview
+    }
+}
+
+impl<'a> Gang<'a> {
+    pub fn lone(own: &'a PodFact) -> Self {
+        Self::new("Pod", own.pod.key.clone(), None, vec![own])
+    }
+
+    fn new(
+        kind: &'static str,
+        key: ObjectKey,
+        group: Option<&'a GroupFact>,
+        members: Vec<&'a PodFact>,
+    ) -> Self {
+        let pods = || members.iter().map(|own| &own.pod);
+        let live = pods().filter(|pod| pod.phase == PodPhase::Active && !pod.deleting);
+        let min_count = group
+            .map(|own| own.group.min_count)
+            .or((kind == "Pod").then_some(1));
+        let created = (group.map(|own| own.group.created)).or(pods().map(|pod| pod.created).min());
+        let status = group.and_then(|own| own.status.as_ref());
+        let (phase, counts, waiting) = match status.and_then(|own| Some((own.phase?, own))) {
+            Some((phase, status)) => (phase, status.pods, status.waiting.clone()),
+            None => by_members(min_count, pods()),
+        };
+        Self {
+            namespace: key.namespace,
+            kind,
+            name: key.name,
+            phase,
+            priority: live.map(|pod| pod.priority).min().unwrap_or(0),
+            min_count,
+            pods: counts,
+            created: timestamp(created.unwrap_or_default()),
+            waiting,
+            group,
+            members,
+        }
+    }
+
+    /// As the scheduler orders them: priority, then replacements, then the longest wait.
+    fn turn(&self) -> impl Ord + use<> {
+        let pending = self.members.iter().filter(|own| is_pending(&own.pod));
+        let since = pending.map(|own| timestamp(own.pod.created)).min();
+        let replaces = self.phase != Phase::Scheduled && self.pods.bound + self.pods.succeeded > 0;
+        let class = match self.phase {
+            _ if self.pods.pending + self.pods.held > 0 => 0,
+            Phase::Finished => 3,
+            Phase::Scheduled => 2,
+            _ => 1,
+        };
+        (
+            class,
+            Reverse(self.priority),
+            !replaces,
+            since.unwrap_or(self.created),
+        )
+    }
+
+    pub fn title(&self) -> String {
+        match self.kind {
+            "Pod" => format!("pod/{}", self.name),
+            _ => self.name.to_string(),
+        }
+    }
+}
+
+/// For a gang without a status of Muster's: the members' conditions say nearly as much.
+fn by_members<'a>(
+    minimum: Option<u32>,
+    members: impl Iterator<Item = &'a Pod>,
+) -> (Phase, PodCounts, Option<Waiting>) {
+    let (mut counts, mut waits) = (PodCounts::default(), Vec::new());
+    for pod in members {
+        *match pod.phase {
+            PodPhase::Succeeded => &mut counts.succeeded,
+            PodPhase::Failed => &mut counts.failed,
+            _ if pod.deleting => &mut counts.terminating,
+            _ if pod.node.is_some() => &mut counts.bound,
+            _ => &mut counts.pending,
+        } += 1;
+        waits.extend(pod.notice.as_ref().filter(|_| is_pending(pod)));
+    }
+    // A member that waits for the others does not know why they do.
+    let notice = waits
+        .iter()
+        .min_by_key(|notice| notice.reason == "WaitingForMembers");
+    let (reason, message) = notice
+        .map_or(("NotSeen", "no scheduler has reported on it"), |notice| {
+            (&notice.reason, &notice.message)
+        });
+    let is_met =
+        minimum.is_some_and(|minimum| (counts.bound + counts.succeeded).unsigned_abs() >= minimum);
+    let phase = match reason {
+        _ if is_met && counts.bound + counts.pending == 0 => Phase::Finished,
+        _ if is_met => Phase::Scheduled,
+        "Unschedulable" | "PinnedNodeUnavailable" => Phase::Unschedulable,
+        "WaitingForCapacity" => Phase::Provisioning,
+        "Preempting" => Phase::Preempting,
+        "AttachingDevices" => Phase::AttachingDevices,
+        _ => Phase::Waiting,
+    };
+    let waiting = (counts.pending > 0).then(|| Waiting {
+        reason: reason.into(),
+        message: message.into(),
+        ..Waiting::default()
+    });
+    (phase, counts, waiting)
+}
+
+impl<'a> Supply<'a> {
+    fn of(group: &'a NodeGroup) -> Self {
+        let status = group.status.as_ref();
+        let mut conditions = status.into_iter().flat_map(|own| &own.conditions);
+        let unready = conditions.find(|own| own.type_ == READY && own.status != "True");
+        Self {
+            name: group.name_any(),
+            min_size: group.spec.min_size,
+            max_size: group.spec.max_size,
+            size: status.and_then(|own| own.size),
+            usable: status.map_or(0, |own| own.usable),
+            orders: status.map_or(&[], |own| &own.orders),
+            problem: unready.map(|own| own.message.as_str()),
+        }
+    }
+}
+
+impl<'a> Booking<'a> {
+    fn of(request: &'a Request) -> Self {
+        let stored = &request.stored;
+        let (state, notice) = match (&stored.ended, &stored.provisioned) {
+            (Some((ending, notice)), _) => (ending_condition(*ending), Some(notice)),
+            (_, Some((own, _))) if own.holds => ("Provisioned", Some(&own.notice)),
+            (_, own) => ("Pending", own.as_ref().map(|(own, _)| &own.notice)),
+        };
+        Self {
+            namespace: &request.key.namespace,
+            name: &request.key.name,
+            state,
+            pods: request.pod_sets.iter().map(|set| set.count).sum(),
+            created: timestamp(request.created),
+            reason: notice.map_or("", |own| &own.reason),
+            message: notice.map_or("", |own| &own.message),
+            origin: &request.origin,
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Devices that attach, and volumes that are bound, as soon as they are asked for.
+
+use super::{Decision, Shadow};
+use crate::engine::{
+    AllocationChange, ClaimOutcome, ClaimWrite, DeviceEffect, Event, ExtendedClaim, Object,
+    ObjectId, StorageId, StorageKind, StorageObject, VolumeEffect, VolumePlan,
+};
+use crate::model::{Claim, NodeTerm, Operator, Volume};
+
+impl Shadow {
+    pub(super) fn write_devices(&mut self, effect: DeviceEffect) {
+        match effect {
+            DeviceEffect::Write(write) => {
+                let claim = write.key.clone();
+                let outcome = self.write_claim(write);
+                self.send(Event::ClaimDone { claim, outcome });
+            }
+            DeviceEffect::Create(ExtendedClaim { key, pod, .. }) => {
+                let claim = Box::new(Claim {
+                    key: key.clone(),
+                    uid: self.new_uid(),
+                    resource_version: 1,
+                    pod: Some(pod.uid),
+                    for_extended_resources: true,
+                    has_finalizer: true,
+                    marked: true,
+                    ..Claim::default()
+                });
+                self.put(Object::Claim(claim.clone()));
+                self.send(Event::ClaimDone {
+                    claim: key,
+                    outcome: ClaimOutcome::Written(claim),
+                });
+            }
+            DeviceEffect::Delete(key, _) => self.send(Event::Deleted(ObjectId::Claim(key))),
+            DeviceEffect::Prepare(devices) => self.send(Event::PrepareDone {
+                pod: devices.pod.uid,
+                failure: None,
+            }),
+            DeviceEffect::Unprepare(_)
+            | DeviceEffect::Nominate(..)
+            | DeviceEffect::Waiting(..)
+            | DeviceEffect::Waited(_) => {}
+        }
+    }
+
+    fn write_claim(&mut self, write: ClaimWrite) -> ClaimOutcome {
+        let id = ObjectId::Claim(write.key.clone());
+        let Some(Object::Claim(mut claim)) = self.objects.get(&id).cloned() else {
+            return ClaimOutcome::Outdated;
+        };
+        claim.resource_version = claim.resource_version.max(write.resource_version) + 1;
+        claim.has_finalizer |= write.protect;
+        claim.marked |= write.protect;
+        claim
+            .reserved_for
+            .retain(|pod| !write.unreserve.contains(pod));
+        (claim.reserved_for).extend(write.reserve.into_iter().map(|(_, pod)| pod));
+        match write.allocation {
+            AllocationChange::Keep => {}
+            AllocationChange::Clear => claim.allocation = None,
+            AllocationChange::Set(allocation) => {
+                let keys = allocation.devices.iter().map(|device| &device.key);
+                let devices = keys.map(|key| format!("{}/{}/{}", key.driver, key.pool, key.device));
+                self.decisions.push(Decision::Allocate {
+                    claim: write.key,
+                    devices: devices.collect(),
+                });
+                claim.allocation = Some(allocation);
+            }
+        }
+        self.put(Object::Claim(claim.clone()));
+        ClaimOutcome::Written(claim)
+    }
+
+    pub(super) fn write_volume(&mut self, effect: VolumeEffect) {
+        let VolumeEffect::Write(write) = effect else {
+            return;
+        };
+        let id = ObjectId::Storage(StorageId(StorageKind::Claim, write.claim.clone()));
+        let known = match self.objects.get(&id) {
+            Some(Object::Storage(object)) => Some(StorageObject::clone(object)),
+            _ => None,
+        };
+        let Some(StorageObject::Claim(mut claim)) = known else {
+            let (claim, outcome) = (write.claim, ClaimOutcome::Outdated);
+            return self.send(Event::VolumeDone { claim, outcome });
+        };
+        let is_taken = matches!(write.plan, VolumePlan::Take(_));
+        let mut volume = match write.plan {
+            VolumePlan::Take(volume) => Volume::clone(&volume),
+            // Only its driver knows how far it would reach, so it reaches no other node.
+            VolumePlan::Provision(node) => {
+                let (uid, request) = (self.new_uid(), &claim.request);
+                claim.selected_node = Some(node.clone());
+                Volume {
+                    name: uid.0.clone(),
+                    uid,
+                    class: request.class.clone().unwrap_or_default(),
+                    size: request.size,
+                    modes: request.modes,
+                    nodes: Some(vec![NodeTerm {
+                        name: vec![Operator::In(vec![node])],
+                        ..NodeTerm::default()
+                    }]),
+                    ..Volume::default()
+                }
+            }
+        };
+        volume.claim = Some((write.claim.clone(), Some(write.uid)));
+        volume.resource_version += 1;
+        claim.resource_version += 1;
+        (claim.volume, claim.bind_completed) = (Some(volume.name.clone()), true);
+        let objects = [StorageObject::Claim(claim), StorageObject::Volume(volume)].map(Box::new);
+        let outcome = ClaimOutcome::Written(objects[usize::from(is_taken)].clone());
+        for object in objects {
+            self.put(Object::Storage(object));
+        }
+        let claim = write.claim;
+        self.send(Event::VolumeDone { claim, outcome });
+    }
+}

@@ -1,0 +1,268 @@
+//! Carries out the engine's effects in make-believe, for `simulate` and `--dry-run`.
+//!
+//! It stands where the writer and the providers would, and answers as a cluster in which every write
+//! succeeds, every node is delivered and every device attaches, all at once.
+
+mod claims;
+mod cloud;
+
+use std::collections::VecDeque;
+
+use tracing::info;
+
+use crate::engine::{
+    BindOutcome, Binding, Effect, Engine, Event, GroupWrite, NewPodSet, NewRequest, Object,
+    ObjectId, StorageObject,
+};
+use crate::model::{
+    Acceptor, Copied, Group, GroupReport, Name, Notice, ObjectKey, OrderedMap, Pod, PodSet,
+    Request, RequestClass, RequestReport, Shape, Template, Time, Uid,
+};
+
+/// What the engine would have done.
+#[derive(Clone, Debug)]
+pub enum Decision {
+    Bind {
+        pod: ObjectKey,
+        uid: Uid,
+        group: Option<Name>,
+        node: Name,
+    },
+    /// Each device as `driver/pool/device`.
+    Allocate {
+        claim: ObjectKey,
+        devices: Vec<String>,
+    },
+    Buy {
+        group: Name,
+        nodes: Vec<Name>,
+    },
+    Remove {
+        group: Name,
+        nodes: Vec<Name>,
+    },
+    Evict(ObjectKey, Notice),
+    Wait(ObjectKey, Notice),
+    Report(Box<GroupReport>),
+}
+
+impl Decision {
+    pub fn log(&self) {
+        match self {
+            Self::Bind { pod, node, .. } => info!(%pod, %node, "would bind"),
+            Self::Allocate { claim, devices } => info!(%claim, ?devices, "would allocate"),
+            Self::Buy { group, nodes } => info!(%group, nodes = nodes.len(), "would buy"),
+            Self::Remove { group, nodes } => info!(%group, ?nodes, "would remove"),
+            Self::Evict(pod, notice) => info!(%pod, why = notice.message.as_str(), "would evict"),
+            Self::Wait(pod, Notice { reason, message }) => {
+                info!(%pod, %reason, why = message.as_str(), "would leave pending");
+            }
+            Self::Report(own) => info!(group = %own.key, phase = ?own.phase, "would report"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Shadow {
+    /// Those that an effect can change or copy.
+    objects: OrderedMap<ObjectId, Object>,
+    news: VecDeque<Event>,
+    decisions: Vec<Decision>,
+    serial: u64,
+    now: Time,
+}
+
+impl Shadow {
+    /// Passes an event on to the engine.
+    pub fn tell(&mut self, engine: &mut Engine, event: Event) {
+        self.observe(&event);
+        engine.handle(event);
+    }
+
+    /// Answers the engine's effects. `None` if there were none.
+    pub fn answer(&mut self, engine: &mut Engine, now: Time) -> Option<Vec<Decision>> {
+        let effects = Some(engine.take_effects()).filter(|effects| !effects.is_empty())?;
+        self.now = now;
+        for effect in effects {
+            self.carry_out(effect, engine);
+        }
+        self.news.drain(..).for_each(|event| engine.handle(event));
+        Some(std::mem::take(&mut self.decisions))
+    }
+
+    /// Of every scheduler.
+    pub fn unbound_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.objects.values().filter_map(|object| match object {
+            Object::Pod(observed) => Some(&observed.pod),
+            _ => None,
+        })
+    }
+
+    fn observe(&mut self, event: &Event) {
+        match event {
+            Event::Applied(object) if is_kept(object) => {
+                self.objects.insert(object.id(), object.clone());
+            }
+            Event::Applied(object) => drop(self.objects.swap_remove(&object.id())),
+            Event::Deleted(id) => drop(self.objects.swap_remove(id)),
+            Event::Listing(kind) | Event::Absent(kind) => {
+                self.objects.retain(|id, _| id.kind() != *kind);
+            }
+            _ => {}
+        }
+    }
+
+    fn send(&mut self, event: Event) {
+        self.observe(&event);
+        self.news.push_back(event);
+    }
+
+    fn put(&mut self, object: Object) {
+        self.send(Event::Applied(object));
+    }
+
+    /// Changes an object, if it is still there, and returns it.
+    fn edit(&mut self, id: &ObjectId, edit: impl FnOnce(&mut Object)) -> Option<Object> {
+        let mut object = self.objects.get(id)?.clone();
+        edit(&mut object);
+        self.put(object.clone());
+        Some(object)
+    }
+
+    fn new_uid(&mut self) -> Uid {
+        self.serial += 1;
+        Uid(format!("imagined-{}", self.serial).into())
+    }
+
+    fn carry_out(&mut self, effect: Effect, engine: &Engine) {
+        match effect {
+            Effect::Bind(Binding { pod, node, .. }) => {
+                self.objects.swap_remove(&ObjectId::Pod(pod.uid.clone()));
+                self.decisions.push(Decision::Bind {
+                    group: engine.group_of(&pod.uid).cloned(),
+                    uid: pod.uid.clone(),
+                    pod: pod.key,
+                    node,
+                });
+                let (pod, outcome) = (pod.uid, BindOutcome::Bound);
+                self.send(Event::BindDone { pod, outcome });
+            }
+            Effect::Notify(notify) => {
+                let wait = Decision::Wait(notify.pod.key, notify.notice.clone());
+                self.decisions.push(wait);
+                self.edit(&ObjectId::Pod(notify.pod.uid), |object| {
+                    if let Object::Pod(observed) = object {
+                        observed.pod.notice = Some(notify.notice);
+                    }
+                });
+            }
+            Effect::Evict(eviction) => {
+                self.send(Event::Deleted(ObjectId::Pod(eviction.pod.uid)));
+                self.decisions
+                    .push(Decision::Evict(eviction.pod.key, eviction.event));
+            }
+            Effect::Report(report) => self.decisions.push(Decision::Report(report)),
+            Effect::WriteGroup(write) => self.write_group(*write),
+            Effect::Ask(request) => self.create_request(*request),
+            Effect::ReportRequest(report) => self.store_status(*report),
+            Effect::DeleteRequest(key, _) => self.send(Event::Deleted(ObjectId::Request(key))),
+            Effect::DeleteTemplate(key, _) => self.send(Event::Deleted(ObjectId::Template(key))),
+            Effect::ReportNodeGroup(report) => self.store_ledger(*report),
+            Effect::Call(call) => self.answer_call(call, engine),
+            Effect::Mark(node, marks) => self.mark(node, marks),
+            Effect::Devices(effect) => self.write_devices(*effect),
+            Effect::Volumes(effect) => self.write_volume(*effect),
+            Effect::Bound(_) | Effect::Forget(_) | Effect::Note(_) => {}
+        }
+    }
+
+    /// The engine goes by the owner's size already, so a group needs no resizing.
+    fn write_group(&mut self, write: GroupWrite) {
+        if let GroupWrite::Create(new) = write {
+            let group = Group {
+                key: new.key,
+                uid: self.new_uid(),
+                created: self.now,
+                min_count: new.min_count,
+                provisioning: Some(RequestClass::default()),
+                ..Group::default()
+            };
+            self.put(Object::Group(Box::new(group)));
+        }
+    }
+
+    fn create_request(&mut self, new: NewRequest) {
+        let mut pod_sets = Vec::new();
+        for (index, set) in new.pod_sets.into_iter().enumerate() {
+            let NewPodSet {
+                example,
+                count,
+                domain,
+            } = set;
+            let Some(Object::Pod(observed)) = self.objects.get(&ObjectId::Pod(example.uid)) else {
+                let (request, why) = (new.key, "the pod has gone".into());
+                return self.send(Event::AskFailed { request, why });
+            };
+            let name = Name::from(format!("{}-{index}", new.key.name));
+            let template = Template {
+                key: ObjectKey::new(new.key.namespace.clone(), name.clone()),
+                shape: Shape {
+                    node_selector: domain
+                        .iter()
+                        .chain(observed.shape.node_selector.iter())
+                        .cloned()
+                        .collect(),
+                    ..observed.shape.clone()
+                },
+                claims: observed.pod.claims.clone(),
+                extended: observed.pod.extended.clone(),
+                copied: Some(Copied {
+                    request: new.key.name.clone(),
+                    priority: observed.pod.priority,
+                }),
+                uid: self.new_uid(),
+                ..Template::default()
+            };
+            self.put(Object::Template(Box::new(template)));
+            pod_sets.push(PodSet {
+                template: name,
+                count,
+            });
+        }
+        let request = Request {
+            key: new.key,
+            uid: self.new_uid(),
+            created: self.now.whole_seconds(),
+            class: new.class,
+            origin: new.origin,
+            pod_sets,
+            ..Request::default()
+        };
+        self.put(Object::Request(Box::new(request)));
+    }
+
+    fn store_status(&mut self, report: RequestReport) {
+        let found = self.objects.values().find_map(|object| match object {
+            Object::Request(request) if request.uid == report.uid => Some(request.clone()),
+            _ => None,
+        });
+        let Some(mut request) = found else { return };
+        let stored = &mut request.stored;
+        let unchanged =
+            (stored.provisioned.take()).filter(|(old, _)| old.holds == report.provisioned.holds);
+        let since = unchanged.map_or(self.now, |(_, since)| since);
+        stored.provisioned = Some((report.provisioned, since));
+        (stored.acceptor, stored.ended) = (Some(Acceptor::Muster), report.ended);
+        stored.booking = report.booking;
+        self.put(Object::Request(request));
+    }
+}
+
+fn is_kept(object: &Object) -> bool {
+    match object {
+        Object::Pod(observed) => observed.pod.node.is_none(),
+        Object::Storage(object) => matches!(**object, StorageObject::Claim(_)),
+        Object::Node(_) | Object::NodeGroup(_) | Object::Request(_) | Object::Claim(_) => true,
+        _ => false,
+    }
+}

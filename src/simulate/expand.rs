@@ -1,0 +1,268 @@
+//! Makes the PodGroups and the first pods that controllers and operators would make.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Error;
+use super::json::{items, merge, text};
+use super::store::{Manifest, Object, Store};
+use crate::api::pod_group::PodGroup;
+use crate::api::workload::Workload;
+
+/// More than any cluster has, so a larger count is a slip that would only use up the memory.
+const MOST_PODS: u64 = 500_000;
+
+/// Like pods, named `<name>-<index>`.
+struct Batch<'a> {
+    name: String,
+    template: &'a Value,
+    indexes: std::ops::Range<u64>,
+    /// The label that holds each pod's index.
+    index_label: Option<&'static str>,
+    /// What the maker adds to the template's.
+    metadata: Value,
+}
+
+impl<'a> Batch<'a> {
+    fn new(name: impl Into<String>, template: &'a Value, count: u64) -> Self {
+        Self {
+            name: name.into(),
+            template,
+            indexes: 0..count,
+            index_label: None,
+            metadata: json!({}),
+        }
+    }
+}
+
+type Maker = for<'a> fn(&str, &'a Value) -> Vec<Batch<'a>>;
+
+const MAKERS: [(&str, &str, Maker); 8] = [
+    ("batch", "Job", |name, spec| vec![job(name.into(), spec)]),
+    ("apps", "Deployment", replicas),
+    ("apps", "StatefulSet", replicas),
+    ("jobset.x-k8s.io", "JobSet", job_set),
+    (
+        "leaderworkerset.x-k8s.io",
+        "LeaderWorkerSet",
+        leader_worker_set,
+    ),
+    ("kubeflow.org", "PyTorchJob", |name, spec| {
+        roles(name, &spec["pytorchReplicaSpecs"])
+    }),
+    ("kubeflow.org", "MPIJob", |name, spec| {
+        roles(name, &spec["mpiReplicaSpecs"])
+    }),
+    ("ray.io", "RayCluster", ray_cluster),
+];
+
+pub fn expand(store: &mut Store) -> Result<(), Error> {
+    for object in store.all("scheduling.muster.dev", "Workload")? {
+        let workload = Workload::deserialize(&object.value)
+            .map_err(|error| Error::Input(format!("{}: {error}", object.origin)))?;
+        let name = text(&object.value["metadata"]["name"]);
+        for template in &workload.spec.pod_group_templates {
+            let mut group =
+                PodGroup::new(&template.group_name(name), template.group_spec(&workload));
+            group.metadata.namespace = workload.metadata.namespace.clone();
+            store.add(&object.origin, Manifest::new(&json!(group)))?;
+        }
+    }
+    let mut owners = Vec::new();
+    for (group, kind, maker) in MAKERS {
+        let mut all = store.all(group, kind)?;
+        all.retain(|own| own.is_new || (kind == "Job" && is_due(own) && !store.has_pods(own)));
+        owners.extend(all.into_iter().map(|owner| (owner, maker)));
+    }
+    // In the order of the input, which the new objects' UIDs count.
+    owners.sort_by_cached_key(|(owner, _)| {
+        let uid = text(&owner.value["metadata"]["uid"]);
+        (owner.is_new, uid.len(), uid.to_owned())
+    });
+    for (owner, maker) in owners {
+        let batches = maker(text(&owner.value["metadata"]["name"]), &owner.value["spec"]);
+        let counts = batches
+            .iter()
+            .map(|batch| batch.indexes.end - batch.indexes.start);
+        if counts.fold(0, u64::saturating_add) > MOST_PODS {
+            let origin = &owner.origin;
+            return Err(Error::Input(format!(
+                "{origin}: it has more than {MOST_PODS} pods"
+            )));
+        }
+        (batches.iter()).try_for_each(|batch| make_pods(store, &owner, batch))?;
+    }
+    Ok(())
+}
+
+/// Whether a Job that was saved from a cluster still has pods to run.
+fn is_due(job: &Object) -> bool {
+    let is_end = |own: &Value| {
+        own["status"] == "True" && (own["type"] == "Complete" || own["type"] == "Failed")
+    };
+    job.value["spec"]["suspend"] != true && !items(&job.value["status"]["conditions"]).any(is_end)
+}
+
+fn make_pods(store: &mut Store, owner: &Object, batch: &Batch) -> Result<(), Error> {
+    if items(&batch.template["spec"]["containers"])
+        .next()
+        .is_none()
+    {
+        let origin = &owner.origin;
+        return Err(Error::Input(format!(
+            "{origin}: a pod template has no spec.containers"
+        )));
+    }
+    let (own, namespace) = (&owner.value, &owner.value["metadata"]["namespace"]);
+    for index in batch.indexes.clone() {
+        let name = format!("{}-{index}", batch.name);
+        let mut pod = json!({"apiVersion": "v1", "kind": "Pod"});
+        merge(&mut pod, batch.template);
+        merge(&mut pod["metadata"], &batch.metadata);
+        let identity =
+            json!({"name": name, "namespace": namespace, "ownerReferences": [controller(own)]});
+        merge(&mut pod["metadata"], &identity);
+        if let Some(label) = batch.index_label {
+            merge(
+                &mut pod["metadata"],
+                &json!({"labels": {label: index.to_string()}}),
+            );
+        }
+        for template in items(&own["spec"]["volumeClaimTemplates"]) {
+            let claim = format!("{}-{name}", text(&template["metadata"]["name"]));
+            store.create(
+                owner,
+                &json!({
+                    "apiVersion": "v1",
+                    "kind": "PersistentVolumeClaim",
+                    "metadata": {"name": claim, "namespace": namespace},
+                    "spec": template["spec"],
+                }),
+            )?;
+            let volume = json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}});
+            pod["spec"]["volumes"] = items(&pod["spec"]["volumes"])
+                .cloned()
+                .chain([volume])
+                .collect();
+        }
+        store.create(owner, &pod)?;
+    }
+    Ok(())
+}
+
+/// A reference that makes the object another's controller.
+pub fn controller(owner: &Value) -> Value {
+    json!({
+        "apiVersion": owner["apiVersion"],
+        "kind": owner["kind"],
+        "name": owner["metadata"]["name"],
+        "uid": owner["metadata"]["uid"],
+        "controller": true,
+    })
+}
+
+fn or_one(number: &Value) -> u64 {
+    number.as_u64().unwrap_or(1).min(MOST_PODS + 1)
+}
+
+fn job(name: String, spec: &Value) -> Batch<'_> {
+    let count = or_one(&spec["parallelism"]).min(spec["completions"].as_u64().unwrap_or(u64::MAX));
+    Batch {
+        index_label: Some("batch.kubernetes.io/job-completion-index"),
+        metadata: json!({"labels": {"job-name": name, "batch.kubernetes.io/job-name": name}}),
+        ..Batch::new(name, &spec["template"], count)
+    }
+}
+
+fn replicas<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
+    vec![Batch::new(
+        name,
+        &spec["template"],
+        or_one(&spec["replicas"]),
+    )]
+}
+
+fn job_set<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
+    let jobs = items(&spec["replicatedJobs"]).flat_map(|replicated| {
+        let role = text(&replicated["name"]);
+        (0..or_one(&replicated["replicas"])).map(move |index| {
+            let mut batch = job(
+                format!("{name}-{role}-{index}"),
+                &replicated["template"]["spec"],
+            );
+            let labels = json!({"labels": {
+                "jobset.sigs.k8s.io/jobset-name": name,
+                "jobset.sigs.k8s.io/replicatedjob-name": role,
+                "jobset.sigs.k8s.io/job-index": index.to_string(),
+            }});
+            merge(&mut batch.metadata, &labels);
+            batch
+        })
+    });
+    jobs.collect()
+}
+
+fn leader_worker_set<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
+    let templates = &spec["leaderWorkerTemplate"];
+    let (size, worker) = (
+        or_one(&templates["size"]).max(1),
+        &templates["workerTemplate"],
+    );
+    let leader = templates.get("leaderTemplate").unwrap_or(worker);
+    let replicas = (0..or_one(&spec["replicas"])).flat_map(|replica| {
+        [(leader, 0..1), (worker, 1..size)].map(|(template, indexes)| Batch {
+            name: format!("{name}-{replica}"),
+            template,
+            indexes,
+            index_label: Some("leaderworkerset.sigs.k8s.io/worker-index"),
+            metadata: json!({
+                "annotations": {"leaderworkerset.sigs.k8s.io/size": size.to_string()},
+                "labels": {
+                    "leaderworkerset.sigs.k8s.io/name": name,
+                    "leaderworkerset.sigs.k8s.io/group-index": replica.to_string(),
+                },
+            }),
+        })
+    });
+    replicas.collect()
+}
+
+/// Kubeflow's.
+fn roles<'a>(name: &str, specs: &'a Value) -> Vec<Batch<'a>> {
+    let roles = specs.as_object().into_iter().flatten().map(|(role, spec)| {
+        let role = role.to_lowercase();
+        Batch {
+            metadata: json!({"labels": {
+                "training.kubeflow.org/job-name": name,
+                "training.kubeflow.org/replica-type": role,
+            }}),
+            ..Batch::new(
+                format!("{name}-{role}"),
+                &spec["template"],
+                or_one(&spec["replicas"]),
+            )
+        }
+    });
+    roles.collect()
+}
+
+fn ray_cluster<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
+    let head = Batch::new(
+        format!("{name}-head"),
+        &spec["headGroupSpec"]["template"],
+        1,
+    );
+    let groups = items(&spec["workerGroupSpecs"]).filter(|group| group["suspend"] != true);
+    let workers = groups.map(|group| {
+        let number = |field: &str| group[field].as_u64();
+        let replicas = number("replicas").max(number("minReplicas")).unwrap_or(0);
+        let replicas = replicas.min(number("maxReplicas").unwrap_or(u64::MAX));
+        let count = replicas.saturating_mul(or_one(&group["numOfHosts"]));
+        Batch::new(
+            format!("{name}-{}", text(&group["groupName"])),
+            &group["template"],
+            count,
+        )
+    });
+    std::iter::once(head).chain(workers).collect()
+}

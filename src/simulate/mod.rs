@@ -1,0 +1,129 @@
+//! The offline driver: the scheduler's own engine, on objects from files or a copy of a cluster.
+
+mod defaults;
+mod expand;
+mod files;
+mod json;
+mod live;
+mod outcome;
+mod schema;
+mod store;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use self::outcome::Outcome;
+use self::store::Store;
+use crate::api::wire::WirePod;
+use crate::engine::{Engine, Event, Object, Settings};
+use crate::model::{Name, Set, Time};
+use crate::runtime::{Decision, Shadow, Snapshot, Unreadable, Watched};
+
+/// A simulation ends when nothing has been placed for this much of the engine's time.
+const QUIET: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {}", path.display())]
+    Read {
+        path: PathBuf,
+        source: std::io::Error,
+    },
+    /// Begins with the file and the line.
+    #[error("{0}")]
+    Input(String),
+    #[error("cannot list {0} in all namespaces, as a simulation of the cluster must")]
+    List(String, #[source] Box<kube::Error>),
+}
+
+impl From<Unreadable> for Error {
+    fn from(Unreadable(problem): Unreadable) -> Self {
+        Self::Input(problem)
+    }
+}
+
+pub struct Simulation {
+    watched: Vec<Watched>,
+    store: Store,
+    cluster_time: Option<Time>,
+}
+
+impl Simulation {
+    /// `namespace` is for objects that name none.
+    pub async fn new(namespace: &str) -> Self {
+        let watched = Snapshot::watched().await;
+        Self {
+            store: Store::new(&watched, namespace),
+            watched,
+            cluster_time: None,
+        }
+    }
+
+    pub async fn read_cluster(&mut self, client: &kube::Client) -> Result<(), Error> {
+        self.cluster_time = Some(Time(jiff::Timestamp::now().as_millisecond()));
+        live::read(client, &self.watched, &mut self.store).await
+    }
+
+    /// A file, a directory, or `-` for standard input.
+    pub fn read_path(&mut self, path: &Path, recursive: bool) -> Result<(), Error> {
+        files::read(path, recursive, &mut self.store)
+    }
+
+    /// The kinds in the input that have no bearing on the result, each with its count.
+    pub fn unused(&self) -> Vec<(Name, u32)> {
+        self.store.unused()
+    }
+
+    pub async fn run(mut self, settings: Settings) -> Result<Outcome, Error> {
+        expand::expand(&mut self.store)?;
+        let admission = defaults::apply(&mut self.store)?;
+        let now = self.store.date(self.cluster_time)?;
+        let (snapshot, new_pods) = self.store.into_snapshot();
+
+        let (mode, schedulers) = (settings.provisioning, settings.scheduler_names.clone());
+        let (mut engine, mut shadow) = (Engine::new(settings, now), Shadow::default());
+        (snapshot.replay(mode, |event| shadow.tell(&mut engine, event))).await?;
+        let mut new = Set::default();
+        for entry in new_pods {
+            let refused = |cause| Error::Input(format!("{}: {cause}", entry.origin));
+            let observed = (entry.decode::<WirePod>()?.admitted(&admission)).map_err(refused)?;
+            new.extend(
+                observed
+                    .pod
+                    .node
+                    .is_none()
+                    .then(|| observed.pod.uid.clone()),
+            );
+            shadow.tell(&mut engine, Event::Applied(Object::Pod(Box::new(observed))));
+        }
+
+        let mut outcome = Outcome::default();
+        play(&mut engine, &mut shadow, now, &mut outcome);
+        outcome.finish(&engine, &shadow, &new, &schedulers);
+        Ok(outcome)
+    }
+}
+
+fn play(engine: &mut Engine, shadow: &mut Shadow, mut now: Time, outcome: &mut Outcome) {
+    let mut end = now + QUIET;
+    while now <= end {
+        engine.advance(now);
+        while engine.attempt_next().is_some() {}
+        let Some(decisions) = shadow.answer(engine, now) else {
+            let Some(next) = engine.next_timer() else {
+                return;
+            };
+            now = now.max(next);
+            continue;
+        };
+        for decision in decisions {
+            if matches!(decision, Decision::Bind { .. }) {
+                end = now + QUIET;
+            }
+            outcome.record(decision);
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! What came of a simulation. Its JSON form is an API.
+
+use serde::Serialize;
+
+use crate::engine::Engine;
+use crate::model::{Map, Name, Notice, ObjectKey, Pod, PodPhase, Set, Uid};
+use crate::runtime::{Decision, Shadow};
+
+#[derive(Serialize, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    /// Whether each new pod has a place or, if there are none, each pending one.
+    pub all_placed: bool,
+    pub placements: Vec<Placement>,
+    pub allocations: Vec<Allocation>,
+    pub purchases: Vec<Purchase>,
+    pub evictions: Vec<Eviction>,
+    pub waiting: Vec<Waiting>,
+    #[serde(skip)]
+    reasons: Map<ObjectKey, Notice>,
+    #[serde(skip)]
+    placed: Set<Uid>,
+}
+
+#[derive(Serialize, Debug, PartialEq)]
+pub struct Placement {
+    pub namespace: Name,
+    pub pod: Name,
+    pub group: Option<Name>,
+    pub node: Name,
+}
+
+#[derive(Serialize, Debug, PartialEq)]
+pub struct Allocation {
+    pub namespace: Name,
+    pub claim: Name,
+    pub devices: Vec<String>,
+}
+
+#[derive(Serialize, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct Purchase {
+    pub node_group: Name,
+    pub nodes: Vec<Name>,
+}
+
+#[derive(Serialize, Debug, PartialEq)]
+pub struct Eviction {
+    pub namespace: Name,
+    pub pod: Name,
+    pub message: Name,
+}
+
+#[derive(Serialize, Debug, PartialEq)]
+pub struct Waiting {
+    pub namespace: Name,
+    pub pod: Name,
+    pub group: Option<Name>,
+    pub reason: Name,
+    pub message: Name,
+}
+
+impl Outcome {
+    pub(super) fn record(&mut self, decision: Decision) {
+        match decision {
+            Decision::Bind {
+                pod,
+                uid,
+                group,
+                node,
+            } => {
+                self.placed.insert(uid);
+                self.placements.push(Placement {
+                    namespace: pod.namespace,
+                    pod: pod.name,
+                    group,
+                    node,
+                });
+            }
+            Decision::Allocate { claim, devices } => self.allocations.push(Allocation {
+                namespace: claim.namespace,
+                claim: claim.name,
+                devices,
+            }),
+            Decision::Buy { group, nodes } => {
+                match self
+                    .purchases
+                    .iter_mut()
+                    .find(|own| own.node_group == group)
+                {
+                    Some(earlier) => earlier.nodes.extend(nodes),
+                    None => self.purchases.push(Purchase {
+                        node_group: group,
+                        nodes,
+                    }),
+                }
+            }
+            Decision::Evict(pod, notice) => self.evictions.push(Eviction {
+                namespace: pod.namespace,
+                pod: pod.name,
+                message: notice.message,
+            }),
+            Decision::Report(report) => match report.waiting {
+                Some(notice) => drop(self.reasons.insert(report.key, notice)),
+                None => drop(self.reasons.remove(&report.key)),
+            },
+            Decision::Remove { .. } | Decision::Wait(..) => {}
+        }
+    }
+
+    /// Adds the pods that are left. `new` are those that the input creates.
+    pub(super) fn finish(
+        &mut self,
+        engine: &Engine,
+        shadow: &Shadow,
+        new: &Set<Uid>,
+        schedulers: &[Name],
+    ) {
+        self.all_placed = true;
+        for pod in shadow.unbound_pods() {
+            let (is_new, is_ours) = (new.contains(&pod.uid), schedulers.contains(&pod.scheduler));
+            let is_pending =
+                pod.phase == PodPhase::Active && !pod.deleting && !self.placed.contains(&pod.uid);
+            if is_pending && (is_new || is_ours) {
+                self.all_placed &= !(is_new || new.is_empty());
+                let group = engine.group_of(&pod.uid).cloned();
+                let Notice { reason, message } = self.reason(pod, group.as_ref(), is_ours);
+                self.waiting.push(Waiting {
+                    namespace: pod.key.namespace.clone(),
+                    pod: pod.key.name.clone(),
+                    group,
+                    reason,
+                    message,
+                });
+            }
+        }
+        self.waiting.sort_by_cached_key(|own| {
+            (
+                own.namespace.clone(),
+                own.group.clone(),
+                own.pod.len(),
+                own.pod.clone(),
+            )
+        });
+        self.allocations
+            .sort_by(|a, b| (&a.namespace, &a.claim).cmp(&(&b.namespace, &b.claim)));
+    }
+
+    /// A group's own status says more than its members' conditions.
+    fn reason(&self, pod: &Pod, group: Option<&Name>, is_ours: bool) -> Notice {
+        let notice = |reason: &str, message: String| Notice {
+            reason: reason.into(),
+            message: message.into(),
+        };
+        let key = group.map(|name| ObjectKey::new(pod.key.namespace.clone(), name.clone()));
+        match key
+            .and_then(|key| self.reasons.get(&key))
+            .or(pod.notice.as_ref())
+        {
+            _ if !is_ours => notice(
+                "OtherScheduler",
+                format!(
+                    "its spec.schedulerName is {0}; change that, or pass --scheduler-name={0}",
+                    pod.scheduler
+                ),
+            ),
+            _ if !pod.gates.is_empty() => notice(
+                "SchedulingGated",
+                format!("scheduling gates are set: {}", pod.gates.join(", ")),
+            ),
+            Some(known) => known.clone(),
+            None => notice(
+                "Undecided",
+                "the simulation ended before its turn did".into(),
+            ),
+        }
+    }
+}

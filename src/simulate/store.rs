@@ -1,0 +1,280 @@
+//! The objects of a simulation, as the API server would hold them.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::Error;
+use crate::model::{Name, ObjectKey, OrderedMap, Set, Tally, Time};
+use crate::runtime::{Entry, GroupKind, Snapshot, Watched};
+
+/// The kinds that Muster does not watch, and that a simulation makes other objects from.
+const EXPANDED: [(&str, &str); 2] = [
+    ("apps", "Deployment"),
+    ("scheduling.muster.dev", "Workload"),
+];
+
+/// An object as compact text, with what filing it needs.
+pub struct Manifest {
+    api_version: Name,
+    kind: Name,
+    key: ObjectKey,
+    generate_name: Name,
+    /// Whether it has a UID, and so has been in a cluster.
+    exists: bool,
+    created: Time,
+    owners: Vec<Name>,
+    json: Box<str>,
+}
+
+impl Manifest {
+    pub fn new(object: &Value) -> Self {
+        let text = |value: &Value| Name::from(value.as_str().unwrap_or_default());
+        let metadata = &object["metadata"];
+        let created = text(&metadata["creationTimestamp"]).parse();
+        let owners = metadata["ownerReferences"].as_array().into_iter().flatten();
+        Self {
+            api_version: text(&object["apiVersion"]),
+            kind: text(&object["kind"]),
+            key: ObjectKey::new(text(&metadata["namespace"]), text(&metadata["name"])),
+            generate_name: text(&metadata["generateName"]),
+            exists: !text(&metadata["uid"]).is_empty(),
+            created: Time(created.map_or(0, jiff::Timestamp::as_millisecond)),
+            owners: owners.map(|owner| text(&owner["uid"])).collect(),
+            json: object.to_string().into(),
+        }
+    }
+
+    /// For one that does not say what it is.
+    pub fn assume(&mut self, api_version: &str, kind: &str) {
+        if self.kind.is_empty() {
+            (self.api_version, self.kind) = (api_version.into(), kind.into());
+        }
+    }
+}
+
+struct Stored {
+    entry: Entry,
+    /// Its place among the objects that are yet to be created.
+    serial: Option<u32>,
+}
+
+/// An object, taken out to be read or changed.
+pub struct Object {
+    /// The file and line that it, or what it was made from, is in.
+    pub origin: String,
+    pub is_new: bool,
+    pub value: Value,
+}
+
+pub struct Store {
+    /// Whether each kind that matters has namespaces.
+    namespaced: BTreeMap<GroupKind, bool>,
+    default_namespace: Name,
+    objects: BTreeMap<GroupKind, OrderedMap<ObjectKey, Stored>>,
+    owners_of_pods: Set<Name>,
+    unused: Tally<Name>,
+    created: u32,
+    latest: Time,
+}
+
+fn group_kind(group: &str, kind: &str) -> GroupKind {
+    (group.into(), kind.into())
+}
+
+impl Store {
+    pub fn new(watched: &[Watched], default_namespace: &str) -> Self {
+        let watched = watched
+            .iter()
+            .map(|own| (own.group_kind.clone(), own.namespaced));
+        let expanded = EXPANDED.map(|(group, kind)| (group_kind(group, kind), true));
+        Self {
+            namespaced: watched.chain(expanded).collect(),
+            default_namespace: default_namespace.into(),
+            objects: BTreeMap::new(),
+            owners_of_pods: Set::default(),
+            unused: Tally::default(),
+            created: 0,
+            latest: Time::default(),
+        }
+    }
+
+    /// An object replaces an earlier one of its name, as with `kubectl apply`.
+    pub fn add(&mut self, place: &str, manifest: Manifest) -> Result<(), Error> {
+        let (api_version, kind, mut key) = (manifest.api_version, manifest.kind, manifest.key);
+        let refuse = |cause: &str| Err(Error::Input(format!("{place}: {cause}")));
+        if api_version.is_empty() || kind.is_empty() {
+            return refuse("not a Kubernetes object: it needs an apiVersion and a kind");
+        }
+        let (group, version) = api_version.rsplit_once('/').unwrap_or(("", &api_version));
+        let group_kind = group_kind(group, &kind);
+        let Some(&namespaced) = self.namespaced.get(&group_kind) else {
+            self.unused.add(kind.clone());
+            return Ok(());
+        };
+        let as_written = key.clone();
+        if key.name.is_empty() {
+            if manifest.generate_name.is_empty() {
+                return refuse(&format!(
+                    "the {kind} needs a metadata.name, which is a string"
+                ));
+            }
+            key.name = format!("{}{}", manifest.generate_name, self.created).into();
+        }
+        if !namespaced {
+            key.namespace = Name::default();
+        } else if key.namespace.is_empty() {
+            key.namespace = self.default_namespace.clone();
+        }
+        let mut stored = Stored {
+            entry: Entry {
+                origin: format!("{place}: {kind} {}", key.name),
+                version: version.into(),
+                json: manifest.json,
+            },
+            serial: None,
+        };
+        let of_kind = self.objects.entry(group_kind).or_default();
+        if !manifest.exists || key != as_written {
+            let mut value: Value = stored.entry.decode()?;
+            value["metadata"]["name"] = key.name.as_str().into();
+            value["metadata"]["namespace"] = key.namespace.as_str().into();
+            match of_kind.get(&key) {
+                _ if manifest.exists => {}
+                Some(old) => {
+                    inherit(&mut value, old.entry.decode()?);
+                    stored.serial = old.serial;
+                }
+                None => {
+                    self.created += 1;
+                    stored.serial = Some(self.created);
+                    value["metadata"]["uid"] = format!("new-{}", self.created).into();
+                    value["metadata"]["resourceVersion"] = "1".into();
+                }
+            }
+            stored.entry.json = value.to_string().into();
+        }
+        if kind == "Pod" {
+            self.owners_of_pods.extend(manifest.owners);
+        }
+        self.latest = self.latest.max(manifest.created);
+        of_kind.insert(key, stored);
+        Ok(())
+    }
+
+    /// Adds what a controller would make, unless it is there already.
+    pub fn create(&mut self, maker: &Object, value: &Value) -> Result<(), Error> {
+        let manifest = Manifest::new(value);
+        let group = manifest.api_version.rsplit_once('/').unwrap_or_default().0;
+        let of_kind = self.objects.get(&group_kind(group, &manifest.kind));
+        match of_kind.is_some_and(|all| all.contains_key(&manifest.key)) {
+            true => Ok(()),
+            false => self.add(&maker.origin, manifest),
+        }
+    }
+
+    /// Writes back an object that [`Self::all`] or [`Self::new_ones`] gave.
+    pub fn update(&mut self, group: &str, kind: &str, value: &Value) {
+        let Manifest { key, json, .. } = Manifest::new(value);
+        let of_kind = self.objects.get_mut(&group_kind(group, kind));
+        if let Some(stored) = of_kind.and_then(|all| all.get_mut(&key)) {
+            stored.entry.json = json;
+        }
+    }
+
+    pub fn all(&self, group: &str, kind: &str) -> Result<Vec<Object>, Error> {
+        self.of_kind(group, kind).map(Stored::object).collect()
+    }
+
+    /// Those that are yet to be created.
+    pub fn new_ones(&self, group: &str, kind: &str) -> Result<Vec<Object>, Error> {
+        let new = self.of_kind(group, kind).filter(|own| own.serial.is_some());
+        new.map(Stored::object).collect()
+    }
+
+    pub fn entries(&self, group: &str, kind: &str) -> impl Iterator<Item = &Entry> {
+        self.of_kind(group, kind).map(|stored| &stored.entry)
+    }
+
+    pub fn get(&self, group: &str, kind: &str, key: &ObjectKey) -> Option<Object> {
+        self.objects
+            .get(&group_kind(group, kind))?
+            .get(key)?
+            .object()
+            .ok()
+    }
+
+    pub fn has_pods(&self, owner: &Object) -> bool {
+        let uid = owner.value["metadata"]["uid"].as_str();
+        uid.is_some_and(|uid| self.owners_of_pods.contains(uid))
+    }
+
+    /// The kinds that have no bearing on the result.
+    pub fn unused(&self) -> Vec<(Name, u32)> {
+        self.unused.clone().into_counts().collect()
+    }
+
+    /// Dates the new objects after all others, and returns a time just after that. Without a cluster's
+    /// time it goes by the objects alone, so that the same files always give the same result.
+    pub fn date(&mut self, cluster_time: Option<Time>) -> Result<Time, Error> {
+        let start = cluster_time.unwrap_or_default().max(self.latest).0;
+        for stored in self.objects.values_mut().flat_map(|all| all.values_mut()) {
+            if let Some(serial) = stored.serial {
+                let mut value: Value = stored.entry.decode()?;
+                let created = jiff::Timestamp::from_millisecond(start + i64::from(serial));
+                value["metadata"]["creationTimestamp"] = json!(created.ok());
+                stored.entry.json = value.to_string().into();
+            }
+        }
+        Ok(Time(start + i64::from(self.created) + 1000))
+    }
+
+    /// Also gives the new pods, which have yet to pass admission.
+    pub fn into_snapshot(mut self) -> (Snapshot, Vec<Entry>) {
+        let pods = self.objects.entry(group_kind("", "Pod")).or_default();
+        let new = pods.extract_if(.., |_, stored| stored.serial.is_some());
+        let new = new.map(|(_, stored)| stored.entry).collect();
+        let entries = self.objects.into_iter().map(|(group_kind, all)| {
+            (group_kind, all.into_values().map(|own| own.entry).collect())
+        });
+        (Snapshot::new(entries.collect()), new)
+    }
+
+    fn of_kind(&self, group: &str, kind: &str) -> impl Iterator<Item = &Stored> + use<'_> {
+        let of_kind = self.objects.get(&group_kind(group, kind));
+        of_kind.into_iter().flat_map(|all| all.values())
+    }
+}
+
+impl Stored {
+    fn object(&self) -> Result<Object, Error> {
+        Ok(Object {
+            origin: self.entry.origin.clone(),
+            is_new: self.serial.is_some(),
+            value: self.entry.decode()?,
+        })
+    }
+}
+
+/// Keeps what the server and the scheduler have written to an object that is applied again.
+fn inherit(new: &mut Value, mut old: Value) {
+    let kept = [
+        "uid",
+        "creationTimestamp",
+        "resourceVersion",
+        "finalizers",
+        "ownerReferences",
+    ];
+    let kept = kept.map(|field| ("metadata", field)).into_iter();
+    for (part, field) in kept.chain([("spec", "nodeName"), ("spec", "priority")]) {
+        if let Some(value) = old[part].get_mut(field).filter(|_| new[part].is_object()) {
+            new[part][field] = value.take();
+        }
+    }
+    if let Some(status) = old
+        .get_mut("status")
+        .filter(|_| new.get("status").is_none())
+    {
+        new["status"] = status.take();
+    }
+}

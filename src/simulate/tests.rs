@@ -1,0 +1,393 @@
+//! Simulations, from text to outcome.
+
+use serde_json::{Value, json};
+
+use super::*;
+
+const GPU: &str = "nvidia.com/gpu";
+
+const TRAIN: &str = "\
+apiVersion: scheduling.muster.dev/v1alpha1
+kind: PodGroup
+metadata:
+  name: train
+spec:
+  schedulingPolicy:
+    gang:
+      minCount: 2
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: train
+spec:
+  parallelism: 2
+  template:
+    metadata:
+      labels:
+        scheduling.muster.dev/pod-group: train
+    spec:
+      schedulerName: muster
+      containers:
+      - name: main
+        resources:
+          limits:
+            cpu: \"0.5\"
+---
+apiVersion: v1
+kind: Node
+metadata:
+  name: a
+status:
+  allocatable:
+    cpu: \"1\"
+";
+
+async fn read(input: impl AsRef<[u8]>) -> Result<Outcome, String> {
+    let mut simulation = Simulation::new("default").await;
+    let settings = crate::cli::default_settings(vec!["muster".into()], None).unwrap();
+    let read = files::read_stream("in.yaml", input.as_ref(), &mut simulation.store);
+    read.map_err(|error| error.to_string())?;
+    (simulation.run(settings).await).map_err(|error| error.to_string())
+}
+
+async fn simulate(objects: impl IntoIterator<Item = Value>) -> Outcome {
+    let list = json!({"kind": "List", "items": Vec::from_iter(objects)});
+    read(list.to_string()).await.unwrap()
+}
+
+fn object(api_version: &str, kind: &str, name: &str, fields: Value) -> Value {
+    let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}});
+    super::json::merge(&mut object, &fields);
+    object
+}
+
+fn nodes(count: usize) -> Vec<Value> {
+    let status = json!({"status": {"capacity": {"cpu": 8, GPU: 8}}});
+    Vec::from_iter((0..count).map(|i| object("v1", "Node", &format!("n{i}"), status.clone())))
+}
+
+/// Of a pod that asks for its owner's gang.
+fn template(spec: Value) -> Value {
+    let mut template = json!({
+        "metadata": {"annotations": {"scheduling.muster.dev/gang": "true"}},
+        "spec": {"schedulerName": "muster", "containers": [{"resources": {"limits": {GPU: 8}}}]},
+    });
+    super::json::merge(&mut template["spec"], &spec);
+    template
+}
+
+fn job(name: &str, pods: u32, spec: Value) -> Value {
+    object(
+        "batch/v1",
+        "Job",
+        name,
+        json!({"spec": {"parallelism": pods, "template": template(spec)}}),
+    )
+}
+
+fn places(outcome: &Outcome) -> Vec<String> {
+    let places = outcome.placements.iter();
+    Vec::from_iter(places.map(|own| format!("{} on {}", own.pod, own.node)))
+}
+
+#[tokio::test]
+async fn files_as_people_save_them_give_the_same_result() {
+    let clean = read(TRAIN).await.unwrap();
+    assert_eq!(places(&clean), ["train-0 on a", "train-1 on a"]);
+
+    let objects: Vec<Value> = serde_saphyr::from_multiple(TRAIN).unwrap();
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+    let node_list = "apiVersion: v1\nitems:\n- metadata: {name: a}\n  status: {allocatable: {cpu: 1}}\nkind: NodeList";
+    let utf16 = format!("\u{feff}{TRAIN}");
+    let utf16 = Vec::from_iter(utf16.encode_utf16().flat_map(u16::to_le_bytes));
+    assert_eq!(read(utf16).await.as_ref(), Ok(&clean));
+    for variant in [
+        TRAIN.replace('\n', "\r\n"),
+        format!("\u{feff}{TRAIN}"),
+        TRAIN.replace('"', ""),
+        TRAIN.replace("---", "---\n# nothing\n---\n\n--- # the next"),
+        TRAIN.replace(
+            "  name: train",
+            "  name: train\n  labels:\n  creationTimestamp: null",
+        ),
+        format!("{TRAIN}---\napiVersion: v1\nkind: ConfigMap\nmetadata: {{name: unused}}\n"),
+        format!("{}---\n{node_list}", TRAIN.rsplit_once("---").unwrap().0),
+        format!("{TRAIN}---\n{TRAIN}"),
+        serde_saphyr::to_string(&list).unwrap(),
+        format!("{list:#}").replace("  ", "\t"),
+        list["items"].to_string(),
+    ] {
+        assert_eq!(read(&variant).await.as_ref(), Ok(&clean), "{variant}");
+    }
+}
+
+#[tokio::test]
+async fn bad_input_names_the_file_the_line_and_the_cause() {
+    for (right, wrong, expected) in [
+        (
+            "minCount",
+            "mincount",
+            "in.yaml:8: unknown field spec.schedulingPolicy.gang.mincount; the fields there are: minCount",
+        ),
+        (
+            "minCount: 2",
+            "minCount: 0",
+            "in.yaml:8: spec.schedulingPolicy.gang.minCount must be at least 1",
+        ),
+        (
+            "minCount: 2",
+            "minCount: two",
+            "in.yaml:8: spec.schedulingPolicy.gang.minCount must be of the type integer",
+        ),
+        (
+            "    gang:",
+            "    basic: {}\n    gang:",
+            "in.yaml:6: spec.schedulingPolicy must have exactly one",
+        ),
+        (
+            "kind: PodGroup",
+            "kind: Podgroup",
+            "in.yaml:1: scheduling.muster.dev/v1alpha1 has no kind Podgroup",
+        ),
+        ("kind: Node\n", "", "in.yaml:28: not a Kubernetes object"),
+        (
+            "  parallelism: 2",
+            "  parallelism: 2\n  parallelism: 3",
+            "in.yaml:16: duplicate",
+        ),
+        ("      containers:", "     containers:", "in.yaml:22: "),
+        (
+            "parallelism: 2",
+            "parallelism: two",
+            "in.yaml:10: Job train: at \"parallelism\": invalid type",
+        ),
+        (
+            "parallelism: 2",
+            "parallelism: 2000000000",
+            "in.yaml:10: Job train: it has more than",
+        ),
+        (
+            "\"0.5\"",
+            "half",
+            "in.yaml:10: Job train: Pod train-0: cannot use half for cpu",
+        ),
+        (
+            "\"1\"",
+            "1 core",
+            "in.yaml:28: Node a: cannot use 1 core for cpu",
+        ),
+        (
+            "schedulerName",
+            "priorityClassName",
+            "in.yaml:10: Job train: Pod train-0: the API server would refuse",
+        ),
+        (
+            "metadata:\n  name: a",
+            "metadata: a",
+            "in.yaml:28: the Node needs a metadata.name",
+        ),
+    ] {
+        let error = read(TRAIN.replace(right, wrong)).await.unwrap_err();
+        assert!(error.starts_with(expected), "{wrong}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn a_gang_buys_all_that_it_lacks_or_says_what_forbids_it() {
+    let with_maximum = async |max: u32| {
+        let spec = json!({"maxSize": max, "template": {"allocatable": {"cpu": 8, GPU: 8}}, "provider": {"simulated": {}}});
+        let group = object(
+            "scheduling.muster.dev/v1alpha1",
+            "NodeGroup",
+            "h100",
+            json!({"spec": spec}),
+        );
+        simulate([nodes(1), vec![group, job("train", 4, json!({}))]].concat()).await
+    };
+    let bought = with_maximum(8).await;
+    assert!(bought.all_placed && bought.placements.len() == 4);
+    assert_eq!(
+        bought.purchases[0].nodes,
+        ["h100-new-1", "h100-new-2", "h100-new-3"]
+    );
+
+    let refused = with_maximum(2).await;
+    assert_eq!(
+        (
+            refused.all_placed,
+            refused.purchases.len(),
+            refused.waiting.len()
+        ),
+        (false, 0, 4)
+    );
+    let message = &refused.waiting[0].message;
+    assert!(
+        message.contains("h100 would exceed its maximum of 2"),
+        "{message}"
+    );
+}
+
+#[tokio::test]
+async fn pods_are_defaulted_and_take_their_turns_as_on_a_server() {
+    let class = object(
+        "scheduling.k8s.io/v1",
+        "PriorityClass",
+        "high",
+        json!({"value": 9}),
+    );
+    let limits = json!({"spec": {"limits": [{"type": "Container", "default": {"cpu": 5}}]}});
+    let range = object("v1", "LimitRange", "range", limits);
+    let bare = json!({"containers": [{"name": "main"}]});
+    let mut urgent = bare.clone();
+    urgent["priorityClassName"] = "high".into();
+    let jobs = [
+        job("first", 1, bare.clone()),
+        job("second", 1, bare),
+        job("urgent", 1, urgent),
+    ];
+    let outcome = simulate([nodes(2), vec![class, range], jobs.into()].concat()).await;
+    assert_eq!(places(&outcome), ["urgent-0 on n0", "first-0 on n1"]);
+    assert!(outcome.waiting[0].message.contains("Insufficient cpu"));
+
+    let forgotten = job("train", 1, json!({"schedulerName": null}));
+    let outcome = simulate([nodes(1), vec![forgotten]].concat()).await;
+    assert_eq!(
+        (outcome.all_placed, &*outcome.waiting[0].reason),
+        (false, "OtherScheduler")
+    );
+}
+
+#[tokio::test]
+async fn a_dump_keeps_its_pods_and_only_new_ones_decide_the_verdict() {
+    let mut old = job("old", 2, json!({}));
+    old["metadata"]["uid"] = "job".into();
+    let pod = |name: &str, node: Value| {
+        let spec = json!({"nodeName": node, "schedulerName": "muster", "containers": [{"resources": {"requests": {GPU: "8"}}}]});
+        let owner =
+            json!({"apiVersion": "batch/v1", "kind": "Job", "uid": "job", "controller": true});
+        object(
+            "v1",
+            "Pod",
+            name,
+            json!({"metadata": {"uid": name, "ownerReferences": [owner]}, "spec": spec}),
+        )
+    };
+    let dump = [
+        nodes(1),
+        vec![old, pod("runs", "n0".into()), pod("stuck", Value::Null)],
+    ]
+    .concat();
+    let outcome = simulate(dump.clone()).await;
+    assert_eq!((outcome.all_placed, outcome.waiting.len()), (false, 1));
+
+    let small = job("small", 1, json!({"containers": [{"name": "main"}]}));
+    let outcome = simulate([dump, vec![small]].concat()).await;
+    assert_eq!(
+        (outcome.all_placed, places(&outcome)),
+        (true, vec!["small-0 on n0".into()])
+    );
+}
+
+#[tokio::test]
+async fn each_operators_job_of_three_needs_three_nodes() {
+    let pods = template(json!({}));
+    let roles = |first: &str| json!({first: {"template": pods}, "Worker": {"replicas": 2, "template": pods}});
+    let jobs = json!([{"name": "w", "replicas": 3, "template": {"spec": {"template": pods}}}]);
+    let workers = json!([{"groupName": "w", "replicas": 2, "template": pods}]);
+    for (api_version, kind, spec) in [
+        (
+            "apps/v1",
+            "StatefulSet",
+            json!({"replicas": 3, "podManagementPolicy": "Parallel", "template": pods}),
+        ),
+        (
+            "jobset.x-k8s.io/v1alpha2",
+            "JobSet",
+            json!({"replicatedJobs": jobs}),
+        ),
+        (
+            "leaderworkerset.x-k8s.io/v1",
+            "LeaderWorkerSet",
+            json!({"leaderWorkerTemplate": {"size": 3, "workerTemplate": pods}}),
+        ),
+        (
+            "kubeflow.org/v1",
+            "PyTorchJob",
+            json!({"pytorchReplicaSpecs": roles("Master")}),
+        ),
+        (
+            "kubeflow.org/v2beta1",
+            "MPIJob",
+            json!({"mpiReplicaSpecs": roles("Launcher")}),
+        ),
+        (
+            "ray.io/v1",
+            "RayCluster",
+            json!({"headGroupSpec": {"template": pods}, "workerGroupSpecs": workers}),
+        ),
+    ] {
+        for (count, expected) in [(2, (0, 3)), (3, (3, 0))] {
+            let owner = object(api_version, kind, "job", json!({"spec": spec}));
+            let outcome = simulate([nodes(count), vec![owner]].concat()).await;
+            assert_eq!(
+                (outcome.placements.len(), outcome.waiting.len()),
+                expected,
+                "{kind}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn each_dialects_group_is_a_gang() {
+    let native = json!({"schedulingPolicy": {"gang": {"minCount": 2}}});
+    let by_spec = json!({"spec": {"schedulingGroup": {"podGroupName": "g"}}});
+    let by_label = json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}});
+    let by_annotation = json!({"metadata": {"annotations": {"scheduling.k8s.io/group-name": "g"}}});
+    for (api_version, spec, joining) in [
+        ("scheduling.k8s.io/v1alpha2", &native, &by_spec),
+        ("scheduling.k8s.io/v1beta1", &native, &by_spec),
+        (
+            "scheduling.x-k8s.io/v1alpha1",
+            &json!({"minMember": 2}),
+            &by_label,
+        ),
+        (
+            "scheduling.volcano.sh/v1beta1",
+            &json!({"minMember": 2}),
+            &by_annotation,
+        ),
+    ] {
+        for (count, placed) in [(1, 0), (2, 2), (3, 3)] {
+            let mut members = job("train", 3, json!({}));
+            super::json::merge(&mut members["spec"]["template"], joining);
+            let group = object(api_version, "PodGroup", "g", json!({"spec": spec}));
+            let outcome = simulate([nodes(count), vec![group, members]].concat()).await;
+            assert_eq!(outcome.placements.len(), placed, "{api_version}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_stateful_sets_volumes_are_provisioned_where_their_class_allows() {
+    let host =
+        json!([{"matchLabelExpressions": [{"key": "kubernetes.io/hostname", "values": ["n1"]}]}]);
+    let class = json!({
+        "metadata": {"annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
+        "provisioner": "csi.example.com",
+        "volumeBindingMode": "WaitForFirstConsumer",
+        "allowedTopologies": host,
+    });
+    let claim =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let spec = json!({"template": template(json!({})), "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}]});
+    let objects = vec![
+        object("storage.k8s.io/v1", "StorageClass", "disk", class),
+        object("apps/v1", "StatefulSet", "db", json!({"spec": spec})),
+    ];
+    assert_eq!(
+        places(&simulate([nodes(3), objects].concat()).await),
+        ["db-0 on n1"]
+    );
+}

@@ -1,0 +1,137 @@
+//! A YAML value that knows the line of each of its keys.
+
+use std::fmt;
+
+use serde::de::{Error, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+/// The fields of Kubernetes' objects in which a number stands for a quantity.
+const QUANTITIES: [&str; 12] = [
+    "allocatable",
+    "capacity",
+    "counters",
+    "default",
+    "defaultRequest",
+    "limits",
+    "max",
+    "maximumVolumeSize",
+    "min",
+    "overhead",
+    "podFixed",
+    "requests",
+];
+
+pub enum Tree {
+    Scalar(Value),
+    List(Vec<Tree>),
+    /// Without the fields that are null, which the API server takes for absent.
+    Map(Vec<Field>),
+}
+
+pub struct Field {
+    pub key: String,
+    pub line: u64,
+    pub value: Tree,
+}
+
+impl Field {
+    /// Reads the value of `key`. `None` if it is null, or is bookkeeping that fills most of a dump.
+    pub fn read<'de, A: MapAccess<'de>>(
+        key: Spanned<String>,
+        map: &mut A,
+    ) -> Result<Option<Self>, A::Error> {
+        if key.value == "managedFields" {
+            return map.next_value::<serde::de::IgnoredAny>().map(|_| None);
+        }
+        Ok(match map.next_value()? {
+            Tree::Scalar(Value::Null) => None,
+            value => Some(Self {
+                line: key.referenced.line(),
+                key: key.value,
+                value,
+            }),
+        })
+    }
+}
+
+impl Tree {
+    pub fn get(&self, key: &str) -> Option<&Tree> {
+        let Self::Map(fields) = self else { return None };
+        Some(&fields.iter().find(|field| field.key == key)?.value)
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        let Self::Scalar(value) = self else {
+            return None;
+        };
+        value.as_str()
+    }
+
+    /// As the API server would serve it, with each quantity as a string.
+    pub fn into_json(self, is_quantity: bool) -> Value {
+        match self {
+            Self::Scalar(Value::Number(number)) if is_quantity => number.to_string().into(),
+            Self::Scalar(value) => value,
+            Self::List(items) => items
+                .into_iter()
+                .map(|item| item.into_json(false))
+                .collect(),
+            Self::Map(fields) => {
+                let fields = fields.into_iter().map(|Field { key, value, .. }| {
+                    let value = value.into_json(is_quantity || QUANTITIES.contains(&key.as_str()));
+                    (key, value)
+                });
+                Value::Object(fields.collect())
+            }
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Tree {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(TreeVisitor)
+    }
+}
+
+struct TreeVisitor;
+
+macro_rules! scalars {
+    ($($method:ident: $type:ty),*) => {$(
+        fn $method<E: Error>(self, value: $type) -> Result<Tree, E> {
+            Ok(Tree::Scalar(value.into()))
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for TreeVisitor {
+    type Value = Tree;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value that JSON has")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E: Error>(self) -> Result<Tree, E> {
+        Ok(Tree::Scalar(Value::Null))
+    }
+
+    fn visit_none<E: Error>(self) -> Result<Tree, E> {
+        self.visit_unit()
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Tree, A::Error> {
+        let items = std::iter::from_fn(|| items.next_element().transpose());
+        items.collect::<Result<_, _>>().map(Tree::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Tree, A::Error> {
+        let mut fields = Vec::new();
+        while let Some(key) = map.next_key()? {
+            fields.extend(Field::read(key, &mut map)?);
+        }
+        Ok(Tree::Map(fields))
+    }
+}
