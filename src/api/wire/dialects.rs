@@ -7,9 +7,11 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
+use super::group::topology;
 use super::meta::{Meta, count, or_none};
+use crate::api::placement::SchedulingConstraints;
 use crate::api::pod_group::SchedulingPolicy;
-use crate::model::{Dialect, Group, Name, ObjectKey, RequestClass, RunRecord};
+use crate::model::{Dialect, Disruption, Group, Name, ObjectKey, RequestClass, RunRecord};
 
 /// One dialect's `spec`.
 pub trait GroupSpec: DeserializeOwned + Default {
@@ -75,16 +77,13 @@ fn unsupported<const N: usize>(fields: [(bool, &'static str); N]) -> Vec<&'stati
 #[serde(default, rename_all = "camelCase")]
 pub struct NativeSpec {
     scheduling_policy: SchedulingPolicy,
-    scheduling_constraints: NativeConstraints,
+    scheduling_constraints: Option<SchedulingConstraints>,
+    /// A string in `v1alpha2`, and an object later.
+    disruption_mode: Value,
+    preemption_policy: Name,
     priority_class_name: Option<Name>,
     resource_claims: Vec<IgnoredAny>,
     parent_composite_pod_group_name: Option<IgnoredAny>,
-}
-
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default)]
-struct NativeConstraints {
-    topology: Vec<IgnoredAny>,
 }
 
 impl GroupSpec for NativeSpec {
@@ -95,12 +94,16 @@ impl GroupSpec for NativeSpec {
         group.basic = basic.is_some();
         group.min_count = gang.as_ref().map_or(1, |gang| count(gang.min_count).max(1));
         group.priority_class = self.priority_class_name.clone().filter(|c| !c.is_empty());
+        group.topology = topology(self.scheduling_constraints.as_ref());
+        group.never_preempts = self.preemption_policy == "Never";
+        let mode = &self.disruption_mode;
+        if mode == "PodGroup" || mode.get("all").is_some() {
+            group.disruption = Disruption::All;
+        } else if mode == "Pod" || mode.get("single").is_some() {
+            group.disruption = Disruption::Single;
+        }
         group.unsupported = unsupported([
             (basic.is_none() && gang.is_none(), "spec.schedulingPolicy"),
-            (
-                !self.scheduling_constraints.topology.is_empty(),
-                "spec.schedulingConstraints.topology",
-            ),
             (!self.resource_claims.is_empty(), "spec.resourceClaims"),
             (
                 self.parent_composite_pod_group_name.is_some(),
@@ -168,5 +171,58 @@ impl GroupSpec for VolcanoSpec {
             ),
             (!self.sub_group_policy.is_empty(), "spec.subGroupPolicy"),
         ]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read<S: GroupSpec>(spec: Value) -> Group {
+        let wire: WireForeignGroup<S> = serde_json::from_value(json!({"spec": spec})).unwrap();
+        wire.to_model().unwrap()
+    }
+
+    #[test]
+    fn a_native_group_is_read_in_both_spellings() {
+        let native = |field: &str, value| {
+            read::<NativeSpec>(json!({"schedulingPolicy": {"gang": {"minCount": 2}}, field: value}))
+        };
+        let modes = [
+            json!("PodGroup"),
+            json!({"all": {}}),
+            json!("Pod"),
+            json!({"single": {}}),
+        ];
+        assert_eq!(
+            modes.map(|mode| native("disruptionMode", mode).disruption),
+            [
+                Disruption::All,
+                Disruption::All,
+                Disruption::Single,
+                Disruption::Single
+            ]
+        );
+        assert!(native("preemptionPolicy", json!("Never")).never_preempts);
+        let in_a_rack = native(
+            "schedulingConstraints",
+            json!({"topology": [{"key": "rack"}]}),
+        );
+        assert_eq!(in_a_rack.topology.required_key().unwrap(), "rack");
+        assert!(in_a_rack.unsupported.is_empty() && !in_a_rack.never_preempts);
+        let with_claims = native("resourceClaims", json!([{"name": "gpu"}]));
+        assert_eq!(with_claims.unsupported, ["spec.resourceClaims"]);
+    }
+
+    #[test]
+    fn volcanos_tasks_count_only_within_the_gangs_minimum() {
+        let tasks = |minimum: u32| {
+            let tasks = json!({"ps": 1, "worker": 2, "idle": 0});
+            read::<VolcanoSpec>(json!({"minMember": minimum, "minTaskMember": tasks})).tasks
+        };
+        assert_eq!(tasks(3), [("ps".into(), 1), ("worker".into(), 2)]);
+        assert_eq!(tasks(2), []);
     }
 }

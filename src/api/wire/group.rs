@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::meta::{Meta, count, or_none};
 use super::provisioning::request_class;
-use crate::api::placement::{PreemptionPolicy, TopologyMode};
+use crate::api::placement::{PreemptionPolicy, SchedulingConstraints, TopologyMode};
 use crate::api::pod_group::{PodGroupSpec, PodGroupStatus};
 use crate::model::{Disruption, Group, Level, Name, RequestClass, RoleOf, RunRecord, Topology};
 
@@ -44,7 +44,7 @@ impl WireGroup {
                 .collect(),
             stored_run: stored_run(&self.status).unwrap_or_default(),
 
-            topology: topology(spec),
+            topology: topology(spec.scheduling_constraints.as_ref()),
             role: spec.role.as_ref().map(|role| RoleOf {
                 workload: role.workload_name.as_str().into(),
                 min_groups: count(role.min_group_count),
@@ -60,11 +60,8 @@ impl WireGroup {
     }
 }
 
-fn topology(spec: &PodGroupSpec) -> Topology {
-    let levels = spec
-        .scheduling_constraints
-        .iter()
-        .flat_map(|constraints| &constraints.topology);
+pub(super) fn topology(constraints: Option<&SchedulingConstraints>) -> Topology {
+    let levels = constraints.into_iter().flat_map(|own| &own.topology);
     Topology(
         levels
             .map(|level| Level {

@@ -1,7 +1,10 @@
 //! Other projects' PodGroups.
 
+use std::sync::LazyLock;
+
 use kube::api::Patch;
 use muster::unstable::api::provisioning_request::ProvisioningRequest;
+use regex::Regex;
 
 use super::*;
 use crate::providers::upstream_crd;
@@ -108,4 +111,76 @@ fn upstream_volcano_groups_are_admitted_before_they_have_pods_and_buy_their_node
     cluster.create(gang("tick", 1));
     eventually("a later status", || cluster.get::<PodGroup>("tick")?.status);
     assert_eq!(version(), before);
+}
+
+/// Kubernetes 1.34 drops `schedulingGroup` and serves no PodGroups, so `subdomain` and a CRD stand in.
+const LATER_KUBERNETES: Disguise = Disguise {
+    uri: |uri| match uri.contains("/podgroups") {
+        true => uri.replace("/scheduling.k8s.io/", "/native.example.com/"),
+        false => uri.into(),
+    },
+    reply: |text| {
+        static FIELD: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#""subdomain":("\w+")"#).unwrap());
+        FIELD
+            .replace_all(text, r#""schedulingGroup":{"podGroupName":$1}"#)
+            .into()
+    },
+};
+
+#[test]
+fn kubernetes_own_groups_start_whole_and_get_their_versions_condition() {
+    let mut cluster = Cluster::without_muster();
+    cluster.never_reuse();
+    // The stand-in gets the rights that the manifests give for the real API.
+    let role = cluster.kubectl(&["get", "clusterrole/muster-jobs", "-ojson"]);
+    let role = role.replace("\"scheduling.k8s.io\"", "\"native.example.com\"");
+    cluster.try_kubectl(&["replace", "-f-"], &role).unwrap();
+    let proxy = Proxy::start(&cluster);
+    proxy.disguise(LATER_KUBERNETES);
+    cluster.start_muster(&[&proxy.flag()]);
+
+    for (version, type_) in [
+        ("v1alpha2", "PodGroupScheduled"),
+        ("v1beta1", "PodGroupInitiallyScheduled"),
+    ] {
+        let groups = Installed::new(
+            &cluster,
+            stand_in("native.example.com", version, "PodGroup"),
+        );
+        let in_a_rack = json!({"topology": [{"key": version}]});
+        groups.create("g", json!({"schedulingPolicy": {"gang": {"minCount": 2}}, "schedulingConstraints": in_a_rack}));
+        let add_node = |index: usize, rack: &str| {
+            cluster.create(
+                node(&format!("{version}-{index}"))
+                    .gpus(8)
+                    .label(version, rack),
+            );
+        };
+        let add_pod = |index: usize| {
+            cluster.create(gpu_pod(&format!("{version}-{index}")).spec(json!({"subdomain": "g"})));
+        };
+        let condition = || {
+            let own = groups.status("g")["conditions"][0].take();
+            json!([own["type"], own["status"], own["reason"]])
+        };
+        add_node(0, "a");
+        add_node(1, "b");
+        add_pod(0);
+        add_pod(1);
+        cluster.await_reason(&format!("{version}-1"), "Unschedulable");
+        eventually_eq(condition, json!([type_, "False", "Unschedulable"]));
+        assert_eq!(running(&cluster, version), [""; 0]);
+
+        add_node(2, "a");
+        let started = json!([type_, "True", "Scheduled"]);
+        eventually_eq(condition, started.clone());
+        for pod in await_running(&cluster, version, 2) {
+            cluster.delete::<Pod>(&pod);
+        }
+        add_pod(2);
+        cluster.await_reason(&format!("{version}-2"), "WaitingForMembers");
+        assert_eq!(condition(), started);
+        cluster.delete::<Pod>(&format!("{version}-2"));
+    }
 }

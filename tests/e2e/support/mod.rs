@@ -26,7 +26,7 @@ pub use self::devices::*;
 pub use self::faults::Refusal;
 pub use self::muster::{SERVICE_ACCOUNT, muster_command};
 pub use self::objects::*;
-pub use self::proxy::{Call, Fault, Proxy};
+pub use self::proxy::{Call, Disguise, Fault, Proxy};
 pub use self::recorder::Recorder;
 pub use self::volumes::*;
 pub use self::wait::{block_on, eventually, eventually_eq};

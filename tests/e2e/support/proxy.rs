@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
-use http::header::{CONTENT_TYPE, HOST, RETRY_AFTER};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, RETRY_AFTER};
 use http::{Method, Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, StreamBody};
@@ -95,7 +95,16 @@ impl Injection {
     }
 }
 
+/// Makes the server look like a later one.
+#[derive(Clone, Copy)]
+pub struct Disguise {
+    pub uri: fn(&str) -> String,
+    /// For each whole reply or watch event.
+    pub reply: fn(&str) -> String,
+}
+
 struct Shared {
+    disguise: OnceLock<Disguise>,
     server: Client,
     /// The latest goes first.
     injections: Mutex<Vec<Arc<Injection>>>,
@@ -131,6 +140,7 @@ impl Proxy {
         let kubeconfig = directory.join(unique_name("proxy"));
         std::fs::write(&kubeconfig, text.to_string()).unwrap();
         let shared = Arc::new(Shared {
+            disguise: OnceLock::new(),
             server,
             injections: Mutex::default(),
             injected: Notify::new(),
@@ -146,6 +156,10 @@ impl Proxy {
     /// Sends a Muster through the proxy.
     pub fn flag(&self) -> String {
         format!("--kubeconfig={}", self.kubeconfig.display())
+    }
+
+    pub fn disguise(&self, disguise: Disguise) {
+        self.shared.disguise.get_or_init(|| disguise);
     }
 
     pub fn inject(
@@ -218,6 +232,10 @@ impl Shared {
         };
         self.calls.lock().unwrap().push(call.clone());
         head.headers.remove(HOST);
+        let disguise = self.disguise.get().copied();
+        if let Some(disguise) = disguise {
+            head.uri = (disguise.uri)(&head.uri.to_string()).parse()?;
+        }
         let request = Request::from_parts(head, content.collect().await?.to_bytes().into());
 
         let met = self.meet(&call, |fault| {
@@ -241,15 +259,30 @@ impl Shared {
             }
             server.send(request).await
         });
-        let (head, content) = forward.await??.into_parts();
+        let (mut head, content) = forward.await??.into_parts();
         if fault == Some(Fault::LostReply) {
             return Err("the reply is lost".into());
         }
         let chunks = content.into_data_stream().map(|chunk| Ok(chunk?));
-        let content = if call.is_watch {
+        let is_watch = call.is_watch;
+        let content = if is_watch {
             body(self.follow(call, chunks))
         } else {
             body(chunks)
+        };
+        let Some(Disguise { reply, .. }) = disguise else {
+            return Ok(Response::from_parts(head, content));
+        };
+        head.headers.remove(CONTENT_LENGTH);
+        let rewrite = move |bytes: Bytes| Ok(reply(std::str::from_utf8(&bytes)?).into());
+        let content = if is_watch {
+            body(
+                content
+                    .into_data_stream()
+                    .map(move |events| rewrite(events?)),
+            )
+        } else {
+            body(stream::iter([rewrite(content.collect().await?.to_bytes())]))
         };
         Ok(Response::from_parts(head, content))
     }
