@@ -3,7 +3,7 @@
 use super::booking::{Booking, Turn};
 use super::supply::Supply;
 use crate::engine::Engine;
-use crate::model::{Name, ObjectKey, Template};
+use crate::model::{Hold, Name, ObjectKey, Template};
 
 impl Engine {
     /// Claims or classes have changed, so requests that have no places yet are read anew.
@@ -40,7 +40,14 @@ impl Engine {
         self.capacity.stale_askers.extend(batches.cloned());
     }
 
-    /// No template tells a new node's attach limits, so it is taken to be like the group's others.
+    /// Whether a stranger has taken a volume of a booked place. Consumers that another scheduler places
+/// take volumes before they show as bound, and cannot be told from strangers.
+pub(super) fn has_lost_volumes(&self, place: &Hold) -> bool {
+let booking = || self.capacity.bookings.get(place.holder.booking()?);
+place.volumes.iter().any(|pick| self.cluster.storage().has_lost(pick)) && booking().is_some_and(|booking| !booking.expects_foreign_pods)
+}
+
+/// No template tells a new node's attach limits, so it is taken to be like the group's others.
     /// Once they have gone, what was last seen stands.
     pub(super) fn attach_limits_of(&self, supply: &Supply) -> Vec<(Name, u32)> {
         let nodes = supply

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::shelf::Shelf;
-use super::{Attached, Disk, Handle, Mounts, Source, StorageCapacity, User, Volume, VolumeRequest};
+use super::{VolumePick, Attached, Disk, Handle, Mounts, Source, StorageCapacity, User, Volume, VolumeRequest};
 use crate::model::{Amount, Map, Name, NodeId, NodeSpec, ObjectKey, Tally, Uid};
 
 /// Who has picked a free volume, or some capacity.
@@ -91,7 +91,13 @@ impl Storage {
         })
     }
 
-    pub fn taker(&self, volume: &Volume) -> Option<Taker> {
+    /// Whether a volume that a hold has picked has gone, or gone to some claim.
+pub fn has_lost(&self, pick: &VolumePick) -> bool {
+let Some(Source::Existing(volume)) = &pick.source else { return false; };
+!(self.free.get(&volume.class)).is_some_and(|shelf| shelf.has(volume))
+}
+
+pub fn taker(&self, volume: &Volume) -> Option<Taker> {
         self.taken.get(&volume.name).copied()
     }
 

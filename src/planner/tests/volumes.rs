@@ -302,6 +302,14 @@ fn an_earlier_member_makes_way_for_one_that_can_use_no_other_volume() {
 }
 
 #[test]
+fn a_large_gang_that_is_one_volume_short_is_proved_not_to_fit() {
+let nodes = (0..300).map(|index| host(&format!("a{index}"), 1));
+let volumes = (0..150).map(|index| volume(&index.to_string(), 1, among(ZONE, &["a"])));
+let mut scene = Scene::of(nodes, volumes);
+scene.assert_refused(needing([need(1)]), 151, Rejection::NoVolume);
+}
+
+#[test]
 fn a_held_volume_is_nobody_elses_until_the_hold_ends() {
     let mut scene = Scene::of(
         [host("a1", 9), host("a2", 9)],
