@@ -1,14 +1,14 @@
 //! Whether a gang would fit an empty cluster. Nothing here looks at a running pod.
 
-use super::{Cast, Demand, Planner, Role};
+use super::{Cast, Demand, Planner, Role, volumes};
 use crate::model::{Cluster, Map, ShapeRef, Version};
 
 const MAX_SHAPES: usize = 1024;
 
-/// How many pods of each shape the nodes could take together, as long as nodes and devices stay the same.
+/// How many pods of each shape the nodes could take together, while nodes, devices and storage stay the same.
 #[derive(Default)]
 pub struct Ceilings {
-    valid_for: (Version, u64),
+    valid_for: (Version, u64, u64),
     by_shape: Map<ShapeRef, u64>,
 }
 
@@ -29,14 +29,19 @@ impl Planner {
             valid_for,
             by_shape,
         } = &mut self.ceilings;
-        let now = (cluster.spec_version(), cluster.devices_revision());
+        let now = (
+            cluster.spec_version(),
+            cluster.devices_revision(),
+            cluster.storage().revision(),
+        );
         if std::mem::replace(valid_for, now) != now || by_shape.len() >= MAX_SHAPES {
             by_shape.clear();
         }
         *by_shape.entry(shape.clone()).or_insert_with(|| {
             (cluster.nodes())
                 .map(|(_, node)| u64::from(self.framework.room_when_empty(shape, node)))
-                .sum()
+                .sum::<u64>()
+                .min(volumes::total_when_empty(shape, cluster.storage()))
         })
     }
 }

@@ -159,6 +159,8 @@ impl Planner {
             .iter()
             .map(|demand| u64::from(self.room(trial, &demand.shape, demand.count)));
         if at_most.sum::<u64>() < u64::from(needed) {
+            // That is a proof, whatever the greedy order has given up on.
+            trial.gave_up = false;
             return Verdict::Impossible;
         }
         let items = (demands.iter_mut())

@@ -276,7 +276,8 @@ impl Engine {
                     .flat_map(|grant| &grant.picks)
                     .map(|pick| &pick.allocated.key);
                 hold.holder.booking().is_some()
-                    && (!framework.pre_bind(&hold.shape, node) || self.has_lost_volumes(hold)
+                    && (!framework.pre_bind(&hold.shape, node)
+                        || self.has_lost_volumes(hold)
                         || keys.any(|key| devices.has_vanished(key) || devices.is_contested(key)))
             };
             let Some((lost, hold)) = self.cluster.holds_on(id).rfind(is_lost) else {

@@ -41,13 +41,17 @@ impl Engine {
     }
 
     /// Whether a stranger has taken a volume of a booked place. Consumers that another scheduler places
-/// take volumes before they show as bound, and cannot be told from strangers.
-pub(super) fn has_lost_volumes(&self, place: &Hold) -> bool {
-let booking = || self.capacity.bookings.get(place.holder.booking()?);
-place.volumes.iter().any(|pick| self.cluster.storage().has_lost(pick)) && booking().is_some_and(|booking| !booking.expects_foreign_pods)
-}
+    /// take volumes before they show as bound, and cannot be told from strangers.
+    pub(super) fn has_lost_volumes(&self, place: &Hold) -> bool {
+        let booking = || self.capacity.bookings.get(place.holder.booking()?);
+        place
+            .volumes
+            .iter()
+            .any(|pick| self.cluster.storage().has_lost(pick))
+            && booking().is_some_and(|booking| !booking.expects_foreign_pods)
+    }
 
-/// No template tells a new node's attach limits, so it is taken to be like the group's others.
+    /// No template tells a new node's attach limits, so it is taken to be like the group's others.
     /// Once they have gone, what was last seen stands.
     pub(super) fn attach_limits_of(&self, supply: &Supply) -> Vec<(Name, u32)> {
         let nodes = supply

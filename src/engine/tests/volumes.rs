@@ -10,8 +10,9 @@ use super::market::BOOT;
 use super::storage::{DRIVER, HOST, ZONE, at, mounting};
 use super::world::{VOLUME_TIMEOUT, World, key};
 use crate::engine::{ClaimOutcome, StorageKind, StorageObject};
-use crate::model::{Ending, 
-    AccessModes, Mounts, Phase, PodPhase, Shape, StorageCapacity, VolumeAttachment, VolumeRequest,
+use crate::model::{
+    AccessModes, Ending, Mounts, Phase, PodPhase, Shape, StorageCapacity, VolumeAttachment,
+    VolumeRequest,
 };
 use crate::planner::tests::builders::{GPU, labels, seeded, shape};
 
@@ -517,27 +518,30 @@ fn a_request_foresees_its_ephemeral_volumes_and_the_attach_limits_of_new_nodes()
 
 #[test]
 fn a_booking_holds_a_free_volume_and_replaces_it_when_it_is_taken() {
-let mut world = World::with_storage(&["a1", "a2"]);
-world.add_node_group("none", 0);
-world.add_volume("u", at(HOST, "a1"), |_| {});
-world.add_volume_claim("c", "local", ONE_NODE);
-world.add_request_with("r", &[(mounting(1, &["c"]), 1)], |_| {});
-assert_eq!(world.progress("r"), "CapacityIsFound");
-world.add_gang_with_volumes("g", 1, "local");
-assert_eq!((world.bound("g"), world.store.writes), (0, 0));
-world.delete_pod("g-0");
+    let mut world = World::with_storage(&["a1", "a2"]);
+    world.add_node_group("none", 0);
+    world.add_volume("u", at(HOST, "a1"), |_| {});
+    world.add_volume_claim("c", "local", ONE_NODE);
+    world.add_request_with("r", &[(mounting(1, &["c"]), 1)], |_| {});
+    assert_eq!(world.progress("r"), "CapacityIsFound");
+    world.add_gang_with_volumes("g", 1, "local");
+    assert_eq!((world.bound("g"), world.store.writes), (0, 0));
+    world.delete_pod("g-0");
 
-world.add_volume("v", at(HOST, "a2"), |_| {});
-let take = |world: &mut World, name: &str| {
-let mut volume = world.store.volumes[name].clone();
-volume.claim = Some((key("theirs"), None));
-world.put_storage(StorageObject::Volume(volume));
-};
-take(&mut world, "u");
-assert_eq!(world.ending("r"), None);
-assert_eq!(world.market.requests["r"].stored.booking.places[0].node, "a2");
-take(&mut world, "v");
-assert_eq!(world.ending("r").unwrap().0, Ending::CapacityRevoked);
+    world.add_volume("v", at(HOST, "a2"), |_| {});
+    let take = |world: &mut World, name: &str| {
+        let mut volume = world.store.volumes[name].clone();
+        volume.claim = Some((key("theirs"), None));
+        world.put_storage(StorageObject::Volume(volume));
+    };
+    take(&mut world, "u");
+    assert_eq!(world.ending("r"), None);
+    assert_eq!(
+        world.market.requests["r"].stored.booking.places[0].node,
+        "a2"
+    );
+    take(&mut world, "v");
+    assert_eq!(world.ending("r").unwrap().0, Ending::CapacityRevoked);
 }
 
 /// The claims that have a selected node and no volume.

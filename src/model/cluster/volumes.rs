@@ -65,6 +65,7 @@ impl Cluster {
             storage.limits.insert(node.clone(), limits.clone());
         }
         let is_news = old != limits;
+        storage.revision += u64::from(is_news);
         if let Some((id, _)) = self.find(node).filter(|_| is_news) {
             self.slots[id.0].spec.attach_limits = limits;
             self.journal.usage_changed(id);
@@ -146,6 +147,7 @@ impl Cluster {
     }
 
     fn storage_changed(&mut self, nodes: &Option<Vec<NodeTerm>>, arrived: bool) {
+        self.storage.revision += 1;
         let changes = &mut self.storage_changes;
         changes.push((nodes.clone(), arrived));
         if changes.len() > MAX_CHANGES_TO_TRACE {

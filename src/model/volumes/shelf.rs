@@ -49,10 +49,13 @@ impl<T: Shelved> Shelf<T> {
     }
 
     pub fn has(&self, item: &T) -> bool {
-(self.all.binary_search_by(|other| other.order().cmp(&item.order()))).is_ok()
-}
+        (self
+            .all
+            .binary_search_by(|other| other.order().cmp(&item.order())))
+        .is_ok()
+    }
 
-/// Lists that have, once each, all that reach the node, and maybe more.
+    /// Lists that have, once each, all that reach the node, and maybe more.
     pub fn near<'a>(&'a self, node: &'a NodeSpec) -> impl Iterator<Item = &'a [Arc<T>]> {
         let labelled = self.labelled.iter();
         let labelled = labelled.filter_map(|(key, lists)| lists.get(node.labels.get(key)?));

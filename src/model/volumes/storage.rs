@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::shelf::Shelf;
-use super::{VolumePick, Attached, Disk, Handle, Mounts, Source, StorageCapacity, User, Volume, VolumeRequest};
+use super::{
+    Attached, Disk, Handle, Mounts, Source, StorageCapacity, User, Volume, VolumePick,
+    VolumeRequest,
+};
 use crate::model::{Amount, Map, Name, NodeId, NodeSpec, ObjectKey, Tally, Uid};
 
 /// Who has picked a free volume, or some capacity.
@@ -30,16 +33,25 @@ pub struct Storage {
     /// By class.
     pub(in crate::model) free: Map<Name, Shelf<Volume>>,
     pub(in crate::model) capacities: Map<Name, Shelf<StorageCapacity>>,
-    taken: Map<Name, Taker>,
+    /// The volumes that holds have picked. A hold that must give way can have the same as its rival.
+    held: Tally<Name>,
+    /// Those that the trial has picked, each with the index of its pick.
+    picked: Map<Name, usize>,
     /// By capacity: the bytes that holds have picked, and those that the trial has.
     promised: Map<Uid, [Amount; 2]>,
     /// What each CSINode says, whether or not its node exists.
     pub(in crate::model) limits: Map<Name, Vec<(Name, u32)>>,
     /// The drivers that have a limit on some node.
     pub(in crate::model) limited: Tally<Name>,
+    pub(in crate::model) revision: u64,
 }
 
 impl Storage {
+    /// Changes whenever free volumes, capacities or limits do.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
     /// What attaching the claim's volume counts as.
     pub fn handle(&self, claim: &ObjectKey) -> Option<&Handle> {
         self.claims.get(claim)?.handle.as_ref()
@@ -92,13 +104,16 @@ impl Storage {
     }
 
     /// Whether a volume that a hold has picked has gone, or gone to some claim.
-pub fn has_lost(&self, pick: &VolumePick) -> bool {
-let Some(Source::Existing(volume)) = &pick.source else { return false; };
-!(self.free.get(&volume.class)).is_some_and(|shelf| shelf.has(volume))
-}
+    pub fn has_lost(&self, pick: &VolumePick) -> bool {
+        let Some(Source::Existing(volume)) = &pick.source else {
+            return false;
+        };
+        !(self.free.get(&volume.class)).is_some_and(|shelf| shelf.has(volume))
+    }
 
-pub fn taker(&self, volume: &Volume) -> Option<Taker> {
-        self.taken.get(&volume.name).copied()
+    pub fn taker(&self, volume: &Volume) -> Option<Taker> {
+        let picked = self.picked.get(&volume.name).copied().map(Taker::Trial);
+        picked.or((self.held.count(&volume.name) > 0).then_some(Taker::Hold))
     }
 
     /// The capacities of the request's class.
@@ -127,8 +142,11 @@ pub fn taker(&self, volume: &Volume) -> Option<Taker> {
 
     pub(in crate::model) fn count_source(&mut self, source: &Source, taker: Taker, taken: bool) {
         match source {
-            Source::Existing(volume) if taken => _ = self.taken.insert(volume.name.clone(), taker),
-            Source::Existing(volume) => _ = self.taken.remove(&volume.name),
+            Source::Existing(volume) => match taker {
+                Taker::Hold => self.held.change(&volume.name, taken),
+                Taker::Trial(pick) if taken => _ = self.picked.insert(volume.name.clone(), pick),
+                Taker::Trial(_) => _ = self.picked.remove(&volume.name),
+            },
             Source::New(Some((capacity, size))) => {
                 let promised = self.promised.entry(capacity.uid.clone()).or_default();
                 promised[usize::from(taker != Taker::Hold)] += if taken { *size } else { -size };

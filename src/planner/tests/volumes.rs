@@ -7,11 +7,11 @@ use proptest::prelude::*;
 use super::builders::{labels, node, seeded, shape};
 use crate::model::{
     Amount, Blueprint, CPU, Cluster, Disk, DiskKind, GangId, Handle, Holder, ImageId, Labels,
-    Mounts, NodeSpec, NodeTerm, ObjectKey, Operator, Provisioner, Rejection, Requirement, Shape,
-    Shapes, SharedClaim, Shortfall, Source, StorageCapacity, Uid, Volume, VolumeNeed,
+    Mounts, NodeSpec, NodeTerm, ObjectKey, Occupant, Operator, Provisioner, Rejection, Requirement,
+    Shape, Shapes, SharedClaim, Shortfall, Source, StorageCapacity, Uid, Volume, VolumeNeed,
     VolumeRequest,
 };
-use crate::planner::{Ask, Demand, Offer, Planner, PlannerConfig};
+use crate::planner::{Ask, Cast, Demand, Offer, Planner, PlannerConfig, Role};
 
 const HOST: &str = "kubernetes.io/hostname";
 const ZONE: &str = "topology.kubernetes.io/zone";
@@ -303,10 +303,10 @@ fn an_earlier_member_makes_way_for_one_that_can_use_no_other_volume() {
 
 #[test]
 fn a_large_gang_that_is_one_volume_short_is_proved_not_to_fit() {
-let nodes = (0..300).map(|index| host(&format!("a{index}"), 1));
-let volumes = (0..150).map(|index| volume(&index.to_string(), 1, among(ZONE, &["a"])));
-let mut scene = Scene::of(nodes, volumes);
-scene.assert_refused(needing([need(1)]), 151, Rejection::NoVolume);
+    let nodes = (0..300).map(|index| host(&format!("a{index}"), 1));
+    let volumes = (0..150).map(|index| volume(&index.to_string(), 1, among(ZONE, &["a"])));
+    let mut scene = Scene::of(nodes, volumes);
+    scene.assert_refused(needing([need(1)]), 151, Rejection::NoVolume);
 }
 
 #[test]
@@ -449,6 +449,66 @@ fn a_read_write_once_pod_claim_has_one_user_in_the_whole_cluster() {
     scene.assert_refused(rival.clone(), 1, Rejection::VolumeInUse);
     scene.cluster.vacate(node, &naming(&["x"], 0), None);
     assert_eq!(scene.plan(&[(rival, 1)]).unwrap(), ["a2"]);
+}
+
+#[test]
+fn a_pod_that_is_supposed_gone_frees_its_claim_and_its_attachment() {
+    let mut scene = Scene::of([host("a1", 9)], []);
+    let (name, user) = ("a1".into(), scene.shapes.intern(naming(&["x"], 0)));
+    scene
+        .cluster
+        .set_attach_limits(&name, vec![("csi".into(), 1)]);
+    scene
+        .cluster
+        .set_volume_claim(&claim("x"), Some(handle("x")), true);
+    scene.cluster.count_attachment(&name, &handle("x"), true);
+    let node = scene.cluster.occupy(&name, &user);
+    let rival = mounting(Mounts {
+        claims: vec![claim("x")],
+        exclusive: vec![claim("x")],
+        ..Mounts::default()
+    });
+    for pod in [rival, naming(&[], 1)] {
+        let (ask, mut trial) = (scene.ask(&[(pod, 1)]), scene.cluster.trial());
+        for present in [false, true] {
+            trial.suppose(Occupant::Pod(node, user.clone()), present);
+            let start = trial.checkpoint();
+            assert_eq!(scene.planner.plan(&mut trial, &ask).is_ok(), !present);
+            trial.roll_back(start);
+        }
+    }
+}
+
+#[test]
+fn a_gang_that_lacks_volumes_could_not_fit_even_an_empty_cluster() {
+    let mut scene = Scene::of([host("a1", 9), host("a2", 9)], [volume("u", 1, None)]);
+    let could_ever_fit = |scene: &mut Scene, pod: Shape, count| {
+        let role = Role {
+            name: "".into(),
+            ask: scene.ask(&[(pod, count)]),
+            placed_on: Vec::new(),
+            topology: Default::default(),
+        };
+        let cast = Cast {
+            roles: vec![role],
+            needed: 1,
+        };
+        scene.planner.could_ever_fit(&scene.cluster, &cast)
+    };
+    assert!(!could_ever_fit(&mut scene, needing([need(1)]), 2));
+    scene
+        .cluster
+        .count_free_volume(&Arc::new(volume("v", 1, None)), true);
+    assert!(could_ever_fit(&mut scene, needing([need(1)]), 2));
+
+    for node in ["a1", "a2"] {
+        scene.cluster.occupy(&node.into(), &naming(&[], 1));
+        scene
+            .cluster
+            .set_attach_limits(&node.into(), vec![("csi".into(), 1)]);
+    }
+    assert!(could_ever_fit(&mut scene, naming(&[], 1), 2));
+    assert!(!could_ever_fit(&mut scene, naming(&[], 1), 3));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What the volumes of other pods forbid: attach limits, inline disks and `ReadWriteOncePod`.
 
-use crate::model::{Cluster, Disk, Mounts, Name, NodeView, Rejection, Shape, Storage};
+use crate::model::{Cluster, Disk, Mounts, Name, NodeView, Rejection, Shape, Storage, Usage};
 use crate::planner::Framework;
 use crate::planner::framework::{PreBind, RoomFilter};
 
@@ -65,6 +65,16 @@ impl RoomFilter for VolumeLimits {
     fn room(&self, shape: &Shape, node: NodeView<'_>) -> u32 {
         shape.volumes.as_ref().map_or(u32::MAX, |mounts| {
             (rooms(mounts, node).iter()).fold(u32::MAX, |least, (_, room)| least.min(*room))
+        })
+    }
+
+    fn room_when_empty(&self, shape: &Shape, node: NodeView<'_>) -> u32 {
+        shape.volumes.as_ref().map_or(u32::MAX, |mounts| {
+            let empty = NodeView {
+                usage: &Usage::default(),
+                ..node
+            };
+            room_by_disks(mounts, empty).min(room_by_limits(mounts, empty))
         })
     }
 

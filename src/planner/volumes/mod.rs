@@ -7,14 +7,24 @@ mod supply;
 pub use limits::VolumeLimits;
 pub use supply::VolumeSupply;
 
+use self::supply::Gone;
 use super::framework::NodeFilter;
-use crate::model::{Cluster, NodeSpec, NodeTerm, Rejection, Shape};
+use crate::model::{Cluster, NodeSpec, NodeTerm, Rejection, Shape, Storage};
 
 /// Whether the shape's volumes make a node's room depend on more than its free resources and ports.
 pub fn limit_room(shape: &Shape, cluster: &Cluster) -> bool {
     shape.volumes.as_ref().is_some_and(|mounts| {
         !mounts.needs.is_empty() || VolumeLimits::apply_to(mounts, cluster.storage())
     })
+}
+
+/// For how many pods the whole cluster would have volumes, if no pod had or held any that is free.
+pub fn total_when_empty(shape: &Shape, storage: &Storage) -> u64 {
+    match &shape.volumes {
+        None => u64::MAX,
+        Some(mounts) if mounts.exclusive.is_empty() => supply::total(shape, storage, Gone::Nothing),
+        Some(_) => supply::total(shape, storage, Gone::Nothing).min(1),
+    }
 }
 
 /// A pod runs where its volumes are, or are about to be.

@@ -12,30 +12,41 @@ use crate::planner::framework::RoomFilter;
 
 pub struct VolumeSupply;
 
+/// Which picks count as gone.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gone {
+    Nothing,
+    Held,
+    HeldOrPicked,
+}
+
 /// The storage that is left for one need.
 #[derive(Clone, Copy)]
 struct Stock<'a> {
     need: &'a VolumeNeed,
     storage: &'a Storage,
-    /// Whether what the trial has picked counts as gone.
-    after_trial: bool,
+    gone: Gone,
 }
 
 impl<'a> Stock<'a> {
-    fn of(shape: &'a Shape, storage: &'a Storage, after_trial: bool) -> impl Iterator<Item = Self> {
+    fn of(shape: &'a Shape, storage: &'a Storage, gone: Gone) -> impl Iterator<Item = Self> {
         shape.volume_needs().iter().map(move |need| Self {
             need,
             storage,
             // What the trial has picked for a shared claim is this pod's too.
-            after_trial: after_trial && need.shared.is_none(),
+            gone: if need.shared.is_some() {
+                gone.min(Gone::Held)
+            } else {
+                gone
+            },
         })
     }
 
     fn has(self, volume: &Volume) -> bool {
         match self.storage.taker(volume) {
             None => true,
-            Some(Taker::Trial(_)) => !self.after_trial,
-            Some(Taker::Hold) => false,
+            Some(Taker::Trial(_)) => self.gone < Gone::HeldOrPicked,
+            Some(Taker::Hold) => self.gone < Gone::Held,
         }
     }
 
@@ -57,10 +68,12 @@ impl<'a> Stock<'a> {
     fn room_in<'c>(self, capacities: impl Iterator<Item = &'c StorageCapacity>) -> u64 {
         let room = |capacity: &StorageCapacity| {
             let [held, picked] = self.storage.promised(capacity);
-            capacity.room(
-                self.need.request.size,
-                held + if self.after_trial { picked } else { 0 },
-            )
+            let promised = match self.gone {
+                Gone::Nothing => 0,
+                Gone::Held => held,
+                Gone::HeldOrPicked => held + picked,
+            };
+            capacity.room(self.need.request.size, promised)
         };
         match &self.need.provisioner {
             None => 0,
@@ -85,11 +98,11 @@ impl<'a> Stock<'a> {
 }
 
 /// How many pods the node has volumes for, and what it then runs out of.
-fn room(shape: &Shape, node: NodeView<'_>, after_trial: bool) -> (u32, Rejection) {
+fn room(shape: &Shape, node: NodeView<'_>, gone: Gone) -> (u32, Rejection) {
     let (mut least, mut lack) = (u64::from(u32::MAX), Rejection::NoVolume);
     let enough = u64::try_from(node.spec.allocatable.pods + 1).unwrap_or(u64::MAX);
     let mut choosy = Vec::new();
-    for stock in Stock::of(shape, node.storage, after_trial) {
+    for stock in Stock::of(shape, node.storage, gone) {
         let new = stock.provisionable(node.spec);
         let pods = stock.pods(new.unwrap_or(0), stock.existing(node.spec), enough);
         if pods < least {
@@ -117,24 +130,36 @@ fn go_round(stocks: &[Stock<'_>], node: &NodeSpec) -> bool {
     matching::assign(&wants, volumes.len()).is_some()
 }
 
+/// How many pods the whole cluster has volumes for.
+pub fn total(shape: &Shape, storage: &Storage, gone: Gone) -> u64 {
+    let pods = |stock: Stock<'_>| {
+        let request = &stock.need.request;
+        let new = stock.room_in(storage.capacities(request).iter().map(AsRef::as_ref));
+        let free = storage.free(request).iter();
+        let existing = free.filter(|volume| volume.suits(request) && stock.has(volume));
+        stock.pods(new, existing, u64::MAX)
+    };
+    let stocks = Stock::of(shape, storage, gone);
+    stocks.map(pods).min().unwrap_or(u64::MAX)
+}
+
 impl RoomFilter for VolumeSupply {
     fn room(&self, shape: &Shape, node: NodeView<'_>) -> u32 {
         match shape.volume_needs() {
             [] => u32::MAX,
-            _ => room(shape, node, false).0,
+            _ => room(shape, node, Gone::Held).0,
+        }
+    }
+
+    fn room_when_empty(&self, shape: &Shape, node: NodeView<'_>) -> u32 {
+        match shape.volume_needs() {
+            [] => u32::MAX,
+            _ => room(shape, node, Gone::Nothing).0,
         }
     }
 
     fn total_room(&self, shape: &Shape, cluster: &Cluster) -> u64 {
-        let pods = |stock: Stock<'_>| {
-            let (storage, request) = (stock.storage, &stock.need.request);
-            let new = stock.room_in(storage.capacities(request).iter().map(AsRef::as_ref));
-            let free = storage.free(request).iter();
-            let existing = free.filter(|volume| volume.suits(request) && stock.has(volume));
-            stock.pods(new, existing, u64::MAX)
-        };
-        let stocks = Stock::of(shape, cluster.storage(), false);
-        stocks.map(pods).min().unwrap_or(u64::MAX)
+        total(shape, cluster.storage(), Gone::Held)
     }
 
     fn explain(
@@ -149,7 +174,7 @@ impl RoomFilter for VolumeSupply {
             return;
         }
         let mut shared = needs.iter().filter_map(|need| need.shared.as_ref());
-        let (room, lack) = room(shape, node, true);
+        let (room, lack) = room(shape, node, Gone::HeldOrPicked);
         if room <= limit {
             report(lack);
         } else if shared.any(|claim| claim.one_node && node.storage.placed_users(&claim.key) > 0) {
