@@ -10,11 +10,15 @@ scoring:
   # Pods with GPUs fill one node before the next, whatever the strategy, and pods without
   # prefer nodes without.
   packGpus: true
+  # What a running pod's required affinity counts for, as a preference of the pods that it selects.
+  hardPodAffinityWeight: 1
   # The weight of each score; 0 turns one off.
   weights:
     resources: 1
     nodeAffinity: 2
     taintToleration: 3
+    podAffinity: 2
+    topologySpread: 2
     devices: 5
     imageLocality: 1
     # These two choose among the topology domains that can hold a gang.

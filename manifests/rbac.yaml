@@ -11,7 +11,7 @@ metadata:
 rules:
 # The scheduler's picture of the cluster.
 - apiGroups: [""]
-  resources: [nodes, pods]
+  resources: [namespaces, nodes, pods]
   verbs: [list, watch]
 - apiGroups: [batch]
   resources: [jobs]

@@ -54,6 +54,7 @@ fn offer(index: u32, max_size: u32) -> Offer {
     Offer {
         group: node.name.clone(),
         blueprint: Ok(Blueprint {
+            daemons: Vec::new(),
             slices: Vec::new(),
             node,
             overhead: taking(amounts(1, 1, 0, 2)),

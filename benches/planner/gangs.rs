@@ -35,7 +35,6 @@ fn member(serial: u64) -> Object {
     Object::Pod(Box::new(ObservedPod {
         pod,
         shape: shape(),
-        ..ObservedPod::default()
     }))
 }
 

@@ -230,8 +230,10 @@ impl Engine {
             }) = self.gangs.get_mut(*id)
             {
                 *reserved = holds;
-                self.queue
-                    .park(terms.position, members.ready().keys().cloned().collect());
+                let (position, shapes) =
+                    (terms.position, members.ready().keys().cloned().collect());
+                let is_alone = turn.gangs.len() == 1 && terms.needed <= 1;
+                self.park(position, shapes, is_alone);
             }
             self.publish(*id);
         }

@@ -71,6 +71,10 @@ impl Binder {
         self.outbox.push_front(pod);
     }
 
+    pub fn hold_of(&self, pod: &Uid) -> Option<HoldId> {
+        Some(self.places.get(pod)?.hold)
+    }
+
     pub fn has(&self, pod: &Uid) -> bool {
         self.places.contains_key(pod)
     }
@@ -169,7 +173,7 @@ impl Engine {
                         ..Shape::clone(&shape)
                     });
                 }
-                self.put_pod(pod, shape, Vec::new());
+                self.put_pod(pod, shape);
             }
             BindOutcome::WouldBind => self.rehearsed(uid),
             BindOutcome::Refused(why) => self.binding_failed(uid, why),

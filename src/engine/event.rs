@@ -17,6 +17,7 @@ use crate::model::{
 pub enum Kind {
     Pod,
     Node,
+    Namespace,
     Group,
     ForeignGroup(Dialect),
     Job,
@@ -36,9 +37,10 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Kind; 30] = [
+    pub const ALL: [Kind; 31] = [
         Kind::Pod,
         Kind::Node,
+        Kind::Namespace,
         Kind::Group,
         Kind::ForeignGroup(Dialect::Native),
         Kind::ForeignGroup(Dialect::Coscheduling),
@@ -74,6 +76,7 @@ impl Kind {
 pub enum Object {
     Pod(Box<ObservedPod>),
     Node(Box<NodeSpec>),
+    Namespace(Name, Labels),
     Group(Box<Group>),
     Job(Job),
     Owner(Box<Owner>),
@@ -99,6 +102,7 @@ pub enum Object {
 pub enum ObjectId {
     Pod(Uid),
     Node(Name),
+    Namespace(Name),
     Group(ObjectKey),
     Job(Uid),
     Owner(OwnerKind, Uid),
@@ -120,6 +124,7 @@ impl Object {
         match self {
             Self::Pod(observed) => ObjectId::Pod(observed.pod.uid.clone()),
             Self::Node(node) => ObjectId::Node(node.name.clone()),
+            Self::Namespace(name, _) => ObjectId::Namespace(name.clone()),
             Self::Group(group) => ObjectId::Group(group.key.clone()),
             Self::Owner(owner) => ObjectId::Owner(owner.key.kind, owner.uid.clone()),
             Self::Job(job) => ObjectId::Job(job.uid.clone()),
@@ -143,6 +148,7 @@ impl ObjectId {
         match self {
             Self::Pod(_) => Kind::Pod,
             Self::Node(_) => Kind::Node,
+            Self::Namespace(_) => Kind::Namespace,
             Self::Group(key) => Dialect::of(&key.name).map_or(Kind::Group, Kind::ForeignGroup),
             Self::Owner(kind, _) => Kind::Owner(*kind),
             Self::Job(_) => Kind::Job,

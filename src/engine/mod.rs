@@ -15,6 +15,7 @@ mod gang;
 mod members;
 mod notices;
 mod objects;
+mod peers;
 mod picture;
 mod pods;
 mod publish;
@@ -45,8 +46,8 @@ pub use publish::Backlog;
 pub use volumes::{StorageId, StorageKind, StorageObject, VolumeEffect, VolumePlan, VolumeWrite};
 
 use crate::model::{
-    Cluster, DeviceKey, GangId, Map, Name, NodeId, ObjectKey, OrderedSet, PodSelector, Requirement,
-    Shapes, Tally, Time, Uid,
+    Cluster, DeviceKey, GangId, Map, Name, NodeId, ObjectKey, OrderedSet, Requirement, Shapes,
+    Time, Uid,
 };
 use crate::planner::{Planner, PlannerConfig};
 
@@ -111,10 +112,7 @@ pub struct Engine {
 
     objects: objects::Objects,
     pods: Map<Uid, pods::Tracked>,
-    /// The required anti-affinity terms of bound pods.
-    repellers: Tally<PodSelector>,
-    repellers_changed: bool,
-
+    peers: peers::Peers,
     gangs: gang::Gangs,
     derived: derived::Derived,
     /// Gangs whose facts changed since they were last reviewed.
@@ -143,8 +141,7 @@ impl Engine {
             shapes: Shapes::default(),
             objects: objects::Objects::default(),
             pods: Map::default(),
-            repellers: Tally::default(),
-            repellers_changed: false,
+            peers: peers::Peers::default(),
             gangs: gang::Gangs::default(),
             derived: derived::Derived::default(),
             stale: OrderedSet::default(),
@@ -209,12 +206,17 @@ impl Engine {
 
     /// Draws the consequences of the events so far, short of planning.
     pub fn settle(&mut self) {
+        // While a watch lists, only bindings that are under way need the shapes to be right.
+        if self.is_synced() || self.is_binding() {
+            self.relabel();
+        }
         self.send_bindings();
         if !self.is_synced() {
             return;
         }
-        self.recheck_repelled();
+
         loop {
+            self.wake_for_peers();
             self.review_volumes();
             self.review_devices();
             self.send_bindings();
@@ -223,6 +225,7 @@ impl Engine {
             self.review_stale();
             self.review_askers();
             if self.stale.is_empty()
+                && !self.cluster.has_moves()
                 && !self.capacity_is_stale()
                 && !self.devices.is_stale()
                 && !self.volumes.is_stale()

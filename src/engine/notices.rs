@@ -193,11 +193,6 @@ pub fn for_blocker(blocker: &Blocker) -> Notice {
             UNSUPPORTED,
             format!("Muster cannot evaluate one of its claims: {what}"),
         ),
-        Blocker::Repelled => notice(
-            UNSUPPORTED,
-            "a running pod's required podAntiAffinity selects this pod, and Muster cannot evaluate that; \
-             change the pod's labels or use another scheduler",
-        ),
     }
 }
 

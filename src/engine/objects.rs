@@ -82,6 +82,9 @@ impl Engine {
                 .real_nodes()
                 .map(|(_, node)| ObjectId::Node(node.spec.name.clone()))
                 .collect(),
+            Kind::Namespace => (self.cluster.namespaces().names().cloned())
+                .map(ObjectId::Namespace)
+                .collect(),
             Kind::Owner(kind) => (self.derived.owners(kind))
                 .map(|uid| ObjectId::Owner(kind, uid.clone()))
                 .collect(),
@@ -143,6 +146,7 @@ impl Engine {
                     self.nodes_changed();
                 }
             }
+            Object::Namespace(name, labels) => self.set_namespace(name, Some(labels)),
             Object::Group(mut group) => {
                 self.effects.extend(self.derived.correct(&mut group));
                 self.set_group(&group.key.clone(), Some(group));
@@ -179,6 +183,7 @@ impl Engine {
                 self.node_removed(&name);
                 self.nodes_changed();
             }
+            ObjectId::Namespace(name) => self.set_namespace(name, None),
             ObjectId::Group(key) => self.set_group(&key, None),
             ObjectId::Job(uid) => self.set_job(Job {
                 uid,

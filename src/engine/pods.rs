@@ -1,22 +1,25 @@
 //! Follows each pod: what it takes of its node, and what it is to its gang.
 
+use std::sync::Arc;
+
 use super::capacity::Consumer;
 use super::devices::Wanted;
 use super::gang::Gang;
 use super::members::{History, Member, State};
+use super::peers::Identity;
 use super::volumes::Mounter;
 use super::{Effect, Engine};
 use crate::model::{
-    Blocker, GangId, Map, Name, NodeId, ObjectKey, ObservedPod, Pod, PodPhase, PodSelector, Shape,
+    Blocker, GangId, Labels, Map, Name, NodeId, ObjectKey, ObservedPod, Peer, Pod, PodPhase, Shape,
     ShapeRef, Uid,
 };
-use crate::planner::PodContext;
 
 /// A pod that takes room or belongs to a gang. Others are not kept.
 #[derive(Default)]
 pub struct Tracked {
     footprint: Option<Footprint>,
     role: Role,
+    identity: Identity,
     /// The request that it says it consumes, while it has not ended.
     consumes: Option<Box<ObjectKey>>,
 }
@@ -25,7 +28,6 @@ pub struct Tracked {
 struct Footprint {
     node: NodeId,
     shape: ShapeRef,
-    repels: Vec<PodSelector>,
     /// Whether it keeps its node from being idle.
     is_work: bool,
 }
@@ -66,8 +68,19 @@ pub fn member_mut<'a>(pods: &'a mut Map<Uid, Tracked>, uid: &Uid) -> Option<&'a 
     }
 }
 
+/// The pods that are placed or wait for a place, each with its shape.
+pub fn identities(pods: &Map<Uid, Tracked>) -> impl Iterator<Item = (&Uid, &Identity, &ShapeRef)> {
+    pods.iter().filter_map(|(uid, pod)| {
+        let shape = match &pod.footprint {
+            Some(footprint) => &footprint.shape,
+            None => &pod.role.unbound_pod().and(pod.role.member())?.shape,
+        };
+        Some((uid, &pod.identity, shape))
+    })
+}
+
 impl Engine {
-    pub(super) fn observe_pod(&mut self, ObservedPod { pod, shape, repels }: ObservedPod) {
+    pub(super) fn observe_pod(&mut self, ObservedPod { pod, mut shape }: ObservedPod) {
         // A binding cannot be undone, so this version is older than the reply to ours.
         if pod.node.is_none()
             && self
@@ -77,21 +90,26 @@ impl Engine {
         {
             return;
         }
+        let is_ours = self.settings.scheduler_names.contains(&pod.scheduler);
+        self.peers.describe(&pod, is_ours, &mut shape);
         let shape = self.shapes.intern(shape);
-        self.put_pod(pod, shape, repels);
+        self.put_pod(pod, shape);
     }
 
-    pub(super) fn put_pod(&mut self, pod: Pod, shape: ShapeRef, repels: Vec<PodSelector>) {
+    pub(super) fn put_pod(&mut self, mut pod: Pod, shape: ShapeRef) {
         let uid = pod.uid.clone();
         let old = self.pods.remove(&uid).unwrap_or_default();
+        let identity = self.peers.labels.identify(&pod, old.identity);
+        if pod.node.is_some() {
+            pod.labels = Labels::default();
+        }
         let node = pod.node.as_ref().filter(|_| pod.phase == PodPhase::Active);
         let footprint = match (node, old.footprint) {
-            (Some(_), Some(same)) if same.shape == shape && same.repels == repels => Some(same),
+            (Some(_), Some(same)) if same.shape == shape => Some(same),
             (node, old) => {
                 let new = node.map(|name| Footprint {
                     node: self.cluster.occupy(name, &shape),
                     shape: shape.clone(),
-                    repels,
                     is_work: !pod.ambient,
                 });
                 self.replace_footprint(old, new.as_ref());
@@ -123,6 +141,7 @@ impl Engine {
                 Tracked {
                     footprint,
                     role,
+                    identity,
                     consumes,
                 },
             );
@@ -151,7 +170,7 @@ impl Engine {
             .filter(|member| member.pod.node.is_none())
             .cloned()
         {
-            self.put_pod(pod, base, Vec::new());
+            self.put_pod(pod, base);
         }
     }
 
@@ -162,17 +181,24 @@ impl Engine {
             .filter(|member| member.state == State::Pending)
     }
 
-    /// Runs the pre-filters again on all pending pods if the set of anti-affinity terms changed.
-    pub(super) fn recheck_repelled(&mut self) {
-        if !std::mem::take(&mut self.repellers_changed) {
+    /// Changes which labels a pod's shape shows, wherever the pod is counted.
+    pub(super) fn set_peer(&mut self, uid: &Uid, peer: Option<Arc<Peer>>) {
+        let Some(tracked) = self.pods.get_mut(uid) else {
             return;
+        };
+        let mut with_peer = |shape: &ShapeRef| self.shapes.intern(shape.with_peer(peer.clone()));
+        if let Some(Footprint { node, shape, .. }) = &mut tracked.footprint {
+            let new = with_peer(shape);
+            self.cluster.reshape(*node, shape, &new);
+            *shape = new;
+        } else if let Role::Member(member) = &mut tracked.role {
+            member.base = with_peer(&member.base);
+            if let Some(hold) = self.binder.hold_of(uid) {
+                member.shape = with_peer(&member.shape);
+                self.cluster.reshape_hold(hold, with_peer);
+            }
+            self.refile(uid);
         }
-        let pending = self.pending_members();
-        let changed: Vec<Uid> = pending
-            .filter(|member| self.blocker_of(&member.pod) != member.blocker)
-            .map(|member| member.pod.uid.clone())
-            .collect();
-        changed.iter().for_each(|uid| self.refile(uid));
     }
 
     /// The namespace of a gang that has a member ready to be planned.
@@ -213,9 +239,6 @@ impl Engine {
 
     /// The new footprint is counted on its node already, so that the node's slot is never empty.
     fn replace_footprint(&mut self, old: Option<Footprint>, new: Option<&Footprint>) {
-        for term in new.iter().flat_map(|new| &new.repels) {
-            self.repellers_changed |= self.repellers.add(term.clone());
-        }
         for (footprint, arrives) in [(new, true), (old.as_ref(), false)] {
             if let Some(footprint) = footprint.filter(|footprint| footprint.is_work) {
                 self.count_work(footprint.node, arrives);
@@ -224,9 +247,6 @@ impl Engine {
         if let Some(old) = old {
             self.cluster
                 .vacate(old.node, &old.shape, new.map(|new| &*new.shape));
-            for term in &old.repels {
-                self.repellers_changed |= self.repellers.remove(term);
-            }
         }
     }
 
@@ -312,14 +332,8 @@ impl Engine {
     }
 
     fn blocker_of(&self, pod: &Pod) -> Option<Blocker> {
-        self.planner
-            .framework()
-            .pre_filter(PodContext {
-                pod,
-                repellers: &self.repellers,
-            })
-            .err()
-            .or_else(|| super::derived::blocker(pod))
+        let refusal = self.planner.framework().pre_filter(pod).err();
+        refusal.or_else(|| super::derived::blocker(pod))
     }
 
     fn replace_role(&mut self, old: Role, mut new: Role) -> Role {

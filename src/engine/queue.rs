@@ -118,6 +118,36 @@ impl Queue {
         }
     }
 
+    pub fn parked_shapes(&self) -> impl Iterator<Item = &ShapeRef> {
+        self.parked.keys()
+    }
+
+    /// In queue order.
+    pub fn parked_under(&self, shape: &ShapeRef) -> impl Iterator<Item = GangId> {
+        let parking = self.parked.get(shape).into_iter();
+        parking
+            .flat_map(|parking| &parking.gangs)
+            .map(|position| position.gang)
+    }
+
+    pub fn is_sweeping(&self, shape: &ShapeRef) -> bool {
+        self.parked
+            .get(shape)
+            .is_some_and(|parking| parking.sweep.is_some())
+    }
+
+    /// Gives a shape's sweep a node that can take the shape.
+    pub fn open_for(&mut self, shape: &ShapeRef, node: NodeId, from_the_top: bool) {
+        let Some(parking) = self.parked.get_mut(shape) else {
+            return;
+        };
+        parking.opened.insert(node);
+        let first = parking.gangs.first().copied();
+        if from_the_top {
+            self.move_sweep(shape, first);
+        }
+    }
+
     /// Takes out the first gang that is active, or parked with a reason to try again.
     pub fn pop(&mut self, fits: impl Fn(&Shape, NodeId) -> bool) -> Option<GangId> {
         let position = loop {

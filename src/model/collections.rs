@@ -61,6 +61,11 @@ impl<T: Ord> Tally<T> {
         self.0.keys()
     }
 
+    /// The distinct values, smallest first, each with its count.
+    pub fn counts(&self) -> impl Iterator<Item = (&T, u32)> {
+        self.0.iter().map(|(value, count)| (value, *count))
+    }
+
     pub fn into_counts(self) -> impl Iterator<Item = (T, u32)> {
         self.0.into_iter()
     }

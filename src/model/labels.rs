@@ -3,7 +3,7 @@
 use super::Name;
 
 /// An object's labels, sorted by key.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Labels(Box<[(Name, Name)]>);
 
 impl Labels {
@@ -17,6 +17,14 @@ impl Labels {
 
     pub fn iter(&self) -> impl Iterator<Item = &(Name, Name)> {
         self.0.iter()
+    }
+
+    /// These labels, with `key` set to `value`.
+    pub fn with(&self, key: &str, value: Name) -> Self {
+        [(key.into(), value)]
+            .into_iter()
+            .chain(self.iter().cloned())
+            .collect()
     }
 }
 
@@ -87,25 +95,5 @@ impl NodeTerm {
                 .name
                 .iter()
                 .all(|operator| operator.accepts(Some(name)))
-    }
-}
-
-/// Selects pods by namespace and labels.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PodSelector {
-    /// `None` is every namespace.
-    pub namespaces: Option<Vec<Name>>,
-    pub requirements: Vec<Requirement>,
-}
-
-impl PodSelector {
-    pub fn matches(&self, namespace: &Name, labels: &Labels) -> bool {
-        self.namespaces
-            .as_ref()
-            .is_none_or(|namespaces| namespaces.contains(namespace))
-            && self
-                .requirements
-                .iter()
-                .all(|requirement| requirement.matches(labels))
     }
 }

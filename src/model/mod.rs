@@ -14,6 +14,7 @@ mod labels;
 mod node;
 mod node_group;
 mod owner;
+mod peers;
 mod pod;
 mod ports;
 pub mod quantity;
@@ -27,7 +28,7 @@ mod trial;
 mod volumes;
 mod wait;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, Site};
 pub use collections::{Map, OrderedMap, OrderedSet, Set, Tally};
 pub use devices::*;
 pub use dialect::Dialect;
@@ -37,10 +38,11 @@ pub use hold::{Hold, HoldId, Holder};
 pub use ids::{GangId, Name, NodeId, ObjectKey, Uid};
 pub use images::{ImageId, ImageSpread, Images};
 pub use journal::Version;
-pub use labels::{Labels, NodeTerm, Operator, PodSelector, Requirement};
+pub use labels::{Labels, NodeTerm, Operator, Requirement};
 pub use node::{Blueprint, NodeMarks, NodeSpec, NodeView, Stage, Usage};
 pub use node_group::{Backoff, Ledger, NODE_GROUP_LABEL, NodeGroup, NodeGroupReport, OrderRecord};
 pub use owner::{DerivedGroup, Lineage, Owner, OwnerKey, OwnerKind, OwnerUnknown, Wave};
+pub use peers::{Namespaces, Peer, PeerTerms, PodTerm, Presence, Spread};
 pub use pod::{Notice, ObservedPod, Pod, PodPhase, StartRecord};
 pub use ports::HostPort;
 pub use request::{
@@ -48,7 +50,7 @@ pub use request::{
     RequestClass, RequestReport, StoredRequest, Template,
 };
 pub use resources::{Amount, CPU, MEMORY, PODS, Resources};
-pub use shape::{Shape, ShapeRef, Shapes};
+pub use shape::{HOSTNAME_LABEL, Shape, ShapeRef, Shapes};
 pub use taints::{Taint, TaintEffect, Toleration};
 pub use time::Time;
 pub use topology::{Closest, Level, Topology};

@@ -1,8 +1,10 @@
 //! Nodes, and what occupies them.
 
+use std::sync::Arc;
+
 use super::{
-    Amount, Attached, HostPort, ImageSpread, Images, Inventory, Labels, Name, NodeTerm, Resources,
-    Shape, Slice, Storage, Taint, Time,
+    Amount, Attached, HostPort, ImageSpread, Images, Inventory, Labels, Name, NodeTerm, Peer,
+    Resources, Shape, Site, Slice, Storage, Taint, Tally, Time,
 };
 
 /// What a node offers.
@@ -78,6 +80,8 @@ pub struct Blueprint {
     pub node: NodeSpec,
     /// What its DaemonSet pods will take together.
     pub overhead: Shape,
+    /// Those pods, as the terms of others see them.
+    pub daemons: Vec<Arc<Peer>>,
     pub slices: Vec<Slice>,
 }
 
@@ -92,6 +96,7 @@ pub struct Usage {
     pub pods_without_cpu: u32,
     pub pods_without_memory: u32,
     pub volumes: Attached,
+    pub peers: Tally<Arc<Peer>>,
 }
 
 impl Usage {
@@ -103,6 +108,9 @@ impl Usage {
 
     pub fn add(&mut self, shape: &Shape) {
         self.requested += &shape.requests;
+        if let Some(peer) = &shape.peer {
+            self.peers.add(peer.clone());
+        }
         self.pods_without_cpu += u32::from(shape.requests.cpu == 0);
         self.pods_without_memory += u32::from(shape.requests.memory == 0);
         for port in &shape.host_ports {
@@ -113,6 +121,9 @@ impl Usage {
 
     pub(super) fn remove(&mut self, shape: &Shape) {
         self.requested -= &shape.requests;
+        if let Some(peer) = &shape.peer {
+            self.peers.remove(peer);
+        }
         self.pods_without_cpu -= u32::from(shape.requests.cpu == 0);
         self.pods_without_memory -= u32::from(shape.requests.memory == 0);
         for port in &shape.host_ports {
@@ -136,6 +147,8 @@ pub struct NodeView<'a> {
     pub devices: &'a Inventory,
     pub storage: &'a Storage,
     pub images: &'a ImageSpread,
+    /// `None` for a node that is in no cluster, to which the rules between pods do not apply.
+    pub site: Option<Site<'a>>,
 }
 
 impl NodeView<'_> {

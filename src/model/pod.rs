@@ -1,17 +1,13 @@
 //! A pod as the watch reports it.
 
-use super::{
-    ExtendedRequest, Labels, Lineage, Name, ObjectKey, PodClaim, PodSelector, Shape, Time, Uid,
-};
+use super::{ExtendedRequest, Labels, Lineage, Name, ObjectKey, PodClaim, Shape, Time, Uid};
 
 /// A pod, and its effect on placement.
 #[derive(Clone, Debug, Default)]
 pub struct ObservedPod {
     pub pod: Pod,
-    /// For a bound pod, only what it takes of its node.
+    /// For a bound pod, only what it takes of its node. Its peer has only its terms, if it has any.
     pub shape: Shape,
-    /// The pods that its required anti-affinity keeps away.
-    pub repels: Vec<PodSelector>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -40,8 +36,9 @@ pub struct Pod {
     /// Whether it is a DaemonSet's or a mirror pod, which a node has even when it is idle.
     pub ambient: bool,
 
-    // The rest matters only until the pod is bound, and is empty afterwards.
+    /// The engine keeps a bound pod's elsewhere, and empties this.
     pub labels: Labels,
+    // The rest matters only until the pod is bound, and is empty afterwards.
     pub gates: Vec<Name>,
     pub claims: Vec<PodClaim>,
     pub extended: Vec<ExtendedRequest>,

@@ -6,11 +6,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::{
-    Amount, HostPort, ImageId, Labels, Map, Mounts, Name, Need, NodeSpec, NodeTerm, Operator,
-    Resources, Taint, Toleration, VolumeNeed,
+    Amount, HostPort, ImageId, Labels, Map, Mounts, Name, Need, NodeSpec, NodeTerm, Operator, Peer,
+    Presence, Resources, Taint, Toleration, VolumeNeed,
 };
 
-const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Shape {
@@ -23,6 +23,8 @@ pub struct Shape {
     /// Weighted terms.
     pub preferred_nodes: Vec<(u32, NodeTerm)>,
     pub tolerations: Vec<Toleration>,
+    /// What it is to other pods, and they to it.
+    pub peer: Option<Arc<Peer>>,
     /// Whether it may go on nodes that do not exist yet, as a booking's places may.
     pub can_wait: bool,
     /// For each resource that the pod requests as a whole, what its containers leave of that. What its
@@ -38,6 +40,30 @@ pub struct Shape {
 }
 
 impl Shape {
+    pub fn with_peer(&self, peer: Option<Arc<Peer>>) -> Shape {
+        Shape {
+            peer,
+            ..self.clone()
+        }
+    }
+
+    /// The shape of a booking's place for such a pod.
+    pub fn booked(&self, can_wait: bool) -> Shape {
+        let peer = self.peer.as_ref();
+        Shape {
+            can_wait,
+            ..self.with_peer(peer.map(|peer| peer.with_presence(Presence::Booked)))
+        }
+    }
+
+    /// Whether placing other pods can open a node to it, so that the order of placing matters.
+    pub fn needs_company(&self) -> bool {
+        let terms = self.peer.as_ref().map(|peer| peer.terms());
+        terms.is_some_and(|terms| {
+            !terms.affinity.is_empty() || terms.required_spread().next().is_some()
+        })
+    }
+
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerations
             .iter()

@@ -12,6 +12,13 @@ pub enum Rejection {
     HostPorts,
     NodeAffinity,
     Taint(Taint),
+    Spread,
+    /// The node lacks the label of a spread constraint.
+    SpreadLabel,
+    PodAffinity,
+    PodAntiAffinity,
+    /// Another pod's.
+    ExistingAntiAffinity,
     Cordoned,
     Starting,
     Leaving,
@@ -45,6 +52,13 @@ impl fmt::Display for Rejection {
             Self::NodeAffinity => f.write_str("node(s) didn't match Pod's node affinity/selector"),
             Self::Taint(Taint { key, value, .. }) => {
                 write!(f, "node(s) had untolerated taint {{{key}: {value}}}")
+            }
+            Self::Spread => f.write_str("node(s) didn't match pod topology spread constraints"),
+            Self::SpreadLabel => write!(f, "{} (missing required label)", Self::Spread),
+            Self::PodAffinity => f.write_str("node(s) didn't match pod affinity rules"),
+            Self::PodAntiAffinity => f.write_str("node(s) didn't match pod anti-affinity rules"),
+            Self::ExistingAntiAffinity => {
+                f.write_str("node(s) didn't satisfy existing pods anti-affinity rules")
             }
             Self::Cordoned => f.write_str("node(s) were unschedulable"),
             Self::Starting => f.write_str("node(s) were still starting"),
@@ -131,8 +145,6 @@ pub enum Blocker {
     Gates(Vec<Name>),
     Invalid(Name),
     Unsupported(Vec<&'static str>),
-    /// A bound pod's required anti-affinity selects it.
-    Repelled,
     /// A claim, or its template or class, is not there to be used.
     ClaimMissing(Name),
     ClaimCrowded(Name),

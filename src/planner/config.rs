@@ -54,6 +54,8 @@ pub struct Scoring {
     pub resources: BTreeMap<Name, u32>,
     /// Whether pods with GPUs fill nodes up whatever the strategy, and others avoid GPU nodes.
     pub pack_gpus: bool,
+    /// What a running pod's required affinity counts for, as a preference of the pods it selects.
+    pub hard_pod_affinity_weight: u32,
     pub weights: Weights,
 }
 
@@ -71,6 +73,8 @@ pub struct Weights {
     pub resources: u32,
     pub node_affinity: u32,
     pub taint_toleration: u32,
+    pub pod_affinity: u32,
+    pub topology_spread: u32,
     pub devices: u32,
     pub image_locality: u32,
     /// These two choose among topology domains, and are weighed only against each other.
@@ -135,6 +139,7 @@ impl Default for Scoring {
             strategy: Strategy::LeastAllocated,
             resources: [(CPU.into(), 1), (MEMORY.into(), 1)].into(),
             pack_gpus: true,
+            hard_pod_affinity_weight: 1,
             weights: Weights::default(),
         }
     }
@@ -147,6 +152,8 @@ impl Default for Weights {
             resources: 1,
             node_affinity: 2,
             taint_toleration: 3,
+            pod_affinity: 2,
+            topology_spread: 2,
             devices: 5,
             image_locality: 1,
             members_placed: 100,

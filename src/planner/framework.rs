@@ -3,10 +3,14 @@
 //! A plugin sees the model and nothing else: no client, no clock. Its answer must follow from its
 //! arguments alone, because answers are cached per shape and node.
 
+use std::cell::RefCell;
+use std::sync::Arc;
+
 use super::Ask;
+use super::peers::{Clause, Selected, Standings, Survey};
 use crate::model::{
-    Blocker, Cluster, NodeId, NodeSpec, NodeView, Pod, PodSelector, Rejection, Shape, ShapeRef,
-    Tally, Time, Trial,
+    Blocker, Cluster, NodeId, NodeSpec, NodeView, Peer, Pod, Rejection, Shape, ShapeRef, Time,
+    Trial,
 };
 
 /// What decides a gang's turn.
@@ -27,17 +31,9 @@ pub trait QueueOrder: Send {
     fn key(&self, gang: &QueuedGang) -> QueueKey;
 }
 
-/// A pending pod and what is known of the cluster as a whole.
-#[derive(Clone, Copy)]
-pub struct PodContext<'a> {
-    pub pod: &'a Pod,
-    /// The required anti-affinity terms of all bound pods.
-    pub repellers: &'a Tally<PodSelector>,
-}
-
-/// Keeps a pod from all nodes. Runs again when the pod or its context changes, and only then.
+/// Keeps a pod from all nodes. Runs again when the pod changes, and only then.
 pub trait PreFilter: Send {
-    fn check(&self, context: PodContext<'_>) -> Result<(), Blocker>;
+    fn check(&self, pod: &Pod) -> Result<(), Blocker>;
 }
 
 /// A filter that looks only at the node's spec. Only a change of that spec reverses its "no".
@@ -72,6 +68,15 @@ pub trait RoomFilter: Send {
         room: u32,
         report: &mut dyn FnMut(Rejection),
     );
+}
+
+/// A filter or score that looks at the pods in a node's topology domains. Pods that come or go on any
+/// node can reverse its answer, either way.
+///
+/// It only says what to count and what the count must be. The framework keeps the counts.
+pub trait PeerRule: Send {
+    /// `pod` is the shape's peer. The first clause that refuses a node gives the reason.
+    fn clauses(&self, shape: &Shape, pod: &Arc<Peer>, selected: &Selected) -> Vec<Clause>;
 }
 
 /// Rates a node that has room, from 0 to 1. Ratings are not normalised across nodes, so a change
@@ -121,6 +126,8 @@ pub struct Framework {
     pub(super) pre_filters: Vec<Box<dyn PreFilter>>,
     pub(super) node_filters: Vec<Box<dyn NodeFilter>>,
     pub(super) room_filters: Vec<Box<dyn RoomFilter>>,
+    /// The peer rules, with their counts.
+    pub(super) standings: RefCell<Standings>,
     /// Each with its weight, which is not zero.
     pub(super) scores: Vec<(u32, Box<dyn Score>)>,
     pub(super) placement_scores: Vec<(u32, Box<dyn PlacementScore>)>,
@@ -134,10 +141,10 @@ impl Framework {
         self.queue_order.key(gang)
     }
 
-    pub fn pre_filter(&self, context: PodContext<'_>) -> Result<(), Blocker> {
+    pub fn pre_filter(&self, pod: &Pod) -> Result<(), Blocker> {
         self.pre_filters
             .iter()
-            .try_for_each(|plugin| plugin.check(context))
+            .try_for_each(|plugin| plugin.check(pod))
     }
 
     pub fn filter(&self, shape: &Shape, node: &NodeSpec) -> Result<(), Rejection> {
@@ -175,12 +182,36 @@ impl Framework {
 
     /// Whether the node passes every filter for one more pod.
     pub fn fits(&self, shape: &Shape, node: NodeView<'_>) -> bool {
-        self.room(shape, node) > 0 && self.filter(shape, node.spec).is_ok()
+        self.room(shape, node) > 0
+            && self.filter(shape, node.spec).is_ok()
+            && self.refusal_by_peers(shape, node).is_none()
+    }
+
+    /// Why other pods keep one more of this shape off the node, if they do.
+    pub fn refusal_by_peers(&self, shape: &Shape, node: NodeView<'_>) -> Option<Rejection> {
+        let site = node.site?;
+        self.survey(site.cluster, shape, |survey| survey.refusal(site.id))?
+    }
+
+    /// Looks at the shape's counts, unless no peer rule concerns it. `look` must not ask for others.
+    pub(super) fn survey<T>(
+        &self,
+        cluster: &Cluster,
+        shape: &Shape,
+        look: impl FnOnce(Survey<'_>) -> T,
+    ) -> Option<T> {
+        self.standings.borrow_mut().survey(cluster, shape).map(look)
     }
 
     /// Reports what stops the node from taking more pods than it has room for.
     pub fn explain(&self, shape: &Shape, node: NodeView<'_>, report: &mut dyn FnMut(Rejection)) {
         if let Err(rejection) = self.filter(shape, node.spec) {
+            return report(rejection);
+        }
+        if let Some(rejection) = self
+            .refusal_by_peers(shape, node)
+            .filter(|_| self.room(shape, node) > 0)
+        {
             return report(rejection);
         }
         // With needs the room is only a bound, and what limits it may not be what refuses the pod.
@@ -203,7 +234,7 @@ impl Framework {
                 first = first.take().or(Some(rejection))
             });
         }
-        first
+        first.or_else(|| self.refusal_by_peers(shape, node))
     }
 
     /// The weighted mean of all scores, from 0 to 1.

@@ -6,7 +6,7 @@ use super::ceiling::Ceilings;
 use super::rankings::Rankings;
 use super::search::{self, Item, Verdict};
 use super::{Framework, PlannerConfig, volumes};
-use crate::model::{Diagnosis, ShapeRef, Shortfall, Trial};
+use crate::model::{Diagnosis, NodeId, ShapeRef, Shortfall, Trial};
 
 /// A probe gets this fraction of the search budget.
 const PROBES_PER_BUDGET: u64 = 20;
@@ -57,7 +57,8 @@ impl Planner {
             // With one shape the answer is a sum that the ranking keeps, and nothing need be tried.
             [Demand { shape, count }]
                 if shape.volume_needs().is_empty()
-                    && self.room(trial, shape, *count) < ask.needed =>
+                    && self.room(trial, shape, *count) < ask.needed
+                    && !self.is_bound_by_peers(trial, &demands) =>
             {
                 (
                     self.room(trial, shape, *count),
@@ -76,7 +77,13 @@ impl Planner {
                     .map(|demand| self.diagnose(trial, &demand.shape))
                     .unwrap_or_default();
                 trial.roll_back(start);
-                (fit, stuck, self.search(trial, &mut demands, ask.needed))
+                // If no member can be the first, there is no order to search for.
+                let verdict = if fit == 0 && self.is_bound_by_peers(trial, &demands) {
+                    Verdict::Impossible
+                } else {
+                    self.search(trial, &mut demands, ask.needed)
+                };
+                (fit, stuck, verdict)
             }
         };
         if verdict == Verdict::Found {
@@ -89,9 +96,10 @@ impl Planner {
         let pinned = stuck.selector_fault().is_some() || self.is_short_of_named_nodes(trial, ask);
         if stuck.selector_fault().is_some() {
             // What was ranked under a fault must not outlast it.
-            ask.demands
-                .iter()
-                .for_each(|demand| self.rankings.forget(&demand.shape));
+            for Demand { shape, .. } in &ask.demands {
+                self.rankings.forget(shape);
+                self.framework.standings.get_mut().forget(shape);
+            }
         }
         Err(Shortfall {
             needed: ask.needed,
@@ -124,24 +132,43 @@ impl Planner {
         limit: u32,
     ) -> u32 {
         let mut placed = 0;
+        loop {
+            let more = self.place_in_turn(trial, demands, limit - placed);
+            placed += more;
+            // Later members may have opened nodes to earlier ones.
+            let may_go_on = |Demand { shape, count }: &Demand| *count > 0 && shape.needs_company();
+            if more == 0 || !demands.iter().any(may_go_on) {
+                return placed;
+            }
+        }
+    }
+
+    /// The best node that can take one more pod of a shape.
+    pub fn best_node(&mut self, trial: &Trial<'_>, shape: &ShapeRef) -> Option<NodeId> {
+        let ranking = self.rankings.of(&self.framework, trial, shape);
+        let standings = self.framework.standings.get_mut();
+        standings.best(trial, shape, ranking, trial.scope.as_deref())
+    }
+
+    /// The nodes with room, whatever the rules between pods say.
+    pub(super) fn best_first(&mut self, trial: &Trial<'_>, shape: &ShapeRef) -> Vec<NodeId> {
+        let ranking = self.rankings.of(&self.framework, trial, shape);
+        ranking.best_first(trial.scope.as_deref())
+    }
+
+    fn place_in_turn(&mut self, trial: &mut Trial<'_>, demands: &mut [Demand], limit: u32) -> u32 {
+        let mut placed = 0;
         for Demand { shape, count } in demands {
             let (most, before) = ((*count).min(limit - placed), placed);
             while placed - before < most
-                && let Some(node) = self
-                    .rankings
-                    .of(&self.framework, trial, shape)
-                    .best(trial.scope.as_deref())
+                && let Some(node) = self.best_node(trial, shape)
             {
                 if self.framework.reserve(trial, shape, node) {
                     placed += 1;
                     continue;
                 }
                 // The best node lacks devices, and would stay the best. Each gets one try from here on.
-                for node in self
-                    .rankings
-                    .of(&self.framework, trial, shape)
-                    .best_first(trial.scope.as_deref())
-                {
+                for node in self.best_first(trial, shape) {
                     placed +=
                         self.framework
                             .fill_node(trial, shape, node, most - (placed - before));
@@ -163,20 +190,33 @@ impl Planner {
             trial.gave_up = false;
             return Verdict::Impossible;
         }
+        let budget = self.config.search_budget / if trial.probing { PROBES_PER_BUDGET } else { 1 };
+        if self.is_entangled(trial, demands) {
+            return self.search_among_peers(trial, demands, needed, budget);
+        }
         let items = (demands.iter_mut())
             .map(|Demand { shape, count }| {
                 let ranking = self.rankings.of(&self.framework, trial, shape);
+                let mut nodes = ranking.with_room(trial.scope.as_deref());
+                // No member counts for a peer rule, so the nodes that those refuse stay refused.
+                self.framework.survey(trial, shape, |survey| {
+                    let open = nodes.clone();
+                    let refused = open
+                        .ones()
+                        .filter(|id| survey.refusal(NodeId(*id)).is_some());
+                    refused.for_each(|id| nodes.remove(id));
+                });
                 Item {
                     shape,
                     left: count,
-                    nodes: ranking.with_room(trial.scope.as_deref()),
-                    room: ranking.total_room(trial.scope.as_deref()),
+                    room: nodes.ones().map(|id| u64::from(ranking.rooms()[id])).sum(),
+                    nodes,
                     fixed_room: (!shape.needs.is_empty() || volumes::limit_room(shape, trial))
                         .then(|| ranking.rooms().to_vec()),
                 }
             })
             .collect();
-        let budget = self.config.search_budget / if trial.probing { PROBES_PER_BUDGET } else { 1 };
+
         search::run(&self.framework, trial, items, needed, budget)
     }
 
@@ -221,6 +261,6 @@ impl Planner {
 
     #[cfg(test)]
     pub fn caches_are_bounded(&self) -> bool {
-        self.rankings.is_within_bounds()
+        self.rankings.is_within_bounds() && self.framework.standings.borrow().is_within_bounds()
     }
 }

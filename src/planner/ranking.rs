@@ -12,7 +12,19 @@ use crate::model::{Cluster, Diagnosis, NodeId, NodeView, Shape, Stage, Tally, Ve
 const MAX_REJECTIONS: usize = 10;
 
 /// The rank of a node without room. All others rank higher.
-const NO_ROOM: u32 = 0;
+pub const NO_ROOM: u32 = 0;
+
+/// The lowest rank of a node that exists, and the steps in which its score adds to that.
+const REAL: u32 = NO_ROOM + 3;
+const SCORE_STEPS: f64 = (1u32 << 30) as f64;
+
+/// A rank, taken apart so that other scores can be added.
+#[derive(Clone, Copy)]
+pub struct Merit {
+    /// No score makes up for a lower one.
+    pub tier: u32,
+    pub score: f64,
+}
 
 /// The nodes that a question is about. `None` is all.
 type Scope<'a> = Option<&'a [NodeId]>;
@@ -126,7 +138,16 @@ impl Ranking {
         self.diagnosis.get_or_insert_with(of_all).clone()
     }
 
-    fn rank(&self, node: NodeId) -> u32 {
+    /// `None` if the node has no room.
+    pub fn merit(&self, node: NodeId) -> Option<Merit> {
+        let rank = self.rank(node);
+        (rank != NO_ROOM).then(|| Merit {
+            tier: rank.min(REAL),
+            score: f64::from(rank.saturating_sub(REAL)) / SCORE_STEPS,
+        })
+    }
+
+    pub fn rank(&self, node: NodeId) -> u32 {
         self.ranks[self.room.len() + node.0]
     }
 
@@ -177,10 +198,6 @@ fn rank(framework: &Framework, shape: &Shape, node: NodeView<'_>) -> u32 {
     match node.spec.stage {
         Stage::Imagined => NO_ROOM + 1,
         Stage::Expected => NO_ROOM + 2,
-        _ => {
-            NO_ROOM
-                + 3
-                + (framework.score(shape, node).clamp(0.0, 1.0) * f64::from(1u32 << 30)) as u32
-        }
+        _ => REAL + (framework.score(shape, node).clamp(0.0, 1.0) * SCORE_STEPS) as u32,
     }
 }

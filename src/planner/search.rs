@@ -237,7 +237,7 @@ impl Search<'_, '_> {
     fn room(&self, item: usize, node: NodeId) -> u32 {
         let item = &self.items[item];
         if let Some(fixed) = &item.fixed_room {
-            return fixed[node.0];
+            return fixed[node.0] * u32::from(item.nodes.contains(node.0));
         }
         let view = self
             .trial

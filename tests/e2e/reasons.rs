@@ -4,8 +4,6 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-
 fn selecting_web() -> Value {
     json!({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"})
 }
@@ -15,31 +13,6 @@ fn spread(when_unsatisfiable: &str) -> Value {
     constraint["maxSkew"] = 1.into();
     constraint["whenUnsatisfiable"] = when_unsatisfiable.into();
     json!({"topologySpreadConstraints": [constraint]})
-}
-
-#[test]
-fn a_hard_constraint_that_muster_cannot_evaluate_is_named() {
-    let cluster = Cluster::start();
-    cluster.create(node("a"));
-
-    let cases = [
-        (
-            "podAffinity",
-            json!({"affinity": {"podAffinity": {REQUIRED: [selecting_web()]}}}),
-        ),
-        (
-            "podAntiAffinity",
-            json!({"affinity": {"podAntiAffinity": {REQUIRED: [selecting_web()]}}}),
-        ),
-        ("topologySpreadConstraints", spread("DoNotSchedule")),
-    ];
-    for (field, spec) in &cases {
-        cluster.create(pod(&field.to_lowercase()).spec(spec.clone()));
-    }
-    for (field, _) in cases {
-        let message = cluster.await_reason(&field.to_lowercase(), "UnsupportedConstraint");
-        assert_contains(&message, field);
-    }
 }
 
 #[test]
@@ -54,22 +27,6 @@ fn soft_constraints_and_local_volumes_stop_no_pod() {
         "volumes": [{"name": "a", "emptyDir": {}}, {"name": "b", "configMap": {"name": "b"}}],
     })));
     cluster.await_bound("p");
-}
-
-#[test]
-fn a_running_pods_anti_affinity_is_not_ignored() {
-    let cluster = Cluster::start();
-    cluster.create(node("a"));
-    let shuns_web = json!({"affinity": {"podAntiAffinity": {REQUIRED: [selecting_web()]}}});
-    cluster.create(pod("loner").spec(shuns_web).on_node("a"));
-    cluster.create_all([pod("web").label("app", "web"), pod("db").label("app", "db")]);
-    cluster.await_bound("db");
-    assert_contains(
-        &cluster.await_reason("web", "UnsupportedConstraint"),
-        "podAntiAffinity",
-    );
-    cluster.delete::<Pod>("loner");
-    cluster.await_bound("web");
 }
 
 #[test]

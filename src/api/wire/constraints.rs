@@ -1,10 +1,10 @@
 //! The parts of a pod's spec that limit where it may run.
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-use super::selectors::{LabelSelector, NodeSelector, NodeSelectorTerm};
-use crate::model::{self, HostPort, Name, NodeTerm, PodSelector, TaintEffect};
+use super::peers::PodAffinity;
+use super::selectors::{NodeSelector, NodeSelectorTerm};
+use crate::model::{self, HostPort, Name, NodeTerm, TaintEffect};
 
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default, rename_all = "camelCase")]
@@ -35,49 +35,6 @@ impl NodeAffinity {
         let convert =
             |entry: &Preference| Some((entry.weight.try_into().ok()?, entry.preference.term()?));
         self.preferred.iter().filter_map(convert).collect()
-    }
-}
-
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default)]
-pub struct PodAffinity {
-    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-    pub required: Vec<PodAffinityTerm>,
-}
-
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodAffinityTerm {
-    label_selector: Option<LabelSelector>,
-    namespaces: Vec<Name>,
-    namespace_selector: Option<IgnoredAny>,
-}
-
-impl PodAffinityTerm {
-    /// The pods that the term may select. Namespace labels are not watched, so a namespace selector
-    /// is taken to select them all.
-    pub fn selector(&self, own_namespace: &Name) -> Option<PodSelector> {
-        let namespaces = match (&self.namespace_selector, self.namespaces.is_empty()) {
-            (Some(_), _) => None,
-            (None, true) => Some(vec![own_namespace.clone()]),
-            (None, false) => Some(self.namespaces.clone()),
-        };
-        Some(PodSelector {
-            namespaces,
-            requirements: self.label_selector.as_ref()?.requirements()?,
-        })
-    }
-}
-
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default, rename_all = "camelCase")]
-pub struct SpreadConstraint {
-    when_unsatisfiable: Name,
-}
-
-impl SpreadConstraint {
-    pub fn is_hard(&self) -> bool {
-        self.when_unsatisfiable != "ScheduleAnyway"
     }
 }
 

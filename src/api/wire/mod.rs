@@ -13,6 +13,7 @@ mod membership;
 mod meta;
 mod node;
 pub mod owners;
+mod peers;
 mod pod;
 mod pod_devices;
 mod provisioning;
@@ -33,6 +34,7 @@ pub use group::WireGroup;
 pub use job::{WireJob, WirePriorityClass};
 pub use meta::Meta;
 pub use node::WireNode;
+pub use peers::WireNamespace;
 pub use pod::WirePod;
 pub use provisioning::{
     WireNodeGroup, WireRequest, acceptor, class_name, ending_condition, request_status,

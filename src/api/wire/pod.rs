@@ -1,21 +1,23 @@
 //! Pods.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::admission::Admission;
-use super::constraints::{Affinity, Port, SpreadConstraint, Toleration};
+use super::constraints::{Affinity, Port, Toleration};
 use super::images::ImageName;
 use super::membership;
 use super::meta::{Condition, Meta, condition, or_default};
+use super::peers::{SpreadConstraint, TermReader};
 use super::pod_devices::{ClaimEntry, NodeResourceStatus};
 use super::requests::{Reader, Requirements, ResourceList};
 use super::volumes::{PodVolume, mounts};
 use crate::api::start;
 use crate::engine::PodRef;
-use crate::model::{HostPort, Name, Notice, ObservedPod, Pod, PodPhase, Shape};
+use crate::model::{HostPort, Name, Notice, ObservedPod, Peer, PeerTerms, Pod, PodPhase, Shape};
 
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]
@@ -174,6 +176,24 @@ impl PodSpec {
         self.scheduling_group.as_ref()?.pod_group_name.as_ref()
     }
 
+    /// Its terms about other pods. Spread concerns only where it goes, so a placed pod has none.
+    pub fn peer_terms(
+        &self,
+        reader: &mut TermReader<'_>,
+        is_placed: bool,
+    ) -> Option<Arc<PeerTerms>> {
+        let spread = if is_placed {
+            &[]
+        } else {
+            self.topology_spread_constraints.as_slice()
+        };
+        reader.terms(
+            &self.affinity.pod_affinity,
+            &self.affinity.pod_anti_affinity,
+            spread,
+        )
+    }
+
     fn host_ports(&self) -> Vec<HostPort> {
         let lasting = self
             .init_containers
@@ -190,22 +210,7 @@ impl PodSpec {
 
     /// The hard constraints that Muster cannot evaluate.
     pub fn unsupported(&self) -> Vec<&'static str> {
-        let affinity = &self.affinity;
         let fields = [
-            (
-                !affinity.pod_affinity.required.is_empty(),
-                "a required spec.affinity.podAffinity",
-            ),
-            (
-                !affinity.pod_anti_affinity.required.is_empty(),
-                "a required spec.affinity.podAntiAffinity",
-            ),
-            (
-                self.topology_spread_constraints
-                    .iter()
-                    .any(SpreadConstraint::is_hard),
-                "spec.topologySpreadConstraints with DoNotSchedule",
-            ),
             (
                 self.has_unknown_claim_source(),
                 "an entry of spec.resourceClaims without a claim or template",
@@ -276,39 +281,38 @@ impl WirePod {
                     .cloned(),
                 ambient: annotations.mirror.is_some()
                     || metadata.controller("apps/v1", "DaemonSet").is_some(),
+                labels: metadata.labels.clone().into_iter().collect(),
                 ..Pod::default()
             },
-            repels: Vec::new(),
         };
         observed.shape.volumes = mounts(&spec.volumes, &metadata.namespace, Some(&metadata.name));
         let joined = membership::join(&mut observed.pod, metadata, spec.native_group());
+        let mut terms = TermReader::new(&metadata.namespace, &metadata.labels, true);
+        observed.shape.peer = spec
+            .peer_terms(&mut terms, observed.pod.node.is_some())
+            .map(|terms| {
+                Arc::new(Peer {
+                    terms: Some(terms),
+                    ..Peer::default()
+                })
+            });
         if observed.pod.node.is_some() {
-            let terms = spec.affinity.pod_anti_affinity.required.iter();
-            observed.repels = terms
-                .filter_map(|term| term.selector(&metadata.namespace))
-                .collect();
             observed.pod.start = metadata
                 .annotations
                 .start
                 .as_deref()
                 .and_then(start::decode);
         } else {
-            observed.pod.invalid = reader.problem.or(joined.err());
+            observed.pod.invalid = reader.problem.or(joined.err()).or(terms.problem);
             self.add_constraints(&mut observed);
         }
         observed
     }
 
     /// Adds what matters only until the pod is bound.
-    fn add_constraints(self, ObservedPod { pod, shape, .. }: &mut ObservedPod) {
+    fn add_constraints(self, ObservedPod { pod, shape }: &mut ObservedPod) {
         pod.unsupported = self.spec.unsupported();
-        let Self {
-            metadata,
-            spec,
-            status,
-        } = self;
-
-        pod.labels = metadata.labels.into_iter().collect();
+        let Self { spec, status, .. } = self;
         pod.gates = (spec.scheduling_gates.iter())
             .map(|gate| gate.name.clone())
             .collect();

@@ -1,14 +1,17 @@
 //! PodTemplates and DaemonSets: pods that do not exist yet.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
 use super::admission::{Admission, NOT_READY, UNREACHABLE};
 use super::constraints::Toleration;
 use super::meta::Meta;
+use super::peers::TermReader;
 use super::pod::{PodSpec, PodStatus};
 use super::requests::Reader;
 use super::volumes::mounts;
-use crate::model::{Blocker, Copied, Name, NodeTerm, Operator, Shape, Template};
+use crate::model::{Blocker, Copied, Name, NodeTerm, Operator, Peer, Shape, Template};
 
 #[cfg(test)]
 mod tests;
@@ -42,7 +45,23 @@ pub struct TemplateAnnotations {
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]
 struct PodTemplateSpec {
+    metadata: Meta,
     spec: PodSpec,
+}
+
+impl PodTemplateSpec {
+    /// Its pods as terms see them, with all their labels; and what could not be read of their own.
+    fn peer(&self, namespace: &Name, admitted: bool, is_placed: bool) -> (Arc<Peer>, Option<Name>) {
+        let labels = &self.metadata.labels;
+        let mut reader = TermReader::new(namespace, labels, admitted);
+        let peer = Peer {
+            namespace: namespace.clone(),
+            labels: labels.clone().into_iter().collect(),
+            terms: self.spec.peer_terms(&mut reader, is_placed),
+            ..Peer::default()
+        };
+        (Arc::new(peer), reader.problem)
+    }
 }
 
 impl WireTemplate {
@@ -63,8 +82,13 @@ impl WireTemplate {
         let priority_class = spec.priority_class_name.take();
         let (claims, extended) = (spec.claims(&PodStatus::default()), spec.extended_requests());
         let volumes = mounts(&spec.volumes, &metadata.namespace, None);
-        let (shape, problem) = shape(spec);
-        let invalid = admitted.err().or(problem).map(Blocker::Invalid);
+        let (peer, bad_term) = (self.template).peer(&metadata.namespace, copied.is_some(), false);
+        let (shape, problem) = shape(spec, peer);
+        let invalid = admitted
+            .err()
+            .or(problem)
+            .or(bad_term)
+            .map(Blocker::Invalid);
         Template {
             key: metadata.key(),
             uid: metadata.uid(),
@@ -102,14 +126,16 @@ impl WireDaemonSet {
             spec.tolerations.push(Toleration::of(taint, effect));
         }
         admission.admit(&self.metadata.namespace, &mut spec).ok()?;
-        Some(shape(spec).0)
+        let (peer, _) = (self.spec.template).peer(&self.metadata.namespace, false, true);
+        Some(shape(spec, peer).0)
     }
 }
 
 /// Also gives the first thing in the spec that could not be read.
-fn shape(mut spec: PodSpec) -> (Shape, Option<Name>) {
+fn shape(mut spec: PodSpec, peer: Arc<Peer>) -> (Shape, Option<Name>) {
     let mut reader = Reader::default();
     let mut shape = spec.footprint(&PodStatus::default(), &mut reader);
+    shape.peer = Some(peer);
     let node = spec.node_name.take().filter(|name| !name.is_empty());
     let problem = spec.constrain(&mut shape).err().or(reader.problem);
     if let Some(node) = node {

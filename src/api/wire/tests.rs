@@ -129,21 +129,7 @@ fn only_containers_that_keep_running_hold_their_ports() {
 
 #[test]
 fn hard_constraints_that_cannot_be_evaluated_are_named_and_soft_ones_are_not() {
-    let required =
-        json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]});
     let hard = [
-        (
-            json!({"affinity": {"podAffinity": required}}),
-            "podAffinity",
-        ),
-        (
-            json!({"affinity": {"podAntiAffinity": required}}),
-            "podAntiAffinity",
-        ),
-        (
-            json!({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}),
-            "topologySpread",
-        ),
         (
             json!({"resourceClaims": [{"name": "gpu", "laterSource": "gpu"}]}),
             "resourceClaims",

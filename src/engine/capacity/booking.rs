@@ -234,6 +234,10 @@ impl Bookings {
         self.by_id.values()
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Booking> {
+        self.by_id.values_mut()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.by_id.is_empty()
     }

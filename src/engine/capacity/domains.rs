@@ -4,7 +4,7 @@
 use super::asker::Want;
 use super::notices;
 use crate::engine::Engine;
-use crate::model::{Cluster, GangId, Labels, Name, NodeSpec, OrderedSet, Shape};
+use crate::model::{Cluster, GangId, Labels, Name, NodeSpec, OrderedSet};
 use crate::planner::{Ask, Demand, Offer, Role};
 
 impl Engine {
@@ -31,10 +31,9 @@ impl Engine {
                 let mut domains = domains_on_offer(&trial, &role, &offers);
                 let mut ask_in = |domain: &Labels| {
                     let demand = |want: &&mut Want| Demand {
-                        shape: self.shapes.intern(Shape {
-                            can_wait: true,
-                            ..want.shape.confined_to(domain)
-                        }),
+                        shape: self
+                            .shapes
+                            .intern(want.shape.confined_to(domain).booked(true)),
                         count: want.count,
                     };
                     Ask {

@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 use super::asker::{Asker, AskerKey, CREATE_TIMEOUT, Creating, Want};
 use super::notices;
 use crate::engine::{Effect, Engine, NewPodSet, NewRequest, pods};
-use crate::model::{Dialect, Name, ObjectKey, Origin, RequestClass, Shape, Time, Uid};
+use crate::model::{Dialect, Name, ObjectKey, Origin, RequestClass, Time, Uid};
 use crate::planner::{Ask, Demand};
 
 /// The API's limit.
@@ -61,10 +61,7 @@ impl Engine {
 
     /// How many of the pods a request could be met for now; at least one.
     fn obtainable(&mut self, want: &Want) -> Result<u32, Name> {
-        let shape = self.shapes.intern(Shape {
-            can_wait: true,
-            ..Shape::clone(&want.shape)
-        });
+        let shape = self.shapes.intern(want.shape.booked(true));
         let ask = Ask {
             demands: vec![Demand {
                 shape,

@@ -19,6 +19,7 @@ mod making;
 mod nodes;
 mod notices;
 mod orders;
+mod peers;
 mod pool;
 mod removal;
 mod requests;

@@ -7,7 +7,7 @@ use super::notices;
 use crate::engine::{Effect, Engine, Provisioning, Timer};
 use crate::model::{
     Acceptor, BookedPlace, BookingRecord, Ending, GangId, HoldId, NodeId, Notice, ObjectKey,
-    Provisioned, Request, RequestClass, RequestReport, Shape, Stage, Tally, Template, Time,
+    Provisioned, Request, RequestClass, RequestReport, Stage, Tally, Template, Time,
 };
 
 /// Upstream's limit on how long a request may stay unprovisioned.
@@ -45,7 +45,14 @@ impl Engine {
         self.capacity.stale_bookings.insert(id);
     }
 
-    pub(in crate::engine) fn set_template(&mut self, key: &ObjectKey, template: Option<Template>) {
+    pub(in crate::engine) fn set_template(
+        &mut self,
+        key: &ObjectKey,
+        mut template: Option<Template>,
+    ) {
+        if let Some(template) = &mut template {
+            self.peers.watch_terms_of(&mut template.shape);
+        }
         let capacity = &mut self.capacity;
         if capacity.templates.get(key) == template.as_ref() {
             return;
@@ -226,11 +233,10 @@ impl Engine {
                 .shape_with_claims(template, set.count)
                 .map_err(|blocker| notices::template_blocked(&key.name, &blocker))?;
             sets.push(BookedSet {
-                place: self.shapes.intern(Shape {
-                    can_wait,
-                    ..shape.clone()
-                }),
-                shape: self.shapes.intern(shape),
+                place: self.shapes.intern(shape.booked(can_wait)),
+                shape: self
+                    .shapes
+                    .intern(shape.with_peer(self.peers.peer_of_pods(&shape))),
                 priority_class: template.priority_class.clone(),
                 pod_priority: template.copied.as_ref().map(|copied| copied.priority),
                 count: set.count,

@@ -176,7 +176,8 @@ impl Engine {
         if let Some(booking) = self.capacity.bookings.get_mut(id) {
             booking.turn = turn;
             let shapes = booking.sets.iter().map(|set| set.place.clone());
-            self.queue.park(position, shapes.collect());
+            let (shapes, needed) = (shapes.collect(), booking.sum(BookedSet::remaining));
+            self.park(position, shapes, needed <= 1);
         }
     }
 

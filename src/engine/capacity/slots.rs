@@ -184,6 +184,7 @@ impl Engine {
                 NodeView {
                     spec: &spec,
                     usage: &usage,
+                    site: None,
                     ..node
                 },
             ) {

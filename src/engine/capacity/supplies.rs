@@ -33,7 +33,10 @@ impl Engine {
         }
     }
 
-    pub(in crate::engine) fn set_daemon_set(&mut self, uid: Uid, shape: Option<Shape>) {
+    pub(in crate::engine) fn set_daemon_set(&mut self, uid: Uid, mut shape: Option<Shape>) {
+        if let Some(shape) = &mut shape {
+            self.peers.watch_terms_of(shape);
+        }
         if self.capacity.daemons.get(&uid) != shape.as_ref() {
             match shape {
                 Some(shape) => self.capacity.daemons.insert(uid, shape),

@@ -55,7 +55,8 @@ impl Engine {
         let mut covered = 0u32;
         for id in std::mem::take(&mut asker.requests) {
             let booking = self.capacity.bookings.get(id);
-            let Some(booking) = booking.filter(|booking| booking.asker.is_some()) else {
+            let Some(booking) = booking.filter(|booking| booking.asker.as_ref() == Some(key))
+            else {
                 continue;
             };
             let remaining = booking.sum(BookedSet::remaining);

@@ -2,7 +2,7 @@
 
 use super::world::World;
 use crate::engine::{Backlog, Event, Kind, Object};
-use crate::model::{Phase, PodPhase, PodSelector};
+use crate::model::{Phase, PodPhase};
 use crate::planner::tests::builders::{GPU, shape};
 
 #[test]
@@ -124,26 +124,6 @@ fn a_pod_whose_capacity_has_been_requested_is_not_called_unschedulable() {
             .notice("p")
             .starts_with("WaitingForCapacity: waiting for ProvisioningRequest r")
     );
-}
-
-#[test]
-fn a_pod_waits_while_a_running_pods_anti_affinity_selects_it() {
-    let mut world = World::with_nodes(2);
-    world.add_pod("loner");
-    world.run();
-    world.pods.get_mut("loner").unwrap().repels = vec![PodSelector {
-        namespaces: None,
-        requirements: Vec::new(),
-    }];
-    world.edit_pod("loner", |_| {});
-    world.add_pod("p");
-    assert!(
-        world
-            .notice("p")
-            .starts_with("UnsupportedConstraint: a running pod's")
-    );
-    world.delete_pod("loner");
-    assert_eq!(world.bound("p"), 1);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::engine::{
 };
 use crate::model::{
     Acceptor, Copied, Ending, FleetChange, Name, NodeGroup, NodeGroupReport, NodeMarks, NodeSpec,
-    NodeTemplate, PodSet, Request, RequestReport, Shape, Template, Time,
+    NodeTemplate, ObservedPod, Peer, PodSet, Request, RequestReport, Shape, Template, Time,
 };
 use crate::planner::PlannerConfig;
 use crate::planner::tests::builders::{GPU, labels, node, shape};
@@ -368,7 +368,7 @@ impl World {
             let template = Template {
                 key: name,
                 uid: self.uid(),
-                shape: observed.shape.confined_to(&domain),
+                shape: template_shape(&observed).confined_to(&domain),
                 claims: observed.pod.claims,
                 copied,
                 ..Template::default()
@@ -435,4 +435,15 @@ impl World {
         }
         false
     }
+}
+
+/// As the watch reads a copy of the pod.
+pub fn template_shape(ObservedPod { pod, shape }: &ObservedPod) -> Shape {
+    let peer = Peer {
+        namespace: pod.key.namespace.clone(),
+        labels: pod.labels.clone(),
+        terms: shape.peer.as_ref().and_then(|peer| peer.terms.clone()),
+        ..Peer::default()
+    };
+    shape.with_peer(Some(peer.into()))
 }

@@ -11,6 +11,7 @@ mod histories;
 mod market;
 mod market_histories;
 mod orders;
+mod peers;
 mod races;
 mod roles;
 mod runs;

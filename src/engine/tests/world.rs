@@ -182,14 +182,7 @@ impl World {
             group,
             ..Pod::default()
         };
-        self.pods.insert(
-            name.into(),
-            ObservedPod {
-                pod,
-                shape,
-                repels: Vec::new(),
-            },
-        );
+        self.pods.insert(name.into(), ObservedPod { pod, shape });
         self.edit_pod(name, edit);
     }
 

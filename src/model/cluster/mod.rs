@@ -1,16 +1,20 @@
 //! The nodes of the cluster, with all that is bound to them or held on them.
 
 mod devices;
+mod peers;
 mod volumes;
 
+use std::sync::Arc;
+
+pub use peers::Site;
 use slab::Slab;
 
 use super::journal::Journal;
 use super::volumes::User;
 use super::{
-    Blueprint, Hold, HoldId, Holder, ImageSpread, Images, Inventory, Map, Name, NodeId, NodeSpec,
-    NodeTerm, NodeView, Occupant, OrderedSet, Shape, ShapeRef, Stage, Storage, Trial, Usage,
-    Version,
+    Blueprint, HOSTNAME_LABEL, Hold, HoldId, Holder, ImageSpread, Images, Inventory, Map, Name,
+    Namespaces, NodeId, NodeSpec, NodeTerm, NodeView, Occupant, OrderedMap, OrderedSet, Peer,
+    Shape, ShapeRef, Stage, Storage, Trial, Usage, Version,
 };
 
 struct Slot {
@@ -48,6 +52,9 @@ pub struct Cluster {
     journal: Journal,
     /// Nodes that may now take a pod which they refused before.
     opened: OrderedSet<NodeId>,
+    namespaces: Namespaces,
+    /// By how many each kind of pod has grown on each node, where that is not zero.
+    moves: OrderedMap<(NodeId, Arc<Peer>), i64>,
 }
 
 impl Cluster {
@@ -64,6 +71,7 @@ impl Cluster {
             devices: &self.devices,
             storage: &self.storage,
             images: &self.images,
+            site: Some(Site { cluster: self, id }),
         })
     }
 
@@ -249,12 +257,18 @@ impl Cluster {
     pub(super) fn add_usage(&mut self, id: NodeId, shape: &Shape) {
         self.slots[id.0].usage.add(shape);
         self.count_mounts(id, shape, User::Placed, true);
+        if let Some(peer) = &shape.peer {
+            self.note_move(id, peer, 1);
+        }
         self.journal.usage_changed(id);
     }
 
     pub(super) fn remove_usage(&mut self, id: NodeId, shape: &Shape) {
         self.slots[id.0].usage.remove(shape);
         self.count_mounts(id, shape, User::Placed, false);
+        if let Some(peer) = &shape.peer {
+            self.note_move(id, peer, -1);
+        }
         self.journal.usage_changed(id);
     }
 
@@ -317,20 +331,26 @@ impl Cluster {
         Blueprint {
             node,
             overhead,
+            daemons,
             slices,
         }: &Blueprint,
     ) -> NodeId {
+        // Devices find their node by its name, and rules between pods by its hostname.
+        let own_name: Name = format!("{}/{}", node.name, self.slots.vacant_key()).into();
         let mut spec = NodeSpec {
             stage: Stage::Imagined,
+            labels: node.labels.with(HOSTNAME_LABEL, own_name.clone()),
             ..node.clone()
         };
         if !slices.is_empty() {
-            // Devices find their node by its name, which must then be its own.
-            spec.name = format!("{}/{}", node.name, self.slots.vacant_key()).into();
+            spec.name = own_name;
             self.devices.add_node(&spec.name, slices);
         }
         let id = NodeId(self.slots.insert(Slot::new(spec, true)));
         self.slots[id.0].usage.add(overhead);
+        for daemon in daemons {
+            self.slots[id.0].usage.peers.add(daemon.clone());
+        }
         self.journal.spec_changed(id);
         id
     }

@@ -1,5 +1,6 @@
 //! Decides which nodes to buy, by placing the pods on imagined ones with the scheduler's own rules.
 
+mod among_peers;
 mod budget;
 mod choice;
 mod offer;
@@ -59,14 +60,13 @@ impl Planner {
         let start = trial.checkpoint();
         let budget = Budget::new(&self.config, trial, offers);
         let mut left = self.scarcest_first(trial, ask);
-        self.place_greedily(trial, &mut left, u32::MAX);
-
-        let packer = Packer {
-            framework: &self.framework,
-            config: &self.config,
-            offers,
+        let bought = if self.is_bound_by_peers(trial, &left) {
+            self.buy_among_peers(trial, &mut left, offers, &budget)
+        } else {
+            self.place_greedily(trial, &mut left, u32::MAX);
+            self.packer(offers).buy(trial, &mut left, budget.clone())
         };
-        let obstacles = match packer.buy(trial, &mut left, budget.clone()) {
+        let obstacles = match bought {
             Ok(purchases) => return Ok(purchases),
             Err(obstacles) => obstacles,
         };
@@ -74,9 +74,11 @@ impl Planner {
         let fit = ask
             .needed
             .saturating_sub(left.iter().map(|demand| demand.count).sum());
-        // Which volume a pod picks, or where it starts a shared one, can be as much of a dead end.
-        let picks_volumes = |demand: &Demand| !demand.shape.volume_needs().is_empty();
-        let searched = (ask.demands.len() > 1 || ask.demands.iter().any(picks_volumes))
+        // Where a pod goes can be a dead end for its like too, if it picks a volume or draws them.
+        let can_mislead = |Demand { shape, .. }: &Demand| {
+            !shape.volume_needs().is_empty() || shape.needs_company()
+        };
+        let searched = (ask.demands.len() > 1 || ask.demands.iter().any(can_mislead))
             .then(|| self.search_offers(trial, ask, offers, budget))
             .flatten();
         searched.ok_or_else(|| {
@@ -134,6 +136,14 @@ impl Planner {
             .unwrap_or(0)
     }
 
+    fn packer<'a>(&'a self, offers: &'a [Offer]) -> Packer<'a> {
+        Packer {
+            framework: &self.framework,
+            config: &self.config,
+            offers,
+        }
+    }
+
     /// Where buying shape by shape dead-ends: imagines all that could be bought, lets the gang
     /// search place the pods there, and keeps the nodes that it used.
     fn search_offers(
@@ -176,11 +186,7 @@ impl Planner {
             .collect();
         trial.roll_back(start);
 
-        let packer = Packer {
-            framework: &self.framework,
-            config: &self.config,
-            offers,
-        };
+        let packer = self.packer(offers);
         let (mut purchases, mut kept): (Vec<Purchase>, Map<NodeId, NodeId>) = Default::default();
         for (node, shape) in placements {
             if let Some(&offer) = offer_of.get(&node).filter(|_| !kept.contains_key(&node)) {

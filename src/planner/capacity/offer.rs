@@ -76,6 +76,7 @@ impl Offer {
             node,
             overhead,
             slices,
+            ..
         } = self
             .blueprint
             .as_ref()
@@ -86,6 +87,7 @@ impl Offer {
             devices: &Inventory::of_new_node(&node.name, slices),
             storage: cluster.storage(),
             images: cluster.images(),
+            site: None,
         };
         match framework.first_rejection(shape, node) {
             Some(rejection) => Err(Obstacle::Unsuitable(rejection)),
@@ -150,9 +152,10 @@ impl Framework {
             labels: labels.collect(),
             ..node.clone()
         };
-        let mut overhead = Shape::default();
+        let (mut overhead, mut peers) = (Shape::default(), Vec::new());
         for daemon in daemons.filter(|daemon| self.filter(daemon, &likely).is_ok()) {
             overhead.requests += &daemon.requests;
+            peers.extend(daemon.booked(true).peer);
             overhead
                 .host_ports
                 .extend(daemon.host_ports.iter().cloned());
@@ -160,6 +163,7 @@ impl Framework {
         Blueprint {
             node,
             overhead,
+            daemons: peers,
             slices,
         }
     }

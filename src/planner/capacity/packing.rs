@@ -20,14 +20,7 @@ impl Packer<'_> {
         left: &mut [Demand],
         mut budget: Budget,
     ) -> Result<Vec<Purchase>, Vec<(Name, Obstacle)>> {
-        // The choosiest and largest pods pick the nodes, and the others fill what remains of them.
-        left.sort_by_cached_key(|demand| {
-            let rooms = self
-                .offers
-                .iter()
-                .filter_map(|offer| offer.room(self.framework, trial, &demand.shape).ok());
-            rooms.fold((0, 0), |(groups, most), room| (groups + 1, most.max(room)))
-        });
+        self.choosiest_first(trial, left);
         let mut purchases = Vec::new();
         while let Some(lead) = left.iter().position(|demand| demand.count > 0) {
             let left = &mut left[lead..];
@@ -43,6 +36,17 @@ impl Packer<'_> {
             self.pack(trial, best, left, &mut budget, &mut purchases);
         }
         Ok(purchases)
+    }
+
+    /// The choosiest and largest pods pick the nodes, and the others fill what remains of them.
+    pub fn choosiest_first(&self, cluster: &Cluster, left: &mut [Demand]) {
+        left.sort_by_cached_key(|demand| {
+            let rooms = self
+                .offers
+                .iter()
+                .filter_map(|offer| offer.room(self.framework, cluster, &demand.shape).ok());
+            rooms.fold((0, 0), |(groups, most), room| (groups + 1, most.max(room)))
+        });
     }
 
     /// `None` if the budget does not allow it.
@@ -79,7 +83,7 @@ impl Packer<'_> {
     }
 
     /// The offers that can take a pod of this shape, with similar ones together.
-    fn pools(&self, cluster: &Cluster, shape: &Shape, budget: &Budget) -> Vec<Vec<usize>> {
+    pub fn pools(&self, cluster: &Cluster, shape: &Shape, budget: &Budget) -> Vec<Vec<usize>> {
         let mut pools: Vec<Vec<usize>> = Vec::new();
         for index in (0..self.offers.len())
             .filter(|index| self.obstacle(cluster, *index, shape, budget).is_none())
@@ -151,13 +155,13 @@ impl Packer<'_> {
         }
     }
 
-    fn fill(&self, trial: &mut Trial<'_>, node: NodeId, left: &mut [Demand]) {
+    pub fn fill(&self, trial: &mut Trial<'_>, node: NodeId, left: &mut [Demand]) {
         for Demand { shape, count } in left {
             *count -= self.framework.fill_node(trial, shape, node, *count);
         }
     }
 
-    fn obstacle(
+    pub fn obstacle(
         &self,
         cluster: &Cluster,
         offer: usize,

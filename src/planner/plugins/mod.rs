@@ -6,14 +6,17 @@ mod host_ports;
 mod images;
 mod node_affinity;
 mod placement;
+mod pod_affinity;
 mod pod_checks;
 mod recheck;
 mod resource_fit;
 mod stage;
 mod taints;
+mod topology_spread;
 
 use super::devices::Devices;
-use super::framework::Score;
+use super::framework::{PeerRule, Score};
+use super::peers::Standings;
 use super::volumes::{VolumeLimits, VolumeReach, VolumeSupply};
 use super::{Framework, PlannerConfig};
 
@@ -33,6 +36,13 @@ impl Framework {
             (weights.image_locality, Box::new(images::ImageLocality)),
         ];
         scores.retain(|(weight, _)| *weight > 0);
+        let peer_rules: Vec<Box<dyn PeerRule>> = vec![
+            Box::new(topology_spread::TopologySpread),
+            Box::new(pod_affinity::InterPodAffinity {
+                hard_weight: config.scoring.hard_pod_affinity_weight,
+            }),
+        ];
+        let other_weight = scores.iter().map(|(weight, _)| f64::from(*weight)).sum();
         Self {
             queue_order: Box::new(gang::PriorityOrder),
             pre_filters: vec![
@@ -53,6 +63,7 @@ impl Framework {
                 Box::new(VolumeSupply),
                 Box::new(devices.clone()),
             ],
+            standings: Standings::new(peer_rules, weights, other_weight).into(),
             scores,
             reserves: vec![
                 Box::new(recheck::Recheck(host_ports::HostPorts)),
@@ -68,7 +79,11 @@ impl Framework {
             ],
 
             permits: vec![Box::new(gang::WholeGang)],
-            pre_binds: vec![Box::new(gang::NodeStillSuits), Box::new(VolumeLimits)],
+            pre_binds: vec![
+                Box::new(gang::NodeStillSuits),
+                Box::new(VolumeLimits),
+                Box::new(pod_affinity::PeersStillAllow),
+            ],
         }
     }
 }

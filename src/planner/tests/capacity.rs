@@ -9,7 +9,7 @@ use crate::planner::capacity::Obstacle;
 use crate::planner::config::{Expander, Limits};
 use crate::planner::{Ask, Demand, Offer, Planner, PlannerConfig};
 
-fn offer_of(node: NodeSpec, max_size: u32) -> Offer {
+pub fn offer_of(node: NodeSpec, max_size: u32) -> Offer {
     Offer {
         group: node.name.clone(),
         blueprint: Ok(Blueprint {

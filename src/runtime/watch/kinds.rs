@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{LimitRange, Node, Pod, PodTemplate};
+use k8s_openapi::api::core::v1::{LimitRange, Namespace, Node, Pod, PodTemplate};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 
@@ -12,8 +12,8 @@ use crate::api::node_group::NodeGroup;
 use crate::api::pod_group::PodGroup;
 use crate::api::provisioning_request::ProvisioningRequest;
 use crate::api::wire::{
-    Meta, WireDaemonSet, WireGroup, WireJob, WireLimitRange, WireNode, WireNodeGroup, WirePod,
-    WirePriorityClass, WireRequest, WireRuntimeClass, WireTemplate,
+    Meta, WireDaemonSet, WireGroup, WireJob, WireLimitRange, WireNamespace, WireNode,
+    WireNodeGroup, WirePod, WirePriorityClass, WireRequest, WireRuntimeClass, WireTemplate,
 };
 use crate::api::writes::Target;
 use crate::engine::{Kind, Object, ObjectId};
@@ -36,6 +36,7 @@ pub(super) use slim_forms;
 slim_forms! {
     WirePod: Pod;
     WireNode: Node;
+    WireNamespace: Namespace;
     WireGroup: PodGroup;
     WireJob: Job;
     WirePriorityClass: PriorityClass;
@@ -72,6 +73,19 @@ impl Standalone for WireNode {
 
     fn into_object(self) -> Option<Object> {
         Some(Object::Node(Box::new(self.into_model())))
+    }
+}
+
+impl Standalone for WireNamespace {
+    const KIND: Kind = Kind::Namespace;
+
+    fn id(&self) -> ObjectId {
+        ObjectId::Namespace(self.metadata.name.clone())
+    }
+
+    fn into_object(self) -> Option<Object> {
+        let (name, labels) = self.into_model();
+        Some(Object::Namespace(name, labels))
     }
 }
 

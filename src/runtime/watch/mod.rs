@@ -23,7 +23,8 @@ pub use self::snapshot::{Entry, GroupKind, Snapshot, Unreadable, Watched};
 pub use self::standby::Standby;
 use super::writer::Order;
 use crate::api::wire::{
-    WireGroup, WireJob, WireNode, WireNodeGroup, WirePod, WirePriorityClass, WireRequest,
+    WireGroup, WireJob, WireNamespace, WireNode, WireNodeGroup, WirePod, WirePriorityClass,
+    WireRequest,
 };
 use crate::engine::{Event, Kind, Object, ObjectId, Provisioning};
 
@@ -72,6 +73,7 @@ pub async fn spawn_all(
         source.selecting(node_labels),
         sink.clone(),
     ));
+    tasks.spawn(follow::<WireNamespace>(source.clone(), sink.clone()));
     tasks.spawn(follow::<WireGroup>(source.clone(), sink.clone()));
     tasks.spawn(follow::<WireJob>(source.clone(), sink.clone()));
     tasks.spawn(follow::<WirePriorityClass>(source.clone(), sink.clone()));

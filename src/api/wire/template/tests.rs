@@ -11,7 +11,7 @@ use super::*;
 use crate::api::wire::{WireLimitRange, WirePod, WireRuntimeClass};
 use crate::api::writes;
 use crate::engine::{NewRequest, PodRef};
-use crate::model::{ObjectKey, Origin, RequestClass};
+use crate::model::{ObjectKey, ObservedPod, Origin, Peer, RequestClass, Shape};
 use crate::sandbox::{ControlPlane, FakeNode, Options};
 
 const HERE: &str = "/api/v1/namespaces/default";
@@ -70,6 +70,32 @@ fn limits(limits: Value) -> Value {
     json!({"resources": {"limits": limits}})
 }
 
+fn with_label_keys() -> Value {
+    let term =
+        |keys: &str| json!({"topologyKey": "zone", "labelSelector": {}, keys: ["app", "absent"]});
+    let required = |keys| json!({"requiredDuringSchedulingIgnoredDuringExecution": [term(keys)]});
+    let mut spread = term("matchLabelKeys");
+    spread["maxSkew"] = 1.into();
+    spread["whenUnsatisfiable"] = "DoNotSchedule".into();
+    json!({
+        "affinity": {
+            "podAffinity": required("matchLabelKeys"),
+            "podAntiAffinity": required("mismatchLabelKeys"),
+        },
+        "topologySpreadConstraints": [spread],
+    })
+}
+
+/// A template's shape shows all its labels.
+fn with_labels(ObservedPod { pod, shape }: ObservedPod) -> Shape {
+    let peer = Peer {
+        namespace: pod.key.namespace,
+        labels: pod.labels,
+        ..shape.peer.as_deref().cloned().unwrap_or_default()
+    };
+    shape.with_peer(Some(peer.into()))
+}
+
 fn specs() -> Vec<Value> {
     let mut sidecar = named("side", limits(json!({"cpu": "1"})));
     sidecar["restartPolicy"] = "Always".into();
@@ -95,6 +121,7 @@ fn specs() -> Vec<Value> {
         ),
         spec(json!({}), json!({"tolerations": [{"operator": "Exists"}]})),
         spec(json!({}), json!({"schedulingGates": [{"name": "gate"}]})),
+        spec(json!({}), with_label_keys()),
     ]
 }
 
@@ -105,7 +132,7 @@ async fn both(
     spec: &Value,
 ) -> (Template, kube::Result<Value>) {
     let metadata = json!({"generateName": "t-", "labels": {"app": "train"}});
-    let template = json!({"metadata": metadata, "template": {"spec": spec}});
+    let template = json!({"metadata": metadata, "template": {"metadata": {"labels": metadata["labels"]}, "spec": spec}});
     let template = create(client, &format!("{HERE}/podtemplates"), template).await;
     let pod = json!({"metadata": metadata, "spec": spec});
     (
@@ -141,7 +168,7 @@ async fn a_template_has_the_shape_of_the_pod_that_the_server_makes_of_it() {
     for spec in specs() {
         let (template, pod) = both(client, admission, &spec).await;
         let pod = pod.unwrap();
-        let shape = read::<WirePod>(&pod).into_model().shape;
+        let shape = with_labels(read::<WirePod>(&pod).into_model());
         assert_eq!(
             (&template.shape, template.blocker),
             (&shape, None),
@@ -203,7 +230,7 @@ async fn a_daemon_set_has_the_shape_of_the_pod_that_its_controller_makes() {
     // The controller ties each pod to its node.
     pod.shape.required_nodes = None;
     let shape = read::<WireDaemonSet>(&set.unwrap()).pod_shape(&admission);
-    assert_eq!(shape, Some(pod.shape));
+    assert_eq!(shape.map(|shape| shape.with_peer(None)), Some(pod.shape));
 }
 
 #[test]

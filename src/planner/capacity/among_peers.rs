@@ -1,0 +1,135 @@
+//! Buys for pods that rules between pods can refuse a node.
+//!
+//! What a new node takes then depends on its domains and on every pod placed so far, and filling it can
+//! open nodes that are there already. So nodes are bought one at a time, each where it helps.
+
+use super::budget::Budget;
+use super::choice::Merit;
+use super::packing::Packer;
+use super::{Obstacle, Offer, Purchase};
+use crate::model::{Map, Name, NodeId, ShapeRef, Trial};
+use crate::planner::{Demand, Planner};
+
+impl Planner {
+    /// Takes the pods that it places off `left`, and returns the nodes that it has imagined for them.
+    pub(super) fn buy_among_peers(
+        &mut self,
+        trial: &mut Trial<'_>,
+        left: &mut [Demand],
+        offers: &[Offer],
+        budget: &Budget,
+    ) -> Result<Vec<Purchase>, Vec<(Name, Obstacle)>> {
+        let (start, placed_before) = (trial.checkpoint(), trial.placements().count());
+        let peers = left.iter().filter_map(|one| one.shape.peer.as_ref());
+        let is_spread = peers
+            .flat_map(|peer| peer.terms().required_spread())
+            .count()
+            > 0;
+        let (mut purchases, mut spent) = (Vec::new(), budget.clone());
+        loop {
+            let had = purchases.len();
+            self.place_greedily(trial, left, u32::MAX);
+            self.packer(offers).choosiest_first(trial, left);
+            while let Some(offer) = self.packer(offers).most_helpful(trial, left, &spent) {
+                let packer = self.packer(offers);
+                let node = packer.open_node(trial, offer, &mut spent, &mut purchases);
+                packer.complete_whole_groups(trial, &mut spent, &mut purchases);
+                node.into_iter()
+                    .for_each(|node| packer.fill(trial, node, left));
+                self.place_greedily(trial, left, u32::MAX);
+            }
+            if !is_spread || purchases.len() == had {
+                return match left.iter().find(|demand| demand.count > 0) {
+                    None => Ok(purchases),
+                    Some(stuck) => Err(self.packer(offers).refusals(trial, &stuck.shape, &spent)),
+                };
+            }
+            // The pods will find all the nodes there at once, and each empty one lowers the count that
+            // skew is measured from. So they are placed again, with the nodes first.
+            let placed = trial.placements().skip(placed_before);
+            let placed: Vec<_> = placed.map(|(node, shape)| (node, shape.clone())).collect();
+            trial.roll_back(start);
+            spent = budget.clone();
+            let (packer, mut moved) = (self.packer(offers), Map::default());
+            for Purchase { offer, node } in std::mem::take(&mut purchases) {
+                let again = packer.open_node(trial, offer, &mut spent, &mut purchases);
+                moved.extend(again.map(|again| (node, again)));
+            }
+            let on_new_ids = |(node, shape)| (moved.get(&node).copied().unwrap_or(node), shape);
+            for shape in self.place_again(trial, placed.into_iter().map(on_new_ids).collect()) {
+                let demand = left.iter_mut().find(|demand| demand.shape == shape);
+                demand.into_iter().for_each(|demand| demand.count += 1);
+            }
+        }
+    }
+
+    /// Makes these placements in any order that the rules allow, and returns those that none does.
+    fn place_again(
+        &self,
+        trial: &mut Trial<'_>,
+        mut waiting: Vec<(NodeId, ShapeRef)>,
+    ) -> Vec<ShapeRef> {
+        loop {
+            let before = waiting.len();
+            waiting.retain(|(node, shape)| self.framework.fill_node(trial, shape, *node, 1) == 0);
+            if waiting.len() == before {
+                return waiting.into_iter().map(|(_, shape)| shape).collect();
+            }
+        }
+    }
+}
+
+impl Packer<'_> {
+    /// The offer to buy one node from, for the first of `left` that any new node would take. Similar
+    /// groups are kept level only as far as the rules allow.
+    fn most_helpful(
+        &self,
+        trial: &mut Trial<'_>,
+        left: &[Demand],
+        budget: &Budget,
+    ) -> Option<usize> {
+        let mut leads = (0..left.len()).filter(|lead| left[*lead].count > 0);
+        leads.find_map(|lead| {
+            let pools = self.pools(trial, &left[lead].shape, budget).into_iter();
+            let rated = pools.filter_map(|mut pool| {
+                pool.sort_by_key(|offer| budget.size(*offer));
+                pool.into_iter().find_map(|offer| {
+                    let (start, mut after) = (trial.checkpoint(), left.to_vec());
+                    let (mut spent, mut bought) = (budget.clone(), Vec::new());
+                    let node = self.open_node(trial, offer, &mut spent, &mut bought)?;
+                    self.fill(trial, node, &mut after);
+                    let pods = left[lead].count - after[lead].count;
+                    let merit = Merit::of(self.config, trial, &self.offers[offer], &bought, pods);
+                    trial.roll_back(start);
+                    (pods > 0).then_some((merit, offer))
+                })
+            });
+            let best = rated.min_by(|a, b| a.0.compare(&b.0, &self.config.capacity.expanders));
+            best.map(|(_, offer)| offer)
+        })
+    }
+
+    /// What keeps each group from taking one more pod. Those that are easiest to remove first.
+    fn refusals(
+        &self,
+        trial: &mut Trial<'_>,
+        shape: &ShapeRef,
+        budget: &Budget,
+    ) -> Vec<(Name, Obstacle)> {
+        let of = |(index, offer): (usize, &Offer)| {
+            let start = trial.checkpoint();
+            let node = offer.blueprint.as_ref().ok().map(|new| trial.imagine(new));
+            let node = node.and_then(|node| trial.node(node));
+            let rejection = node.and_then(|node| self.framework.first_rejection(shape, node));
+            trial.roll_back(start);
+            let obstacle = rejection.map(Obstacle::Unsuitable);
+            Some((
+                offer.group.clone(),
+                obstacle.or(self.obstacle(trial, index, shape, budget))?,
+            ))
+        };
+        let mut refusals: Vec<_> = self.offers.iter().enumerate().filter_map(of).collect();
+        refusals.sort_by(|a, b| a.1.cmp(&b.1));
+        refusals
+    }
+}
