@@ -2,6 +2,7 @@
 
 mod capacity;
 mod devices;
+mod preemption;
 mod steps;
 mod tour;
 

@@ -34,6 +34,14 @@ pub struct Args {
     /// How long a half-bound gang goes before all other work without making progress; 0 is forever
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     partial_gang_timeout: Duration,
+    /// How long a gang waits before it reserves room as that frees up, or `never`
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = reserve_after)]
+    reserve_after: Patience,
+
+    /// How long a reservation lasts without gaining room
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = reserve_timeout)]
+    reserve_timeout: Duration,
+
     /// Muster's part in buying nodes
     #[arg(long, value_name = "MODE", value_enum, default_value_t = Mode::Auto)]
     provisioning: Mode,
@@ -61,6 +69,9 @@ pub struct Args {
     #[command(flatten)]
     election: election::Args,
 }
+
+/// `None` is for ever. Under its own name, clap would take it for a flag that may be left out.
+type Patience = Option<Duration>;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Mode {
@@ -112,6 +123,8 @@ fn settings(args: &Args) -> Result<Settings, config::Error> {
             Mode::Off => Provisioning::Off,
         },
         booking_duration: args.booking_duration,
+        reserve_after: args.reserve_after,
+        reserve_timeout: args.reserve_timeout,
         device_binding_timeout: args.device_binding_timeout,
         volume_binding_timeout: args.volume_binding_timeout,
         planner: args
@@ -167,6 +180,21 @@ pub(super) fn name(text: &str) -> Result<Name, &'static str> {
         Ok(text.into())
     } else {
         Err("use up to 63 lower-case letters and digits, with '-' or '.' between them")
+    }
+}
+
+fn reserve_after(text: &str) -> Result<Patience, humantime::DurationError> {
+    (text != "never")
+        .then(|| humantime::parse_duration(text))
+        .transpose()
+}
+
+fn reserve_timeout(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(Duration::ZERO) => Err(
+            "a reservation must last longer than 0s; --reserve-after=never turns them off".into(),
+        ),
+        parsed => parsed.map_err(|error| error.to_string()),
     }
 }
 

@@ -7,8 +7,8 @@ use super::members::Member;
 use super::queue::Urgency;
 use super::review::Terms;
 use super::start::Share;
-use super::{Engine, Timer, pods};
-use crate::model::{GangId, HoldId, Holder, Name, Shortfall, Trial, Wait};
+use super::{Effect, Engine, Timer, pods};
+use crate::model::{GangId, HoldId, Holder, Name, Occupant, OrderedSet, Shortfall, Trial, Wait};
 use crate::planner::{Ask, Cast, Demand, Role};
 
 /// A search that gave up is the costliest attempt there is, so it is not repeated at once.
@@ -22,6 +22,8 @@ pub struct Attempt {
     pub placed: u32,
     /// How many were refused one.
     pub refused: u32,
+    /// How many pods it evicted, if it looked for victims.
+    pub victims: Option<u32>,
 }
 
 /// The gangs that have their turn together.
@@ -70,16 +72,21 @@ impl Engine {
         self.change_gangs(&turn.gangs, |gang| {
             gang.attempts = gang.attempts.saturating_add(1)
         });
-        let (placed, refused) = match self.place(&turn, &namespace) {
-            Ok(placed) => (placed, 0),
-            Err(_) if self.clear_own_devices(&turn) => return None,
-            Err(shortfall) => (0, self.refuse(&turn, shortfall)),
-        };
-        Some(Attempt {
+        let mut attempt = Attempt {
             scheduler,
-            placed,
-            refused,
-        })
+            placed: 0,
+            refused: 0,
+            victims: None,
+        };
+        match self.place(&turn, &namespace) {
+            Ok(placed) => attempt.placed = placed,
+            Err(_) if self.clear_own_devices(&turn) => return None,
+            Err(shortfall) => {
+                attempt.refused = turn.cast.roles.iter().map(Role::pending).sum();
+                attempt.victims = self.refuse(&turn, shortfall);
+            }
+        }
+        Some(attempt)
     }
 
     pub(super) fn role_for(&self, gang: &Gang, needed: u32) -> Role {
@@ -127,15 +134,27 @@ impl Engine {
 
     /// Returns how many members it has given a place.
     fn place(&mut self, turn: &Turn, namespace: &Name) -> Result<u32, Shortfall> {
-        let mut trial = self.cluster.trial();
         let gangs = || self.gangs.of(&turn.gangs);
-        gangs()
-            .flat_map(|gang| &gang.reserved)
-            .for_each(|hold| trial.release(*hold));
+        let reserved = || gangs().flat_map(|gang| gang.reserved.iter().copied());
         let booked = self.capacity.places_for(gangs(), namespace);
-        let owners = self
+        let yielding = self.holds_yielding_to(turn, reserved().chain(booked.clone()));
+        let mut trial = self.cluster.trial();
+        (reserved().chain(self.stakes.holds_of(&turn.gangs))).for_each(|hold| trial.release(hold));
+        let mut outcome = self
             .planner
-            .plan_with_booking(&mut trial, &turn.cast, booked)?;
+            .plan_with_booking(&mut trial, &turn.cast, booked.clone());
+        let overrides = outcome.is_err() && !yielding.is_empty();
+        if overrides {
+            yielding
+                .into_iter()
+                .for_each(|hold| trial.suppose(Occupant::Hold(hold), false));
+            outcome = self
+                .planner
+                .plan_with_booking(&mut trial, &turn.cast, booked);
+        } else {
+            drop(booked);
+        }
+        let owners = outcome?;
         let released = trial
             .released()
             .filter_map(|(id, hold)| Some((id, hold.holder.booking()?)))
@@ -143,7 +162,11 @@ impl Engine {
         let holds = turn.keep(trial, &owners, Holder::Gang);
 
         self.change_gangs(&turn.gangs, |gang| gang.reserved.clear());
+        if overrides {
+            self.displace_stakes(&holds.concat());
+        }
         for id in &turn.gangs {
+            self.give_up_stake(*id);
             self.queue.remove(*id);
             self.retry(*id);
         }
@@ -159,6 +182,37 @@ impl Engine {
         let chosen = self.start_binding(&shares);
         self.lend_places(released, &chosen);
         Ok(owners.len() as u32)
+    }
+
+    /// Holds that only wait for room give way to higher priority, and to room that is `owned` already.
+    fn holds_yielding_to(
+        &self,
+        turn: &Turn,
+        owned: impl Iterator<Item = HoldId>,
+    ) -> OrderedSet<HoldId> {
+        if self.stakes.is_empty() {
+            return OrderedSet::default();
+        }
+        let Terms {
+            position, queued, ..
+        } = turn.terms;
+        let mut holds =
+            self.stakes
+                .yielding_to(position.urgency, queued.priority, queued.replacing);
+        let nodes = owned
+            .chain(self.stakes.cleared_holds_of(&turn.gangs))
+            .filter_map(|hold| Some(self.cluster.hold(hold)?.node));
+        let beside = nodes.flat_map(|node| self.cluster.holds_on(node));
+        holds.extend(
+            beside
+                .filter(|(_, hold)| hold.holder.waits_for_room())
+                .map(|(id, _)| id),
+        );
+        self.stakes
+            .holds_of(&turn.gangs)
+            .iter()
+            .for_each(|own| _ = holds.swap_remove(own));
+        holds
     }
 
     /// Returns whether devices from an earlier launch may be what is in the way. The gang has
@@ -182,8 +236,8 @@ impl Engine {
         keeps_devices
     }
 
-    /// Returns how many members go on waiting.
-    fn refuse(&mut self, turn: &Turn, shortfall: Shortfall) -> u32 {
+    /// Returns how many pods it evicts, if it has looked for victims.
+    fn refuse(&mut self, turn: &Turn, shortfall: Shortfall) -> Option<u32> {
         let now = self.now;
         self.change_gangs(&turn.gangs, |gang| {
             if !shortfall.proved {
@@ -191,9 +245,18 @@ impl Engine {
             }
             gang.set_wait(Some(Wait::NoRoom(shortfall.clone())));
         });
+        let claim = self.stake_claim(turn);
+        if let Some(awaited) = claim.awaited {
+            self.change_gangs(&turn.gangs, |gang| {
+                gang.wait = Some(Wait::Preempting(awaited))
+            });
+        }
         turn.gangs.iter().for_each(|id| self.file_under_asker(*id));
         self.wait_for_room(turn);
-        turn.cast.roles.iter().map(Role::pending).sum()
+        // After the nominations, which are what a restart finds the room by.
+        let victims = claim.evictions.len() as u32;
+        (self.effects).extend(claim.evictions.into_iter().map(Box::new).map(Effect::Evict));
+        claim.hunted.then_some(victims)
     }
 
     /// Parks the gangs. Half-bound ones also gather what room there is: they come before all other
@@ -215,7 +278,8 @@ impl Engine {
         let mut trial = self.cluster.trial();
         (self.gangs.of(&turn.gangs).flat_map(|gang| &gang.reserved))
             .for_each(|hold| trial.release(*hold));
-        let owners = if half_bound {
+        let gathers = half_bound && self.stakes.holds_of(&turn.gangs).is_empty();
+        let owners = if gathers {
             self.planner.fill_cast(&mut trial, &turn.cast)
         } else {
             Vec::new()

@@ -6,10 +6,10 @@ use super::{
     ClaimOutcome, DeviceEffect, GroupWrite, StorageId, StorageKind, StorageObject, VolumeEffect,
 };
 use crate::model::{
-    Claim, ClaimSpec, DeviceClass, Dialect, Fleet, FleetChange, Group, GroupReport, Job, Labels,
-    Name, NodeGroup, NodeGroupReport, NodeMarks, NodeSpec, Notice, ObjectKey, ObservedPod, Origin,
-    Owner, OwnerKind, Pod, ProviderError, Request, RequestClass, RequestReport, Shape, Slice,
-    StartRecord, TaintRule, Template, Uid,
+    Claim, ClaimSpec, DeviceClass, Dialect, DisruptionBudget, Fleet, FleetChange, Group,
+    GroupReport, Job, Labels, Name, NodeGroup, NodeGroupReport, NodeMarks, NodeSpec, Notice,
+    ObjectKey, ObservedPod, Origin, Owner, OwnerKind, Pod, ProviderError, Request, RequestClass,
+    RequestReport, Shape, Slice, StartRecord, TaintRule, Template, Uid,
 };
 
 /// The kinds of object that are watched.
@@ -24,6 +24,7 @@ pub enum Kind {
     /// Any but a Job.
     Owner(OwnerKind),
     PriorityClass,
+    Budget,
     NodeGroup,
     Request,
     Template,
@@ -53,6 +54,7 @@ impl Kind {
         Kind::Owner(OwnerKind::MpiJob),
         Kind::Owner(OwnerKind::RayCluster),
         Kind::PriorityClass,
+        Kind::Budget,
         Kind::NodeGroup,
         Kind::Request,
         Kind::Template,
@@ -84,7 +86,9 @@ pub enum Object {
         name: Name,
         value: i32,
         default: bool,
+        never_preempts: bool,
     },
+    Budget(Box<DisruptionBudget>),
     NodeGroup(Box<NodeGroup>),
     Request(Box<Request>),
     Template(Box<Template>),
@@ -107,6 +111,7 @@ pub enum ObjectId {
     Job(Uid),
     Owner(OwnerKind, Uid),
     PriorityClass(Name),
+    Budget(ObjectKey),
     NodeGroup(Name),
     Request(ObjectKey),
     Template(ObjectKey),
@@ -129,6 +134,7 @@ impl Object {
             Self::Owner(owner) => ObjectId::Owner(owner.key.kind, owner.uid.clone()),
             Self::Job(job) => ObjectId::Job(job.uid.clone()),
             Self::PriorityClass { name, .. } => ObjectId::PriorityClass(name.clone()),
+            Self::Budget(budget) => ObjectId::Budget(budget.key.clone()),
             Self::NodeGroup(group) => ObjectId::NodeGroup(group.name.clone()),
             Self::Request(request) => ObjectId::Request(request.key.clone()),
             Self::Template(template) => ObjectId::Template(template.key.clone()),
@@ -153,6 +159,7 @@ impl ObjectId {
             Self::Owner(kind, _) => Kind::Owner(*kind),
             Self::Job(_) => Kind::Job,
             Self::PriorityClass(_) => Kind::PriorityClass,
+            Self::Budget(_) => Kind::Budget,
             Self::NodeGroup(_) => Kind::NodeGroup,
             Self::Request(_) => Kind::Request,
             Self::Template(_) => Kind::Template,

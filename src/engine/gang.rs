@@ -9,7 +9,7 @@ use super::publish::Published;
 use super::review::Terms;
 use super::run::Run;
 use crate::model::{
-    GangId, Group, HoldId, Map, Name, ObjectKey, OrderedMap, RoleOf, Time, Topology, Wait,
+    GangId, Group, HoldId, Map, Name, ObjectKey, OrderedMap, RoleOf, Tally, Time, Topology, Wait,
 };
 
 pub struct Gang {
@@ -61,6 +61,10 @@ impl Gang {
 
     pub fn priority_class(&self) -> Option<&Name> {
         self.group.as_ref()?.priority_class.as_ref()
+    }
+
+    pub fn is_basic(&self) -> bool {
+        self.group.as_ref().is_some_and(|group| group.basic)
     }
 
     pub fn topology(&self) -> Option<&Topology> {
@@ -123,6 +127,8 @@ pub struct Gangs {
     by_key: Map<ObjectKey, GangId>,
     /// The roles of each workload, in order of arrival.
     roles: Map<ObjectKey, BTreeSet<GangId>>,
+    /// The priority classes that groups name.
+    classes: Tally<Name>,
     next_id: u64,
 }
 
@@ -166,8 +172,14 @@ impl Gangs {
             return Vec::new();
         };
         let before = gang.workload();
+        gang.priority_class()
+            .into_iter()
+            .for_each(|class| _ = self.classes.remove(class));
         let mut changed = Vec::from_iter(gang.set_group(group).then_some(id));
         let after = gang.workload();
+        gang.priority_class()
+            .into_iter()
+            .for_each(|class| _ = self.classes.add(class.clone()));
         if let Some(workload) = before.filter(|before| Some(before) != after.as_ref())
             && let Some(roles) = self.roles.get_mut(&workload)
         {
@@ -199,6 +211,10 @@ impl Gangs {
 
     pub fn group_keys(&self) -> impl Iterator<Item = &ObjectKey> {
         self.by_key.keys()
+    }
+
+    pub fn priority_classes(&self) -> impl Iterator<Item = &Name> {
+        self.classes.values()
     }
 
     pub fn new_id(&mut self) -> GangId {

@@ -73,11 +73,9 @@ impl Member {
         self.pod.task.as_ref().filter(|_| counts)
     }
 
-    /// Whether a launch was waiting for its volumes when Muster stopped.
-    fn resumes_volumes(&self) -> bool {
-        self.state == State::Pending
-            && self.pod.nominated.is_some()
-            && (self.resolved.as_ref()).is_some_and(|resolved| !resolved.volumes.is_empty())
+    /// Whether a launch or a preemption has been under way for it, perhaps before a restart.
+    fn is_nominee(&self) -> bool {
+        self.state == State::Pending && self.pod.nominated.is_some()
     }
 
     /// Whether the two would be filed alike.
@@ -87,9 +85,10 @@ impl Member {
             && (self.pod.priority, &self.pod.job, &self.pod.request)
                 == (other.pod.priority, &other.pod.job, &other.pod.request)
             && self.pod.task == other.pod.task
+            && self.pod.never_preempts == other.pod.never_preempts
             && (self.keeps_devices(), self.is_releasing())
                 == (other.keeps_devices(), other.is_releasing())
-            && self.resumes_volumes() == other.resumes_volumes()
+            && self.is_nominee() == other.is_nominee()
             && (self.state != State::Pending || self.shape == other.shape)
     }
 }
@@ -104,7 +103,8 @@ pub struct Members {
     blocked: OrderedSet<Uid>,
     /// The pending members for which devices are allocated.
     keeping_devices: OrderedSet<Uid>,
-    resuming_volumes: u32,
+    nominees: u32,
+    never_preempting: u32,
     /// Changes whenever `ready` does.
     revision: u64,
     live_priorities: Tally<i32>,
@@ -122,11 +122,12 @@ impl Members {
         if let Some(task) = member.counted_task() {
             self.tasks.add(task.clone());
         }
-        self.resuming_volumes += u32::from(member.resumes_volumes());
+        self.nominees += u32::from(member.is_nominee());
         self.keeping_devices
             .extend(member.keeps_devices().then(|| pod.uid.clone()));
         if member.state.is_live() {
             self.live_priorities.add(pod.priority);
+            self.never_preempting += u32::from(pod.never_preempts);
         }
         if member.state == State::Pending {
             let first = self.count(State::Pending) == 0;
@@ -159,10 +160,11 @@ impl Members {
         if let Some(task) = member.counted_task() {
             self.tasks.remove(task);
         }
-        self.resuming_volumes -= u32::from(member.resumes_volumes());
+        self.nominees -= u32::from(member.is_nominee());
         self.keeping_devices.swap_remove(&pod.uid);
         if member.state.is_live() {
             self.live_priorities.remove(&pod.priority);
+            self.never_preempting -= u32::from(pod.never_preempts);
         }
         if member.state == State::Pending {
             self.pending_jobs.remove(&pod.job);
@@ -224,9 +226,17 @@ impl Members {
         self.keeping_devices.iter()
     }
 
-    /// Whether a launch has left devices or volumes to some pending member.
+    pub fn has_nominees(&self) -> bool {
+        self.nominees > 0
+    }
+
+    pub fn any_never_preempts(&self) -> bool {
+        self.never_preempting > 0
+    }
+
+    /// Whether a launch or a preemption has left devices, volumes or room to some pending member.
     pub fn has_begun(&self) -> bool {
-        !self.keeping_devices.is_empty() || self.resuming_volumes > 0
+        !self.keeping_devices.is_empty() || self.nominees > 0
     }
 
     pub fn revision(&self) -> u64 {

@@ -23,6 +23,7 @@ mod queue;
 mod review;
 mod roles;
 mod run;
+mod stakes;
 mod start;
 #[cfg(test)]
 mod tests;
@@ -43,6 +44,7 @@ pub use event::{
     MilestoneKind, NewPodSet, NewRequest, Object, ObjectId, PodNotice, PodRef,
 };
 pub use publish::Backlog;
+pub use stakes::IdleGpus;
 pub use volumes::{StorageId, StorageKind, StorageObject, VolumeEffect, VolumePlan, VolumeWrite};
 
 use crate::model::{
@@ -66,6 +68,10 @@ pub struct Settings {
     pub device_binding_timeout: Duration,
     /// How long a gang's PersistentVolumeClaims may take to be bound.
     pub volume_binding_timeout: Duration,
+    /// How long a gang waits before it reserves room. `None` is for ever.
+    pub reserve_after: Option<Duration>,
+    /// How long a reservation lasts without gaining room.
+    pub reserve_timeout: Duration,
     pub planner: PlannerConfig,
 }
 
@@ -90,6 +96,9 @@ enum Timer {
     Rebind(Uid),
     /// Nodes changed, so the reasons that parked gangs show may be out of date.
     Rediagnose,
+    Stake(GangId),
+    /// Retry the gangs that may be able to preempt or reserve by now.
+    Hopeful,
     Supply(Name),
     Node(NodeId),
     /// Review the askers whose time has come.
@@ -121,6 +130,7 @@ pub struct Engine {
     following_jobs: OrderedSet<GangId>,
     queue: queue::Queue,
     binder: binding::Binder,
+    stakes: stakes::Stakes,
     backlog: Backlog,
     capacity: capacity::Capacity,
     devices: devices::Devices,
@@ -148,6 +158,7 @@ impl Engine {
             following_jobs: OrderedSet::default(),
             queue: queue::Queue::default(),
             binder: binding::Binder::default(),
+            stakes: stakes::Stakes::default(),
             backlog: Backlog::default(),
             capacity: capacity::Capacity::default(),
             devices: devices::Devices::default(),
@@ -166,7 +177,7 @@ impl Engine {
                 self.begin_listing(kind);
                 self.end_listing(kind, false);
             }
-            Event::EvictionRefused { .. } => {}
+            Event::EvictionRefused { pod } => self.eviction_refused(&pod),
             Event::CallDone(outcome) => self.call_done(*outcome),
             Event::AskFailed { request, why } => self.ask_failed(&request, why),
             Event::GroupRefused { group, why } => self.group_refused(&group, why),
@@ -189,6 +200,8 @@ impl Engine {
                 Some((_, Timer::Rediagnose)) => self.rediagnose(),
                 Some((_, Timer::Supply(name))) => self.wake_supply(name),
                 Some((_, Timer::Node(id))) => self.wake_node(id),
+                Some((_, Timer::Stake(id))) => self.wake_stake(id),
+                Some((_, Timer::Hopeful)) => self.look_again(),
                 Some((_, Timer::Askers)) => self.wake_askers(),
                 Some((_, Timer::Claim(key))) => self.wake_claim(key),
                 Some((_, Timer::VolumeClaim(key))) => self.wake_volume_claim(key),
@@ -215,6 +228,7 @@ impl Engine {
             return;
         }
 
+        self.finish_evictions();
         loop {
             self.wake_for_peers();
             self.review_volumes();
@@ -224,6 +238,7 @@ impl Engine {
             self.review_derived();
             self.review_stale();
             self.review_askers();
+            self.wake_for_opened_nodes();
             if self.stale.is_empty()
                 && !self.cluster.has_moves()
                 && !self.capacity_is_stale()
@@ -233,7 +248,6 @@ impl Engine {
                 break;
             }
         }
-        self.wake_for_opened_nodes();
     }
 
     /// Gives the next gang its turn. `None` if none is ready, or enough bindings are under way.

@@ -7,6 +7,7 @@ use crate::model::{Blocker, Closest, Diagnosis, Name, Notice, Pod, Shortfall, Wa
 
 /// Autoscalers buy nodes for pods with this reason, so it is used only where more nodes would help.
 const UNSCHEDULABLE: &str = "Unschedulable";
+const PREEMPTING: &str = "Preempting";
 const WAITING_FOR_MEMBERS: &str = "WaitingForMembers";
 const WAITING_FOR_CAPACITY: &str = "WaitingForCapacity";
 
@@ -97,6 +98,18 @@ pub fn for_group(group: &str, wait: &Wait) -> Notice {
             },
             no_room(shortfall),
         ),
+        Wait::Preempting(0) => notice(
+            PREEMPTING,
+            "waiting for the devices of preempted pods to be freed",
+        ),
+        Wait::Preempting(pods) => notice(
+            PREEMPTING,
+            format!("its room is held, and free once {pods} terminating pod(s) have gone"),
+        ),
+        Wait::EvictionRefused => notice(
+            "SchedulerError",
+            "the API server refused to evict a pod of lower priority; Muster's log has the cause",
+        ),
         Wait::BindingFailed(why) => notice("SchedulerError", format!("binding failed: {why}")),
     }
 }
@@ -109,6 +122,7 @@ pub fn for_members(group: &str, wait: &Wait) -> Notice {
             WAITING_FOR_MEMBERS,
             format!("waiting until PodGroup {group} has {minimum} members"),
         ),
+        Wait::Preempting(_) => notice(PREEMPTING, "waiting for preempted pods to exit"),
         Wait::Blocked { .. } => notice(
             WAITING_FOR_MEMBERS,
             format!(
@@ -147,6 +161,17 @@ pub fn with_capacity(lack: Notice, asked: Option<&AskStatus>, for_group: bool) -
                 format!("waiting for ProvisioningRequest {request}{progress}"),
             )
         }
+    }
+}
+
+pub fn with_reservation(lack: Notice) -> Notice {
+    Notice {
+        message: format!(
+            "{} Room is reserved for it as running work ends.",
+            lack.message
+        )
+        .into(),
+        ..lack
     }
 }
 

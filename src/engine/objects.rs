@@ -14,6 +14,8 @@ pub struct Objects {
     /// Only the Jobs that have had a success.
     pub remaining_completions: Map<Uid, u32>,
     pub priority_classes: Map<Name, i32>,
+    /// The classes whose preemption policy is `Never`.
+    pub patient_classes: Set<Name>,
     default_class: Option<Name>,
 }
 
@@ -26,6 +28,7 @@ impl Default for Objects {
                 .collect(),
             remaining_completions: Map::default(),
             priority_classes: Map::default(),
+            patient_classes: Set::default(),
             default_class: None,
         }
     }
@@ -51,7 +54,7 @@ impl Objects {
 impl Engine {
     pub(super) fn begin_listing(&mut self, kind: Kind) {
         let objects = &self.objects;
-        let known = match kind {
+        let mut known: Set<_> = match kind {
             Kind::Slice => self
                 .cluster
                 .devices()
@@ -102,6 +105,7 @@ impl Engine {
                 .cloned()
                 .map(ObjectId::Job)
                 .collect(),
+            Kind::Budget => Set::default(),
             Kind::PriorityClass => objects
                 .priority_classes
                 .keys()
@@ -109,6 +113,7 @@ impl Engine {
                 .map(ObjectId::PriorityClass)
                 .collect(),
         };
+        known.extend(self.stakes.known().filter(|id| id.kind() == kind));
         self.objects.unconfirmed.insert(kind, known);
     }
 
@@ -157,7 +162,14 @@ impl Engine {
                 name,
                 value,
                 default,
-            } => self.set_priority_class(name, Some(value), default),
+                never_preempts,
+            } => {
+                self.set_priority_class(name.clone(), Some(value), default);
+                self.objects
+                    .patient_classes
+                    .extend(never_preempts.then_some(name));
+            }
+            Object::Budget(budget) => self.stakes.set_budget(&budget.key.clone(), Some(*budget)),
             Object::NodeGroup(group) => self.set_node_group(&group.name.clone(), Some(*group)),
             Object::Request(request) => self.set_request(&request.key.clone(), Some(*request)),
             Object::Template(template) => self.set_template(&template.key.clone(), Some(*template)),
@@ -191,6 +203,7 @@ impl Engine {
                 owner: None,
             }),
             ObjectId::PriorityClass(name) => self.set_priority_class(name, None, false),
+            ObjectId::Budget(key) => self.stakes.set_budget(&key, None),
             ObjectId::NodeGroup(name) => self.set_node_group(&name, None),
             ObjectId::Request(key) => self.set_request(&key, None),
             ObjectId::Template(key) => self.set_template(&key, None),
@@ -235,6 +248,7 @@ impl Engine {
     }
 
     fn set_priority_class(&mut self, name: Name, value: Option<i32>, default: bool) {
+        self.objects.patient_classes.remove(&name);
         self.objects.default_class.take_if(|class| *class == name);
         if default {
             self.objects.default_class = Some(name.clone());

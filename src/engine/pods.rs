@@ -10,8 +10,8 @@ use super::peers::Identity;
 use super::volumes::Mounter;
 use super::{Effect, Engine};
 use crate::model::{
-    Blocker, GangId, Labels, Map, Name, NodeId, ObjectKey, ObservedPod, Peer, Pod, PodPhase, Shape,
-    ShapeRef, Uid,
+    Blocker, DisruptionBudget, GangId, Labels, Map, Name, NodeId, ObjectKey, ObservedPod, Peer,
+    Pod, PodPhase, Shape, ShapeRef, Uid,
 };
 
 /// A pod that takes room or belongs to a gang. Others are not kept.
@@ -58,6 +58,24 @@ impl Role {
 
 pub fn member<'a>(pods: &'a Map<Uid, Tracked>, uid: &Uid) -> Option<&'a Member> {
     pods.get(uid)?.role.member()
+}
+
+/// Where a bound pod is, and what it takes there.
+pub fn footprint<'a>(pods: &'a Map<Uid, Tracked>, uid: &Uid) -> Option<(NodeId, &'a ShapeRef)> {
+    let footprint = pods.get(uid)?.footprint.as_ref()?;
+    Some((footprint.node, &footprint.shape))
+}
+
+/// Whether evicting the pod of this name, in the budget's namespace, would count against it.
+pub fn is_covered(
+    pods: &Map<Uid, Tracked>,
+    uid: &Uid,
+    name: &Name,
+    budget: &DisruptionBudget,
+) -> bool {
+    pods.get(uid)
+        .is_some_and(|pod| pod.identity.matches(&budget.selector))
+        && !budget.disrupted.contains(name)
 }
 
 /// The caller must not change anything that the member is filed by.
@@ -125,6 +143,7 @@ impl Engine {
                 footprint.as_ref().map(|footprint| &footprint.shape),
             );
         }
+        self.follow_resident(&pod, &shape);
         let consumes = self.follow_consumer(&pod, &shape, footprint.as_ref(), old.consumes);
         let mounts = shape.volumes.clone();
         let mut role = self.role_of(pod, shape, old.role.member());
@@ -149,6 +168,7 @@ impl Engine {
     }
 
     pub(super) fn forget_pod(&mut self, uid: &Uid) {
+        self.forget_resident(uid);
         let Some(old) = self.pods.remove(uid) else {
             return;
         };

@@ -76,18 +76,15 @@ impl Engine {
                 pod,
                 blocker,
                 history,
-                resolved,
                 ..
             }) = member
             else {
                 continue;
             };
-            if pod.nominated.is_some() && resolved.is_some() {
-                self.effects
-                    .push(Effect::Devices(Box::new(DeviceEffect::Nominate(
-                        (&*pod).into(),
-                        None,
-                    ))));
+            let nomination = self.stakes.nomination(id, &uid);
+            if pod.nominated.as_ref() != nomination {
+                let effect = DeviceEffect::Nominate((&*pod).into(), nomination.cloned());
+                self.effects.push(Effect::Devices(Box::new(effect)));
             }
             let notice = notices::for_pod(pod, blocker.as_ref(), gang.published.notice.as_ref());
             if let Some(notice) = notice.filter(|notice| pod.notice.as_ref() != Some(notice)) {
@@ -108,7 +105,15 @@ impl Engine {
             .group
             .as_deref()
             .filter(|group| is_served || reported == Some(&group.uid))
-            .map(|group| Box::new(report(gang, group, asked, &self.settings)));
+            .map(|group| {
+                Box::new(report(
+                    gang,
+                    group,
+                    asked,
+                    self.stakes.is_reserving(id),
+                    &self.settings,
+                ))
+            });
         if report != gang.published.report {
             self.effects.extend(report.clone().map(Effect::Report));
             gang.published.report = report;
@@ -123,8 +128,8 @@ fn backlog_share(gang: &Gang, active: bool) -> Backlog {
     };
     let queue = match gang.wait {
         _ if active => &mut share.active,
-        Some(Wait::NoRoom(_)) => &mut share.unschedulable,
-        Some(Wait::BindingFailed(_)) => &mut share.backoff,
+        Some(Wait::NoRoom(_) | Wait::Preempting(_)) => &mut share.unschedulable,
+        Some(Wait::BindingFailed(_) | Wait::EvictionRefused) => &mut share.backoff,
         _ => &mut share.gated,
     };
     *queue += gang.members.ready_count();
@@ -135,6 +140,7 @@ fn report(
     gang: &Gang,
     group: &Group,
     asked: Option<&AskStatus>,
+    reserves: bool,
     settings: &Settings,
 ) -> GroupReport {
     let members = &gang.members;
@@ -155,7 +161,13 @@ fn report(
         },
         run: gang.run.record,
         waiting: gang.wait.as_ref().map(|wait| {
-            notices::with_capacity(notices::for_group(&group.key.name, wait), asked, true)
+            let notice =
+                notices::with_capacity(notices::for_group(&group.key.name, wait), asked, true);
+            if reserves {
+                notices::with_reservation(notice)
+            } else {
+                notice
+            }
         }),
         shortfall: match &gang.wait {
             Some(Wait::NoRoom(shortfall)) => Some(shortfall.clone()),
@@ -178,6 +190,8 @@ fn phase(gang: &Gang, group: &Group, asked: Option<&AskStatus>) -> Phase {
         } else {
             Phase::Binding
         }
+    } else if matches!(wait, Some(Wait::Preempting(_))) {
+        Phase::Preempting
     } else if matches!(wait, Some(Wait::NoRoom(_))) {
         match asked {
             Some(AskStatus::Requested { stuck: false, .. }) => Phase::Provisioning,

@@ -15,6 +15,8 @@ pub struct Terms {
     pub needed: u32,
     /// How many of its workload's groups must be placed together. 0 if it waits for none.
     pub roles_needed: u32,
+    /// Not for use: a change only earns the gang another turn.
+    may_preempt: bool,
     members_revision: u64,
 }
 
@@ -43,6 +45,9 @@ impl Engine {
 
     pub(super) fn wake_for_opened_nodes(&mut self) {
         let opened = self.cluster.take_opened();
+        if !opened.is_empty() {
+            self.wake_stakes(&opened);
+        }
         if !opened.is_empty() {
             let (cluster, framework) = (&self.cluster, self.planner.framework());
             self.queue.open(&opened, |shape, id| {
@@ -101,6 +106,7 @@ impl Engine {
         }
         let abandoned = gang.is_abandoned();
         if gang.terms.is_none() {
+            self.give_up_stake(id);
             self.release_kept_devices(id);
         }
         self.file_under_asker(id);
@@ -200,6 +206,7 @@ impl Engine {
             queued,
             needed,
             roles_needed: 0,
+            may_preempt: self.may_preempt(gang, priority),
             members_revision: members.revision(),
         })
     }
@@ -255,7 +262,7 @@ impl Engine {
 
     /// Whether Muster began a start of this gang, or of its roles together, and a member that it meant
     /// to bind is still unbound.
-    fn is_half_bound(&self, gang: &Gang) -> bool {
+    pub(super) fn is_half_bound(&self, gang: &Gang) -> bool {
         let is_pending = |uid: &Uid| {
             pods::member(&self.pods, uid).is_some_and(|member| member.state == State::Pending)
         };

@@ -32,7 +32,7 @@ impl Engine {
             records.extend(places.iter().map(|_| own.next()));
         }
         let is_independent = matches!(shares, [only] if only.needed <= 1 && self.gangs.get(only.gang).is_some_and(|gang| {
-            gang.run.is_whole() || gang.group.as_deref().is_some_and(|group| group.basic)
+            gang.run.is_whole() || gang.is_basic()
         }));
 
         let places = chosen.concat();

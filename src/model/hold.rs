@@ -28,6 +28,21 @@ impl Holder {
         }
     }
 
+    pub fn stake(&self) -> Option<GangId> {
+        match self {
+            Self::Preemptor(id) | Self::Reservation(id) => Some(*id),
+            _ => None,
+        }
+    }
+
+    /// A nominee's priority.
+    pub fn nominee(&self) -> Option<i32> {
+        match self {
+            Self::Nominee(priority) => Some(*priority),
+            _ => None,
+        }
+    }
+
     /// Whether its room may still be occupied, so that the node is counted as more than full.
     pub fn waits_for_room(&self) -> bool {
         !matches!(self, Self::Gang(_) | Self::Booking(_))

@@ -1,5 +1,6 @@
 //! The cluster as plain data. Nothing here does I/O, reads a clock or decides anything.
 
+mod budget;
 mod cluster;
 mod collections;
 mod devices;
@@ -28,6 +29,7 @@ mod trial;
 mod volumes;
 mod wait;
 
+pub use budget::DisruptionBudget;
 pub use cluster::{Cluster, Site};
 pub use collections::{Map, OrderedMap, OrderedSet, Set, Tally};
 pub use devices::*;

@@ -30,6 +30,11 @@ pub struct Pod {
     pub node: Option<Name>,
     pub phase: PodPhase,
     pub deleting: bool,
+    /// When the grace period of its deletion ends.
+    pub grace_ends: Option<Time>,
+    /// Whether it has `DisruptionTarget` for a preemption.
+    pub preempted: bool,
+    pub never_preempts: bool,
     pub start: Option<StartRecord>,
     /// The ProvisioningRequest that it says it consumes.
     pub request: Option<Name>,

@@ -185,6 +185,9 @@ pub enum Wait {
         lagging: Option<Name>,
     },
     NoRoom(Shortfall),
+    /// It has its places once so many pods have gone.
+    Preempting(u32),
+    EvictionRefused,
     BindingFailed(Name),
     /// For this device, among others.
     Attaching(Name),

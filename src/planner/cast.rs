@@ -88,6 +88,15 @@ impl Cast {
         }
     }
 
+    /// With each role needing so many of its members.
+    pub fn with_needed(&self, needed: u32) -> Self {
+        let mut cast = self.clone();
+        cast.roles
+            .iter_mut()
+            .for_each(|role| role.ask.needed = needed);
+        cast.at_minimum()
+    }
+
     pub fn shapes(&self) -> impl Iterator<Item = &ShapeRef> {
         (self.roles.iter().flat_map(|role| &role.ask.demands)).map(|demand| &demand.shape)
     }

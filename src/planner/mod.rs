@@ -24,3 +24,4 @@ pub use cast::{Cast, Role};
 pub use config::{ConfigError, PlannerConfig};
 pub use framework::{Framework, QueueKey, QueuedGang};
 pub use gang::{Ask, Demand, Planner};
+pub use preemption::{Prey, PreyClaim, PreyGang, Victim};

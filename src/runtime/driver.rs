@@ -77,6 +77,7 @@ impl Driver {
             let more = self.plan(&mut engine) | self.hand_on(&mut engine, clock.now());
             if gauges_due.take_if(|due| *due <= clock.now()).is_some() {
                 self.metrics.capacity.set_gauges(engine.capacity_gauges());
+                self.metrics.set_idle_gpus(engine.idle_gpus());
             } else {
                 gauges_due.get_or_insert(clock.now() + GAUGE_DELAY);
             }

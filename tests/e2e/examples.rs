@@ -1,5 +1,7 @@
 //! Every file in `examples/`.
 
+use muster::unstable::sandbox::FakeNode;
+
 use crate::support::*;
 
 fn apply_example(cluster: &Cluster, name: &str) {
@@ -104,6 +106,31 @@ fn the_job_with_scratch_disks_starts_once_both_exist() {
         cluster.provision(&format!("{}-scratch", pod.name_any()));
     }
     cluster.await_running("sort", 2);
+}
+
+#[test]
+fn the_roles_start_together_and_the_urgent_job_takes_their_place() {
+    let cluster = Cluster::start();
+    let in_rack = |(index, node): (usize, FakeNode)| {
+        node.label(ZONE_LABEL, "z")
+            .label("example.com/rack", format!("r{}", index / 2))
+    };
+    let mut nodes = gpu_nodes(4).enumerate().map(in_rack);
+    cluster.create_all(nodes.by_ref().take(3));
+    apply_example(&cluster, "roles.yaml");
+    cluster.await_phase("pretrain-leader", Phase::Unschedulable);
+    assert_eq!(cluster.ever_bound("pretrain-leader"), 0);
+    cluster.create_all(nodes);
+    cluster.kubectl(&[
+        "wait",
+        "--for=condition=PodGroupScheduled",
+        "workload/pretrain",
+    ]);
+
+    apply_example(&cluster, "preemption.yaml");
+    cluster.await_running("hotfix", 2);
+    cluster.await_running("pretrain-workers", 0);
+    cluster.await_running("pretrain-leader", 0);
 }
 
 /// Without Muster, which would try to reach what they name.

@@ -8,6 +8,7 @@ mod support;
 
 mod answers;
 mod benchmarks;
+mod busy;
 mod capacity;
 mod crds_command;
 mod demo;

@@ -9,7 +9,7 @@ fn half_bound() -> (Cluster, Refusal) {
     let cluster = Cluster::start();
     let refusal = cluster.refuse_binding("g-2");
     cluster.create_all(gpu_nodes(3));
-    cluster.create(priority_class("high", 100));
+    cluster.create(patient_class("high", 100));
     cluster.create(gang("g", 3));
     cluster.create_all(members("g", 3));
     assert_eq!(cluster.await_running("g", 2), ["g-0", "g-1"]);
@@ -71,7 +71,7 @@ fn a_start_that_makes_no_progress_gives_up_its_room_after_the_timeout() {
 fn a_member_that_muster_did_not_bind_gives_its_gang_no_precedence() {
     let mut cluster = Cluster::without_muster();
     cluster.create_all(gpu_nodes(2));
-    cluster.create(priority_class("high", 100));
+    cluster.create(patient_class("high", 100));
     cluster.create(gang("g", 2));
     cluster.create(member("g", 0).spec(json!({"nodeName": "gpu-0"})));
     cluster.create(member("g", 1));

@@ -218,3 +218,69 @@ fn a_group_has_up_to_four_claims_each_with_one_source_and_they_never_change() {
         "resourceClaims is immutable",
     );
 }
+
+#[test]
+fn topology_disruption_and_roles_are_checked() {
+    let cluster = Cluster::without_muster();
+    let with = |field: &str, value: Value| {
+        let mut spec = gang_spec(1);
+        spec[field] = value;
+        as_both_kinds("g", spec)
+    };
+    let levels = |keys: &[&str]| {
+        let levels = keys.iter().map(|key| json!({"key": key}));
+        with(
+            "schedulingConstraints",
+            json!({"topology": Vec::from_iter(levels)}),
+        )
+    };
+    cluster
+        .apply(&levels(&["example.com/zone", "b", "c", "D_d"]).join("\n"))
+        .unwrap();
+    for (yamls, complaint) in [
+        (
+            levels(&["a", "b", "c", "d", "e"]),
+            "must have at most 4 items",
+        ),
+        (levels(&["a", "a"]), "a key may be given only once"),
+        (levels(&["not a label"]), "key in body should match"),
+        (levels(&["a"]), "schedulingConstraints is immutable"),
+        (
+            with(
+                "schedulingConstraints",
+                json!({"topology": [{"key": "a", "mode": "Soft"}]}),
+            ),
+            "Unsupported value",
+        ),
+        (
+            with("disruptionMode", json!({"single": {}, "all": {}})),
+            "set exactly one of single and all",
+        ),
+        (
+            with("preemptionPolicy", json!("Sometimes")),
+            "Unsupported value",
+        ),
+    ] {
+        yamls
+            .iter()
+            .for_each(|yaml| assert_refused(&cluster, yaml, complaint));
+    }
+
+    let mut spec = workload_spec(&[("a", 1), ("b", 1)]);
+    spec["schedulingPolicy"] = json!({"gang": {"minGroupCount": 3}});
+    assert_refused(
+        &cluster,
+        &object("Workload", "w", spec.clone()),
+        "exceeds the number of podGroupTemplates",
+    );
+    spec["schedulingPolicy"]["gang"]["minGroupCount"] = 2.into();
+    cluster
+        .apply(&object("Workload", "w", spec.clone()))
+        .unwrap();
+    spec["podGroupTemplates"][1]["provisioning"] = json!({"enabled": false});
+    assert_refused(
+        &cluster,
+        &object("Workload", "w", spec),
+        "must have the same provisioning",
+    );
+}

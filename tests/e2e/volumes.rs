@@ -55,7 +55,7 @@ fn a_gang_with_ephemeral_volumes_outlasts_a_failed_provisioning_and_a_restart_an
     cluster.muster().kill();
     cluster.provision("g-0-tmp");
     cluster.provision("g-1-tmp");
-    cluster.create(priority_class("high", 1000).with(json!({"preemptionPolicy": "Never"})));
+    cluster.create(patient_class("high", 1000));
     cluster.create(
         pod("rival")
             .gpus(8)

@@ -5,6 +5,7 @@ use serde::de::IgnoredAny;
 
 use super::meta::Meta;
 use super::owners::{JobSpec, one_wave, owner};
+use crate::model::Name;
 use crate::model::{Job, OwnerKind};
 
 #[derive(Deserialize, Clone, Debug, Default)]
@@ -64,4 +65,5 @@ pub struct WirePriorityClass {
     pub metadata: Meta,
     pub value: i32,
     pub global_default: bool,
+    pub preemption_policy: Name,
 }

@@ -21,7 +21,7 @@ pub struct Meta<A = IgnoredAny> {
     pub resource_version: Name,
     pub generation: i64,
     pub creation_timestamp: Option<jiff::Timestamp>,
-    pub deletion_timestamp: Option<IgnoredAny>,
+    pub deletion_timestamp: Option<jiff::Timestamp>,
     pub labels: BTreeMap<Name, Name>,
     pub annotations: A,
     pub owner_references: Vec<Owner>,

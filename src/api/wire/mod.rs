@@ -3,6 +3,7 @@
 //! All other fields are skipped while decoding, so whole objects never exist in memory.
 
 mod admission;
+mod budget;
 mod constraints;
 mod devices;
 pub mod dialects;
@@ -26,6 +27,7 @@ mod tests;
 mod volumes;
 
 pub use admission::{Admission, WireLimitRange, WireRuntimeClass};
+pub use budget::WireBudget;
 pub use constraints::taint_effect;
 pub use devices::{
     Spelling, WireClaim, WireClaimTemplate, WireDeviceClass, WireSlice, WireTaintRule,

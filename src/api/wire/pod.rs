@@ -17,7 +17,9 @@ use super::requests::{Reader, Requirements, ResourceList};
 use super::volumes::{PodVolume, mounts};
 use crate::api::start;
 use crate::engine::PodRef;
-use crate::model::{HostPort, Name, Notice, ObservedPod, Peer, PeerTerms, Pod, PodPhase, Shape};
+use crate::model::{
+    HostPort, Name, Notice, ObservedPod, Peer, PeerTerms, Pod, PodPhase, Shape, Time,
+};
 
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]
@@ -58,6 +60,7 @@ pub(super) struct PodSpec {
     pub(super) scheduler_name: Name,
     pub node_name: Option<Name>,
     priority: i32,
+    preemption_policy: Name,
     pub priority_class_name: Option<Name>,
     pub runtime_class_name: Option<Name>,
     #[serde(deserialize_with = "or_default")]
@@ -276,6 +279,13 @@ impl WirePod {
                     _ => PodPhase::Active,
                 },
                 deleting: metadata.deletion_timestamp.is_some(),
+                grace_ends: metadata
+                    .deletion_timestamp
+                    .map(|at| Time(at.as_millisecond())),
+                preempted: condition(&status.conditions, "DisruptionTarget").is_some_and(
+                    |target| target.status == "True" && target.reason == "PreemptionByScheduler",
+                ),
+                never_preempts: spec.preemption_policy == "Never",
                 request: (annotations.request.as_ref())
                     .or(annotations.deprecated_request.as_ref())
                     .cloned(),

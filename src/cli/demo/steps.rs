@@ -6,7 +6,7 @@ use kube::api::ListParams;
 use kube::{Api, Client};
 
 use super::tour::{Tour, example, say};
-use super::{Error, capacity, devices};
+use super::{Error, capacity, devices, preemption};
 use crate::api::names::POD_GROUP_LABEL;
 use crate::api::pod_group::{Phase, PodGroup, PodGroupStatus};
 use crate::sandbox::FakeNode;
@@ -29,6 +29,10 @@ pub const STEPS: &[Step] = &[
     Step {
         title: "A fourth node joins, and the job starts whole",
         play: |tour| Box::pin(the_gang_starts(tour)),
+    },
+    Step {
+        title: "An urgent job needs one rack, and preempts",
+        play: |tour| Box::pin(preemption::an_urgent_gang_preempts(tour)),
     },
     Step {
         title: "An empty cluster grows for the same job",
@@ -96,9 +100,14 @@ pub const GET_PODS: &str =
 
 async fn add_gpu_node(tour: &Tour, number: usize) -> Result<(), Error> {
     let name = format!("gpu-{number}");
-    let node = FakeNode::new(&name).cpu(96).memory("1Ti").gpus(8);
+    let rack = format!("r{}", number % 2 + 1);
+    let node = FakeNode::new(&name)
+        .label("example.com/rack", &rack)
+        .cpu(96)
+        .memory("1Ti")
+        .gpus(8);
     node.create(&tour.client).await.map_err(Error::Sandbox)?;
-    say(format_args!("Node {name} joins, with 8 GPUs."));
+    say(format_args!("Node {name} joins rack {rack}, with 8 GPUs."));
     Ok(())
 }
 
@@ -137,7 +146,7 @@ pub async fn status_in(
     Ok(status.filter(|status| status.phase == Some(phase)))
 }
 
-async fn members(client: &Client, group: &str) -> Result<Vec<Pod>, Error> {
+pub async fn members(client: &Client, group: &str) -> Result<Vec<Pod>, Error> {
     let selector = format!("{POD_GROUP_LABEL}={group}");
     pods(client, &ListParams::default().labels(&selector)).await
 }

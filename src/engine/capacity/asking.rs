@@ -32,7 +32,10 @@ impl Engine {
         let key = self
             .namespace_of(gang)
             .and_then(|namespace| AskerKey::of(gang, &namespace));
-        let key = key.filter(|key| needs_nodes || self.capacity.askers.contains_key(key));
+        // A gang that preempts withdraws what it has asked for, so that it does not get both.
+        let preempts = matches!(gang.wait, Some(Wait::Preempting(_)));
+        let key =
+            key.filter(|key| !preempts && (needs_nodes || self.capacity.askers.contains_key(key)));
         let Some(gang) = self.gangs.get_mut(id) else {
             return;
         };
@@ -55,6 +58,26 @@ impl Engine {
                 .insert(id);
             self.review_asker_soon(key);
         }
+    }
+
+    /// Whether the gang would ask for capacity if it found no room.
+    pub(in crate::engine) fn could_ask(&self, gang: &Gang) -> bool {
+        let is_pinned = matches!(&gang.wait, Some(Wait::NoRoom(shortfall)) if shortfall.pinned);
+        let key = self
+            .namespace_of(gang)
+            .and_then(|namespace| AskerKey::of(gang, &namespace));
+        self.may_ask() && !is_pinned && key.is_some()
+    }
+
+    /// Whether its members name a request that may yet bring them room.
+    pub(in crate::engine) fn awaits_named_request(&self, gang: &Gang) -> bool {
+        gang.members.pending_requests().any(|name| {
+            let key = self
+                .namespace_of(gang)
+                .map(|namespace| ObjectKey::new(namespace, name.clone()));
+            let booking = key.and_then(|key| self.capacity.bookings.named(&key));
+            booking.is_some_and(|booking| booking.ending().is_none())
+        })
     }
 
     pub(in crate::engine) fn ask_failed(&mut self, request: &ObjectKey, why: Name) {
@@ -183,8 +206,8 @@ impl Engine {
         }
         for gang in gangs {
             let confined = gang.topology().map(|_| gang.id);
-            let is_basic = gang.group.as_deref().is_some_and(|group| group.basic);
-            let mut missing = if key.is_gang() && !is_basic {
+
+            let mut missing = if key.is_gang() && !gang.is_basic() {
                 gang.missing().saturating_sub(gang.reserved.len() as u32)
             } else {
                 u32::MAX

@@ -5,7 +5,7 @@ use super::notices;
 use super::supply::{Order, Owner, Progress, Slot, Supply};
 use crate::engine::Engine;
 use crate::engine::queue::{Position, Urgency};
-use crate::model::{Ending, GangId, HoldId, Holder, OrderedMap, Provisioned};
+use crate::model::{Ending, GangId, HoldId, Holder, Occupant, OrderedMap, Provisioned};
 use crate::planner::{Ask, Demand, Purchase, QueuedGang, Unmet};
 
 impl Engine {
@@ -58,9 +58,15 @@ impl Engine {
             &[]
         };
         self.capacity.stale_bookings.insert(id);
+        let yielding =
+            self.stakes
+                .yielding_to(position.urgency, self.priority_of_booking(booking), false);
 
         // The places that it has stay if they can, since consumers may be on their way to them.
         let mut trial = self.cluster.trial();
+        yielding
+            .into_iter()
+            .for_each(|hold| trial.suppose(Occupant::Hold(hold), false));
         let missing = ask_for(booking, BookedSet::missing);
         let mut outcome = self.planner.provision(&mut trial, &missing, offers);
         if outcome.is_err() && must_wait {
@@ -102,6 +108,9 @@ impl Engine {
 
     /// Gives each new hold to a pod set that lacks one of its shape.
     fn file_places(&mut self, id: GangId, holds: Vec<HoldId>) {
+        if !self.stakes.is_empty() {
+            self.displace_stakes(&holds);
+        }
         let Some(booking) = self.capacity.bookings.get_mut(id) else {
             return;
         };
@@ -181,6 +190,14 @@ impl Engine {
         }
     }
 
+    fn priority_of_booking(&self, booking: &Booking) -> i32 {
+        let of = |set: &BookedSet| {
+            self.objects
+                .priority_of_template(set.priority_class.as_ref())
+        };
+        booking.sets.iter().map(of).min().unwrap_or(0)
+    }
+
     /// By priority, then age. What has been promised or ordered is restored before any new work.
     fn position_of(&self, booking: &Booking) -> Position {
         let request = &booking.request;
@@ -190,16 +207,8 @@ impl Engine {
             .values()
             .any(|supply| supply.has_order_for(&request.uid));
         let is_begun = booking.promised || is_ordered || !booking.holds.is_empty();
-        let priority = booking
-            .sets
-            .iter()
-            .map(|set| {
-                self.objects
-                    .priority_of_template(set.priority_class.as_ref())
-            })
-            .min();
         let queued = QueuedGang {
-            priority: priority.unwrap_or(0),
+            priority: self.priority_of_booking(booking),
             replacing: false,
             since: request.created,
         };

@@ -201,6 +201,13 @@ impl ClaimState {
         .then_some(write)
     }
 
+    /// The pods that it is reserved for and its devices, if it has both and no launch is using it.
+    pub fn in_use(&self) -> Option<(&[Uid], &[AllocatedDevice])> {
+        let users = self.claim.as_ref()?.reserved_for.as_slice();
+        (self.holders.is_empty() && !users.is_empty() && !self.counted.is_empty())
+            .then_some((users, &self.counted))
+    }
+
     /// All devices that it has, or that a write may give it.
     fn devices(&self) -> Vec<AllocatedDevice> {
         let landing = self.clearing.as_ref().filter(|_| self.shown().is_none());

@@ -28,8 +28,8 @@ pub use resolve::{Resolved, Wanted};
 
 use super::{Effect, Engine, ObjectId};
 use crate::model::{
-    ClaimSpec, DeviceClass, DeviceKey, Map, Name, ObjectKey, OrderedMap, OrderedSet, Slice,
-    TaintRule, Tally, Uid,
+    AllocatedDevice, ClaimSpec, DeviceClass, DeviceKey, Map, Name, ObjectKey, OrderedMap,
+    OrderedSet, Slice, TaintRule, Tally, Uid,
 };
 
 #[derive(Default)]
@@ -89,6 +89,18 @@ impl Devices {
         self.holdings
             .get(pod)
             .is_some_and(|holding| holding.launch.is_some())
+    }
+
+    /// For each claim that running pods have, those pods and its devices.
+    pub(super) fn reserved_claims(&self) -> impl Iterator<Item = (&[Uid], &[AllocatedDevice])> {
+        self.claims.values().filter_map(claims::ClaimState::in_use)
+    }
+
+    /// How many devices are allocated to members that are behind a barrier.
+    pub(super) fn attaching_count(&self) -> u64 {
+        let claims = self.launches.values().flat_map(|launch| &launch.claims);
+        let plans = claims.filter_map(|key| self.claims.get(key)?.plan.as_ref());
+        plans.map(|plan| plan.devices.len() as u64).sum()
     }
 
     pub(super) fn writes_in_flight(&self) -> usize {

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::model::{Labels, Name, Operator, Peer, PeerTerms, Pod, Presence, Set};
+use crate::model::{Labels, Name, Operator, Peer, PeerTerms, Pod, Presence, Requirement, Set};
 
 /// Stands for every value of a label that terms only test for presence. No real value looks like it.
 const ANY_VALUE: Name = Name::new_static("*");
@@ -21,6 +21,20 @@ pub struct Identity {
     /// The namespace under an empty key, and then the labels.
     labels: Box<[Arc<Label>]>,
     deleting: bool,
+}
+
+impl Identity {
+    /// A pod without labels matches nothing, as kube-scheduler has it for budgets.
+    pub fn matches(&self, selector: &[Requirement]) -> bool {
+        let labels = self.labels.get(1..).unwrap_or_default();
+        let value = |key: &Name| {
+            labels
+                .iter()
+                .find(|label| label.0 == *key)
+                .map(|label| &label.1)
+        };
+        !labels.is_empty() && (selector.iter()).all(|test| test.operator.accepts(value(&test.key)))
+    }
 }
 
 /// What terms tell apart.

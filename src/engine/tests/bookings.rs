@@ -196,6 +196,7 @@ fn requests_are_served_by_their_templates_class_then_age() {
     let mut world = serving(0);
     for (name, value) in [("high", 10), ("system-cluster-critical", 2_000_000_000)] {
         world.apply(Object::PriorityClass {
+            never_preempts: false,
             name: name.into(),
             value,
             default: false,

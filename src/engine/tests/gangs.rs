@@ -61,6 +61,7 @@ fn priority_goes_first_and_is_that_of_the_lowest_member_or_the_class() {
             .starts_with("PriorityClassNotFound")
     );
     world.apply(Object::PriorityClass {
+        never_preempts: false,
         name: "low".into(),
         value: 10,
         default: false,

@@ -24,6 +24,7 @@ pub const SCALE_DOWN_AFTER: Duration = Duration::from_secs(600);
 pub struct Market {
     pub mode: Provisioning,
     pub config: PlannerConfig,
+    pub reserve_after: Option<Duration>,
     pub groups: BTreeMap<String, NodeGroup>,
     pub clouds: BTreeMap<String, Cloud>,
     pub reports: BTreeMap<String, NodeGroupReport>,

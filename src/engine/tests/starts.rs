@@ -8,7 +8,9 @@ use crate::model::{Phase, PodPhase};
 use crate::planner::tests::builders::{GPU, shape};
 
 fn add_rival(world: &mut World, name: &str) {
-    world.add_pod_with(name, shape(&[(GPU, 8)]), |pod| pod.priority = 1000);
+    world.add_pod_with(name, shape(&[(GPU, 8)]), |pod| {
+        (pod.priority, pod.never_preempts) = (1000, true)
+    });
 }
 
 /// A gang of three, killed when only the bindings picked by `landed` had taken effect.
@@ -69,6 +71,17 @@ fn a_half_bound_start_gathers_room_as_it_frees_up() {
     let mut world = stranded();
     world.delete_pod("on.n2");
     assert_eq!((world.bound("g"), world.bound("rival")), (3, 0));
+}
+
+#[test]
+fn a_half_bound_start_is_no_victim() {
+    let mut world = World::with_nodes(2);
+    world.refused.insert("g-1".into());
+    world.add_gang("g", 2);
+    world.run();
+    world.add_pod_at("urgent", 1000);
+    world.wait(Duration::from_secs(20));
+    assert_eq!(world.victims().len(), 0);
 }
 
 #[test]

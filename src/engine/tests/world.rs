@@ -7,7 +7,7 @@ use super::claims::Claims;
 use super::market::Market;
 use super::storage::Store;
 use crate::engine::{
-    BindOutcome, Binding, Effect, Engine, Event, Kind, Object, ObjectId, Settings,
+    BindOutcome, Binding, Effect, Engine, Event, Eviction, Kind, Object, ObjectId, Settings,
 };
 use crate::model::{
     Group, GroupReport, NodeSpec, ObjectKey, ObservedPod, Phase, Pod, PodPhase, RequestClass,
@@ -18,6 +18,7 @@ use crate::planner::tests::builders::{GPU, node, shape};
 
 pub const PARTIAL_GANG_TIMEOUT: Duration = Duration::from_secs(300);
 pub const BOOKING_DURATION: Duration = Duration::from_secs(1200);
+pub const RESERVE_TIMEOUT: Duration = Duration::from_secs(1800);
 pub const DEVICE_TIMEOUT: Duration = Duration::from_secs(600);
 pub const VOLUME_TIMEOUT: Duration = Duration::from_secs(400);
 
@@ -32,10 +33,14 @@ pub struct World {
     pub pods: BTreeMap<String, ObservedPod>,
     pub groups: BTreeMap<String, Group>,
     pub reports: BTreeMap<String, GroupReport>,
-    /// Pods whose bindings admission refuses.
+    /// Pods whose bindings and deletions admission refuses.
     pub refused: BTreeSet<String>,
     /// Bindings that have been sent and not answered.
     pub in_flight: VecDeque<Binding>,
+    /// The name of each pod that has been evicted, in order.
+    pub evicted: Vec<String>,
+    /// Whether evicted pods stay until the test deletes them.
+    pub exits_are_slow: bool,
     pub attempts: usize,
     pub writes: usize,
     pub market: Market,
@@ -51,6 +56,8 @@ fn engine(now: Time, market: &Market) -> Engine {
         node_selector: None,
         provisioning: market.mode,
         booking_duration: BOOKING_DURATION,
+        reserve_after: market.reserve_after,
+        reserve_timeout: RESERVE_TIMEOUT,
         device_binding_timeout: DEVICE_TIMEOUT,
         volume_binding_timeout: VOLUME_TIMEOUT,
         planner: market.config.clone(),
@@ -70,6 +77,8 @@ impl World {
             reports: BTreeMap::new(),
             refused: BTreeSet::new(),
             in_flight: VecDeque::new(),
+            evicted: Vec::new(),
+            exits_are_slow: false,
             attempts: 0,
             writes: 0,
             market: Market::default(),
@@ -269,7 +278,10 @@ impl World {
     pub fn step(&mut self) -> bool {
         self.decide();
         if self.in_flight.is_empty() {
-            return self.step_claims() || self.step_storage() || self.step_market();
+            return self.step_exits()
+                || self.step_claims()
+                || self.step_storage()
+                || self.step_market();
         }
         self.answer_binding();
         true
@@ -319,6 +331,38 @@ impl World {
             .unwrap_or_default()
     }
 
+    fn evict(&mut self, Eviction { pod, .. }: &Eviction) {
+        let name = pod.key.name.as_str();
+        self.writes += 1;
+        if self.refused.contains(name) {
+            self.engine.handle(Event::EvictionRefused {
+                pod: pod.uid.clone(),
+            });
+        } else if self
+            .pods
+            .get(name)
+            .is_some_and(|known| known.pod.uid == pod.uid)
+        {
+            self.evicted.push(name.into());
+            let grace_ends = Some(self.now + Duration::from_secs(30));
+            self.edit_pod(name, |pod| {
+                (pod.preempted, pod.deleting, pod.grace_ends) = (true, true, grace_ends)
+            });
+        }
+    }
+
+    fn step_exits(&mut self) -> bool {
+        let mut evicted = self
+            .pods
+            .iter()
+            .filter(|(_, observed)| observed.pod.grace_ends.is_some());
+        let name = evicted
+            .next()
+            .map(|(name, _)| name.clone())
+            .filter(|_| !self.exits_are_slow);
+        name.inspect(|name| self.delete_pod(name)).is_some()
+    }
+
     fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Bind(binding) => self.in_flight.push_back(binding),
@@ -343,6 +387,7 @@ impl World {
                 self.writes += usize::from(self.reports.get(&name) != Some(&report));
                 self.reports.insert(name, *report);
             }
+            Effect::Evict(eviction) => self.evict(&eviction),
             Effect::Bound(_) | Effect::Forget(_) => {}
             Effect::Devices(effect) => self.dra.queue(*effect),
             Effect::Volumes(effect) => self.store.queue(*effect),

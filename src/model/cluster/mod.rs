@@ -196,8 +196,10 @@ impl Cluster {
         trial.keep(holder).pop()
     }
 
-    pub fn holds(&self) -> impl Iterator<Item = &Hold> {
-        self.holds.values()
+    /// The nodes that have a hold.
+    pub fn held_nodes(&self) -> impl Iterator<Item = (NodeId, NodeView<'_>)> {
+        let ids: OrderedSet<_> = self.holds.values().map(|hold| hold.node).collect();
+        ids.into_iter().filter_map(|id| Some((id, self.node(id)?)))
     }
 
     pub fn hold(&self, id: HoldId) -> Option<&Hold> {

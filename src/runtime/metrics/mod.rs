@@ -14,7 +14,7 @@ use prometheus_client::registry::{Metric, Registry};
 use self::capacity::CapacityMetrics;
 use self::devices::DeviceMetrics;
 use super::writer::Lane;
-use crate::engine::{Attempt, Backlog, Bound};
+use crate::engine::{Attempt, Backlog, Bound, IdleGpus};
 use crate::model::Name;
 
 /// Label values come from closed sets, or from the command line.
@@ -33,6 +33,9 @@ pub struct Metrics {
     attempts_per_pod: Histogram,
     time_to_schedule: Histograms<1>,
     pending_pods: [Gauge; 4],
+    preemption_attempts: Counter,
+    preemption_victims: Histogram,
+    idle_gpus: [Gauge; 4],
     writes: Family<[(&'static str, &'static str); 2], Counter>,
     writes_pending: [Gauge; Lane::ALL.len()],
     pub leader: Gauge,
@@ -114,6 +117,25 @@ impl Metrics {
                 "Pods without a place, by queue",
                 ["active", "backoff", "unschedulable", "gated"].map(|queue| ("queue", queue)),
             ),
+            preemption_attempts: register(
+                r,
+                "scheduler_preemption_attempts",
+                "Attempts that looked for victims",
+                Counter::default(),
+            ),
+            preemption_victims: register(
+                r,
+                "scheduler_preemption_victims",
+                "Pods that one preemption evicted",
+                Histogram::new(exponential_buckets(1.0, 2.0, 12)),
+            ),
+            idle_gpus: gauges(
+                r,
+                "muster_held_idle_gpus",
+                "GPUs and devices that are held and that no pod uses, by what they are held for",
+                ["start", "booking", "preemption", "reservation"]
+                    .map(|purpose| ("held_for", purpose)),
+            ),
             writes: register(
                 r,
                 "muster_writes",
@@ -169,6 +191,12 @@ impl Metrics {
 
     pub fn attempted(&self, attempt: &Attempt, took: Duration) {
         self.algorithm_duration.observe(took.as_secs_f64());
+        if let Some(victims) = attempt.victims {
+            self.preemption_attempts.inc();
+            if victims > 0 {
+                self.preemption_victims.observe(victims.into());
+            }
+        }
         if attempt.refused > 0 {
             let labels = by_result(&attempt.scheduler, "unschedulable");
             self.attempts
@@ -217,6 +245,13 @@ impl Metrics {
             .zip([active, backoff, unschedulable, gated])
         {
             gauge.set(pods.into());
+        }
+    }
+
+    pub fn set_idle_gpus(&self, idle: IdleGpus) {
+        let counts = [idle.start, idle.booking, idle.preemption, idle.reservation];
+        for (gauge, count) in self.idle_gpus.iter().zip(counts) {
+            gauge.set(count.try_into().unwrap_or(i64::MAX));
         }
     }
 

@@ -4,6 +4,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{LimitRange, Namespace, Node, Pod, PodTemplate};
 use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 
 use super::Standalone;
@@ -12,7 +13,7 @@ use crate::api::node_group::NodeGroup;
 use crate::api::pod_group::PodGroup;
 use crate::api::provisioning_request::ProvisioningRequest;
 use crate::api::wire::{
-    Meta, WireDaemonSet, WireGroup, WireJob, WireLimitRange, WireNamespace, WireNode,
+    Meta, WireBudget, WireDaemonSet, WireGroup, WireJob, WireLimitRange, WireNamespace, WireNode,
     WireNodeGroup, WirePod, WirePriorityClass, WireRequest, WireRuntimeClass, WireTemplate,
 };
 use crate::api::writes::Target;
@@ -40,6 +41,7 @@ slim_forms! {
     WireGroup: PodGroup;
     WireJob: Job;
     WirePriorityClass: PriorityClass;
+    WireBudget: PodDisruptionBudget;
     WireNodeGroup: NodeGroup, optional = true;
     WireRequest: ProvisioningRequest, optional = true;
     WireTemplate: PodTemplate;
@@ -131,7 +133,21 @@ impl Standalone for WirePriorityClass {
             name: self.metadata.name,
             value: self.value,
             default: self.global_default,
+            never_preempts: self.preemption_policy == "Never",
         })
+    }
+}
+
+impl Standalone for WireBudget {
+    const KIND: Kind = Kind::Budget;
+    const MAY_MEAN_NOTHING: bool = true;
+
+    fn id(&self) -> ObjectId {
+        ObjectId::Budget(self.metadata.key())
+    }
+
+    fn into_object(self) -> Option<Object> {
+        self.into_model().map(Box::new).map(Object::Budget)
     }
 }
 

@@ -23,8 +23,8 @@ pub use self::snapshot::{Entry, GroupKind, Snapshot, Unreadable, Watched};
 pub use self::standby::Standby;
 use super::writer::Order;
 use crate::api::wire::{
-    WireGroup, WireJob, WireNamespace, WireNode, WireNodeGroup, WirePod, WirePriorityClass,
-    WireRequest,
+    WireBudget, WireGroup, WireJob, WireNamespace, WireNode, WireNodeGroup, WirePod,
+    WirePriorityClass, WireRequest,
 };
 use crate::engine::{Event, Kind, Object, ObjectId, Provisioning};
 
@@ -77,6 +77,7 @@ pub async fn spawn_all(
     tasks.spawn(follow::<WireGroup>(source.clone(), sink.clone()));
     tasks.spawn(follow::<WireJob>(source.clone(), sink.clone()));
     tasks.spawn(follow::<WirePriorityClass>(source.clone(), sink.clone()));
+    tasks.spawn(follow::<WireBudget>(source.clone(), sink.clone()));
     devices::spawn_all(tasks, source, sink);
     jobs::spawn_all(tasks, source, sink);
     volumes::spawn_all(tasks, source, sink);

@@ -17,7 +17,7 @@ fn a_booking_outlasts_the_idle_timeout_and_a_stranger_who_comes_first() {
         gpu_group("g", 2).spec(json!({"scaleDownAfterSeconds": 0})),
         2,
     );
-    market.create(priority_class("high", 1000));
+    market.create(patient_class("high", 1000));
     market.create(pod("stranger").gpus(8).priority_class("high"));
     market.outlast_scale_down();
     market.await_reason("stranger", "Unschedulable");

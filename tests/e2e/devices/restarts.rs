@@ -8,7 +8,7 @@ fn the_wait_resumes_with_the_same_devices_and_room() {
     let pair = await_pair(&cluster);
     cluster.muster().kill();
     cluster.report_attach(&pair[0].claim, Attach::Succeeded);
-    cluster.create(priority_class("high", 1000));
+    cluster.create(patient_class("high", 1000));
     cluster.create(pod("rival").claim_from("gpu").priority_class("high"));
     cluster.start_muster(&[]);
     await_no_devices(&cluster, "rival");

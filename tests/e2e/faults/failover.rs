@@ -46,7 +46,7 @@ fn await_held_back(cluster: &mut Cluster, replica: usize, pod: &str) {
 fn a_standby_writes_nothing_and_catches_up_before_it_takes_over_from_a_clean_shutdown() {
     let mut cluster = Cluster::without_muster();
     cluster.create_all(gpu_nodes(2));
-    cluster.create(priority_class("high", 100));
+    cluster.create(patient_class("high", 100));
     // The Lease lasts far longer than this test waits.
     let _first = cluster.start_replica("first", &[]);
     let second = cluster.start_replica("second", &[]);
@@ -122,7 +122,7 @@ fn a_standby_completes_a_killed_leaders_start_among_more_pods_than_it_would_list
     let mut cluster = Cluster::without_muster();
     cluster.stop_kubelet();
     cluster.create_all(gpu_nodes(3));
-    cluster.create(priority_class("high", 100));
+    cluster.create(patient_class("high", 100));
     cluster.create_all((0..510).map(|index| pod(&format!("other-{index}")).on_node("elsewhere")));
     let first = cluster.start_replica("first", &SHORT_LEASE);
     let _second = cluster.start_replica("second", &SHORT_LEASE);

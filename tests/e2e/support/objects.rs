@@ -178,6 +178,11 @@ pub fn priority_class(name: &str, value: i32) -> Draft<PriorityClass> {
     Draft::new(name).with(json!({"value": value}))
 }
 
+/// A class whose pods go first, and evict nobody.
+pub fn patient_class(name: &str, value: i32) -> Draft<PriorityClass> {
+    priority_class(name, value).with(json!({"preemptionPolicy": "Never"}))
+}
+
 /// A Job whose pods are 8-GPU members of the group of the same name.
 pub fn job(name: &str, parallelism: usize, completions: usize) -> Draft<Job> {
     let mut template = member(name, 0).0;
