@@ -55,7 +55,9 @@ pub async fn run(args: Args) -> Result<bool, Error> {
         Simulation::new(args.cluster.namespace.as_deref().unwrap_or("default")).await
     };
     for path in &args.filename {
-        simulation.read_path(path, args.recursive)?;
+        if simulation.read_path(path, args.recursive)? == 0 {
+            eprintln!("note: {path:?} holds no objects");
+        }
     }
     let unused = simulation.unused().into_iter();
     let unused = Vec::from_iter(unused.map(|(kind, count)| format!("{count} {kind}")));
@@ -135,6 +137,18 @@ fn text(outcome: &Outcome) -> String {
                         message.to_string(),
                     ]
                 }),
+        ),
+        table(
+            ["NAMESPACE", "REQUEST", "PROVISIONED", "MESSAGE"],
+            outcome.requests.iter().map(|own| {
+                [
+                    &*own.namespace,
+                    &own.name,
+                    &own.provisioned.to_string(),
+                    &own.message,
+                ]
+                .map(String::from)
+            }),
         ),
         format!(
             "Pods: {} placed, {} waiting, {} evicted. Nodes: {bought} bought.\n",

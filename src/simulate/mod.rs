@@ -19,7 +19,7 @@ pub use self::outcome::Outcome;
 use self::store::Store;
 use crate::api::wire::WirePod;
 use crate::engine::{Engine, Event, Object, Settings};
-use crate::model::{Name, Set, Time};
+use crate::model::{Name, Set, Time, Uid};
 use crate::runtime::{Decision, Shadow, Snapshot, Unreadable, Watched};
 
 /// A simulation ends when nothing has been placed for this much of the engine's time.
@@ -35,6 +35,8 @@ pub enum Error {
     /// Begins with the file and the line.
     #[error("{0}")]
     Input(String),
+    #[error("the input holds no objects")]
+    Empty,
     #[error("cannot list {0} in all namespaces, as a simulation of the cluster must")]
     List(String, #[source] Box<kube::Error>),
 }
@@ -67,9 +69,11 @@ impl Simulation {
         live::read(client, &self.watched, &mut self.store).await
     }
 
-    /// A file, a directory, or `-` for standard input.
-    pub fn read_path(&mut self, path: &Path, recursive: bool) -> Result<(), Error> {
-        files::read(path, recursive, &mut self.store)
+    /// A file, a directory, or `-` for standard input. Returns how many objects it holds.
+    pub fn read_path(&mut self, path: &Path, recursive: bool) -> Result<usize, Error> {
+        let before = self.store.added;
+        files::read(path, recursive, &mut self.store)?;
+        Ok(self.store.added - before)
     }
 
     /// The kinds in the input that have no bearing on the result, each with its count.
@@ -78,15 +82,22 @@ impl Simulation {
     }
 
     pub async fn run(mut self, settings: Settings) -> Result<Outcome, Error> {
+        if self.store.added == 0 {
+            return Err(Error::Empty);
+        }
         expand::expand(&mut self.store)?;
         let admission = defaults::apply(&mut self.store)?;
         let now = self.store.date(self.cluster_time)?;
+        let requests = self
+            .store
+            .new_ones("autoscaling.x-k8s.io", "ProvisioningRequest")?;
+        let uid = |own: &store::Object| Uid(json::text(&own.value["metadata"]["uid"]).into());
+        let mut new = Set::from_iter(requests.iter().map(uid));
         let (snapshot, new_pods) = self.store.into_snapshot();
 
         let (mode, schedulers) = (settings.provisioning, settings.scheduler_names.clone());
         let (mut engine, mut shadow) = (Engine::new(settings, now), Shadow::default());
         (snapshot.replay(mode, |event| shadow.tell(&mut engine, event))).await?;
-        let mut new = Set::default();
         for entry in new_pods {
             let refused = |cause| Error::Input(format!("{}: {cause}", entry.origin));
             let observed = (entry.decode::<WirePod>()?.admitted(&admission)).map_err(refused)?;

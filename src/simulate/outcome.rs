@@ -9,13 +9,15 @@ use crate::runtime::{Decision, Shadow};
 #[derive(Serialize, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {
-    /// Whether each new pod has a place or, if there are none, each pending one.
+    /// Whether each new pod and request has its room or, if there are none, each pending pod.
     pub all_placed: bool,
     pub placements: Vec<Placement>,
     pub allocations: Vec<Allocation>,
     pub purchases: Vec<Purchase>,
     pub evictions: Vec<Eviction>,
     pub waiting: Vec<Waiting>,
+    /// The new ProvisioningRequests.
+    pub requests: Vec<Request>,
     #[serde(skip)]
     reasons: Map<ObjectKey, Notice>,
     #[serde(skip)]
@@ -57,6 +59,14 @@ pub struct Waiting {
     pub pod: Name,
     pub group: Option<Name>,
     pub reason: Name,
+    pub message: Name,
+}
+
+#[derive(Serialize, Debug, PartialEq)]
+pub struct Request {
+    pub namespace: Name,
+    pub name: Name,
+    pub provisioned: bool,
     pub message: Name,
 }
 
@@ -108,7 +118,7 @@ impl Outcome {
         }
     }
 
-    /// Adds the pods that are left. `new` are those that the input creates.
+    /// Adds the pods that are left. `new` are the pods and requests that the input creates.
     pub(super) fn finish(
         &mut self,
         engine: &Engine,
@@ -116,7 +126,22 @@ impl Outcome {
         new: &Set<Uid>,
         schedulers: &[Name],
     ) {
-        self.all_placed = true;
+        for request in shadow.requests().filter(|own| new.contains(&own.uid)) {
+            let status = request.stored.provisioned.as_ref().map(|(own, _)| own);
+            let ending = request.stored.ended.as_ref().map(|(_, notice)| notice);
+            let notice = ending.or(status.map(|own| &own.notice));
+            let unserved =
+                "Muster does not serve it: no NodeGroup exists, or its class is another's";
+            self.requests.push(Request {
+                namespace: request.key.namespace.clone(),
+                name: request.key.name.clone(),
+                provisioned: status.is_some_and(|own| own.holds),
+                message: notice.map_or(unserved.into(), |own| own.message.clone()),
+            });
+        }
+        self.requests
+            .sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+        self.all_placed = self.requests.iter().all(|own| own.provisioned);
         for pod in shadow.unbound_pods() {
             let (is_new, is_ours) = (new.contains(&pod.uid), schedulers.contains(&pod.scheduler));
             let is_pending =

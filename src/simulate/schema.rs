@@ -1,14 +1,17 @@
 //! Holds objects of Muster's own kinds to their definitions, as `kubectl apply` would.
 
+use std::cell::RefCell;
 use std::sync::LazyLock;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
+use regex::Regex;
 use serde_json::Value;
 
 use super::tree::{Field, Tree};
 use crate::api::crds;
+use crate::model::Map;
 
 static DEFINITIONS: LazyLock<Vec<CustomResourceDefinition>> = LazyLock::new(crds::all);
 
@@ -58,6 +61,15 @@ fn check_value(
     let scalar = match (schema.type_.as_deref(), value) {
         (Some("object"), Tree::Map(fields)) => return check_fields(schema, fields, path, line),
         (Some("array"), Tree::List(items)) => {
+            let (least, most) = (
+                schema.min_items.unwrap_or(0),
+                schema.max_items.unwrap_or(i64::MAX),
+            );
+            match items.len() as i64 {
+                count if count < least => return wrong(format!("a list of at least {least}")),
+                count if count > most => return wrong(format!("a list of at most {most}")),
+                _ => {}
+            }
             let Some(JSONSchemaPropsOrArray::Schema(schema)) = &schema.items else {
                 return Ok(());
             };
@@ -76,7 +88,7 @@ fn check_value(
         (Some(other), _) => return wrong(format!("of the type {other}")),
         (None, _) => return Ok(()),
     };
-    let number = scalar.as_f64();
+    let (number, text) = (scalar.as_f64(), scalar.as_str());
     if let Some(choices) =
         (schema.enum_.as_ref()).filter(|all| all.iter().all(|own| own.0 != *scalar))
     {
@@ -90,9 +102,34 @@ fn check_value(
         wrong(format!("at least {least}"))
     } else if let Some((most, _)) = schema.maximum.zip(number).filter(|(most, own)| own > most) {
         wrong(format!("at most {most}"))
+    } else if let Some((most, _)) = schema
+        .max_length
+        .zip(text)
+        .filter(|(most, own)| own.chars().count() as i64 > *most)
+    {
+        wrong(format!("at most {most} characters long"))
+    } else if let Some((pattern, _)) = schema
+        .pattern
+        .as_ref()
+        .zip(text)
+        .filter(|(pattern, own)| !matches(pattern, own))
+    {
+        wrong(format!("of the form {pattern}, not {scalar}"))
     } else {
         Ok(())
     }
+}
+
+fn matches(pattern: &str, text: &str) -> bool {
+    thread_local! {
+        static COMPILED: RefCell<Map<String, Option<Regex>>> = RefCell::default();
+    }
+    COMPILED.with_borrow_mut(|all| {
+        let compiled = all
+            .entry(pattern.into())
+            .or_insert_with(|| Regex::new(pattern).ok());
+        compiled.as_ref().is_none_or(|own| own.is_match(text))
+    })
 }
 
 fn check_fields(

@@ -74,6 +74,8 @@ pub struct Store {
     objects: BTreeMap<GroupKind, OrderedMap<ObjectKey, Stored>>,
     owners_of_pods: Set<Name>,
     unused: Tally<Name>,
+    /// How many objects have been added, of any kind.
+    pub added: usize,
     created: u32,
     latest: Time,
 }
@@ -94,6 +96,7 @@ impl Store {
             objects: BTreeMap::new(),
             owners_of_pods: Set::default(),
             unused: Tally::default(),
+            added: 0,
             created: 0,
             latest: Time::default(),
         }
@@ -101,6 +104,7 @@ impl Store {
 
     /// An object replaces an earlier one of its name, as with `kubectl apply`.
     pub fn add(&mut self, place: &str, manifest: Manifest) -> Result<(), Error> {
+        self.added += 1;
         let (api_version, kind, mut key) = (manifest.api_version, manifest.kind, manifest.key);
         let refuse = |cause: &str| Err(Error::Input(format!("{place}: {cause}")));
         if api_version.is_empty() || kind.is_empty() {

@@ -106,6 +106,7 @@ async fn files_as_people_save_them_give_the_same_result() {
         TRAIN.replace('\n', "\r\n"),
         format!("\u{feff}{TRAIN}"),
         TRAIN.replace('"', ""),
+        TRAIN.replace(": 2", ": 2.0"),
         TRAIN.replace("---", "---\n# nothing\n---\n\n--- # the next"),
         TRAIN.replace(
             "  name: train",
@@ -125,6 +126,12 @@ async fn files_as_people_save_them_give_the_same_result() {
 #[tokio::test]
 async fn bad_input_names_the_file_the_line_and_the_cause() {
     for (right, wrong, expected) in [
+        (TRAIN, "# nothing", "the input holds no objects"),
+        (
+            "spec:",
+            "spec:\n  priorityClassName: High",
+            "in.yaml:6: spec.priorityClassName must be of the form",
+        ),
         (
             "minCount",
             "mincount",
@@ -188,7 +195,7 @@ async fn bad_input_names_the_file_the_line_and_the_cause() {
             "in.yaml:28: the Node needs a metadata.name",
         ),
     ] {
-        let error = read(TRAIN.replace(right, wrong)).await.unwrap_err();
+        let error = read(TRAIN.replacen(right, wrong, 1)).await.unwrap_err();
         assert!(error.starts_with(expected), "{wrong}: {error}");
     }
 }
@@ -390,4 +397,18 @@ async fn a_stateful_sets_volumes_are_provisioned_where_their_class_allows() {
         places(&simulate([nodes(3), objects].concat()).await),
         ["db-0 on n1"]
     );
+}
+
+#[tokio::test]
+async fn a_new_request_counts_toward_the_verdict() {
+    let group = include_str!("../../examples/node-group.yaml");
+    let request = include_str!("../../examples/provisioning-request.yaml");
+    for (maximum, provisioned) in [("maxSize: 4", true), ("maxSize: 3", false)] {
+        let input = format!("{}---\n{request}", group.replace("maxSize: 32", maximum));
+        let outcome = read(input).await.unwrap();
+        assert_eq!(
+            (outcome.all_placed, outcome.requests[0].provisioned),
+            (provisioned, provisioned)
+        );
+    }
 }

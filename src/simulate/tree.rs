@@ -112,7 +112,13 @@ impl<'de> Visitor<'de> for TreeVisitor {
         f.write_str("any value that JSON has")
     }
 
-    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_str: &str);
+
+    /// As for kubectl, `4.0` is an integer.
+    fn visit_f64<E: Error>(self, value: f64) -> Result<Tree, E> {
+        let whole = Some(value as i64).filter(|whole| *whole as f64 == value);
+        Ok(Tree::Scalar(whole.map_or(value.into(), Value::from)))
+    }
 
     fn visit_unit<E: Error>(self) -> Result<Tree, E> {
         Ok(Tree::Scalar(Value::Null))

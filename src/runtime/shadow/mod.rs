@@ -98,6 +98,13 @@ impl Shadow {
         })
     }
 
+    pub fn requests(&self) -> impl Iterator<Item = &Request> {
+        self.objects.values().filter_map(|object| match object {
+            Object::Request(request) => Some(&**request),
+            _ => None,
+        })
+    }
+
     fn observe(&mut self, event: &Event) {
         match event {
             Event::Applied(object) if is_kept(object) => {
@@ -242,10 +249,7 @@ impl Shadow {
     }
 
     fn store_status(&mut self, report: RequestReport) {
-        let found = self.objects.values().find_map(|object| match object {
-            Object::Request(request) if request.uid == report.uid => Some(request.clone()),
-            _ => None,
-        });
+        let found = self.requests().find(|own| own.uid == report.uid).cloned();
         let Some(mut request) = found else { return };
         let stored = &mut request.stored;
         let unchanged =
@@ -254,7 +258,7 @@ impl Shadow {
         stored.provisioned = Some((report.provisioned, since));
         (stored.acceptor, stored.ended) = (Some(Acceptor::Muster), report.ended);
         stored.booking = report.booking;
-        self.put(Object::Request(request));
+        self.put(Object::Request(Box::new(request)));
     }
 }
 
