@@ -21,6 +21,7 @@ mod group_claims;
 mod install;
 mod jobs;
 mod operation;
+mod packaging;
 mod placement;
 mod priority;
 mod providers;

@@ -1,0 +1,185 @@
+//! The Helm chart, the alert rules and the Grafana dashboard.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::Api;
+use muster::unstable::sandbox::{ControlPlane, Options};
+use regex::Regex;
+use serde_json::Value;
+
+use crate::support::*;
+
+fn read(path: &str) -> String {
+    std::fs::read_to_string(project_file(path)).unwrap()
+}
+
+/// The output, or else the complaint.
+fn run(command: &mut Command) -> Result<String, String> {
+    let output = command.current_dir(project_file("")).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    match output.status.success() {
+        true => Ok(text(output.stdout)),
+        false => Err(text(output.stdout) + &text(output.stderr)),
+    }
+}
+
+/// By kind and name, without what is only the tool's own way of doing the same.
+fn objects(yaml: &str) -> BTreeMap<String, Value> {
+    let yaml = Regex::new(r"name: muster-[0-9a-z]{10}\n")
+        .unwrap()
+        .replace_all(yaml, "name: hashed\n");
+    let mut objects: Vec<Value> = serde_saphyr::from_multiple(&yaml).unwrap();
+    objects.retain(|object| object["kind"] != "Namespace");
+    for object in &mut objects {
+        if let Some(config) = object.pointer_mut("/data/config.yaml") {
+            *config = serde_saphyr::from_str(config.as_str().unwrap()).unwrap();
+        }
+        if object["kind"] == "CustomResourceDefinition" {
+            object["metadata"]["annotations"].take();
+        }
+    }
+    let name = |own: &Value| format!("{} {}", own["kind"], own["metadata"]["name"]);
+    objects.into_iter().map(|own| (name(&own), own)).collect()
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn with_tools_the_chart_is_the_manifests_and_installs_upgrades_and_uninstalls() {
+    let plane = block_on(ControlPlane::start(Options::default())).unwrap();
+    let kubectl = |arguments: &str| block_on(plane.run_kubectl(arguments.split(' '))).unwrap();
+    let helm = |arguments: &str| {
+        let mut helm = Command::new("helm");
+        for variable in [
+            "HELM_CACHE_HOME",
+            "HELM_CONFIG_HOME",
+            "HELM_DATA_HOME",
+            "KUBECACHEDIR",
+        ] {
+            helm.env(variable, plane.directory().join("helm"));
+        }
+        run(helm
+            .env("KUBECONFIG", plane.kubeconfig())
+            .args(arguments.split(' ')))
+    };
+    let version = env!("CARGO_PKG_VERSION");
+    assert_contains(
+        &read("charts/muster/Chart.yaml"),
+        &format!("appVersion: {version}\n"),
+    );
+    let monitored = "--set=monitoring.prometheus=true,monitoring.grafana=true";
+    helm(&format!("lint --strict charts/muster {monitored}")).unwrap();
+    assert_contains(
+        &helm("template charts/muster --set=replica=1").unwrap_err(),
+        "replica",
+    );
+    let all = objects(&helm(&format!("template charts/muster {monitored}")).unwrap());
+    let rules: Value = serde_saphyr::from_str(&read("monitoring/alerts.yaml")).unwrap();
+    assert_eq!(all[r#""PrometheusRule" "muster""#]["spec"], rules);
+
+    let chart = objects(&helm("template charts/muster --namespace=muster-system").unwrap());
+    let manifests = objects(&run(plane.kubectl().args(["kustomize", "manifests"])).unwrap());
+    assert_eq!(
+        Vec::from_iter(chart.keys()),
+        Vec::from_iter(manifests.keys())
+    );
+    for (name, object) in &chart {
+        assert_eq!(object, &manifests[name], "{name}");
+    }
+
+    // A package must hold the files that the chart only links to.
+    let directory = plane.directory().display();
+    helm(&format!("package charts/muster --destination={directory}")).unwrap();
+    let release = format!("trial {directory}/muster-{version}.tgz --namespace=gangs");
+    helm(&format!("install {release} --create-namespace")).unwrap();
+    let as_muster = "--as=system:serviceaccount:gangs:muster";
+    let may = |request: &str| {
+        let arguments = format!("auth can-i {request} {as_muster}");
+        run(plane.kubectl().args(arguments.split(' '))).is_ok()
+    };
+    eventually_eq(
+        || ["update leases -n gangs", "create nodes"].map(may),
+        [true, true],
+    );
+    let pod = || {
+        let deployments =
+            Api::<Deployment>::namespaced(block_on(async { plane.client() }), "gangs");
+        json!(block_on(deployments.get("muster")).unwrap())["spec"]["template"]["spec"].take()
+    };
+    let before = pod();
+
+    let values = "--set=image=example.com/muster:1,extraArgs={--provisioning=off},config.scoring.packGpus=false \
+                  --set=pod.tolerations[0].operator=Exists,container.resources.requests.cpu=2 \
+                  --set=providers.simulated=false,providers.clusterApi=true,provisioningRequestCRD=true \
+                  --set=monitoring.grafana=true";
+    helm(&format!("upgrade {release} {values}")).unwrap();
+    let after = pod();
+    let container = &after["containers"][0];
+    assert_eq!(container["image"], "example.com/muster:1");
+    assert_eq!(
+        container["args"].as_array().unwrap().last().unwrap(),
+        "--provisioning=off"
+    );
+    assert_eq!(
+        container["resources"]["requests"],
+        json!({"cpu": "2", "memory": before["containers"][0]["resources"]["requests"]["memory"]})
+    );
+    assert_eq!(after["tolerations"], json!([{"operator": "Exists"}]));
+    assert_ne!(after["volumes"], before["volumes"]);
+    let config = after["volumes"][0]["configMap"]["name"].as_str().unwrap();
+    assert_contains(
+        &kubectl(&format!("get configmap {config} -n gangs -oyaml")),
+        "packGpus: false",
+    );
+    eventually_eq(|| may("create nodes"), false);
+
+    helm("uninstall trial --namespace=gangs").unwrap();
+    assert!(!kubectl("get clusterroles -oname").contains("muster"));
+    kubectl("get workloads,provisioningrequests");
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn with_tools_the_alerts_fire_and_they_and_the_dashboard_use_metrics_that_exist() {
+    run(Command::new("promtool").args(["test", "rules", "tests/alerts.yaml"])).unwrap();
+    let dashboard: Value = serde_json::from_str(&read("monitoring/grafana.json")).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap().iter();
+    let queries = panels.flat_map(|panel| panel["targets"].as_array().unwrap());
+    let rules = Vec::from_iter(queries.enumerate().map(|(index, query)| {
+        let query = query["expr"]
+            .as_str()
+            .unwrap()
+            .replace("$__rate_interval", "1m");
+        json!({"record": format!("panel{index}"), "expr": query})
+    }));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(
+        &file,
+        json!({"groups": [{"name": "all", "rules": rules}]}).to_string(),
+    )
+    .unwrap();
+    run(Command::new("promtool")
+        .args(["check", "rules"])
+        .arg(file.path()))
+    .unwrap();
+
+    // A family without samples is not served, so the documented ones count too.
+    let served = Cluster::start().muster().get("/metrics").1;
+    let documented = read("docs/configuration.md");
+    let used = read("monitoring/alerts.yaml") + &dashboard.to_string();
+    let metrics = Regex::new(r"\b((?:muster|scheduler)_\w+?)(?:_bucket)?\{").unwrap();
+    let metrics = Vec::from_iter(
+        metrics
+            .captures_iter(&used)
+            .map(|found| found.extract::<1>().1[0]),
+    );
+    assert!(metrics.len() > 20);
+    for metric in metrics {
+        let family = format!("# TYPE {} ", metric.trim_end_matches("_total"));
+        assert!(
+            served.contains(&family) || documented.contains(&format!("`{metric}`")),
+            "{metric}"
+        );
+    }
+}
