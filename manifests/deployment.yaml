@@ -47,6 +47,8 @@ spec:
         args:
         - run
         - --listen=0.0.0.0:8080
+        # It shows every namespace, so only `kubectl port-forward` reaches it.
+        - --dashboard=127.0.0.1:8081
         - --config=/etc/muster/config.yaml
         - --log-format=json
         # A restarted container takes its own Lease back without waiting.

@@ -28,6 +28,9 @@ pub struct Args {
     /// Where to serve /healthz, /readyz and /metrics; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = listen_address)]
     listen: SocketAddr,
+    /// Where to serve a read-only page of the queue and the nodes. It shows every namespace, to anyone who can reach it
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    dashboard: Option<SocketAddr>,
     /// A YAML file with scoring and other settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -146,6 +149,7 @@ pub fn run(args: Args) -> Result<(), Error> {
     let election = args.election.settings(&settings.scheduler_names);
     let options = runtime::Options {
         address: args.listen,
+        dashboard: args.dashboard,
         election: election.map_err(Error::Election)?,
         node_labels: args.node_selector.map(|it| it.text),
         dry_run: args.dry_run,

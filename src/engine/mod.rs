@@ -43,6 +43,7 @@ pub use event::{
     BindOutcome, Binding, Bound, Call, CallOutcome, Effect, Event, Eviction, Kind, Milestone,
     MilestoneKind, NewPodSet, NewRequest, Object, ObjectId, PodNotice, PodRef,
 };
+pub use picture::{GangPicture, Picture};
 pub use publish::Backlog;
 pub use stakes::IdleGpus;
 pub use volumes::{StorageId, StorageKind, StorageObject, VolumeEffect, VolumePlan, VolumeWrite};

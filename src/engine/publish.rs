@@ -1,10 +1,16 @@
 //! Tells the world where a gang stands, and only what it has not been told.
 
+use std::collections::VecDeque;
+
 use super::capacity::AskStatus;
 use super::gang::Gang;
 use super::members::{Member, State};
 use super::{DeviceEffect, Effect, Engine, PodNotice, Settings, dialects, notices, pods};
-use crate::model::{Counts, GangId, Group, GroupReport, Notice, OrderedSet, Phase, Uid, Wait};
+use crate::model::{
+    Counts, GangId, Group, GroupReport, Notice, OrderedSet, Phase, Time, Uid, Wait,
+};
+
+const TIMELINE_LENGTH: usize = 12;
 
 /// Pending pods, by kube-scheduler's queues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,9 +39,29 @@ pub struct Published {
     /// Members whose pod changed since their condition was last compared.
     unchecked: OrderedSet<Uid>,
     backlog: Backlog,
+    /// When each of its latest phases began.
+    pub timeline: VecDeque<(Time, Phase)>,
 }
 
 impl Published {
+    pub fn report(&self) -> Option<&GroupReport> {
+        self.report.as_deref()
+    }
+
+    fn set_report(&mut self, report: Option<Box<GroupReport>>, now: Time) {
+        if self.report().map(|old| &old.uid) != report.as_ref().map(|new| &new.uid) {
+            self.timeline.clear();
+        }
+        let last = self.timeline.back().map(|(_, phase)| *phase);
+        if let Some(new) = report.as_ref().filter(|new| last != Some(new.phase)) {
+            if self.timeline.len() == TIMELINE_LENGTH {
+                self.timeline.pop_front();
+            }
+            self.timeline.push_back((now, new.phase));
+        }
+        self.report = report;
+    }
+
     pub fn look_at(&mut self, member: Uid) {
         self.unchecked.insert(member);
     }
@@ -116,7 +142,7 @@ impl Engine {
             });
         if report != gang.published.report {
             self.effects.extend(report.clone().map(Effect::Report));
-            gang.published.report = report;
+            gang.published.set_report(report, self.now);
         }
     }
 }

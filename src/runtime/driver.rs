@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
 use super::EVENT_BUFFER;
+use super::dashboard::{MOST_GANGS, Viewer};
 use super::metrics::Metrics;
 use super::shadow::{Decision, Shadow};
 use super::writer::Order;
@@ -33,6 +34,7 @@ pub struct Driver {
     /// Apart from the watches' events, so that the writer never waits for the engine.
     pub replies: mpsc::UnboundedReceiver<Event>,
     pub writer: mpsc::UnboundedSender<Order>,
+    pub viewers: mpsc::Receiver<Viewer>,
     /// In a dry run.
     pub shadow: Option<Shadow>,
     pub metrics: Arc<Metrics>,
@@ -113,15 +115,20 @@ impl Driver {
 
     /// Waits for an event or for `wake`, then takes in all that has arrived.
     async fn take_in(&mut self, engine: &mut Engine, clock: &Clock, wake: Option<Time>) {
-        let first = if wake.is_some_and(|wake| wake <= clock.now()) {
+        let mut viewer = self.viewers.try_recv().ok();
+        let first = if viewer.is_some() || wake.is_some_and(|wake| wake <= clock.now()) {
             None
         } else {
             tokio::select! {
                 Some(reply) = self.replies.recv() => Some(reply),
                 Some(event) = self.events.recv() => Some(event),
+                Some(new) = self.viewers.recv() => { viewer = Some(new); None }
                 () = clock.sleep_until(wake) => None,
             }
         };
+        if let Some(viewer) = viewer {
+            let _ = viewer.send(engine.picture(MOST_GANGS));
+        }
         engine.advance(clock.now());
         let replies = std::iter::from_fn(|| self.replies.try_recv().ok());
         let events = std::iter::from_fn(|| self.events.try_recv().ok()).take(EVENT_BUFFER);

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Method, Response, StatusCode};
+use http::request::Parts;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -17,7 +20,7 @@ use tracing::{debug, warn};
 
 use super::metrics::Metrics;
 
-const TEXT: &str = "text/plain; charset=utf-8";
+pub const TEXT: &str = "text/plain; charset=utf-8";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// `accept` fails when file descriptors run out, which trying again at once does not cure.
@@ -48,16 +51,36 @@ impl Probes {
             "/metrics" => (StatusCode::OK, OPEN_METRICS, self.metrics.encode()),
             _ => text(StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics"),
         };
-        let mut response = Response::new(Full::from(body));
-        *response.status_mut() = status;
-        response
-            .headers_mut()
-            .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-        response
+        response(status, content_type, body)
     }
 }
 
+pub fn response(
+    status: StatusCode,
+    content_type: &'static str,
+    body: impl Into<Bytes>,
+) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
 pub async fn serve(listener: TcpListener, probes: Probes) {
+    let answer = move |request: Parts| {
+        std::future::ready(probes.answer(&request.method, request.uri.path()))
+    };
+    serve_with(listener, answer).await;
+}
+
+pub async fn serve_with<F>(
+    listener: TcpListener,
+    answer: impl Fn(Parts) -> F + Clone + Send + 'static,
+) where
+    F: Future<Output = Response<Full<Bytes>>> + Send + 'static,
+{
     loop {
         let stream = match listener.accept().await {
             Ok((stream, _)) => stream,
@@ -67,11 +90,9 @@ pub async fn serve(listener: TcpListener, probes: Probes) {
                 continue;
             }
         };
-        let probes = probes.clone();
-        let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(
-                probes.answer(request.method(), request.uri().path()),
-            ))
+        let answer = answer.clone();
+        let service = service_fn(move |request: Request<Incoming>| {
+            answer(request.into_parts().0).map(Ok::<_, Infallible>)
         });
         tokio::spawn(async move {
             // The timer lets hyper close connections that send no request.

@@ -4,6 +4,7 @@
 //! shares the other one.
 
 mod calls;
+mod dashboard;
 mod driver;
 pub mod election;
 mod gate;
@@ -49,6 +50,7 @@ const SILENCE_GRACE: Duration = Duration::from_secs(45);
 pub struct Options {
     /// Of the probes and metrics.
     pub address: SocketAddr,
+    pub dashboard: Option<SocketAddr>,
     pub election: Option<election::Settings>,
     /// The selector of the nodes to watch.
     pub node_labels: Option<String>,
@@ -84,9 +86,10 @@ pub async fn run(
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let address = options.address;
-    let listener = TcpListener::bind(address)
-        .await
-        .map_err(|source| Error::Listen { address, source })?;
+    let listen = async |address| {
+        (TcpListener::bind(address).await).map_err(|source| Error::Listen { address, source })
+    };
+    let listener = listen(address).await?;
     info!(address = %listener.local_addr().unwrap_or(address), "listening");
 
     let metrics = Arc::new(Metrics::new(&settings.scheduler_names));
@@ -100,6 +103,13 @@ pub async fn run(
         stopping: stopping.clone(),
     };
     tasks.spawn(http::serve(listener, probes));
+    let (viewers, viewer_inbox) = mpsc::channel(1);
+    if let Some(address) = options.dashboard {
+        let listener = listen(address).await?;
+        let url = format!("http://{}/", listener.local_addr().unwrap_or(address));
+        info!(url, "serving the dashboard");
+        tasks.spawn(dashboard::serve(listener, viewers));
+    }
 
     // The writer slows down as a whole on a 429, which it cannot do if the client hides them.
     cluster.default_retry = false;
@@ -182,6 +192,7 @@ pub async fn run(
         events: event_inbox,
         replies: reply_inbox,
         writer: orders,
+        viewers: viewer_inbox,
         shadow: options.dry_run.then(Shadow::default),
         metrics,
         ready: scheduling,

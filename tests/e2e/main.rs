@@ -11,6 +11,7 @@ mod benchmarks;
 mod busy;
 mod capacity;
 mod crds_command;
+mod dashboard;
 mod demo;
 mod devices;
 mod differential;

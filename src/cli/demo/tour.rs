@@ -10,7 +10,7 @@ use kube::Client;
 
 use super::Error;
 use crate::api::crds;
-use crate::sandbox::{ControlPlane, FakeKubelet, Options, Process};
+use crate::sandbox::{ControlPlane, FakeKubelet, Options, Process, free_port};
 
 const PATIENCE: Duration = Duration::from_secs(90);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -53,6 +53,9 @@ impl Tour {
         let mut command = Command::new(std::env::current_exe().map_err(Error::OwnPath)?);
         command.args(["run", "--listen", "127.0.0.1:0", "--kubeconfig"]);
         command.arg(plane.kubeconfig());
+        let dashboard = format!("127.0.0.1:{}", free_port().map_err(Error::Sandbox)?);
+        command.args(["--dashboard", &dashboard]);
+        say(format_args!("Watch it at http://{dashboard}/"));
         Ok(Self {
             client: plane.client(),
             _kubelet: FakeKubelet::start(plane.client()),

@@ -37,7 +37,8 @@ pub use consumers::Consumer;
 
 use super::{Engine, ObjectId, Provisioning};
 use crate::model::{
-    Blueprint, GangId, Map, Name, NodeId, ObjectKey, OrderedMap, OrderedSet, Shape, Template, Uid,
+    Blueprint, GangId, Map, Name, NodeId, ObjectKey, OrderedMap, OrderedSet, Origin, Shape,
+    Template, Uid,
 };
 use crate::planner::Offer;
 
@@ -124,6 +125,19 @@ impl Engine {
     /// What a new node of a group would be.
     pub fn blueprint(&self, group: &Name) -> Option<&Blueprint> {
         Some(&self.capacity.supplies.get(group)?.blueprint)
+    }
+
+    /// The PodGroup that a booking was made for.
+    pub(super) fn booked_for(&self, booking: GangId) -> Option<&Uid> {
+        match &self.capacity.bookings.get(booking)?.request.origin {
+            Origin::Gang(group) => Some(group),
+            Origin::User | Origin::Pods => None,
+        }
+    }
+
+    /// Whether a node has pods beyond those that every node has.
+    pub(super) fn has_work(&self, node: NodeId) -> bool {
+        self.capacity.nodes.has_work(node)
     }
 
     /// Bookings go first, so that a consumer's pod is not taken for a stranger on a booked node.

@@ -1,0 +1,183 @@
+// Draws /state, and again whenever it changes. Names and messages only ever become text nodes.
+
+/**
+ * @typedef {{at: number, phase: string}} Step
+ * @typedef {{name: string, phase: string, minimum: number, bound: number, pending: number,
+ *   message: string, timeline: Step[]}} Gang
+ * @typedef {{name: string, state: string, gang: string | null, percent: number,
+ *   domains: (string | null)[]}} ClusterNode
+ * @typedef {{gangs: Gang[], omitted: number, keys: string[], nodes: ClusterNode[]}} State
+ */
+
+const POLL_MILLISECONDS = 1000;
+/** Beyond this many nodes, they are drawn small. */
+const DENSE = 400;
+
+const byId = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
+const filter = /** @type {HTMLInputElement} */ (byId("filter"));
+const keyChoice = /** @type {HTMLSelectElement} */ (byId("key"));
+const natural = new Intl.Collator("en", { numeric: true }).compare;
+
+/** @type {State} */
+let state = { gangs: [], omitted: 0, keys: [], nodes: [] };
+/** The gang whose nodes stand out. */
+let chosen = "";
+/** The label that the reader has asked to arrange the map by. */
+let wantedKey = "";
+
+/**
+ * @param {string} tag
+ * @param {string} className
+ * @param {...(Node | string)} children
+ */
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  made.className = className;
+  made.append(...children);
+  return made;
+}
+
+/** The same for a name on every visit. Names that differ in one letter get distant hues. */
+function colour(/** @type {string} */ name) {
+  let hash = 0;
+  for (const letter of name) hash = (hash * 31 + (letter.codePointAt(0) ?? 0)) % 1000003;
+  return `oklch(0.66 0.15 ${Math.round(hash * 137.508) % 360})`;
+}
+
+function duration(/** @type {number} */ milliseconds) {
+  const seconds = milliseconds / 1000;
+  if (seconds < 120) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
+}
+
+function timeline(/** @type {Step[]} */ steps) {
+  const items = steps.map(({ at, phase }, index) => {
+    const lasted = (steps[index + 1]?.at ?? at) - at;
+    const isLast = index === steps.length - 1;
+    const time = isLast ? `since ${new Date(at).toLocaleTimeString()}` : duration(lasted);
+    const item = element("li", "", `${phase} ${time}`);
+    item.dataset.phase = phase;
+    item.style.flexGrow = String(isLast ? 1 : Math.log10(10 + lasted / 100));
+    return item;
+  });
+  return element("ol", "timeline", ...items);
+}
+
+function gangRow(/** @type {Gang} */ gang) {
+  const name = element("button", "", gang.name);
+  name.ariaPressed = String(gang.name === chosen);
+  name.addEventListener("click", () => choose(gang.name));
+  const phase = element("span", "phase", gang.phase);
+  phase.dataset.phase = gang.phase;
+  const pending = gang.pending > 0 ? `, ${gang.pending} pending` : "";
+  const members = element("span", "quiet", `${gang.bound}/${gang.minimum} bound${pending}`);
+  const row = element("li", gang.name === chosen ? "gang chosen" : "gang");
+  row.append(element("div", "title", name, members, phase));
+  if (gang.message) row.append(element("p", "message", gang.message));
+  row.append(timeline(gang.timeline));
+  row.style.setProperty("--gang", colour(gang.name));
+  return row;
+}
+
+function drawQueue() {
+  const queue = byId("queue");
+  const focused = queue.contains(document.activeElement) && document.activeElement?.textContent;
+  const gangs = state.gangs.filter(({ name }) => name.includes(filter.value.trim()));
+  queue.replaceChildren(...gangs.map(gangRow));
+  for (const button of queue.querySelectorAll("button")) {
+    if (button.textContent === focused) button.focus({ preventScroll: true });
+  }
+  const none = gangs.length === 0 ? "No gangs." : "";
+  byId("omitted").textContent =
+    state.omitted > 0 ? `${state.omitted} more are not shown; muster status -A lists all.` : none;
+}
+
+function nodeCell(/** @type {ClusterNode} */ node) {
+  const faded = chosen && node.gang !== chosen ? " faded" : "";
+  const cell = element("i", `node ${node.state}${faded}`);
+  const owner = node.gang ? ` for ${node.gang}` : "";
+  cell.title = `${node.name}: ${node.state}${owner}, ${node.percent}% used`;
+  cell.style.setProperty("--used", `${Math.max(node.percent, 20)}%`);
+  if (node.gang) {
+    cell.dataset.gang = node.gang;
+    cell.style.setProperty("--gang", colour(node.gang));
+  }
+  return cell;
+}
+
+function drawMap() {
+  const { keys, nodes } = state;
+  if (String([...keyChoice.options].map(({ value }) => value)) !== String(keys)) {
+    keyChoice.replaceChildren(...keys.map((key) => new Option(`by ${key}`, key)));
+  }
+  const level = Math.max(keys.indexOf(wantedKey), 0);
+  keyChoice.selectedIndex = level;
+  keyChoice.hidden = keys.length === 0;
+
+  const others = keys.length > 0 ? "without the label" : "all nodes";
+  const domains = Map.groupBy(nodes, (node) => node.domains[level] ?? others);
+  const cards = document.createDocumentFragment();
+  for (const [name, members] of [...domains].sort(([a], [b]) => natural(a, b))) {
+    members.sort((a, b) => natural(a.name, b.name));
+    const cells = element("div", "");
+    for (const node of members) cells.append(nodeCell(node));
+    const free = members.filter((node) => node.state === "free").length;
+    const heading = element("h3", "", name, element("span", "quiet", ` ${free} free`));
+    cards.append(element("div", "domain", heading, cells));
+  }
+  byId("map").className = nodes.length > DENSE ? "dense" : "";
+  byId("map").replaceChildren(cards);
+}
+
+function drawSummary() {
+  const count = (/** @type {string} */ own) => state.nodes.filter((node) => node.state === own).length;
+  const nodes = ["free", "bound", "held", "ordered"].map((own) => `${count(own)} ${own}`);
+  const waiting = state.gangs.filter((gang) => gang.pending > 0).length;
+  const more = state.omitted > 0 && waiting === state.gangs.length ? " or more" : "";
+  byId("summary").textContent = `Gangs waiting: ${waiting}${more}. Nodes: ${nodes.join(", ")}.`;
+}
+
+function choose(/** @type {string} */ name) {
+  chosen = chosen === name ? "" : name;
+  drawQueue();
+  drawMap();
+}
+
+function showProblem(/** @type {string} */ text) {
+  byId("problem").textContent = text;
+  byId("problem").hidden = !text;
+}
+
+let drawn = "";
+
+async function refresh() {
+  const response = await fetch("state", { signal: AbortSignal.timeout(20 * POLL_MILLISECONDS) });
+  const text = await response.text();
+  showProblem(response.ok ? "" : text);
+  if (!response.ok || text === drawn) return;
+  drawn = text;
+  state = JSON.parse(text);
+  if (!state.gangs.some(({ name }) => name === chosen) && !state.nodes.some(({ gang }) => gang === chosen)) {
+    chosen = "";
+  }
+  drawSummary();
+  drawQueue();
+  drawMap();
+}
+
+filter.addEventListener("input", drawQueue);
+keyChoice.addEventListener("change", () => {
+  wantedKey = keyChoice.value;
+  drawMap();
+});
+byId("map").addEventListener("click", ({ target }) => {
+  if (target instanceof HTMLElement && target.dataset.gang) choose(target.dataset.gang);
+});
+
+for (;;) {
+  // A page that nobody sees costs the scheduler nothing.
+  if (!document.hidden) {
+    await refresh().catch(() => showProblem("Muster does not answer. This is how things last stood."));
+  }
+  await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+}
