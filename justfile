@@ -29,6 +29,18 @@ bench: bench-suite
 bench-suite *args:
     cargo bench --bench suite -- "$@"
 
+# Report what filling 100 nodes at full speed costs the API server's other clients
+bench-flow:
+    cargo test --release --test e2e -- --ignored --nocapture faults::neighbours
+
+# Churn for so many minutes, and check that memory and metric series level off
+soak minutes="30":
+    MUSTER_SOAK_MINUTES="$1" cargo test --release --test e2e -- --ignored --nocapture faults::soak
+
+# Play seeded histories of faults against the engine; one seed prints its steps if it fails
+histories seeds="0..100000":
+    MUSTER_SEEDS="$1" cargo test --release --lib -- --nocapture every_promise_holds
+
 # Install Muster in a throwaway kind cluster and run the smoke suite there
 kind-e2e:
     tests/kind-e2e.sh

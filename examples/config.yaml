@@ -43,3 +43,7 @@ capacity:
   limits: {}
   # Whether a gang that could preempt tries to buy nodes first.
   buyBeforePreempting: false
+
+# Caps on the room that is kept empty for a namespace, such as
+# {"*": {gpus: 64}, research: {pods: 512, cpu: 4096, memoryGiB: 65536, gpus: 512}}.
+heldPerNamespace: {}

@@ -30,6 +30,7 @@ use tracing::warn;
 use super::workload::{CONCURRENCY, Cached, MAX_NOTE, Retries, write_params};
 use crate::api::names::MUSTER;
 use crate::api::pod_group::PodGroup;
+use crate::api::wire::TOO_DEEP;
 use crate::api::with_causes;
 
 /// Passes on the changes of those PodGroups that need claims.
@@ -71,6 +72,8 @@ enum Problem {
     NoTemplate(String),
     #[error("ResourceClaim {0} exists and does not belong to this PodGroup")]
     NameTaken(String),
+    #[error("ResourceClaimTemplate {0} is nested too deeply to be copied")]
+    TooDeep(String),
     #[error("creating ResourceClaim {0}")]
     Create(String, #[source] Box<kube::Error>),
 }
@@ -80,7 +83,7 @@ impl Problem {
         match self {
             Self::NoTemplate(_) => "ResourceClaimTemplateNotFound",
             Self::NameTaken(_) => "ResourceClaimNameTaken",
-            Self::Create(..) => "FailedResourceClaimCreation",
+            Self::TooDeep(_) | Self::Create(..) => "FailedResourceClaimCreation",
         }
     }
 }
@@ -264,6 +267,9 @@ impl Context {
         let found = self.templates.get(&key);
         let found = found.ok_or_else(|| Problem::NoTemplate(template.into()))?;
         let blueprint = &found.data["spec"];
+        if blueprint.to_string().contains(TOO_DEEP) {
+            return Err(Problem::TooDeep(template.into()));
+        }
 
         let resource = ApiResource::erase::<ResourceClaim>(&());
         let mut claim = DynamicObject::new(&name, &resource);

@@ -25,6 +25,7 @@ mod roles;
 mod run;
 mod stakes;
 mod start;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod volumes;

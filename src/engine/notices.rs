@@ -110,6 +110,12 @@ pub fn for_group(group: &str, wait: &Wait) -> Notice {
             "SchedulerError",
             "the API server refused to evict a pod of lower priority; Muster's log has the cause",
         ),
+        Wait::TooManyShapes(limit) => notice(
+            "TooManyShapes",
+            format!(
+                "the pending members of PodGroup {group} have more than {limit} different requests or constraints"
+            ),
+        ),
         Wait::BindingFailed(why) => notice("SchedulerError", format!("binding failed: {why}")),
     }
 }

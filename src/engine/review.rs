@@ -7,6 +7,9 @@ use super::{Engine, pods};
 use crate::model::{GangId, Name, Time, Uid, Wait};
 use crate::planner::QueuedGang;
 
+/// An attempt ranks every node for each shape, and nothing else is planned meanwhile.
+const MAX_SHAPES: usize = 4096;
+
 /// All that an attempt's outcome depends on, apart from the nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
@@ -178,6 +181,9 @@ impl Engine {
             Ok(needed) => needed,
             Err(wait) => return not_ready(wait),
         };
+        if members.ready().len() > MAX_SHAPES {
+            return not_ready(Wait::TooManyShapes(MAX_SHAPES));
+        }
         if members.ready_count() < needed {
             return not_ready(self.lack_of_members(gang, needed));
         }

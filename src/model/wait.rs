@@ -189,6 +189,8 @@ pub enum Wait {
     Preempting(u32),
     EvictionRefused,
     BindingFailed(Name),
+    /// Its pending members have more distinct shapes than this.
+    TooManyShapes(usize),
     /// For this device, among others.
     Attaching(Name),
     /// For this PersistentVolumeClaim, among others.

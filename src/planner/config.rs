@@ -15,6 +15,8 @@ pub struct PlannerConfig {
     /// How many steps the search for one mixed gang may take before it gives up.
     pub search_budget: u64,
     pub capacity: Capacity,
+    /// By namespace, with `*` for those that are not named.
+    pub held_per_namespace: BTreeMap<Name, HeldLimits>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
@@ -32,6 +34,18 @@ pub enum Expander {
     Priority,
     LeastWaste,
     Price,
+}
+
+/// Caps on the room that is kept empty for one namespace.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(default, deny_unknown_fields)]
+pub struct HeldLimits {
+    pub pods: Option<u64>,
+    /// In whole cores.
+    pub cpu: Option<u64>,
+    #[serde(rename = "memoryGiB")]
+    pub memory_gib: Option<u64>,
+    pub gpus: Option<u64>,
 }
 
 /// Caps on the whole cluster, nodes outside any group included. No order may exceed one.
@@ -119,6 +133,7 @@ impl Default for PlannerConfig {
             gpu_resources: gpus.map(Name::new_static).into(),
             search_budget: 1_000_000,
             capacity: Capacity::default(),
+            held_per_namespace: BTreeMap::new(),
         }
     }
 }

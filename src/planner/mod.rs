@@ -21,6 +21,8 @@ mod volumes;
 
 pub use capacity::{Offer, Purchase, Unmet};
 pub use cast::{Cast, Role};
+#[cfg(test)]
+pub use config::HeldLimits;
 pub use config::{ConfigError, PlannerConfig};
 pub use framework::{Framework, QueueKey, QueuedGang};
 pub use gang::{Ask, Demand, Planner};

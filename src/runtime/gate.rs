@@ -10,6 +10,9 @@ use kube::Client;
 use kube::client::{Body, ClientBuilder};
 use tokio::sync::watch;
 use tower::filter::FilterLayer;
+use tower::layer::layer_fn;
+
+use super::nesting::Shallow;
 
 /// It is asked anew for each write, so it closes on time even if the process was not running then.
 #[derive(Clone)]
@@ -72,7 +75,10 @@ impl Gate {
             let may_pass = request.method().is_safe() || gate.is_open();
             may_pass.then_some(request).ok_or(Closed)
         });
-        Ok(ClientBuilder::try_from(cluster)?.with_layer(&check).build())
+        Ok(ClientBuilder::try_from(cluster)?
+            .with_layer(&layer_fn(Shallow))
+            .with_layer(&check)
+            .build())
     }
 
     /// For work that has connections of its own: it takes no step while the gate is closed.

@@ -11,6 +11,7 @@ mod gate;
 mod http;
 mod metrics;
 mod shadow;
+mod nesting;
 mod watch;
 mod writer;
 

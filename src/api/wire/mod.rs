@@ -47,3 +47,6 @@ pub use storage::{
 };
 pub use template::{WireDaemonSet, WireTemplate};
 pub use volumes::ephemeral_claim_name;
+
+/// Stands in a reply for JSON that was nested too deeply to decode.
+pub const TOO_DEEP: &str = "(JSON that is nested too deeply)";

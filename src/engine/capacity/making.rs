@@ -44,6 +44,12 @@ impl Engine {
             .find_map(|gang| gang.group.as_ref()?.provisioning.as_ref());
         let may_buy = self.is_autoscaler() && class == Some(&RequestClass::AtomicScaleUp);
         self.choose_domains(&mut wants, may_buy)?;
+        if let (AskerKey::Pods { namespace, .. }, [want]) = (key, wants.as_mut_slice())
+            && let Some(allowance) = self.allowance(namespace)
+        {
+            // Where it allows none, a request for one says so.
+            want.count = allowance.covers(&want.shape, want.count).max(1);
+        }
         if self.now < asker.not_before {
             asker.wake_at(asker.not_before, &mut self.timers);
             return Err(asker.last_failure.clone().unwrap_or_default());

@@ -71,6 +71,16 @@ pub struct Capacity {
 }
 
 impl Capacity {
+    /// The pods that the namespace's requests have room for, or have been promised it.
+    pub(super) fn booked_in(&self, namespace: &Name) -> impl Iterator<Item = (&Shape, u32)> {
+        let bookings = self.bookings.iter().filter(move |booking| {
+            let is_begun = booking.promised || !booking.holds.is_empty();
+            booking.request.key.namespace == *namespace && booking.is_open() && is_begun
+        });
+        let sets = bookings.flat_map(|booking| &booking.sets);
+        sets.map(|set| (&*set.shape, set.remaining()))
+    }
+
     /// Every object that it has been told of.
     pub(super) fn known(&self) -> impl Iterator<Item = ObjectId> {
         (self.supplies.keys().cloned().map(ObjectId::NodeGroup))

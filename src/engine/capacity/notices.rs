@@ -141,6 +141,13 @@ pub fn template_blocked(name: &Name, blocker: &Blocker) -> Notice {
     }
 }
 
+pub fn over_limit(limit: &str) -> Notice {
+    notice(
+        "NamespaceLimitExceeded",
+        format!("more {limit} would be held for this namespace than heldPerNamespace allows"),
+    )
+}
+
 pub fn invalid(why: Name) -> Notice {
     notice("InvalidRequest", why)
 }

@@ -1,12 +1,17 @@
 //! A request's turn: book its places, and plan the orders that they need.
 
+use std::time::Duration;
+
 use super::booking::{BookedSet, Booking, Turn};
 use super::notices;
 use super::supply::{Order, Owner, Progress, Slot, Supply};
-use crate::engine::Engine;
 use crate::engine::queue::{Position, Urgency};
+use crate::engine::{Engine, Timer};
 use crate::model::{Ending, GangId, HoldId, Holder, Occupant, OrderedMap, Provisioned};
 use crate::planner::{Ask, Demand, Purchase, QueuedGang, Unmet};
+
+/// How often a request that its namespace's limit holds back looks again.
+const ALLOWANCE_PAUSE: Duration = Duration::from_secs(10);
 
 impl Engine {
     /// Gives a booking that lacks places its turn, unless it has had it and nothing has changed.
@@ -48,6 +53,16 @@ impl Engine {
             return;
         };
         let position = self.position_of(booking);
+        let wanted = booking
+            .sets
+            .iter()
+            .map(|set| (&*set.shape, set.remaining()));
+        if position.urgency == Urgency::Ordinary
+            && let Some(mut allowance) = self.allowance(&booking.request.key.namespace)
+            && let Some(limit) = allowance.spend(wanted)
+        {
+            return self.wait_for_allowance(id, limit);
+        }
         let is_unresumed =
             |supply: &Supply| !supply.resumed && supply.has_order_for(&booking.request.uid);
         let must_wait = self.capacity.supplies.values().any(is_unresumed)
@@ -179,6 +194,20 @@ impl Engine {
             ..position
         };
         self.park_booking(id, position, Turn::Refused);
+    }
+
+    fn wait_for_allowance(&mut self, id: GangId, limit: &str) {
+        if let Some(booking) = self.capacity.bookings.get_mut(id) {
+            let notice = notices::over_limit(limit);
+            booking.status = Provisioned {
+                holds: false,
+                notice,
+            };
+            (booking.turn, booking.unmet) = (Turn::Refused, None);
+            self.capacity.stale_bookings.insert(id);
+            let next = (self.now + ALLOWANCE_PAUSE).whole_seconds();
+            self.timers.insert((next, Timer::Gang(id)));
+        }
     }
 
     fn park_booking(&mut self, id: GangId, position: Position, turn: Turn) {

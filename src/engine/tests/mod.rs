@@ -8,6 +8,7 @@ mod cloud;
 mod derived;
 mod gangs;
 mod histories;
+mod limits;
 mod market;
 mod market_histories;
 mod orders;

@@ -1,8 +1,13 @@
 //! The promises, through failovers and an API server that misbehaves.
 
+mod absurd;
 mod failover;
+mod neighbours;
 mod pools;
 mod server;
+mod soak;
+mod tenants;
+mod uninstall;
 
 use std::collections::BTreeSet;
 

@@ -95,6 +95,17 @@ impl Muster {
         block_on(self.process.terminate()).unwrap()
     }
 
+    /// On Linux.
+    pub fn resident_kib(&self) -> u64 {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:"))
+            .unwrap();
+        line.trim_end_matches("kB").trim().parse().unwrap()
+    }
+
     /// SIGSTOP.
     pub fn pause(&mut self) {
         self.process.set_paused(true).unwrap();

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{Config, Millis, Selector, amounts};
 use crate::api::wire::Meta;
+use crate::api::wire::TOO_DEEP;
 use crate::api::wire::constraints::Toleration;
 use crate::model::{
     ClaimConfig, ClaimSpec, Count, DeviceConstraint, DeviceOption, DeviceRequest, Name,
@@ -109,7 +110,12 @@ impl Devices {
             constraints: convert_all(self.constraints, Constraint::convert)?,
             config: convert_all(self.config, |config| {
                 Ok(ClaimConfig {
-                    opaque: config.opaque().ok_or("a config that is not opaque")?,
+                    opaque: match config.opaque().ok_or("a config that is not opaque")? {
+                        cut if cut.contains(TOO_DEEP) => {
+                            return Err("a config that is nested too deeply".into());
+                        }
+                        whole => whole,
+                    },
                     requests: config.requests,
                 })
             })?,

@@ -1,0 +1,118 @@
+//! What a user with rights in one namespace can and cannot do to the others.
+
+use k8s_openapi::api::core::v1::Namespace;
+use muster::unstable::api::names::{POD_GROUP_LABEL, REQUESTED_FOR_LABEL, START_ANNOTATION};
+use serde_json::Value;
+
+use crate::capacity::prelude::*;
+
+/// Applies an object in that namespace, as its editor.
+fn apply_in<K>(cluster: &Cluster, namespace: &str, object: Draft<K>) -> Result<String, String>
+where
+    K: serde::Serialize + serde::de::DeserializeOwned,
+{
+    let mut object = json!(object.into_object());
+    object["metadata"]["namespace"] = namespace.into();
+    let arguments = [
+        "create",
+        "--as=tenant",
+        "--namespace",
+        namespace,
+        "--filename=-",
+    ];
+    cluster.try_kubectl(&arguments, &object.to_string())
+}
+
+fn read_in(cluster: &Cluster, namespace: &str, object: &str) -> Value {
+    let text = cluster.kubectl(&["get", object, "--namespace", namespace, "--output=json"]);
+    serde_json::from_str(&text).unwrap()
+}
+
+#[test]
+fn a_tenant_reaches_no_other_namespaces_gang_booking_or_names_and_forges_no_mark() {
+    let mut market = Market::without_muster();
+    let other = format!("{}-other", market.namespace);
+    market.create(Draft::<Namespace>::new(&other));
+    market.kubectl(&[
+        "create",
+        "rolebinding",
+        "tenant",
+        "--namespace",
+        &other,
+        "--clusterrole=edit",
+        "--user=tenant",
+    ]);
+    market.kubectl(&[
+        "apply",
+        "-k",
+        project_file("manifests/tenants").to_str().unwrap(),
+    ]);
+    market.create_all(gpu_nodes(2));
+    market.start_muster_with_config(&format!("heldPerNamespace: {{{other}: {{gpus: 8}}}}"));
+    market.add_group(
+        gpu_group("cloud", 4)
+            .spec(json!({"template": {"taints": [{"key": "cloud", "effect": "NoSchedule"}]}})),
+    );
+    market.create(request("secret-booking", 2));
+    market.await_provisioned("secret-booking");
+    market.create(gang("secret-gang", 2));
+    market.create(pod("secret-member").group("secret-gang"));
+    let says = |object: &str, part: &str| {
+        eventually(&format!("{object} to say {part}"), || {
+            let status = read_in(&market, &other, object)["status"].to_string();
+            status.contains(part).then_some(status)
+        })
+    };
+
+    eventually("the role to apply", || {
+        apply_in(
+            &market,
+            &other,
+            pod("joiner").label(POD_GROUP_LABEL, "secret-gang"),
+        )
+        .ok()
+    });
+    says("pod/joiner", "PodGroupNotFound");
+    apply_in(
+        &market,
+        &other,
+        pod("thief").gpus(8).consuming("secret-booking"),
+    )
+    .unwrap();
+    says("pod/thief", "Insufficient nvidia.com/gpu");
+    apply_in(&market, &other, pod("onlooker").gpus(8)).unwrap();
+    assert!(!says("pod/onlooker", "Insufficient").contains("secret"));
+    assert_eq!(market.ever_bound("secret-gang"), 0);
+
+    // A number in a template and a system class on a group rank nothing, so they take no room.
+    let vip = pod("vip")
+        .gpus(8)
+        .spec(json!({"priority": 2_000_000_000, "priorityClassName": "system-node-critical"}));
+    apply_in(&market, &other, template(vip)).unwrap();
+    apply_in(&market, &other, request_of("small", &[("vip", 1)])).unwrap();
+    assert!(!says("provisioningrequest/small", "CapacityIsNotFound").contains("secret"));
+    apply_in(
+        &market,
+        &other,
+        gang("vip", 1).priority_class("system-node-critical"),
+    )
+    .unwrap();
+    apply_in(&market, &other, member("vip", 0)).unwrap();
+    says("podgroup/vip", "Insufficient");
+    apply_in(&market, &other, request_of("large", &[("vip", 2)])).unwrap();
+    says("provisioningrequest/large", "NamespaceLimitExceeded");
+    market.await_provisioned("secret-booking");
+
+    let start = json!({"metadata": {"annotations": {START_ANNOTATION: "{}"}}});
+    let forged = apply_in(&market, &other, pod("forged").with(start)).unwrap_err();
+    assert_contains(&forged, "only Muster may set");
+    let forged = request_of("forged", &[("vip", 1)]).label(REQUESTED_FOR_LABEL, "pods");
+    assert_contains(
+        &apply_in(&market, &other, forged).unwrap_err(),
+        "only Muster may set",
+    );
+    // The policy lets Muster's own marks be, also when someone else updates their pod.
+    market.create(pod("second-member").group("secret-gang"));
+    market.await_running("secret-gang", 2);
+    market.patch::<Pod>("second-member", json!({"metadata": {"labels": {"a": "b"}}}));
+}
