@@ -34,7 +34,7 @@ pub struct Args {
     /// A YAML file with scoring and other settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// How long a half-bound gang goes before all other work without making progress; 0 is forever
+    /// How long a half-bound gang goes before all other work without making progress, before its bound members are deleted; 0 is forever
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     partial_gang_timeout: Duration,
     /// How long a gang waits before it reserves room as that frees up, or `never`

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::gang::Gang;
 use super::members::{Member, State};
 use super::{BindOutcome, Binding, Bound, Effect, Engine, Timer, backoff, pods};
 use crate::model::{
@@ -26,6 +27,8 @@ struct Place {
     planned_at: Time,
     tries: u32,
     clearance: Clearance,
+    /// Whether a try may have landed.
+    in_doubt: bool,
 }
 
 /// A gang whose last start was rolled back binds nobody until dry runs have passed for enough members.
@@ -58,6 +61,7 @@ impl Binder {
                 planned_at: now,
                 tries: 0,
                 clearance: Clearance::Unasked,
+                in_doubt: false,
             },
         );
     }
@@ -110,16 +114,26 @@ impl Engine {
             let Some(hold) = self.cluster.hold(place.hold) else {
                 continue;
             };
-            let node = self.cluster.node(hold.node);
-            match node.filter(|_| self.planner.framework().pre_bind(&hold.shape, node)) {
+            // A place that may be occupied already is seen through, whatever has become of its node.
+            let is_good = place.in_doubt
+                || self
+                    .planner
+                    .framework()
+                    .pre_bind(&hold.shape, self.cluster.node(hold.node));
+            match self.cluster.name_of(hold.node).filter(|_| is_good) {
                 Some(node) => {
                     let gang = self.gangs.get(member.gang);
-                    if gang.is_none_or(|gang| gang.run.record.rollbacks == 0) {
+                    let mut roles = gang
+                        .into_iter()
+                        .flat_map(|gang| self.gangs.roles_with(gang));
+                    if place.clearance == Clearance::Unasked
+                        && roles.all(|role| role.run.record.rollbacks == 0)
+                    {
                         place.clearance = Clearance::Granted;
                     }
                     place.tries = place.tries.saturating_add(1);
                     self.binder.awaiting_reply += 1;
-                    let (pod, node) = ((&member.pod).into(), node.spec.name.clone());
+                    let (pod, node) = ((&member.pod).into(), node.clone());
                     self.effects.push(Effect::Bind(Binding {
                         pod,
                         node,
@@ -135,9 +149,11 @@ impl Engine {
     pub(super) fn bind_done(&mut self, uid: &Uid, outcome: BindOutcome) {
         self.binder.awaiting_reply = self.binder.awaiting_reply.saturating_sub(1);
         // The watch may have told us first.
-        let Some(place) = self.binder.places.get(uid) else {
+        let Some(place) = self.binder.places.get_mut(uid) else {
             return;
         };
+        place.in_doubt =
+            place.clearance == Clearance::Granted && matches!(outcome, BindOutcome::Unknown(_));
         let max_tries = if self.devices.has_claims(uid) {
             MAX_TRIES_WITH_CLAIMS
         } else {
@@ -236,34 +252,45 @@ impl Engine {
         }
     }
 
-    /// Once a gang's dry runs are all answered, binds those that passed if they are enough.
+    /// Once the dry runs of a gang and its other roles are all answered, binds those that passed if
+    /// they are enough.
     pub(super) fn follow_rehearsal(&mut self, id: GangId) {
         let rehearsing = self.binder.rehearsing.contains(&id);
         let Some(gang) = self.gangs.get(id).filter(|_| rehearsing) else {
             return;
         };
-        let places = &self.binder.places;
-        let at = |clearance| {
-            let is_at = move |uid: &&Uid| {
-                places
-                    .get(*uid)
-                    .is_some_and(|place| place.clearance == clearance)
-            };
-            gang.members.all().filter(is_at)
+        let roles = self.gangs.roles_with(gang);
+        let at = |role: &Gang, clearance| {
+            let place = |uid: &Uid| self.binder.places.get(uid);
+            let is_at = |uid: &&Uid| place(uid).is_some_and(|place| place.clearance == clearance);
+            Vec::from_iter(role.members.all().filter(is_at).cloned())
         };
-        if at(Clearance::Unasked).next().is_some() {
+        if roles
+            .clone()
+            .any(|role| !at(role, Clearance::Unasked).is_empty())
+        {
             return;
         }
-        let passed: Vec<_> = at(Clearance::Passed).cloned().collect();
-        let are_enough = gang.missing() == 0 && passed.iter().all(|uid| self.still_has_place(uid));
-        self.binder.rehearsing.remove(&id);
-        for uid in passed {
-            match self.binder.places.get_mut(&uid).filter(|_| are_enough) {
-                Some(place) => {
-                    place.clearance = Clearance::Granted;
-                    self.binder.send(uid);
+        let passed = Vec::from_iter(roles.map(|role| (role, at(role, Clearance::Passed))));
+        let mut all = passed.iter().flat_map(|(_, members)| members);
+        let may_start = self.roles_missing(gang) == 0 && all.all(|uid| self.still_has_place(uid));
+        let verdicts = passed
+            .into_iter()
+            .map(|(role, members)| (role.id, may_start && role.missing() == 0, members));
+        let refusal = self.refusal_in_cast(gang);
+        for (id, starts, members) in Vec::from_iter(verdicts) {
+            self.binder.rehearsing.remove(&id);
+            if let Some(why) = refusal.clone().filter(|_| !starts && !members.is_empty()) {
+                self.back_off_gang(id, why);
+            }
+            for uid in members {
+                match self.binder.places.get_mut(&uid).filter(|_| starts) {
+                    Some(place) => {
+                        place.clearance = Clearance::Granted;
+                        self.binder.send(uid);
+                    }
+                    None => self.give_up_place(&uid),
                 }
-                None => self.give_up_place(&uid),
             }
         }
     }

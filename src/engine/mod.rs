@@ -22,6 +22,7 @@ mod publish;
 mod queue;
 mod review;
 mod roles;
+mod rollback;
 mod run;
 mod stakes;
 mod start;
@@ -59,7 +60,7 @@ use crate::planner::{Planner, PlannerConfig};
 pub struct Settings {
     /// The `schedulerName`s whose pods are ours.
     pub scheduler_names: Vec<Name>,
-    /// How long a half-bound start keeps its precedence without progress. Zero is forever.
+    /// How long a half-bound start may go without progress before it is rolled back. Zero is forever.
     pub partial_gang_timeout: Duration,
     /// Set if the instance has only a pool of the cluster's nodes.
     pub node_selector: Option<Vec<Requirement>>,
@@ -133,6 +134,7 @@ pub struct Engine {
     queue: queue::Queue,
     binder: binding::Binder,
     stakes: stakes::Stakes,
+    rollbacks: rollback::Rollbacks,
     backlog: Backlog,
     capacity: capacity::Capacity,
     devices: devices::Devices,
@@ -161,6 +163,7 @@ impl Engine {
             queue: queue::Queue::default(),
             binder: binding::Binder::default(),
             stakes: stakes::Stakes::default(),
+            rollbacks: rollback::Rollbacks::default(),
             backlog: Backlog::default(),
             capacity: capacity::Capacity::default(),
             devices: devices::Devices::default(),
@@ -179,7 +182,10 @@ impl Engine {
                 self.begin_listing(kind);
                 self.end_listing(kind, false);
             }
-            Event::EvictionRefused { pod } => self.eviction_refused(&pod),
+            Event::EvictionRefused { pod } => {
+                self.spare_from_rollback(&pod);
+                self.eviction_refused(&pod);
+            }
             Event::CallDone(outcome) => self.call_done(*outcome),
             Event::AskFailed { request, why } => self.ask_failed(&request, why),
             Event::GroupRefused { group, why } => self.group_refused(&group, why),

@@ -116,6 +116,7 @@ pub fn for_group(group: &str, wait: &Wait) -> Notice {
                 "the pending members of PodGroup {group} have more than {limit} different requests or constraints"
             ),
         ),
+        Wait::RolledBack(cause) => notice("StartRolledBack", cause.clone()),
         Wait::BindingFailed(why) => notice("SchedulerError", format!("binding failed: {why}")),
     }
 }

@@ -155,7 +155,9 @@ fn backlog_share(gang: &Gang, active: bool) -> Backlog {
     let queue = match gang.wait {
         _ if active => &mut share.active,
         Some(Wait::NoRoom(_) | Wait::Preempting(_)) => &mut share.unschedulable,
-        Some(Wait::BindingFailed(_) | Wait::EvictionRefused) => &mut share.backoff,
+        Some(Wait::BindingFailed(_) | Wait::RolledBack(_) | Wait::EvictionRefused) => {
+            &mut share.backoff
+        }
         _ => &mut share.gated,
     };
     *queue += gang.members.ready_count();

@@ -43,6 +43,7 @@ impl Engine {
             self.follow_rehearsal(*id);
             self.update_run(*id);
         }
+        stale.iter().for_each(|id| self.follow_rollback(*id));
         stale.into_iter().for_each(|id| self.review(id));
     }
 
@@ -172,6 +173,9 @@ impl Engine {
         let not_ready = |wait| Readiness::NotReady(Some(wait));
         if let (Some(key), None) = (&gang.key, &gang.group) {
             return not_ready(self.derived.absence(key));
+        }
+        if let Some(wait) = self.rollbacks.wait_of(gang.id) {
+            return not_ready(wait);
         }
         let missing = gang.missing();
         if gang.is_launching() || (missing == 0 && members.count(State::Pending) == 0) {

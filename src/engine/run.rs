@@ -179,6 +179,18 @@ impl Run {
         self.next_role.as_ref()
     }
 
+    /// Whether the record is of the latest start.
+    pub fn is_latest(&self, group: &Group, start: &StartRecord) -> bool {
+        (&start.group, start.run, start.start)
+            == (&group.uid, self.record.number, self.latest_start)
+    }
+
+    /// If members survive it, their start gets its time anew once the gang has rested.
+    pub fn note_rollback(&mut self, rests_until: Time) {
+        self.record.rollbacks = self.record.rollbacks.saturating_add(1);
+        self.progress_at = rests_until;
+    }
+
     pub fn progress_at(&self) -> Time {
         self.progress_at
     }

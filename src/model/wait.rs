@@ -189,6 +189,8 @@ pub enum Wait {
     Preempting(u32),
     EvictionRefused,
     BindingFailed(Name),
+    /// A half-bound start is being undone, for this cause, or the gang rests after that.
+    RolledBack(Name),
     /// Its pending members have more distinct shapes than this.
     TooManyShapes(usize),
     /// For this device, among others.

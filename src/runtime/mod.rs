@@ -10,8 +10,8 @@ pub mod election;
 mod gate;
 mod http;
 mod metrics;
-mod shadow;
 mod nesting;
+mod shadow;
 mod watch;
 mod writer;
 

@@ -59,12 +59,36 @@ fn a_refused_binding_is_reported_and_retried_and_keeps_its_room() {
 }
 
 #[test]
-fn a_start_that_makes_no_progress_gives_up_its_room_after_the_timeout() {
-    let (mut cluster, _refusal) = half_bound();
+fn a_start_that_makes_no_progress_is_rolled_back_and_then_takes_no_room_until_it_can_bind() {
+    let (mut cluster, refusal) = half_bound();
     cluster.muster().kill();
     create_rival(&cluster);
     cluster.start_muster(&["--partial-gang-timeout=1s"]);
     cluster.await_running("rival", 2);
+    for name in ["g-0", "g-1"] {
+        eventually_eq(|| cluster.get::<Pod>(name), None);
+        let mut states = cluster.pod_history().into_iter();
+        let doomed =
+            states.find(|pod| pod.name_any() == name && pod.metadata.deletion_timestamp.is_some());
+        let conditions = doomed.unwrap().status.unwrap().conditions.unwrap();
+        let mark = conditions.iter().find(|it| it.type_ == "DisruptionTarget");
+        assert_eq!(mark.unwrap().reason.as_deref(), Some("PartialGangTimeout"));
+    }
+
+    cluster.end_pods(["rival-0", "rival-1"], PodEnd::Succeeded);
+    eventually_eq(
+        || cluster.group_status("g").run.and_then(|run| run.rollbacks),
+        Some(1),
+    );
+    cluster.restart_muster();
+    cluster.create_all(members("g", 2));
+    assert_contains(
+        &cluster.await_reason("g-0", "SchedulerError"),
+        Refusal::MESSAGE,
+    );
+    assert_eq!(cluster.ever_bound("g"), 2);
+    refusal.lift(&cluster);
+    cluster.await_running("g", 3);
 }
 
 #[test]

@@ -39,6 +39,18 @@ pub fn slow(name: &str) -> Device {
     }
 }
 
+/// The entry of a pod whose claim has the pod's name.
+pub fn own_claim(pod: &str) -> PodClaim {
+    PodClaim {
+        name: "gpu".into(),
+        source: ClaimSource::Template {
+            template: "one".into(),
+            claim: Some(pod.into()),
+        },
+        containers: Vec::new(),
+    }
+}
+
 impl Claims {
     pub fn queue(&mut self, effect: DeviceEffect) {
         self.pending.push_back(effect);
@@ -101,8 +113,7 @@ impl World {
 
     pub fn delete_claim(&mut self, name: &str) {
         self.dra.claims.remove(name);
-        self.engine
-            .handle(Event::Deleted(ObjectId::Claim(key(name))));
+        self.tell(Event::Deleted(ObjectId::Claim(key(name))));
     }
 
     pub fn add_user(&mut self, pod: &str, claim: &str, shape: Shape) {
@@ -116,17 +127,11 @@ impl World {
 
     /// A pod with a claim of its own name, made from the template `one`.
     pub fn add_pod_with_claim(&mut self, name: &str) {
-        let source = ClaimSource::Template {
-            template: "one".into(),
-            claim: Some(name.into()),
-        };
-        self.add_pod_with(name, shape(&[]), |pod| {
-            pod.claims = vec![PodClaim {
-                name: "gpu".into(),
-                source,
-                containers: Vec::new(),
-            }]
-        });
+        self.add_pod_with(name, shape(&[]), |pod| pod.claims = vec![own_claim(name)]);
+        self.add_claim_of(name);
+    }
+
+    pub fn add_claim_of(&mut self, name: &str) {
         self.add_claim(name);
         let owner = self.pods[name].pod.uid.clone();
         self.edit_claim(name, |claim| claim.pod = Some(owner));
@@ -194,7 +199,7 @@ impl World {
         true
     }
 
-    fn write_claim(&mut self, write: ClaimWrite) -> ClaimOutcome {
+    pub fn write_claim(&mut self, write: ClaimWrite) -> ClaimOutcome {
         let name = write.key.name.as_str();
         if self.dra.claims.get(name).is_none_or(|claim| {
             (&claim.uid, claim.resource_version) != (&write.uid, write.resource_version)

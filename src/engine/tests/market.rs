@@ -170,14 +170,12 @@ impl World {
 
     pub fn delete_request(&mut self, name: &str) {
         self.market.requests.remove(name);
-        self.engine
-            .handle(Event::Deleted(ObjectId::Request(key(name))));
+        self.tell(Event::Deleted(ObjectId::Request(key(name))));
     }
 
     pub fn delete_template(&mut self, name: &str) {
         self.market.templates.remove(name);
-        self.engine
-            .handle(Event::Deleted(ObjectId::Template(key(name))));
+        self.tell(Event::Deleted(ObjectId::Template(key(name))));
     }
 
     /// The reason of a request's `Provisioned` condition, after running.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::world::{PARTIAL_GANG_TIMEOUT, World};
-use crate::engine::{BindOutcome, Event, Object};
-use crate::model::{Phase, PodPhase};
+use crate::engine::{BindOutcome, Effect, Event, Object};
+use crate::model::{Phase, PodPhase, RoleOf};
 use crate::planner::tests::builders::{GPU, shape};
 
 fn add_rival(world: &mut World, name: &str) {
@@ -85,12 +85,107 @@ fn a_half_bound_start_is_no_victim() {
 }
 
 #[test]
-fn a_half_bound_start_gives_up_its_room_after_the_timeout() {
+fn a_half_bound_start_is_rolled_back_after_the_timeout() {
     let mut world = stranded();
     world.wait(PARTIAL_GANG_TIMEOUT - Duration::from_secs(1));
-    assert_eq!(world.bound("rival"), 0);
+    assert_eq!((world.bound("g"), world.bound("rival")), (1, 0));
     world.wait(Duration::from_secs(2));
-    assert_eq!((world.bound("g"), world.bound("rival")), (1, 1));
+    assert_eq!((world.bound("g"), world.bound("rival")), (0, 1));
+    assert!(world.notice("g-1").starts_with("StartRolledBack: "));
+}
+
+#[test]
+fn after_a_rollback_nobody_is_bound_until_the_dry_runs_pass_even_across_a_restart() {
+    let mut world = World::with_nodes(3);
+    world.refused.insert("g-2".into());
+    world.add_gang("g", 3);
+    world.wait(PARTIAL_GANG_TIMEOUT + Duration::from_secs(1));
+    assert_eq!(world.bound("g"), 0);
+    assert!(world.notice("g-2").ends_with("binding failed: denied"));
+
+    ["g-0", "g-1"]
+        .into_iter()
+        .for_each(|name| world.add_pod(name));
+    world.restart();
+    world.wait(4 * PARTIAL_GANG_TIMEOUT);
+    assert_eq!((world.bound("g"), world.pods.len()), (0, 3));
+    assert_eq!(
+        world.notice("g-0"),
+        "SchedulerError: binding failed: denied"
+    );
+    world.add_pod("p");
+    assert_eq!(world.bound("p"), 1);
+
+    world.delete_pod("p");
+    world.refused.clear();
+    world.wait(Duration::from_secs(31));
+    assert_eq!((world.bound("g"), world.reports["g"].run.rollbacks), (3, 0));
+}
+
+#[test]
+fn a_rollback_that_a_crash_interrupts_is_finished() {
+    let mut world = World::with_nodes(3);
+    world.refused.insert("g-2".into());
+    world.add_gang("g", 3);
+    world.wait(PARTIAL_GANG_TIMEOUT - Duration::from_secs(1));
+    world.now = world.now + Duration::from_secs(2);
+    world.engine.advance(world.now);
+    world.engine.settle();
+    let evictions = world
+        .engine
+        .take_effects()
+        .into_iter()
+        .filter_map(|effect| match effect {
+            Effect::Evict(eviction) => Some(eviction.pod.key.name),
+            _ => None,
+        });
+    // The other is the one that names the pending member.
+    assert_eq!(Vec::from_iter(evictions), ["g-0"]);
+    world.delete_pod("g-0");
+    world.restart();
+    world.wait(PARTIAL_GANG_TIMEOUT + Duration::from_secs(1));
+    assert_eq!(world.bound("g"), 0);
+}
+
+#[test]
+fn a_gang_that_started_whole_is_never_rolled_back() {
+    let mut world = killed_half_bound(0b111);
+    world.delete_pod("g-0");
+    world.refused.insert("g-new".into());
+    world.add_pod("g-new");
+    world.restart();
+    world.wait(4 * PARTIAL_GANG_TIMEOUT);
+    assert_eq!(world.bound("g"), 2);
+}
+
+#[test]
+fn roles_that_need_each_other_are_rolled_back_and_rehearsed_together() {
+    let mut world = World::with_nodes(3);
+    for (name, size) in [("a", 1), ("b", 2)] {
+        world.add_gang(name, size);
+        let role = RoleOf {
+            workload: "w".into(),
+            min_groups: 2,
+        };
+        world.edit_group(name, |group| group.role = Some(role));
+    }
+    world.refused.insert("b-1".into());
+    assert_eq!(world.bound(""), 2);
+    world.wait(PARTIAL_GANG_TIMEOUT + Duration::from_secs(1));
+    assert_eq!(world.bound(""), 0);
+
+    ["a-0", "b-0"]
+        .into_iter()
+        .for_each(|name| world.add_pod(name));
+    world.wait(PARTIAL_GANG_TIMEOUT);
+    assert_eq!((world.bound(""), world.pods.len()), (0, 3));
+    assert_eq!(
+        world.notice("a-0"),
+        "SchedulerError: binding failed: denied"
+    );
+    world.refused.clear();
+    world.wait(Duration::from_secs(31));
+    assert_eq!(world.bound(""), 3);
 }
 
 #[test]

@@ -10,8 +10,8 @@ use crate::engine::{
     BindOutcome, Binding, Effect, Engine, Event, Eviction, Kind, Object, ObjectId, Settings,
 };
 use crate::model::{
-    Group, GroupReport, NodeSpec, ObjectKey, ObservedPod, Phase, Pod, PodPhase, RequestClass,
-    Shape, Time, Uid,
+    Group, GroupReport, NodeSpec, ObjectKey, ObservedPod, OrderedMap, Phase, Pod, PodPhase,
+    RequestClass, Shape, Time, Uid,
 };
 
 use crate::planner::tests::builders::{GPU, node, shape};
@@ -46,6 +46,8 @@ pub struct World {
     pub market: Market,
     pub dra: Claims,
     pub store: Store,
+    /// If set, what each watch has yet to deliver. Otherwise the engine hears of each change at once.
+    pub watches: Option<OrderedMap<Kind, VecDeque<Event>>>,
     serial: u64,
 }
 
@@ -84,6 +86,7 @@ impl World {
             market: Market::default(),
             dra: Claims::default(),
             store: Store::default(),
+            watches: None,
             serial: 0,
         };
         world.restart();
@@ -93,15 +96,20 @@ impl World {
 
     /// As `kill -9` and a new process: bindings in flight are lost.
     pub fn restart(&mut self) {
+        self.kill();
+        self.relist();
+    }
+
+    /// Leaves a new engine that has been told nothing.
+    pub fn kill(&mut self) {
         self.engine = engine(self.now, &self.market);
         self.market.crash();
         self.dra.crash();
         self.store.crash();
         self.in_flight.clear();
-        self.relist();
     }
 
-    pub fn relist(&mut self) {
+    pub fn objects(&self) -> Vec<Object> {
         let pods = self
             .pods
             .values()
@@ -114,13 +122,17 @@ impl World {
             .groups
             .values()
             .map(|group| Object::Group(Box::new(group.clone())));
-        let objects = groups
+        groups
             .chain(pods)
             .chain(nodes)
             .chain(self.market.objects())
             .chain(self.dra.objects())
             .chain(self.store.objects())
-            .map(Event::Applied);
+            .collect()
+    }
+
+    pub fn relist(&mut self) {
+        let objects = self.objects().into_iter().map(Event::Applied);
         let events = Kind::ALL
             .map(Event::Listing)
             .into_iter()
@@ -130,7 +142,19 @@ impl World {
     }
 
     pub fn apply(&mut self, object: Object) {
-        self.engine.handle(Event::Applied(object));
+        self.tell(Event::Applied(object));
+    }
+
+    pub fn tell(&mut self, change: Event) {
+        let kind = match &change {
+            Event::Applied(object) => object.id().kind(),
+            Event::Deleted(id) => id.kind(),
+            other => panic!("{other:?} is no change"),
+        };
+        match &mut self.watches {
+            Some(watches) => watches.entry(kind).or_default().push_back(change),
+            None => self.engine.handle(change),
+        }
     }
 
     pub fn add_node(&mut self, name: &str) {
@@ -144,8 +168,7 @@ impl World {
 
     pub fn delete_node(&mut self, name: &str) {
         self.nodes.remove(name);
-        self.engine
-            .handle(Event::Deleted(ObjectId::Node(name.into())));
+        self.tell(Event::Deleted(ObjectId::Node(name.into())));
     }
 
     pub fn add_group(&mut self, name: &str, min_count: u32) {
@@ -171,8 +194,7 @@ impl World {
 
     pub fn delete_group(&mut self, name: &str) {
         self.groups.remove(name);
-        self.engine
-            .handle(Event::Deleted(ObjectId::Group(key(name))));
+        self.tell(Event::Deleted(ObjectId::Group(key(name))));
     }
 
     /// A pod of 8 GPUs. One named `g-…` is a member of the group `g`.
@@ -214,7 +236,7 @@ impl World {
 
     pub fn delete_pod(&mut self, name: &str) {
         let uid = self.pods.remove(name).unwrap().pod.uid;
-        self.engine.handle(Event::Deleted(ObjectId::Pod(uid)));
+        self.tell(Event::Deleted(ObjectId::Pod(uid)));
     }
 
     /// Lets the engine decide, and carries out all but its bindings.
@@ -363,7 +385,7 @@ impl World {
         name.inspect(|name| self.delete_pod(name)).is_some()
     }
 
-    fn carry_out(&mut self, effect: Effect) {
+    pub fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Bind(binding) => self.in_flight.push_back(binding),
             Effect::Notify(notify) => {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt};
@@ -197,6 +198,14 @@ impl<W: Wire> Watch<W> {
                         }
                         return Some(Change::Absent);
                     }
+                    continue;
+                }
+                // kube lists again only if the 410 comes as an event, and would ask for ever.
+                Err(watcher::Error::WatchStartFailed(kube::Error::Api(status)))
+                    if status.code == 410 =>
+                {
+                    self.events = events(&self.client, &self.config, self.version);
+                    tokio::time::sleep(Duration::from_secs(1)).await;
                     continue;
                 }
                 Err(error) => {

@@ -85,7 +85,13 @@ fn what_happened_during_an_expired_watch_is_found_and_lost_replies_buy_and_alloc
     gone.await_hits(1);
     gone.lift();
     broken_list.await_hits(1);
+    // Only a listing can now show the pod, since no watch gets through.
+    let refused_watch = proxy.inject(Fault::Status(410), |call| call.watches("/pods"));
     broken_list.lift();
+    refused_watch.await_hits(1);
+    market.create(pod("listed"));
+    market.await_bound("listed");
+    refused_watch.lift();
     assert_eq!(market.await_bound("g-0"), "a");
 
     // The first try of each kind of write lands unanswered.

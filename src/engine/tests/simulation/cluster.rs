@@ -1,0 +1,314 @@
+//! What users, machines, drivers and other schedulers do.
+
+use super::History;
+use crate::engine::Kind;
+use crate::engine::tests::claims::{own_claim, slow};
+use crate::model::{Attachment, ObservedPod, Pod, PodPhase, ProviderError, RoleOf, Shape};
+use crate::planner::tests::builders::{GPU, any_nodes, any_shape, device, shape};
+use crate::planner::tests::checker::objection;
+
+pub const NODE_GROUPS: [&str; 2] = ["a", "b"];
+pub const MAX_SIZE: u32 = 3;
+pub const DEVICES_PER_NODE: usize = 2;
+
+pub fn is_running(pod: &Pod) -> bool {
+    pod.node.is_some() && pod.phase == PodPhase::Active
+}
+
+pub fn is_pending(pod: &Pod) -> bool {
+    pod.node.is_none() && pod.phase == PodPhase::Active && !pod.deleting
+}
+
+impl History {
+    pub(super) fn build_cluster(&mut self) {
+        if self.features.rules {
+            let nodes = self.dice.draw(any_nodes(2..5));
+            nodes.into_iter().for_each(|node| self.world.put_node(node));
+            return;
+        }
+        let fewest = if self.features.market { 0 } else { 2 };
+        for index in 0..fewest + self.dice.below(3) {
+            let name = format!("n{index}");
+            self.world.add_node(&name);
+            if self.features.devices {
+                let devices: [_; DEVICES_PER_NODE] = [slow("slow"), device("ready")];
+                self.world.publish(&name, devices);
+            }
+        }
+        if self.features.market {
+            (NODE_GROUPS.iter()).for_each(|name| self.world.add_node_group(name, MAX_SIZE));
+            self.world.cloud("b").unlabelled = self.dice.one_in(2);
+        }
+    }
+
+    fn name(&mut self, prefix: &str) -> String {
+        self.names += 1;
+        format!("{prefix}{}", self.names)
+    }
+
+    fn any_shape(&mut self) -> Shape {
+        if self.features.rules {
+            self.dice.draw(any_shape())
+        } else {
+            shape(&[(GPU, self.dice.of(&[4, 8]))])
+        }
+    }
+
+    fn any_pod(&mut self, is_meant: impl Fn(&Pod) -> bool) -> Option<ObservedPod> {
+        let pods = self.world.pods.values().filter(|it| is_meant(&it.pod));
+        self.dice.pick(pods).cloned()
+    }
+
+    fn add_pod(&mut self, name: &str, shape: Shape, priority: i32, has_claim: bool) {
+        let gpus = shape.requests.get(GPU);
+        self.note(format_args!(
+            "pod {name}: {gpus} GPUs, priority {priority}, claim {has_claim}"
+        ));
+        let claims = Vec::from_iter(has_claim.then(|| own_claim(name)));
+        let edit = |pod: &mut Pod| (pod.priority, pod.claims) = (priority, claims);
+        self.world.add_pod_with(name, shape, edit);
+        if has_claim {
+            self.world.add_claim_of(name);
+        }
+    }
+
+    fn add_like(&mut self, name: &str, ObservedPod { pod, shape, .. }: ObservedPod) {
+        self.add_pod(name, shape, pod.priority, !pod.claims.is_empty());
+    }
+
+    pub(super) fn delete_pod(&mut self, name: &str) {
+        self.note(format_args!("delete pod {name}"));
+        self.world.delete_pod(name);
+        if self.world.dra.claims.contains_key(name) {
+            self.world.delete_claim(name);
+        }
+    }
+
+    fn add_gang(&mut self, role: Option<RoleOf>) {
+        let (name, size) = (
+            self.name("g"),
+            1 + self.dice.below(3) + usize::from(role.is_none()),
+        );
+        let minimum = size - usize::from(size > 2 && self.dice.one_in(3));
+        self.note(format_args!("gang {name}: {minimum} of {size}, {role:?}"));
+        self.world.add_group(&name, minimum as u32);
+        self.world.edit_group(&name, |group| group.role = role);
+        let (shape, (priority, has_claim)) = (self.any_shape(), self.any_traits());
+        for index in 0..size {
+            let is_unlike = self.features.rules && self.dice.one_in(2);
+            let shape = if is_unlike {
+                self.any_shape()
+            } else {
+                shape.clone()
+            };
+            let member = format!("{name}-{index}");
+            if self.dice.one_in(12) {
+                self.note(format_args!("admission refuses {member}"));
+                self.world.refused.insert(member.clone());
+            }
+            self.add_pod(&member, shape, priority, has_claim);
+        }
+    }
+
+    fn any_traits(&mut self) -> (i32, bool) {
+        let priority = self.dice.of(&[0, 0, 10, 20]) * i32::from(self.features.priorities);
+        (priority, self.features.devices && self.dice.one_in(2))
+    }
+
+    pub(super) fn submit(&mut self) {
+        match self.dice.below(6) {
+            0 if self.features.market => {
+                // So few names that they come again.
+                let name = self.dice.of(&["r1", "r2"]);
+                if self.world.market.requests.contains_key(name) {
+                    self.world.delete_request(name);
+                }
+                let set = (self.any_shape(), 1 + self.dice.below(4) as u32);
+                self.note(format_args!(
+                    "request {name}: {} of {:?}",
+                    set.1, set.0.requests
+                ));
+                self.world.add_request_with(name, &[set], |_| {});
+            }
+            1 if self.features.roles => {
+                let workload = self.name("w").into();
+                let role = RoleOf {
+                    workload,
+                    min_groups: 2,
+                };
+                self.add_gang(Some(role.clone()));
+                self.add_gang(Some(role));
+            }
+            0..=2 => self.add_gang(None),
+            _ => {
+                let (name, shape, (priority, has_claim)) =
+                    (self.name("p"), self.any_shape(), self.any_traits());
+                self.add_pod(&name, shape, priority, has_claim);
+            }
+        }
+    }
+
+    /// Does nothing if the choice has nothing to act on.
+    pub(super) fn disturb(&mut self) {
+        let Some(()) = (match self.dice.below(10) {
+            0..=3 => self.disturb_pod(),
+            4 => self.recreate_group(),
+            5 => self.lose_node(),
+            6 if self.features.strangers => self.intrude(),
+            6 | 7 if self.features.market => self.disturb_cloud(),
+            _ => self.drive_device(),
+        }) else {
+            return;
+        };
+        self.judge.facts(&self.world);
+    }
+
+    fn disturb_pod(&mut self) -> Option<()> {
+        let old = self.any_pod(|pod| pod.scheduler == "muster")?;
+        let name = old.pod.key.name.to_string();
+        match self.dice.below(5) {
+            0 | 1 if is_running(&old.pod) => {
+                let phase =
+                    self.dice
+                        .of(&[PodPhase::Failed, PodPhase::Failed, PodPhase::Succeeded]);
+                self.note(format_args!("{name} ends as {phase:?}"));
+                self.end_pod(&name, phase);
+                let replacement = self.name(&format!("{}-r", old.pod.group.as_ref()?));
+                self.add_like(&replacement, old);
+            }
+            2 if is_running(&old.pod) => {
+                self.note(format_args!("{name} begins to terminate"));
+                self.world.edit_pod(&name, |pod| pod.deleting = true);
+            }
+            3 => self.delete_pod(&name),
+            _ => {
+                self.delete_pod(&name);
+                self.add_like(&name, old);
+            }
+        }
+        Some(())
+    }
+
+    /// The claim controller takes the devices of a pod that has ended.
+    fn end_pod(&mut self, name: &str, phase: PodPhase) {
+        self.world.end(name, phase);
+        if self.world.dra.claims.contains_key(name) {
+            self.world.delete_claim(name);
+        }
+    }
+
+    fn recreate_group(&mut self) -> Option<()> {
+        let (name, old) = self.dice.pick(self.world.groups.clone())?;
+        let minimum = (old.min_count + self.dice.below(3) as u32 - 1).max(1);
+        self.note(format_args!(
+            "gang {name} is made again with minimum {minimum}"
+        ));
+        self.world.delete_group(&name);
+        self.world.add_group(&name, minimum);
+        self.world.edit_group(&name, |group| group.role = old.role);
+        Some(())
+    }
+
+    fn lose_node(&mut self) -> Option<()> {
+        let (name, node) = self.dice.pick(self.world.nodes.clone())?;
+        self.note(format_args!("node {name} is lost"));
+        for cloud in self.world.market.clouds.values_mut() {
+            cloud.machines.retain(|(machine, _)| *machine != name);
+        }
+        self.world.delete_node(&name);
+        if node.provider_id.is_none() && !self.dice.one_in(3) {
+            self.note(format_args!("node {name} registers again"));
+            self.world.put_node(node);
+        }
+        Some(())
+    }
+
+    fn disturb_cloud(&mut self) -> Option<()> {
+        let (group, choice) = (self.dice.of(&NODE_GROUPS), self.dice.below(5));
+        let (stock, lands) = (self.dice.below(3) as u32, self.dice.one_in(2));
+        self.note(format_args!(
+            "cloud {group}: fault {choice}, {stock}, {lands}"
+        ));
+        let cloud = self.world.cloud(group);
+        match choice {
+            0 => cloud.stock = Some(stock),
+            1 => cloud.stock = None,
+            2 => (cloud.faults).push_back((ProviderError::Refused("no".into()), false)),
+            3 => (cloud.faults).push_back((ProviderError::Unknown("?".into()), lands)),
+            _ => cloud.unreachable ^= true,
+        }
+        Some(())
+    }
+
+    /// A device attaches, or fails to while there are faults.
+    fn drive_device(&mut self) -> Option<()> {
+        let claims = self.world.dra.claims.iter();
+        let waiting =
+            claims.filter(|(_, claim)| matches!(claim.attachment, Attachment::Pending(_)));
+        let name = self.dice.pick(waiting)?.0.clone();
+        let fails = !self.calm && self.dice.one_in(3);
+        self.note(format_args!("the device of {name} fails: {fails}"));
+        if fails {
+            self.world.fail_device(&name);
+        } else {
+            self.world.attach(&name);
+        }
+        Some(())
+    }
+
+    /// A pod is bound where Muster does not expect it.
+    fn intrude(&mut self) -> Option<()> {
+        let orphan = self.orphans.pop();
+        let node = match &orphan {
+            Some(binding) => self.world.nodes.get(binding.node.as_str()),
+            None => self.dice.pick(self.world.nodes.values()),
+        };
+        let node = node.filter(|node| !node.marks.removing)?.clone();
+        if let Some(binding) = orphan {
+            self.note(format_args!(
+                "{} lands late on {}",
+                binding.pod.key.name, node.name
+            ));
+            self.judge.excuse(&node.name, Some(&binding.pod));
+            self.land(&binding);
+        } else {
+            let (name, shape) = (self.name("foreign"), self.any_shape());
+            let on_node =
+                |it: &&ObservedPod| is_running(&it.pod) && it.pod.node.as_ref() == Some(&node.name);
+            let others =
+                Vec::from_iter(self.world.pods.values().filter(on_node).map(|it| &it.shape));
+            if node.marks.booked || objection(&node, &others, &shape).is_some() {
+                return None;
+            }
+            self.note(format_args!(
+                "another scheduler binds {name} to {}",
+                node.name
+            ));
+            self.judge.excuse(&node.name, None);
+            self.world.add_pod_with(&name, shape, |pod| {
+                (pod.scheduler, pod.node) = ("other".into(), Some(node.name.clone()));
+            });
+        }
+        // Scale-down counts on hearing of such a pod within seconds of its taint.
+        if node.provider_id.is_some() {
+            self.deliver(Kind::Pod, usize::MAX);
+        }
+        Some(())
+    }
+
+    /// One thing that kubelets, drivers and the garbage collector do in the end.
+    pub(super) fn tidy_up(&mut self) -> bool {
+        let is_lost = |pod: &Pod| {
+            (pod.node.as_ref()).is_some_and(|node| !self.world.nodes.contains_key(node.as_str()))
+        };
+        let mut pods = self.world.pods.values().map(|it| &it.pod);
+        match pods
+            .find(|pod| pod.deleting || is_lost(pod))
+            .map(|pod| pod.key.name.clone())
+        {
+            Some(name) => self.delete_pod(&name),
+            None => return self.features.devices && self.drive_device().is_some(),
+        }
+        true
+    }
+}

@@ -1,0 +1,302 @@
+//! Once faults have stopped: all that can run does, and nothing is left behind.
+
+use std::time::Duration;
+
+use super::History;
+use super::cluster::{DEVICES_PER_NODE, MAX_SIZE, is_pending, is_running};
+use crate::engine::tests::world::PARTIAL_GANG_TIMEOUT;
+use crate::model::{Group, NodeSpec, ObservedPod, Origin, Pod, Shape};
+use crate::planner::tests::builders::{GPU, node};
+use crate::planner::tests::checker::{most_that_fit, objection};
+
+/// Longer than any backoff, followed by an order and a scale-down.
+const LONG_ENOUGH: Duration = Duration::from_secs(50 * 60);
+
+/// Stands for a node's devices, so that the checker can count them.
+const DEVICES: &str = "devices";
+
+fn with_device(ObservedPod { pod, shape, .. }: &ObservedPod) -> Shape {
+    let mut shape = shape.clone();
+    shape.requests.set(DEVICES, pod.claims.len() as i128);
+    shape
+}
+
+impl History {
+    pub(super) fn end(&mut self) {
+        self.note(format_args!("faults stop"));
+        self.calm = true;
+        for cloud in self.world.market.clouds.values_mut() {
+            (cloud.stock, cloud.unreachable) = (None, false);
+            cloud.faults.clear();
+        }
+        self.wait(Duration::from_secs(60), None);
+        self.check_bookings_hold();
+        self.wait(2 * PARTIAL_GANG_TIMEOUT, None);
+        self.check_nothing_is_stranded();
+
+        self.note(format_args!("admission relents, and users' requests go"));
+        self.world.refused.clear();
+        for (name, request) in self.world.market.requests.clone() {
+            if request.origin == Origin::User {
+                self.world.delete_request(&name);
+            }
+        }
+        self.wait(LONG_ENOUGH, None);
+        self.check_reports();
+        self.check_all_that_can_run_does();
+        self.check_rest_and_restart_change_nothing();
+
+        self.note(format_args!("everything is deleted"));
+        (self.world.pods.clone().keys()).for_each(|name| self.delete_pod(name));
+        (self.world.groups.clone().keys()).for_each(|name| self.world.delete_group(name));
+        self.wait(LONG_ENOUGH / 2, None);
+        self.check_nothing_is_left();
+    }
+
+    fn pods(&self) -> impl Iterator<Item = &Pod> + Clone {
+        self.world.pods.values().map(|it| &it.pod)
+    }
+
+    fn members<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = &'a Pod> + Clone {
+        (self.pods()).filter(|pod| pod.group.as_ref() == Some(&group.key.name))
+    }
+
+    fn running(&self, group: &Group) -> usize {
+        self.members(group).filter(|pod| is_running(pod)).count()
+    }
+
+    fn missing(&self, group: &Group) -> usize {
+        let counted = self.running(group) + group.stored_run.succeeded as usize;
+        (group.min_count as usize).saturating_sub(counted)
+    }
+
+    fn shapes_on(&self, node: &NodeSpec) -> Vec<Shape> {
+        let is_here =
+            |it: &&ObservedPod| is_running(&it.pod) && it.pod.node.as_ref() == Some(&node.name);
+        self.world
+            .pods
+            .values()
+            .filter(is_here)
+            .map(with_device)
+            .collect()
+    }
+
+    /// Promise 6: what users' requests have been promised is free, each place counted once.
+    fn check_bookings_hold(&self) {
+        let market = &self.world.market;
+        for node in self.world.nodes.values() {
+            let mut taken = self.shapes_on(node);
+            for request in market
+                .requests
+                .values()
+                .filter(|it| it.origin == Origin::User)
+            {
+                let stored = &request.stored;
+                let holds = stored
+                    .provisioned
+                    .as_ref()
+                    .is_some_and(|(status, _)| status.holds);
+                let places = stored
+                    .booking
+                    .places
+                    .iter()
+                    .filter(|place| place.node == node.name);
+                let count = places.map(|place| place.count).sum::<u32>();
+                let shape = &market.templates[request.pod_sets[0].template.as_str()].shape;
+                for _ in (0..count).filter(|_| holds && stored.ended.is_none()) {
+                    let refusal = objection(node, &Vec::from_iter(&taken), shape);
+                    assert_eq!(
+                        refusal, None,
+                        "{} has lost its room on {}",
+                        request.key, node.name
+                    );
+                    taken.push(shape.clone());
+                }
+            }
+        }
+    }
+
+    /// Promise 2, even for a gang that admission goes on refusing.
+    fn check_nothing_is_stranded(&self) {
+        for group in self.world.groups.values() {
+            let is_unfinished = |pod: &&Pod| {
+                let start = pod.start.as_ref().filter(|start| start.group == group.uid);
+                let next = start.and_then(|start| start.next.as_ref());
+                is_running(pod)
+                    && self
+                        .pods()
+                        .any(|it| Some(&it.uid) == next && is_pending(it))
+            };
+            let is_short = self.missing(group) > 0 && group.stored_run.whole_start.is_none();
+            let has_progress = self.members(group).any(|pod| {
+                self.judge
+                    .was_bound_within(pod, PARTIAL_GANG_TIMEOUT, self.world.now)
+            });
+            let witness = self.members(group).find(is_unfinished);
+            assert!(
+                !is_short || has_progress || witness.is_none(),
+                "{} is stranded",
+                group.key
+            );
+        }
+    }
+
+    /// Promises 3 and 8.
+    fn check_reports(&self) {
+        for (name, group) in &self.world.groups {
+            let counts = self.world.reports[name].counts;
+            let pending = self.members(group).filter(|pod| is_pending(pod)).count();
+            let reported = [counts.pending, counts.held, counts.bound].map(|count| count as usize);
+            assert_eq!(
+                reported,
+                [pending, 0, self.running(group)],
+                "the counts of {name}"
+            );
+        }
+        for pod in self.pods().filter(|pod| is_pending(pod)) {
+            assert!(pod.notice.is_some(), "{} waits without a reason", pod.key);
+            let claim = self.world.dra.claims.get(pod.key.name.as_str());
+            assert!(
+                claim.is_none_or(|claim| claim.allocation.is_none()),
+                "{} keeps a device",
+                pod.key
+            );
+        }
+    }
+
+    /// Promises 4 and 5.
+    fn check_all_that_can_run_does(&self) {
+        let mut nodes = Vec::from_iter(self.world.nodes.values().cloned());
+        for node in &mut nodes {
+            let has_devices = self.world.dra.slices.contains_key(node.name.as_str());
+            (node.allocatable).set(
+                DEVICES,
+                (usize::from(has_devices) * DEVICES_PER_NODE) as i128,
+            );
+        }
+        let taken = Vec::from_iter(nodes.iter().map(|node| self.shapes_on(node)));
+        for (node, on) in nodes.iter().zip(&taken) {
+            assert!(
+                node.provider_id.is_none() || !on.is_empty(),
+                "{} is left idle",
+                node.name
+            );
+        }
+        let clouds = self.world.market.clouds.values();
+        let headroom: u32 = clouds.map(|cloud| MAX_SIZE - cloud.size).sum();
+        nodes.extend((0..headroom).map(|_| node("new", &[(GPU, 8)])));
+        let mut on = Vec::from_iter(taken.iter().map(Vec::from_iter));
+        on.resize(nodes.len(), Vec::new());
+
+        for pod in self.pods().filter(|pod| is_pending(pod)) {
+            let group = pod
+                .group
+                .as_ref()
+                .map(|name| &self.world.groups[name.as_str()]);
+            let is_fellow = |other: &&Group| {
+                group.is_some_and(|own| {
+                    own.uid == other.uid || (own.role.is_some() && own.role == other.role)
+                })
+            };
+            let cast = Vec::from_iter(self.world.groups.values().filter(is_fellow));
+            let missing = Vec::from_iter(cast.iter().map(|group| self.missing(group)));
+            let is_surplus = group.is_some_and(|group| self.missing(group) == 0);
+            let wanted: Vec<&Pod> = match group {
+                // Of a cast, one choice of members is enough to show that it could run.
+                Some(_) if cast.len() > 1 && !is_surplus => (cast.iter().zip(&missing))
+                    .flat_map(|(group, count)| {
+                        self.members(group)
+                            .filter(|pod| is_pending(pod))
+                            .take(*count)
+                    })
+                    .collect(),
+                Some(group) if !is_surplus => {
+                    self.members(group).filter(|pod| is_pending(pod)).collect()
+                }
+                _ => vec![pod],
+            };
+            let needed = if is_surplus {
+                1
+            } else {
+                missing.iter().sum::<usize>().max(1)
+            };
+            let shapes = Vec::from_iter(
+                wanted
+                    .iter()
+                    .map(|pod| with_device(&self.world.pods[pod.key.name.as_str()])),
+            );
+            // Members beyond the minimum buy nothing.
+            let usable = nodes.len() - if is_surplus { headroom as usize } else { 0 };
+            let room =
+                || most_that_fit(&nodes[..usable], &mut on.clone(), &Vec::from_iter(&shapes));
+            assert!(
+                shapes.len() < needed || room() < needed,
+                "{} could run: {:?}",
+                pod.key,
+                pod.notice
+            );
+        }
+    }
+
+    /// Promise 9.
+    fn check_rest_and_restart_change_nothing(&mut self) {
+        let writes = self.world.writes;
+        self.wait(Duration::from_secs(150), None);
+        assert_eq!(self.world.writes, writes, "an idle engine writes");
+
+        let state = |history: &Self| {
+            let places = history
+                .pods()
+                .map(|pod| (pod.uid.clone(), pod.node.clone()));
+            let sizes = history
+                .world
+                .market
+                .clouds
+                .values()
+                .map(|cloud| cloud.bought);
+            (
+                Vec::from_iter(places),
+                Vec::from_iter(sizes),
+                history.judge.evictions,
+            )
+        };
+        let before = state(self);
+        self.crash();
+        self.wait(PARTIAL_GANG_TIMEOUT + Duration::from_secs(10), None);
+        assert_eq!(state(self), before, "a restart at rest changes something");
+    }
+
+    fn check_nothing_is_left(&self) {
+        let (engine, market) = (&self.world.engine, &self.world.market);
+        assert_eq!((engine.pods.len(), engine.gangs.iter().count()), (0, 0));
+        assert_eq!(engine.cluster.hold_count(), 0, "a hold has leaked");
+        assert_eq!(engine.cluster.nodes().count(), self.world.nodes.len());
+        assert!(
+            engine
+                .cluster
+                .nodes()
+                .all(|(_, node)| node.usage.is_empty())
+        );
+        assert!(
+            market.clouds.values().all(|cloud| cloud.size == 0),
+            "a node has leaked"
+        );
+        let is_marked = |node: &NodeSpec| node.marks.booked || node.marks.removing;
+        assert!(
+            !self.world.nodes.values().any(is_marked),
+            "a taint has leaked"
+        );
+        assert!(market.requests.is_empty(), "a request has leaked");
+        assert!(
+            market
+                .templates
+                .values()
+                .all(|template| template.copied.is_none()),
+            "a template has leaked"
+        );
+        assert!(
+            market.groups.values().all(|group| !group.has_finalizer),
+            "a finalizer has leaked"
+        );
+    }
+}

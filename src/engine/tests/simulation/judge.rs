@@ -1,0 +1,374 @@
+//! The promises that must hold at every step. It looks at no state of the engine's.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::cluster::{is_pending, is_running};
+use crate::engine::tests::world::{PARTIAL_GANG_TIMEOUT, World};
+use crate::engine::{BindOutcome, Binding, Effect, Event, Eviction, Object, ObjectId, PodRef};
+use crate::model::{
+    Attachment, Group, Map, Name, NodeSpec, ObservedPod, Pod, PodPhase, RequestReport, Set, Shape,
+    Time, Uid,
+};
+use crate::planner::tests::builders::GPU;
+use crate::planner::tests::checker::objection;
+
+#[derive(Default)]
+pub struct Judge {
+    process: Process,
+    /// Nodes and pods that a stranger's binding has touched, for which Muster cannot answer.
+    raced_nodes: Set<Name>,
+    raced_pods: Set<Uid>,
+    /// By group name, the members that have ever succeeded.
+    successes: Map<Name, Set<Uid>>,
+    /// When each pod was bound.
+    bound_at: Map<Uid, Time>,
+    /// Pods that have run in a gang whose status said that it had started whole.
+    started_whole: Set<Uid>,
+    pub evictions: usize,
+}
+
+/// What the present process has been told, and has done.
+#[derive(Default)]
+struct Process {
+    objects: Map<ObjectId, Object>,
+    unconfirmed: Set<ObjectId>,
+    /// The pods that it has asked to bind, until they are refused or shown to be no longer pending.
+    intents: Map<Uid, Intent>,
+    evicted: Set<Uid>,
+}
+
+struct Intent {
+    node: Name,
+    /// False once it is known not to have landed, when the engine may have given it up.
+    may_have_landed: bool,
+}
+
+impl Process {
+    fn pods(&self) -> impl Iterator<Item = &ObservedPod> {
+        self.objects.values().filter_map(|object| match object {
+            Object::Pod(pod) => Some(&**pod),
+            _ => None,
+        })
+    }
+
+    fn groups(&self) -> impl Iterator<Item = &Group> {
+        self.objects.values().filter_map(|object| match object {
+            Object::Group(group) => Some(&**group),
+            _ => None,
+        })
+    }
+
+    fn pod(&self, uid: &Uid) -> &ObservedPod {
+        let pod = self.pods().find(|it| it.pod.uid == *uid);
+        pod.expect("the engine acts on a pod that it knows to be gone")
+    }
+
+    fn node(&self, name: &Name) -> Option<&NodeSpec> {
+        match self.objects.get(&ObjectId::Node(name.clone()))? {
+            Object::Node(node) => Some(node),
+            _ => None,
+        }
+    }
+
+    fn occupants(&self, node: &Name, but: &Uid) -> Vec<&Shape> {
+        let is_here = |pod: &Pod| match self.intents.get(&pod.uid) {
+            Some(intent) => intent.may_have_landed && intent.node == *node,
+            None => is_running(pod) && pod.node.as_ref() == Some(node),
+        };
+        let here = self
+            .pods()
+            .filter(|it| it.pod.uid != *but && is_here(&it.pod));
+        here.map(|it| &it.shape).collect()
+    }
+
+    fn placed(&self, group: &Group) -> usize {
+        let members = self.pods().map(|it| &it.pod);
+        let members = members.filter(|pod| pod.group.as_ref() == Some(&group.key.name));
+        let has_place =
+            |pod: &&Pod| (is_running(pod) && !pod.deleting) || self.intents.contains_key(&pod.uid);
+        members.filter(has_place).count()
+    }
+
+    fn forget(&mut self, id: &ObjectId) {
+        self.objects.remove(id);
+        if let ObjectId::Pod(uid) = id {
+            self.intents.remove(uid);
+        }
+    }
+}
+
+impl Judge {
+    pub fn restart(&mut self) {
+        self.process = Process::default();
+    }
+
+    pub fn excuse(&mut self, node: &Name, pod: Option<&PodRef>) {
+        self.raced_nodes.insert(node.clone());
+        self.raced_pods.extend(pod.map(|pod| pod.uid.clone()));
+    }
+
+    pub fn successes(&self, group: &Name) -> usize {
+        self.successes.get(group).map_or(0, Set::len)
+    }
+
+    pub fn was_bound_within(&self, pod: &Pod, period: Duration, now: Time) -> bool {
+        (self.bound_at.get(&pod.uid)).is_some_and(|at| now <= *at + period)
+    }
+
+    /// For each event that the engine gets.
+    pub fn tell(&mut self, event: &Event) {
+        let process = &mut self.process;
+        match event {
+            Event::Listing(kind) => {
+                let known = process.objects.keys().filter(|id| id.kind() == *kind);
+                process.unconfirmed.extend(known.cloned());
+            }
+            Event::Listed(kind) => {
+                let gone = process.unconfirmed.extract_if(|id| id.kind() == *kind);
+                Vec::from_iter(gone)
+                    .iter()
+                    .for_each(|id| process.forget(id));
+            }
+            Event::Applied(object @ (Object::Pod(_) | Object::Node(_) | Object::Group(_))) => {
+                process.unconfirmed.remove(&object.id());
+                if matches!(object, Object::Pod(it) if !is_pending(&it.pod)) {
+                    process.forget(&object.id());
+                }
+                process.objects.insert(object.id(), object.clone());
+            }
+            Event::Deleted(id) => process.forget(id),
+            Event::BindDone { pod, outcome } => match (outcome, process.intents.get_mut(pod)) {
+                (BindOutcome::Refused(_), _) => drop(process.intents.remove(pod)),
+                (BindOutcome::Failed(_), Some(intent)) => intent.may_have_landed = false,
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+
+    /// For the effects of one turn of the engine's.
+    pub fn decisions(&mut self, world: &World, effects: &[Effect]) {
+        let mut begun = Vec::new();
+        for effect in effects {
+            match effect {
+                Effect::Bind(binding) if !binding.dry_run => {
+                    let uid = &binding.pod.uid;
+                    match self.process.intents.get(uid) {
+                        Some(old) if old.may_have_landed => {
+                            assert_eq!(
+                                old.node, binding.node,
+                                "{} is sent to two nodes",
+                                binding.pod.key
+                            )
+                        }
+                        old => {
+                            self.check_place(world, binding);
+                            begun.extend(old.is_none().then_some(uid));
+                        }
+                    }
+                    let intent = Intent {
+                        node: binding.node.clone(),
+                        may_have_landed: true,
+                    };
+                    self.process.intents.insert(uid.clone(), intent);
+                }
+                Effect::Evict(eviction) => self.check_eviction(world, eviction),
+                _ => {}
+            }
+        }
+        begun
+            .iter()
+            .for_each(|uid| self.check_wholeness(uid, &begun));
+
+        let mut reported = Set::default();
+        for effect in effects.iter().rev() {
+            if let Effect::ReportRequest(report) = effect
+                && reported.insert(&report.uid)
+            {
+                self.check_booking(report);
+            }
+        }
+    }
+
+    /// Promise 1: room, a usable node and ready devices.
+    fn check_place(&self, world: &World, Binding { pod, node, .. }: &Binding) {
+        let known = self.process.pod(&pod.uid);
+        assert!(
+            is_pending(&known.pod),
+            "{} is known not to be pending",
+            pod.key
+        );
+        let spec = self.process.node(node);
+        let spec = spec.unwrap_or_else(|| panic!("{} goes to a node that has gone", pod.key));
+        let others = self.process.occupants(node, &pod.uid);
+        assert_eq!(
+            objection(spec, &others, &known.shape),
+            None,
+            "{} on {node}",
+            pod.key
+        );
+
+        let claim = world.dra.claims.get(pod.key.name.as_str());
+        if let Some(claim) = claim.filter(|claim| claim.pod.as_ref() == Some(&pod.uid)) {
+            let pool = claim.allocation.as_ref().map(|it| &it.devices[0].key.pool);
+            let is_ready =
+                claim.attachment == Attachment::Ready && claim.reserved_for.contains(&pod.uid);
+            assert!(
+                pool == Some(node) && is_ready,
+                "{} is bound before its device is ready",
+                pod.key
+            );
+        }
+    }
+
+    /// Promise 1: the minimum of its gang, and of each role that it starts with.
+    fn check_wholeness(&self, uid: &Uid, begun: &[&Uid]) {
+        let (process, pod) = (&self.process, &self.process.pod(uid).pod);
+        let Some(name) = &pod.group else { return };
+        let own = process.groups().find(|group| group.key.name == *name);
+        let own = own.unwrap_or_else(|| panic!("{} is bound without its group", pod.key));
+        let is_fellow =
+            |group: &&Group| group.uid == own.uid || (own.role.is_some() && group.role == own.role);
+        let cast = Vec::from_iter(process.groups().filter(is_fellow));
+        let is_new = |group: &Group| {
+            let is_member =
+                |uid: &&&Uid| process.pod(uid).pod.group.as_ref() == Some(&group.key.name);
+            begun.iter().filter(is_member).count() == process.placed(group)
+        };
+        // A gang that runs can shrink while a member that joins it waits for a device.
+        if !pod.claims.is_empty() && !is_new(own) {
+            return;
+        }
+        let is_met = |group: &Group| {
+            process.placed(group) + self.successes(&group.key.name) >= group.min_count as usize
+        };
+        assert!(is_met(own), "{name} is started in part");
+        if cast
+            .iter()
+            .all(|group| is_new(group) && self.successes(&group.key.name) == 0)
+        {
+            let needed = own.role.as_ref().map_or(1, |role| role.min_groups as usize);
+            let met = cast.iter().filter(|group| is_met(group)).count();
+            assert!(met >= needed, "{name} is started without its other role");
+        }
+    }
+
+    /// Promises 2 and 7.
+    fn check_eviction(&mut self, world: &World, Eviction { pod, notice, .. }: &Eviction) {
+        self.evictions += 1;
+        assert!(
+            self.process.evicted.insert(pod.uid.clone()),
+            "{} is evicted twice",
+            pod.key
+        );
+        let victim = &self.process.pod(&pod.uid).pod;
+        if notice.reason == "PartialGangTimeout" {
+            assert!(
+                !self.started_whole.contains(&pod.uid),
+                "{} had started whole",
+                pod.key
+            );
+            assert_eq!(victim.scheduler, "muster");
+            let since = self.bound_at.get(&pod.uid).copied().unwrap_or_default();
+            assert!(
+                since + PARTIAL_GANG_TIMEOUT <= world.now,
+                "{} is rolled back early",
+                pod.key
+            );
+        } else {
+            let outranks =
+                |it: &ObservedPod| is_pending(&it.pod) && it.pod.priority > victim.priority;
+            assert!(
+                self.process.pods().any(outranks),
+                "{} is evicted for nobody above it",
+                pod.key
+            );
+        }
+    }
+
+    /// Promise 5: `Provisioned=True` means that the nodes are usable now.
+    fn check_booking(&self, report: &RequestReport) {
+        let places = report.booking.places.iter();
+        for place in places.filter(|_| report.provisioned.holds && report.ended.is_none()) {
+            let node = self.process.node(&place.node);
+            let is_usable = |node: &NodeSpec| {
+                (node.ready || node.provider_id.is_none()) && node.allocatable.get(GPU) > 0
+            };
+            assert!(
+                node.is_some_and(is_usable),
+                "{} is booked and not usable",
+                place.node
+            );
+        }
+    }
+
+    /// What must be true of the cluster itself, however little the engine has heard.
+    pub fn facts(&mut self, world: &World) {
+        let mut on_nodes: Map<&Name, Vec<&Shape>> = Map::default();
+        for ObservedPod { pod, shape, .. } in world.pods.values() {
+            if let Some(group) = pod
+                .group
+                .clone()
+                .filter(|_| pod.phase == PodPhase::Succeeded)
+            {
+                self.successes
+                    .entry(group)
+                    .or_default()
+                    .insert(pod.uid.clone());
+            }
+            let Some(name) = pod.node.as_ref().filter(|_| is_running(pod)) else {
+                continue;
+            };
+            if !self.bound_at.contains_key(&pod.uid) {
+                self.bound_at.insert(pod.uid.clone(), world.now);
+            }
+            let others = on_nodes.entry(name).or_default();
+            if let Some(node) = world
+                .nodes
+                .get(name.as_str())
+                .filter(|_| !self.raced_nodes.contains(name))
+            {
+                assert_eq!(
+                    objection(node, others, shape),
+                    None,
+                    "{} runs on {name}",
+                    pod.key
+                );
+            }
+            others.push(shape);
+            if !pod.claims.is_empty() && !self.raced_pods.contains(&pod.uid) {
+                let claim = &world.dra.claims[pod.key.name.as_str()];
+                assert!(
+                    claim.reserved_for.contains(&pod.uid),
+                    "{} runs without its device",
+                    pod.key
+                );
+            }
+            let group = pod
+                .group
+                .as_ref()
+                .and_then(|name| world.groups.get(name.as_str()));
+            if let Some((group, start)) = group.zip(pod.start.as_ref())
+                && (group.role.is_none() && start.group == group.uid)
+                && (start.run, Some(start.start))
+                    == (group.stored_run.number, group.stored_run.whole_start)
+            {
+                self.started_whole.insert(pod.uid.clone());
+            }
+        }
+        let mut taken = BTreeSet::new();
+        let allocations = world
+            .dra
+            .claims
+            .values()
+            .filter_map(|claim| claim.allocation.as_ref());
+        for device in allocations.flat_map(|allocation| &allocation.devices) {
+            assert!(
+                taken.insert(&device.key),
+                "{} is allocated twice",
+                device.key
+            );
+        }
+    }
+}

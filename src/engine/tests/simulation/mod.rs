@@ -1,0 +1,186 @@
+//! Seeded histories of the real engine in a world where everything fails.
+//!
+//! Users and machines act ([`cluster`]), and writes and watches lag, fail and are cut off
+//! ([`driver`]). Each decision is judged by what the engine had been told, and the cluster by what is
+//! true ([`judge`]). Then the faults stop, and all must come right ([`ending`]).
+
+mod cluster;
+mod driver;
+mod ending;
+mod judge;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use proptest::strategy::{Strategy, ValueTree};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use super::world::World;
+use crate::engine::Effect;
+use judge::Judge;
+
+/// Replaces the seeds to run, as in `17` or `0..100000`.
+const SEEDS: &str = "MUSTER_SEEDS";
+
+struct Dice(u64);
+
+impl Dice {
+    /// SplitMix64.
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((mixed ^ (mixed >> 31)) % bound as u64) as usize
+    }
+
+    fn one_in(&mut self, count: usize) -> bool {
+        self.below(count) == 0
+    }
+
+    fn of<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+
+    fn pick<T>(&mut self, items: impl IntoIterator<Item = T>) -> Option<T> {
+        let mut items = Vec::from_iter(items);
+        (!items.is_empty()).then(|| items.swap_remove(self.below(items.len())))
+    }
+
+    fn draw<T>(&mut self, strategy: impl Strategy<Value = T>) -> T {
+        let mut runner = TestRunner::new(Config {
+            rng_seed: RngSeed::Fixed(self.below(usize::MAX) as u64),
+            ..Config::default()
+        });
+        strategy.new_tree(&mut runner).unwrap().current()
+    }
+}
+
+/// What a history has. Leaving things out lets the rest go deeper.
+#[derive(Clone, Copy, Debug)]
+struct Features {
+    /// Unlike nodes and members, with taints, selectors and ports. Otherwise only GPUs count.
+    rules: bool,
+    market: bool,
+    devices: bool,
+    priorities: bool,
+    roles: bool,
+    /// Another scheduler, and a predecessor whose bindings land late.
+    strangers: bool,
+    /// One write in so many fails.
+    writes_per_fault: usize,
+}
+
+struct History {
+    world: World,
+    dice: Dice,
+    features: Features,
+    judge: Judge,
+    /// Statuses, conditions, evictions and claim writes that have not been sent.
+    unsent: VecDeque<Effect>,
+    /// Bindings of a process that has gone, which may yet land.
+    orphans: Vec<crate::engine::Binding>,
+    /// Whether faults have stopped.
+    calm: bool,
+    names: u32,
+    /// For a failure to show.
+    log: Vec<String>,
+}
+
+impl History {
+    fn new(seed: u64) -> Self {
+        let mut dice = Dice(seed);
+        let rules = dice.one_in(4);
+        let features = Features {
+            rules,
+            market: !rules && dice.one_in(2),
+            devices: !rules && dice.one_in(2),
+            priorities: dice.one_in(2),
+            roles: dice.one_in(4),
+            strangers: dice.one_in(3),
+            writes_per_fault: dice.of(&[1, 2, 5, 1000]),
+        };
+        Self {
+            world: World::with_nodes(0),
+            dice,
+            features,
+            judge: Judge::default(),
+            unsent: VecDeque::new(),
+            orphans: Vec::new(),
+            calm: false,
+            names: 0,
+            log: vec![format!("{features:?}")],
+        }
+    }
+
+    fn play(&mut self) {
+        self.build_cluster();
+        self.crash();
+        for _ in 0..10 + self.dice.below(50) {
+            match self.dice.below(20) {
+                0..=4 => self.submit(),
+                5..=8 => self.disturb(),
+                9..=14 => self.stumble_on(),
+                15..=17 => self.pass_time(),
+                18 => self.relist(),
+                _ => self.crash(),
+            }
+        }
+        self.end();
+    }
+
+    fn note(&mut self, what: std::fmt::Arguments<'_>) {
+        let seconds = self.world.now.0 as f64 / 1000.0;
+        self.log.push(format!("{seconds:9.3} {what}"));
+    }
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var(SEEDS) else {
+        return 0..1000;
+    };
+    let number = |text: &str| text.parse::<u64>().expect("a seed, or FROM..TO");
+    match text.split_once("..") {
+        Some((from, to)) => number(from)..number(to),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+#[test]
+fn every_promise_holds_through_every_history() {
+    let seeds = seeds();
+    let next = AtomicU64::new(seeds.start);
+    let work = || {
+        let own = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        let fails = |seed: &u64| {
+            let mut history = History::new(*seed);
+            let failed = catch_unwind(AssertUnwindSafe(|| history.play())).is_err();
+            if failed && seeds.end - seeds.start == 1 {
+                eprintln!("{}", history.log.join("\n"));
+            } else if failed {
+                eprintln!("{SEEDS}={seed} replays that, and prints its steps");
+            }
+            failed
+        };
+        let failed = own.take_while(|seed| *seed < seeds.end).filter(fails);
+        Vec::from_iter(failed.take(10))
+    };
+    let failed: Vec<u64> = std::thread::scope(|scope| {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let workers = Vec::from_iter((0..cores).map(|_| scope.spawn(work)));
+        let results = workers.into_iter().map(|worker| worker.join().unwrap());
+        results.flatten().collect()
+    });
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+}
+
+#[test]
+fn a_seed_always_gives_the_same_history() {
+    let play = |seed| {
+        let mut history = History::new(seed);
+        history.play();
+        history.log
+    };
+    (0..10).for_each(|seed| assert_eq!(play(seed), play(seed)));
+}
