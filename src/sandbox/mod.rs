@@ -17,7 +17,6 @@ mod slice;
 mod tests;
 mod watchdog;
 
-pub(crate) use self::components::free_port;
 pub use binaries::{Binaries, FindError, KUBERNETES_VERSION};
 pub use components::free_port;
 pub use control_plane::{ControlPlane, Options};
