@@ -55,7 +55,7 @@ impl Allowance<'_> {
 }
 
 impl Engine {
-    /// `None` if the namespace has no limits. Otherwise this walks all requests.
+    /// `None` if the namespace has no limits. Otherwise this walks all requests and stakes.
     pub(super) fn allowance(&self, namespace: &Name) -> Option<Allowance<'_>> {
         let config = &self.settings.planner;
         let limits = &config.held_per_namespace;
@@ -66,6 +66,7 @@ impl Engine {
             gpus: &config.gpu_resources,
         };
         allowance.spend(self.capacity.booked_in(namespace));
+        allowance.spend(self.reserved_in(namespace).map(|shape| (shape, 1)));
         Some(allowance)
     }
 }

@@ -6,7 +6,7 @@ use crate::engine::capacity::AskStatus;
 use crate::engine::gang::Gang;
 use crate::engine::review::Terms;
 use crate::engine::{Engine, Timer};
-use crate::model::{OrderedSet, Time, Uid};
+use crate::model::{GangId, Name, OrderedSet, Shape, Time, Uid};
 use crate::planner::Cast;
 
 /// The pause after a lapse is the timeout, doubled for each earlier lapse up to this many.
@@ -57,7 +57,8 @@ impl Engine {
         let is_due = self
             .gangs
             .of(&turn.gangs)
-            .all(|gang| self.may_reserve(gang, &turn.terms));
+            .all(|gang| self.may_reserve(gang, &turn.terms))
+            && self.is_allowed(&turn.gangs, cast);
         let Some((id, mut stake)) = is_due
             .then(|| self.plan_stake(Purpose::Reservation, turn, cast, old, None))
             .flatten()
@@ -68,6 +69,31 @@ impl Engine {
         stake.deadline = no_gain.map_or(self.now + timeout, |old| old.deadline);
         self.put_stake(id, stake);
         true
+    }
+
+    /// The places that are reserved for the namespace's gangs.
+    pub(in crate::engine) fn reserved_in(&self, namespace: &Name) -> impl Iterator<Item = &Shape> {
+        let own = self.stakes.by_id.values().filter(move |stake| {
+            stake.purpose == Purpose::Reservation
+                && self.tenant_of(&stake.gangs).as_ref() == Some(namespace)
+        });
+        (own.flat_map(Stake::holds)).filter_map(|hold| Some(&*self.cluster.hold(hold)?.shape))
+    }
+
+    /// Whether the namespace's caps leave room for the cast, whichever of its members are chosen.
+    fn is_allowed(&self, gangs: &[GangId], cast: &Cast) -> bool {
+        let wanted = cast.roles.iter().flat_map(|role| {
+            let demands = role.ask.demands.iter();
+            demands.map(|demand| (&*demand.shape, demand.count.min(role.ask.needed)))
+        });
+        (self
+            .tenant_of(gangs)
+            .and_then(|namespace| self.allowance(&namespace)))
+        .is_none_or(|mut allowance| allowance.spend(wanted).is_none())
+    }
+
+    fn tenant_of(&self, gangs: &[GangId]) -> Option<Name> {
+        self.namespace_of(self.gangs.of(gangs).next()?)
     }
 
     fn reserves_from(&self, gang: &Gang, terms: &Terms) -> Option<Time> {

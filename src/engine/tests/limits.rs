@@ -59,3 +59,26 @@ fn lone_pods_buy_their_nodes_as_the_cap_allows() {
     world.wait(Duration::from_secs(300));
     assert_eq!(world.bound("p"), 5);
 }
+
+#[test]
+fn a_reservation_counts_against_the_cap_and_is_not_made_beyond_it() {
+    for (cap, reserves) in [(15, false), (16, true)] {
+        let mut world = capped(cap);
+        world.market.reserve_after = Some(Duration::ZERO);
+        world.restart();
+        world.add_node_group("a", 0);
+        for index in 0..2 {
+            world.add_node(&format!("n{index}"));
+            world.add_pod(&format!("old{index}"));
+        }
+        world.run();
+        world.add_gang("g", 2);
+        world.run();
+        world.add_request("r", 1);
+        assert_eq!(world.progress("r") == "NamespaceLimitExceeded", reserves);
+        world.delete_request("r");
+        world.delete_pod("old0");
+        world.add_pod("late");
+        assert_eq!(world.bound("late"), usize::from(!reserves));
+    }
+}
