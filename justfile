@@ -41,6 +41,13 @@ soak minutes="30":
 histories seeds="0..100000":
     MUSTER_SEEDS="$1" cargo test --release --lib -- --nocapture every_promise_holds
 
+# Fuzz a parser, named as its folder in fuzz/inputs; needs cargo-fuzz
+fuzz parser seconds="300":
+    mkdir -p "fuzz/corpus/$1"
+    [ "$1" != manifests ] || for file in examples/*.yaml; do cat "$file" fuzz/inputs/manifests/rules.yaml >"fuzz/corpus/$1/${file##*/}"; done
+    cp Cargo.lock fuzz/
+    MUSTER_PARSER="$1" cargo fuzz run --dev --sanitizer none parsers "fuzz/corpus/$1" "fuzz/inputs/$1" -- -max_total_time="$2" -timeout=20
+
 # Install Muster in a throwaway kind cluster and run the smoke suite there
 kind-e2e:
     tests/kind-e2e.sh

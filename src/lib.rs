@@ -7,6 +7,8 @@ mod cli;
 mod controllers;
 #[allow(missing_docs, reason = "public only through `unstable`")]
 mod engine;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 #[allow(missing_docs, reason = "public only through `unstable`")]
 mod model;
 #[allow(missing_docs, reason = "public only through `unstable`")]

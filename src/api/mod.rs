@@ -9,7 +9,7 @@ pub mod placement;
 pub mod pod_group;
 pub mod provisioning_request;
 pub(crate) use crate::model::quantity;
-mod start;
+pub(crate) mod start;
 pub(crate) mod wire;
 pub mod workload;
 pub(crate) mod writes;

@@ -9,7 +9,7 @@ mod inspect;
 mod logging;
 mod output;
 mod run;
-mod selector;
+pub mod selector;
 mod simulate;
 
 use std::error::Error;

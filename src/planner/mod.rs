@@ -24,6 +24,8 @@ pub use cast::{Cast, Role};
 #[cfg(test)]
 pub use config::HeldLimits;
 pub use config::{ConfigError, PlannerConfig};
+#[cfg(any(test, fuzzing))]
+pub use devices::cel;
 pub use framework::{Framework, QueueKey, QueuedGang};
 pub use gang::{Ask, Demand, Planner};
 pub use preemption::{Prey, PreyClaim, PreyGang, Victim};

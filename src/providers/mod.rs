@@ -1,7 +1,7 @@
 //! The back ends that make and remove nodes.
 
 mod changes;
-mod cluster_api;
+pub(crate) mod cluster_api;
 mod errors;
 mod external_grpc;
 mod memo;

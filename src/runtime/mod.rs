@@ -10,7 +10,7 @@ pub mod election;
 mod gate;
 mod http;
 mod metrics;
-mod nesting;
+pub mod nesting;
 mod shadow;
 mod watch;
 mod writer;

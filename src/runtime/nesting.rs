@@ -50,7 +50,7 @@ where
 
 /// Follows a stream of JSON, which may be split anywhere.
 #[derive(Default)]
-struct Trimmer {
+pub struct Trimmer {
     depth: usize,
     in_string: bool,
     escaped: bool,
@@ -58,7 +58,7 @@ struct Trimmer {
 
 impl Trimmer {
     /// Replaces each array or object that is too deep by the string [`TOO_DEEP`].
-    fn trim(&mut self, data: Bytes) -> Bytes {
+    pub fn trim(&mut self, data: Bytes) -> Bytes {
         let mut trimmed = Vec::new();
         let mut kept_from = (self.depth <= MAX_DEPTH).then_some(0);
         for (at, byte) in data.iter().enumerate() {

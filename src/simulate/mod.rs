@@ -76,6 +76,11 @@ impl Simulation {
         Ok(self.store.added - before)
     }
 
+    #[cfg(any(test, fuzzing))]
+    pub fn read_bytes(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        files::read_stream("in.yaml", bytes, &mut self.store)
+    }
+
     /// The kinds in the input that have no bearing on the result, each with its count.
     pub fn unused(&self) -> Vec<(Name, u32)> {
         self.store.unused()

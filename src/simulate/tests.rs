@@ -46,7 +46,7 @@ status:
 async fn read(input: impl AsRef<[u8]>) -> Result<Outcome, String> {
     let mut simulation = Simulation::new("default").await;
     let settings = crate::cli::default_settings(vec!["muster".into()], None).unwrap();
-    let read = files::read_stream("in.yaml", input.as_ref(), &mut simulation.store);
+    let read = simulation.read_bytes(input.as_ref());
     read.map_err(|error| error.to_string())?;
     (simulation.run(settings).await).map_err(|error| error.to_string())
 }

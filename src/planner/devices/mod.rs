@@ -4,7 +4,7 @@
 //! for devices runs when a pod is reserved, and covers the gang's earlier members too if it must.
 
 mod candidates;
-mod cel;
+pub mod cel;
 pub(super) mod matching;
 mod reserve;
 mod selectors;

@@ -3,7 +3,7 @@
 mod link;
 mod objects;
 mod removal;
-mod template;
+pub mod template;
 
 use std::path::PathBuf;
 use std::time::Duration;

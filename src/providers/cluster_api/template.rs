@@ -7,7 +7,7 @@ use crate::api::node_group::{DeviceAttribute, Devices, Quantity, Taint, Template
 use crate::model::{CPU, MEMORY, NodeTemplate, PODS, ProviderError};
 use crate::providers::errors::refused;
 
-const PREFIX: &str = "capacity.cluster-autoscaler.kubernetes.io/";
+pub const PREFIX: &str = "capacity.cluster-autoscaler.kubernetes.io/";
 
 pub type Amounts = BTreeMap<String, Quantity>;
 
