@@ -300,6 +300,7 @@ impl Engine {
             return;
         };
         member.history.refusals = member.history.refusals.saturating_add(1);
+        member.history.refused_at = self.now;
         let gang = member.gang;
         self.back_off_gang(gang, why);
         self.give_up_place(uid);

@@ -46,6 +46,7 @@ pub struct History {
     /// How many attempts its gang had had by then.
     pub attempts_before: u32,
     pub refusals: u32,
+    pub refused_at: Time,
     /// Whether a condition may be waiting to be written to it.
     pub notified: bool,
     /// The epoch of the run that counts its success.

@@ -44,6 +44,10 @@ impl Engine {
             self.update_run(*id);
         }
         stale.iter().for_each(|id| self.follow_rollback(*id));
+        let gangs = stale.iter().filter_map(|id| self.gangs.get(*id));
+        let short = gangs.filter(|gang| !gang.launches.is_empty() && self.starts_short(gang));
+        let launches = Vec::from_iter(short.flat_map(|gang| gang.launches.keys().copied()));
+        launches.into_iter().for_each(|id| self.wake_launch(id));
         stale.into_iter().for_each(|id| self.review(id));
     }
 

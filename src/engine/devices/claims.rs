@@ -41,6 +41,8 @@ pub struct ClaimState {
     deleted: bool,
 
     in_flight: bool,
+    /// Whether a write got no answer, and none has succeeded since. What it allocates may be taken.
+    in_doubt: bool,
     /// No write before this time, or before a version later than this one.
     pause: Option<(Time, u64)>,
     failures: u32,
@@ -134,11 +136,15 @@ impl ClaimState {
 
     /// Draws the consequences of the latest version, once no write is in flight.
     fn catch_up(&mut self) {
-        let is_ours_to_clear = self
-            .clearing
-            .as_ref()
-            .zip(self.shown())
-            .is_some_and(|(ours, shown)| same_devices(ours, shown));
+        self.in_doubt &= self.claim.is_some() && self.shown().is_none();
+        if self.in_doubt && self.holders.is_empty() {
+            self.clearing = self.clearing.take().or(self.plan.take());
+        }
+        // Clearing what may never have landed is how to find out.
+        let is_ours_to_clear = self.clearing.as_ref().is_some_and(|ours| {
+            self.shown()
+                .map_or(self.in_doubt, |shown| same_devices(ours, shown))
+        });
         if !is_ours_to_clear || self.is_used_by_others() {
             self.clearing = None;
         }
@@ -153,7 +159,7 @@ impl ClaimState {
 
         if self.holders.is_empty() {
             (self.plan, self.written, self.trouble, self.creation) = (None, false, None, None);
-            self.ours &= self.shown().is_some();
+            self.ours &= self.shown().is_some() || self.in_doubt;
         }
         let Some(plan) = self.plan.as_ref().filter(|_| !is_clearing) else {
             return;
@@ -241,7 +247,7 @@ impl Engine {
                     state.ours,
                     state.deleted,
                 ) = (None, None, None, false, false);
-                state.trouble = Some(Trouble::Lost);
+                (state.trouble, state.in_doubt) = (Some(Trouble::Lost), false);
             }
             (
                 Some(old),
@@ -275,9 +281,10 @@ impl Engine {
         state.in_flight = false;
         self.devices.stale_claims.insert(key.clone());
         let version = state.pause.take().map_or(0, |(_, version)| version);
+        state.in_doubt |= matches!(outcome, ClaimOutcome::Unknown(_));
         let pause = match outcome {
             ClaimOutcome::Written(claim) => {
-                state.failures = 0;
+                (state.failures, state.in_doubt) = (0, false);
                 // A claim that the watch has shown to be gone or replaced stays so.
                 let is_current = state
                     .claim

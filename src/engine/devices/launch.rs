@@ -16,7 +16,7 @@ const AVOID_FAILED_FOR: Duration = Duration::from_secs(120);
 pub struct LaunchId(u64);
 
 pub struct Launch {
-    gangs: Vec<GangId>,
+    pub gangs: Vec<GangId>,
     pub members: Vec<Uid>,
     pub claims: OrderedSet<ObjectKey>,
     pub began: Time,

@@ -3,6 +3,7 @@
 use super::claims::{ClaimState, Trouble};
 use super::launch::Launch;
 use crate::engine::Engine;
+use crate::engine::gang::Gang;
 use crate::engine::volumes::Standing;
 use crate::model::{Attachment, DeviceKey, Name, ObjectKey, Set, Time, Uid};
 
@@ -19,8 +20,8 @@ pub enum Progress {
 #[derive(Default)]
 pub struct Failure {
     pub timed_out: bool,
-    /// Whether someone has cleared, taken or deleted a claim.
-    pub claim_lost: bool,
+    /// Whether someone has cleared, taken or deleted a claim, or the members are no longer enough.
+    pub is_void: bool,
     /// The claims that cannot stay as they are, and the devices to blame.
     pub claims: Set<ObjectKey>,
     pub devices: Vec<DeviceKey>,
@@ -35,6 +36,7 @@ impl Engine {
     pub(super) fn progress(&self, launch: &Launch) -> Progress {
         let mut failure = Failure {
             refusal: launch.refusal.clone(),
+            is_void: (self.gangs.of(&launch.gangs)).any(|gang| self.starts_short(gang)),
             ..Failure::default()
         };
         failure.members.extend(
@@ -72,7 +74,7 @@ impl Engine {
                 (None, Some(Attachment::Pending(devices))) => Some(devices.as_slice()),
                 (None, _) => Some(&[][..]),
                 (Some(Trouble::Lost), _) => {
-                    failure.claim_lost = true;
+                    failure.is_void = true;
                     continue;
                 }
             };
@@ -117,7 +119,7 @@ impl Engine {
         }
         match attaching {
             _ if failure.refusal.is_some()
-                || failure.claim_lost
+                || failure.is_void
                 || !(failure.members.is_empty() && failure.claims.is_empty()) =>
             {
                 Progress::Failed(failure)
@@ -129,6 +131,13 @@ impl Engine {
             }
             None => Progress::Ready,
         }
+    }
+
+    /// Whether its group has gone or asks for more, or a fellow has gone, before it was ever whole.
+    pub(in crate::engine) fn starts_short(&self, gang: &Gang) -> bool {
+        gang.key.is_some()
+            && !gang.run.is_whole()
+            && (gang.group.is_none() || gang.missing() > 0 || self.roles_missing(gang) > 0)
     }
 
     /// Whether the claim's devices still exist, and no other scheduler has allocated one too. A device

@@ -17,6 +17,8 @@ use crate::planner::Cast;
 
 /// A gang whose bindings admission keeps refusing would evict for nothing, again and again.
 const MAX_REFUSALS: u32 = 2;
+/// Admission may relent, so it tries again this long after the last refusal.
+const PAUSE_AFTER_REFUSALS: Duration = Duration::from_secs(1800);
 /// How long a pod whose deletion was refused is left alone, and how long its preemptor pauses.
 const PROTECTED_FOR: Duration = Duration::from_secs(300);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(30);
@@ -78,10 +80,13 @@ impl Engine {
                 .flat_map(|gang| gang.members.ready().values().flatten());
             uids.filter_map(|uid| pods::member(&self.pods, uid))
         };
-        let Some(first) = members()
-            .next()
-            .filter(|_| members().all(|member| member.history.refusals < MAX_REFUSALS))
-        else {
+        let refused = members().filter(|member| member.history.refusals >= MAX_REFUSALS);
+        let resumes = refused.map(|member| member.history.refused_at + PAUSE_AFTER_REFUSALS);
+        if let Some(at) = resumes.max().filter(|at| self.now < *at) {
+            self.timers.insert((at, Timer::Gang(turn.gangs[0])));
+            return false;
+        }
+        let Some(first) = members().next() else {
             return false;
         };
         let (scheduler, preemptor) = (

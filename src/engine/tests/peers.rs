@@ -174,7 +174,7 @@ fn a_held_place_is_given_up_if_a_rival_comes_before_its_binding_goes_out() {
     assert_eq!(binding.node, "n0");
     world.engine.handle(Event::BindDone {
         pod: binding.pod.uid,
-        outcome: BindOutcome::Unknown("timeout".into()),
+        outcome: BindOutcome::Failed("internal error".into()),
     });
     world.add_peer("db", pod("db", apart(ZONE, "web")), Some("n1"));
     world.wait(Duration::from_secs(5));

@@ -179,7 +179,7 @@ impl History {
                 || self.world.step_market()
                 || (self.calm && self.tidy_up());
             if !acted {
-                return;
+                return self.judge.facts(&self.world);
             }
         }
         panic!("the engine never comes to rest");
@@ -254,7 +254,14 @@ impl History {
             Some(Effect::Evict(eviction)) => {
                 let name = eviction.pod.key.name.as_str();
                 if (self.world.pods.get(name)).is_some_and(|it| it.pod.uid == eviction.pod.uid) {
-                    self.world.edit_pod(name, |pod| pod.deleting = true);
+                    // The mark and the deletion are two writes.
+                    let deletes = !self.is_faulty() || self.dice.one_in(2);
+                    self.world.edit_pod(name, |pod| {
+                        pod.preempted = eviction.notice.reason == "PreemptionByScheduler";
+                        pod.deleting |= deletes;
+                    });
+                    self.unsent
+                        .extend((!deletes).then_some(Effect::Evict(eviction)));
                 }
             }
             Some(Effect::Devices(effect)) => {

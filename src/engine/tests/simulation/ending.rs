@@ -43,8 +43,11 @@ impl History {
         }
         self.wait(LONG_ENOUGH, None);
         self.check_reports();
-        self.check_all_that_can_run_does();
-        self.check_rest_and_restart_change_nothing();
+        // A reservation keeps room idle on purpose, and comes and goes with time.
+        if !self.features.reservations {
+            self.check_all_that_can_run_does();
+            self.check_rest_and_restart_change_nothing();
+        }
 
         self.note(format_args!("everything is deleted"));
         (self.world.pods.clone().keys()).for_each(|name| self.delete_pod(name));

@@ -11,7 +11,7 @@ use crate::model::{
     Time, Uid,
 };
 use crate::planner::tests::builders::GPU;
-use crate::planner::tests::checker::objection;
+use crate::planner::tests::checker::{most_that_fit, objection};
 
 #[derive(Default)]
 pub struct Judge {
@@ -88,6 +88,21 @@ impl Process {
         let has_place =
             |pod: &&Pod| (is_running(pod) && !pod.deleting) || self.intents.contains_key(&pod.uid);
         members.filter(has_place).count()
+    }
+
+    fn group_of(&self, pod: &Pod) -> Option<&Group> {
+        (self.groups()).find(|group| pod.group.as_ref() == Some(&group.key.name))
+    }
+
+    /// The lowest in its gang, and in the roles that it starts with.
+    fn priority_of(&self, pod: &Pod) -> i32 {
+        let own = self.group_of(pod);
+        let is_fellow = |other: &&Pod| {
+            let groups = own.zip(self.group_of(other));
+            groups.is_some_and(|(a, b)| a.uid == b.uid || (a.role.is_some() && a.role == b.role))
+        };
+        let fellows = self.pods().map(|it| &it.pod).filter(is_fellow);
+        fellows.fold(pod.priority, |lowest, other| lowest.min(other.priority))
     }
 
     fn forget(&mut self, id: &ObjectId) {
@@ -226,7 +241,7 @@ impl Judge {
     fn check_wholeness(&self, uid: &Uid, begun: &[&Uid]) {
         let (process, pod) = (&self.process, &self.process.pod(uid).pod);
         let Some(name) = &pod.group else { return };
-        let own = process.groups().find(|group| group.key.name == *name);
+        let own = process.group_of(pod);
         let own = own.unwrap_or_else(|| panic!("{} is bound without its group", pod.key));
         let is_fellow =
             |group: &&Group| group.uid == own.uid || (own.role.is_some() && group.role == own.role);
@@ -276,15 +291,54 @@ impl Judge {
                 "{} is rolled back early",
                 pod.key
             );
-        } else {
-            let outranks =
-                |it: &ObservedPod| is_pending(&it.pod) && it.pod.priority > victim.priority;
+        } else if !victim.preempted {
+            let priority = self.process.priority_of(victim);
+            let above = self.process.pods().map(|it| &it.pod);
+            let mut above = above.filter(|pod| is_pending(pod) && pod.priority > priority);
             assert!(
-                self.process.pods().any(outranks),
-                "{} is evicted for nobody above it",
+                above.any(|pod| self.fits_by_preempting(pod)),
+                "{} is evicted for nobody above it who could then start",
                 pod.key
             );
         }
+    }
+
+    /// Whether enough of the pod's gang would fit if all of lower priority left.
+    fn fits_by_preempting(&self, pod: &Pod) -> bool {
+        let process = &self.process;
+        let stays = |it: &&ObservedPod| {
+            is_running(&it.pod)
+                && !it.pod.deleting
+                && !process.evicted.contains(&it.pod.uid)
+                && process.priority_of(&it.pod) >= pod.priority
+        };
+        let nodes = process.objects.values().filter_map(|object| match object {
+            Object::Node(node) => Some(NodeSpec::clone(node)),
+            _ => None,
+        });
+        let nodes = Vec::from_iter(nodes);
+        let mut on = Vec::from_iter(nodes.iter().map(|node| {
+            let here = process
+                .pods()
+                .filter(|it| it.pod.node.as_ref() == Some(&node.name));
+            Vec::from_iter(here.filter(stays).map(|it| &it.shape))
+        }));
+        let is_fellow = |it: &&ObservedPod| {
+            it.pod.uid == pod.uid || (pod.group.is_some() && it.pod.group == pod.group)
+        };
+        let fellows = process
+            .pods()
+            .filter(is_fellow)
+            .filter(|it| is_pending(&it.pod));
+        let needed = process.group_of(pod).map_or(1, |group| {
+            let counted = process.placed(group) + self.successes(&group.key.name);
+            (group.min_count as usize).saturating_sub(counted).max(1)
+        });
+        most_that_fit(
+            &nodes,
+            &mut on,
+            &Vec::from_iter(fellows.map(|it| &it.shape)),
+        ) >= needed
     }
 
     /// Promise 5: `Provisioned=True` means that the nodes are usable now.

@@ -13,6 +13,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -66,6 +67,7 @@ struct Features {
     devices: bool,
     priorities: bool,
     roles: bool,
+    reservations: bool,
     /// Another scheduler, and a predecessor whose bindings land late.
     strangers: bool,
     /// One write in so many fails.
@@ -100,9 +102,12 @@ impl History {
             roles: dice.one_in(4),
             strangers: dice.one_in(3),
             writes_per_fault: dice.of(&[1, 2, 5, 1000]),
+            reservations: dice.one_in(4),
         };
+        let mut world = World::with_nodes(0);
+        world.market.reserve_after = features.reservations.then_some(Duration::from_secs(30));
         Self {
-            world: World::with_nodes(0),
+            world,
             dice,
             features,
             judge: Judge::default(),
