@@ -295,12 +295,13 @@ impl Engine {
 
     pub(super) fn precedence_ends(&self, gang: &Gang) -> Option<Time> {
         let timeout = self.settings.partial_gang_timeout;
-        let progress = self
-            .gangs
-            .roles_with(gang)
-            .map(|role| role.run.progress_at());
+        // A role of which nothing is bound begins a start with each try, and that is no progress.
+        let has_bound = |role: &Gang| role.members.count(State::Bound) > 0;
+        let roles = self.gangs.roles_with(gang);
+        let progress = roles.map(|role| (has_bound(role), role.run.progress_at()));
         progress
             .max()
+            .map(|(_, at)| at)
             .filter(|_| !timeout.is_zero())
             .map(|at| at + timeout)
     }

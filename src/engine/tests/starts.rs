@@ -259,3 +259,20 @@ fn a_member_whose_node_goes_before_its_binding_is_sent_gets_another() {
             .all(|observed| observed.pod.node.as_deref() != Some("n199"))
     );
 }
+
+#[test]
+fn a_role_that_is_refused_outright_does_not_put_off_its_fellows_rollback() {
+    let mut world = World::with_nodes(3);
+    world.refused.extend(["a-0".into(), "b-1".into()]);
+    for (name, size) in [("a", 1), ("b", 2)] {
+        world.add_gang(name, size);
+        let role = RoleOf {
+            workload: "w".into(),
+            min_groups: 2,
+        };
+        world.edit_group(name, |group| group.role = Some(role));
+    }
+    assert_eq!(world.bound(""), 1);
+    world.wait(PARTIAL_GANG_TIMEOUT + Duration::from_secs(1));
+    assert_eq!(world.bound(""), 0);
+}
