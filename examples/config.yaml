@@ -47,3 +47,6 @@ capacity:
 # Caps on the room that is kept empty for a namespace, such as
 # {"*": {gpus: 64}, research: {pods: 512, cpu: 4096, memoryGiB: 65536, gpus: 512}}.
 heldPerNamespace: {}
+
+# Scores and plugins for each scheduler name, as in plugins/config.yaml.
+profiles: []

@@ -110,10 +110,11 @@ fn manifests(input: &[u8]) {
         .enable_all()
         .build();
     runtime.expect("a runtime").block_on(async {
-        let settings = default_settings(vec!["muster".into()], None).expect("the defaults");
+        let defaults = default_settings(vec!["muster".into()], None, &Default::default());
+        let (settings, extenders) = defaults.expect("the defaults");
         let mut simulation = Simulation::new("default").await;
         if simulation.read_bytes(input).is_ok() {
-            drop(simulation.run(settings).await);
+            drop(simulation.run(settings, extenders).await);
         }
     });
 }

@@ -1,24 +1,33 @@
 //! Muster schedules gangs of pods on Kubernetes: a job starts whole or not at all.
 //!
-//! The only stable item is [`main`]. `docs/architecture.md` describes the layers behind it.
+//! The stable items are [`main`], and [`Scheduler`] with [`plugin`] for a binary with rules of your own.
+//! `docs/architecture.md` describes the layers behind them.
 
 mod api;
 mod cli;
 mod controllers;
 #[allow(missing_docs, reason = "public only through `unstable`")]
 mod engine;
+mod extensions;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 #[allow(missing_docs, reason = "public only through `unstable`")]
 mod model;
 #[allow(missing_docs, reason = "public only through `unstable`")]
 mod planner;
+pub mod plugin;
 mod providers;
 mod runtime;
 mod sandbox;
+mod scheduler;
 mod simulate;
 
-pub use cli::main;
+pub use scheduler::Scheduler;
+
+/// Runs the `muster` command with the process's arguments.
+pub fn main() -> std::process::ExitCode {
+    Scheduler::new().main()
+}
 
 /// What the project's own tests and benchmarks need. Not an API: it changes without notice.
 #[doc(hidden)]

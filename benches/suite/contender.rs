@@ -7,7 +7,9 @@ use clap::ValueEnum;
 use kube::Client;
 use muster::unstable::sandbox::{self, ControlPlane, Process, free_port};
 
+use crate::plugins::{self, Extender};
 use crate::wire::{JSON, PROTOBUF};
+use crate::workload::{Case, Plugin};
 
 pub const KUBE_SCHEDULER_QPS: u32 = 5_000;
 
@@ -42,21 +44,48 @@ impl Contender {
         }
     }
 
+    /// Only Muster has every kind of plugin.
+    pub fn can_run(self, case: &Case) -> bool {
+        match self {
+            Self::Muster => true,
+            Self::KubeScheduler => matches!(case.plugins(), [] | [Plugin::Extender]),
+            Self::Bare | Self::BareJson | Self::BareProtobuf => case.plugins().is_empty(),
+        }
+    }
+
     /// Bare bindings have no process: the benchmark sends them itself.
-    pub fn start(self, plane: &ControlPlane) -> Result<Option<Scheduler>, sandbox::Error> {
+    pub fn start(
+        self,
+        plane: &ControlPlane,
+        case: &Case,
+        extender: Option<&Extender>,
+    ) -> Result<Option<Scheduler>, sandbox::Error> {
         let port = free_port()?;
         let (process, scheme) = match self {
             Self::Bare | Self::BareJson | Self::BareProtobuf => return Ok(None),
             Self::KubeScheduler => (
-                plane.start_kube_scheduler_with_metrics(KUBE_SCHEDULER_QPS, port)?,
+                plane.start_kube_scheduler_with(
+                    KUBE_SCHEDULER_QPS,
+                    Some(port),
+                    extender.map(Extender::for_kube_scheduler).as_slice(),
+                )?,
                 "https",
             ),
             Self::Muster => {
-                let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
+                let mut command = match case.plugins {
+                    Some(_) => plugins::own_binary(),
+                    None => Command::new(env!("CARGO_BIN_EXE_muster")),
+                };
                 command.args(["run", "--scheduler-name=default-scheduler"]);
                 command.arg("--leader-elect=false");
                 command.arg(format!("--listen=127.0.0.1:{port}"));
                 command.arg("--kubeconfig").arg(plane.kubeconfig());
+                if let Some(plugins) = &case.plugins {
+                    let config = plugins::muster_config(plugins, extender);
+                    command
+                        .arg("--config")
+                        .arg(plane.write("muster", "json", config)?);
+                }
                 (plane.spawn(command)?, "http")
             }
         };

@@ -11,6 +11,7 @@ mod figures;
 mod metrics;
 mod objects;
 mod observer;
+mod plugins;
 mod protobuf;
 mod report;
 mod results;
@@ -78,9 +79,13 @@ fn scale(text: &str) -> Result<f64, &'static str> {
     factor.ok_or("expected a number from 0.001 to 100")
 }
 
+fn main() -> ExitCode {
+    plugins::stand_in().unwrap_or_else(benchmark)
+}
+
 // One thread leaves the most CPU to what is being measured.
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+async fn benchmark() -> ExitCode {
     // `cargo test --all-targets` runs benchmarks too, but without this flag.
     if !std::env::args_os().any(|argument| argument == "--bench") {
         eprintln!("suite is a benchmark: run it with `just bench`");
@@ -113,9 +118,12 @@ async fn compare(args: &Args) -> Result<bool, Error> {
     for group in chosen.chunk_by(like_stages).filter(|_| args.repeats > 0) {
         eprintln!("preparing {}", group[0].name);
         let mut plane = stage::prepare(&Scene::of(group[0])).await?;
-        for case in group {
+        // Cases take turns too, since some are compared with each other.
+        let rounds =
+            (0..args.repeats).flat_map(|round| group.iter().map(move |case| (round, case)));
+        for (round, case) in rounds {
             let scene = Arc::new(Scene::of(case));
-            for contender in turns(&args.contenders, args.repeats) {
+            for contender in turns(&args.contenders, round).filter(|own| own.can_run(case)) {
                 let (began, run) = (Instant::now(), format!("{}, {contender}", case.name));
                 match run::measure(&mut plane, case, &scene, contender).await {
                     Ok(figures) => {
@@ -139,7 +147,7 @@ async fn compare(args: &Args) -> Result<bool, Error> {
     let mut holds = true;
     for case in chosen {
         report::print_case(case, &results, args.scale == 1.0);
-        if let Some(baseline) = &baseline {
+        if let Some(baseline) = baseline.as_ref().filter(|_| Contender::Bare.can_run(case)) {
             holds &= report::print_change(&case.name, baseline, &results);
         }
     }
@@ -168,9 +176,13 @@ fn choose<'a>(cases: &'a [Case], names: &[String]) -> Result<Vec<&'a Case>, Erro
 }
 
 /// Each round begins with another contender, so that none always follows the same one.
-fn turns(contenders: &[Contender], rounds: usize) -> impl Iterator<Item = Contender> {
-    let round = |first| contenders.iter().cycle().skip(first).take(contenders.len());
-    (0..rounds).flat_map(round).copied()
+fn turns(contenders: &[Contender], round: usize) -> impl Iterator<Item = Contender> {
+    contenders
+        .iter()
+        .cycle()
+        .skip(round)
+        .take(contenders.len())
+        .copied()
 }
 
 fn write(path: &Path, text: &str) -> Result<(), Error> {

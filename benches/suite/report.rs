@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use crate::contender::Contender::{self, Bare, KubeScheduler, Muster};
 use crate::contender::KUBE_SCHEDULER_QPS;
 use crate::figures::{COLUMNS, CPU, MEMORY, PLANNING, RATE};
-use crate::results::Results;
+use crate::results::{Figure, Results};
 use crate::statistics::{Change, FEWEST_RUNS, Verdict, median, range};
 use crate::workload::Case;
 use crate::{bare, stage};
@@ -71,20 +71,33 @@ fn print_ratios(case: &Case, results: &Results, judged: bool) {
         let Some(ratio) = of(Muster).zip(of(rival)).map(|(ours, its)| ours / its) else {
             continue;
         };
-        let (verdict, target) = match target.filter(|_| judged) {
-            None => ("", String::new()),
-            Some(bound) => {
-                let (met, side) = match figure.metric == RATE.metric {
-                    true => (ratio >= bound, "least"),
-                    false => (ratio <= bound, "most"),
-                };
-                let verdict = if met { "met" } else { "MISSED" };
-                (verdict, format!(", target at {side} {bound}"))
-            }
-        };
-        let (title, ratio) = (figure.title, number(ratio));
-        println!("  {verdict:<7} {title:<15} muster / {rival:<14} = {ratio}{target}");
+        print_ratio(figure, &rival.to_string(), ratio, target.filter(|_| judged));
     }
+    let Some(other) = &targets.rate_of else {
+        return;
+    };
+    for (figure, target) in [(RATE, other.share), (PLANNING, None)] {
+        let of = |case| median(&results.values(case, Muster, figure));
+        if let Some((ours, its)) = of(&case.name).zip(of(&other.case)) {
+            print_ratio(figure, &other.case, ours / its, target.filter(|_| judged));
+        }
+    }
+}
+
+fn print_ratio(figure: Figure, rival: &str, ratio: f64, target: Option<f64>) {
+    let (verdict, target) = match target {
+        None => ("", String::new()),
+        Some(bound) => {
+            let (met, side) = match figure.metric == RATE.metric {
+                true => (ratio >= bound, "least"),
+                false => (ratio <= bound, "most"),
+            };
+            let verdict = if met { "met" } else { "MISSED" };
+            (verdict, format!(", target at {side} {bound}"))
+        }
+    };
+    let (title, ratio) = (figure.title, number(ratio));
+    println!("  {verdict:<7} {title:<15} muster / {rival:<14} = {ratio}{target}");
 }
 
 /// Compares Muster's share of the bare-binding rate with the baseline's. True if it holds.

@@ -16,10 +16,11 @@ use crate::error::Error;
 use crate::figures::{self, Figures};
 use crate::metrics::Metrics;
 use crate::observer::{Observer, Seen, Tasks};
+use crate::plugins::Extender;
 use crate::protobuf::{self, PodList};
 use crate::scene::Scene;
 use crate::wire::{self, CLAIMS, PODS, PROTOBUF};
-use crate::workload::{Case, Churn, Fate, Op, Until};
+use crate::workload::{Case, Churn, Fate, Op, Plugin, Until};
 use crate::{deferred, stage, usage, verify};
 
 /// The watches keep the times, so this delays only the samples of CPU.
@@ -56,10 +57,16 @@ pub async fn measure(
         observer.watch_idly(&client, format, &mut tasks).await?;
     }
     let writes_before = writes(&client).await?;
+    let extender = match case.plugins().contains(&Plugin::Extender) {
+        true => Some(Extender::start(plane).await.map_err(Error::Sandbox)?),
+        false => None,
+    };
     stage::settle(plane).await?;
     let mut run = Run {
         started: Instant::now(),
-        scheduler: contender.start(plane).map_err(Error::Sandbox)?,
+        scheduler: contender
+            .start(plane, case, extender.as_ref())
+            .map_err(Error::Sandbox)?,
         plane,
         client,
         scene: scene.clone(),
@@ -127,7 +134,7 @@ impl Run<'_> {
             scheduler.process.kill().await.map_err(Error::Sandbox)?;
         }
         self.tasks.shutdown().await;
-        self.verify(drained).await
+        self.verify(case, drained).await
     }
 
     async fn await_ready(&mut self) -> Result<(), Error> {
@@ -281,12 +288,15 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn verify(&self, drained: bool) -> Result<(), Error> {
+    async fn verify(&self, case: &Case, drained: bool) -> Result<(), Error> {
         let pods = wire::get(&self.client, PODS, PROTOBUF).await?;
         let pods = protobuf::unwrap::<PodList>(&pods).map_err(Error::decoding(PODS))?;
         let pods = pods.items.into_iter();
         let stored = (pods.map(|pod| (pod.metadata.name, pod.spec.node_name))).collect();
         verify::placement(&self.scene, &stored, drained).map_err(Error::Wrong)?;
+        if !case.plugins().is_empty() {
+            verify::digits(&stored).map_err(Error::Wrong)?;
+        }
         if !drained {
             return Ok(());
         }

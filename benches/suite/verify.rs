@@ -135,3 +135,12 @@ pub fn devices(claims: &[Value], stored: &Stored) -> Result<(), String> {
     }
     Ok(())
 }
+
+/// Fails unless the example rule was followed: each pod is on a node that ends in the same digit.
+pub fn digits(stored: &Stored) -> Result<(), String> {
+    let mut bound = stored.iter().filter(|(_, node)| !node.is_empty());
+    match bound.find(|(pod, node)| pod.chars().last() != node.chars().last()) {
+        Some((pod, node)) => Err(format!("{pod} is on {node}, against the example rule")),
+        None => Ok(()),
+    }
+}

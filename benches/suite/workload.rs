@@ -29,6 +29,8 @@ pub struct Case {
     /// Whether it runs only when it is asked for by its name.
     #[serde(default)]
     pub on_request: bool,
+    /// The ways in which the example rule is on. With a list, Muster is the example's binary.
+    pub plugins: Option<Vec<Plugin>>,
     #[serde(skip)]
     pub ops: Vec<Op>,
 }
@@ -41,6 +43,23 @@ pub struct Targets {
     pub bare_rate: Option<f64>,
     pub kube_scheduler_cpu: Option<f64>,
     pub kube_scheduler_memory: Option<f64>,
+    pub rate_of: Option<RateOf>,
+}
+
+/// Muster's own rate in another case, and the least share of it.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RateOf {
+    pub case: String,
+    pub share: Option<f64>,
+}
+
+#[derive(Deserialize, Clone, Copy, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub enum Plugin {
+    Rust,
+    Wasm,
+    Extender,
 }
 
 /// What comes before `startScheduler` is done once, and every contender finds it done.
@@ -170,6 +189,10 @@ impl Case {
         let mut phases = self.ops.splitn(2, |op| *op == Op::StartScheduler {});
         let mut next = || phases.next().unwrap_or_default();
         (next(), next())
+    }
+
+    pub fn plugins(&self) -> &[Plugin] {
+        self.plugins.as_deref().unwrap_or_default()
     }
 
     /// Multiplies the numbers of nodes and pods.

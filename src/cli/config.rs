@@ -2,7 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::planner::{ConfigError, PlannerConfig};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::extensions::{self, Extenders, Loader, ProfileConfig, Registry};
+use crate::model::Name;
+use crate::planner::{ConfigError, PlannerConfig, Profile};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use the config file {}", path.display())]
@@ -19,23 +24,58 @@ enum Cause {
     Parse(Box<serde_saphyr::Error>),
     #[error(transparent)]
     Invalid(ConfigError),
+    #[error(transparent)]
+    Profile(extensions::Error),
 }
 
-pub fn load(path: &Path) -> Result<PlannerConfig, Error> {
-    let file = std::fs::File::open(path).map_err(Cause::Read);
-    file.and_then(parse).map_err(|source| Error {
+#[derive(Default)]
+pub struct Config {
+    pub planner: PlannerConfig,
+    pub profiles: Vec<Profile>,
+    pub extenders: Extenders,
+}
+
+/// The part of the file that the planner's own leaves unread.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Extensions {
+    profiles: Vec<ProfileConfig>,
+}
+
+pub fn load(path: &Path, scheduler_names: &[Name], registry: &Registry) -> Result<Config, Error> {
+    let load = || {
+        let text = std::fs::read(path).map_err(Cause::Read)?;
+        let planner = parse(&text)?;
+        let loader = Loader {
+            registry,
+            directory: path.parent().unwrap_or(path),
+            scheduler_names,
+            scoring: &planner.scoring,
+        };
+        let loaded = loader.load(decode::<Extensions>(&text)?.profiles);
+        let (profiles, extenders) = loaded.map_err(Cause::Profile)?;
+        Ok(Config {
+            planner,
+            profiles,
+            extenders,
+        })
+    };
+    load().map_err(|source| Error {
         path: path.into(),
         source,
     })
 }
 
-/// A file with nothing but comments asks for the defaults.
-fn parse(text: impl std::io::Read) -> Result<PlannerConfig, Cause> {
-    let config: Option<PlannerConfig> =
-        serde_saphyr::from_reader(text).map_err(|error| Cause::Parse(Box::new(error)))?;
-    let config = config.unwrap_or_default();
-    config.validate().map_err(Cause::Invalid)?;
+fn parse(text: &[u8]) -> Result<PlannerConfig, Cause> {
+    let config: PlannerConfig = decode(text)?;
+    config.scoring.validate().map_err(Cause::Invalid)?;
     Ok(config)
+}
+
+/// A file with nothing but comments asks for the defaults.
+fn decode<T: DeserializeOwned + Default>(text: &[u8]) -> Result<T, Cause> {
+    let decoded = serde_saphyr::from_reader(text).map_err(|error| Cause::Parse(Box::new(error)));
+    decoded.map(Option::unwrap_or_default)
 }
 
 #[cfg(test)]

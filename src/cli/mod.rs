@@ -19,6 +19,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 #[cfg(test)]
 pub use self::run::default_settings;
+use crate::extensions::Registry;
 
 /// As for a mistake in the arguments.
 const BAD_INPUT: u8 = 2;
@@ -50,7 +51,7 @@ enum Command {
 }
 
 /// Runs the `muster` command with the process's arguments.
-pub fn main() -> ExitCode {
+pub fn main(registry: &Registry) -> ExitCode {
     let mut command = Cli::command();
     let program = std::env::args_os().next().map(std::path::PathBuf::from);
     if program.is_some_and(|path| path.ends_with("kubectl-muster")) {
@@ -61,7 +62,7 @@ pub fn main() -> ExitCode {
         Command::Status(args) => on_runtime(async { report(inspect::status::run(args).await) }),
         Command::Explain(args) => on_runtime(async { report(inspect::explain::run(args).await) }),
         Command::Simulate(args) => on_runtime(async {
-            match simulate::run(args).await {
+            match simulate::run(args, registry).await {
                 Ok(all_placed) => u8::from(!all_placed).into(),
                 Err(error) => complain(&error, BAD_INPUT.into()),
             }
@@ -71,7 +72,7 @@ pub fn main() -> ExitCode {
             clap_complete::generate(shell, &mut Cli::command(), "muster", &mut script);
             report(output::print(&String::from_utf8_lossy(&script)).map(drop))
         }
-        Command::Run(args) => report(run::run(*args)),
+        Command::Run(args) => report(run::run(*args, registry)),
         Command::Demo(args) => report(demo::run(args)),
         Command::Crds(args) => report(crds::run(args)),
     }

@@ -11,6 +11,7 @@ use tracing::info;
 use super::{cluster, config, election, logging, selector};
 use crate::api::names::MUSTER;
 use crate::engine::{Provisioning, Settings};
+use crate::extensions::{Extenders, Registry};
 use crate::model::Name;
 use crate::{providers, runtime};
 
@@ -31,7 +32,7 @@ pub struct Args {
     /// Where to serve a read-only page of the queue and the nodes. It shows every namespace, to anyone who can reach it
     #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     dashboard: Option<SocketAddr>,
-    /// A YAML file with scoring and other settings
+    /// A YAML file with scoring, plugins and other settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// How long a half-bound gang goes before all other work without making progress, before its bound members are deleted; 0 is forever
@@ -106,16 +107,27 @@ pub enum Error {
 pub fn default_settings(
     scheduler_name: Vec<Name>,
     config: Option<PathBuf>,
-) -> Result<Settings, config::Error> {
-    settings(&Args {
-        scheduler_name,
-        config,
-        ..Args::parse_from([MUSTER])
-    })
+    registry: &Registry,
+) -> Result<(Settings, Extenders), config::Error> {
+    settings(
+        &Args {
+            scheduler_name,
+            config,
+            ..Args::parse_from([MUSTER])
+        },
+        registry,
+    )
 }
 
-fn settings(args: &Args) -> Result<Settings, config::Error> {
-    Ok(Settings {
+fn settings(args: &Args, registry: &Registry) -> Result<(Settings, Extenders), config::Error> {
+    let load = |path| config::load(path, &args.scheduler_name, registry);
+    let config = args
+        .config
+        .as_deref()
+        .map(load)
+        .transpose()?
+        .unwrap_or_default();
+    let settings = Settings {
         node_selector: args.node_selector.clone().map(|it| it.requirements),
         scheduler_names: args.scheduler_name.clone(),
         partial_gang_timeout: args.partial_gang_timeout,
@@ -130,18 +142,15 @@ fn settings(args: &Args) -> Result<Settings, config::Error> {
         reserve_timeout: args.reserve_timeout,
         device_binding_timeout: args.device_binding_timeout,
         volume_binding_timeout: args.volume_binding_timeout,
-        planner: args
-            .config
-            .as_deref()
-            .map(config::load)
-            .transpose()?
-            .unwrap_or_default(),
-    })
+        planner: config.planner,
+        profiles: config.profiles,
+    };
+    Ok((settings, config.extenders))
 }
 
-pub fn run(args: Args) -> Result<(), Error> {
+pub fn run(args: Args, registry: &Registry) -> Result<(), Error> {
     logging::init(&args.logging);
-    let settings = settings(&args).map_err(Error::Config)?;
+    let (settings, extenders) = settings(&args, registry).map_err(Error::Config)?;
     let providers = providers::Settings {
         credentials_directory: args.credentials_directory,
         ..providers::Settings::default()
@@ -153,6 +162,7 @@ pub fn run(args: Args) -> Result<(), Error> {
         election: election.map_err(Error::Election)?,
         node_labels: args.node_selector.map(|it| it.text),
         dry_run: args.dry_run,
+        extenders,
         watch_timeout: args.watch_timeout,
     };
     let tokio = tokio::runtime::Builder::new_current_thread()

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::output::{self, Format, some_of, table};
 use super::{cluster, config, run};
 use crate::api::names::MUSTER;
+use crate::extensions::Registry;
 use crate::model::{Name, OrderedMap, OrderedSet};
 use crate::simulate::{self, Outcome, Simulation};
 
@@ -44,8 +45,8 @@ pub enum Error {
 }
 
 /// Returns whether all was placed.
-pub async fn run(args: Args) -> Result<bool, Error> {
-    let settings = run::default_settings(args.scheduler_name, args.config)?;
+pub async fn run(args: Args, registry: &Registry) -> Result<bool, Error> {
+    let (settings, extenders) = run::default_settings(args.scheduler_name, args.config, registry)?;
     let mut simulation = if args.live {
         let client = args.cluster.connect().await?;
         let mut simulation = Simulation::new(client.default_namespace()).await;
@@ -64,7 +65,7 @@ pub async fn run(args: Args) -> Result<bool, Error> {
     if !unused.is_empty() {
         eprintln!("note: not simulated: {}", output::plain(&unused.join(", ")));
     }
-    let outcome = simulation.run(settings).await?;
+    let outcome = simulation.run(settings, extenders).await?;
     output::print(&args.output.render(&outcome, || text(&outcome))?)?;
     Ok(outcome.all_placed)
 }

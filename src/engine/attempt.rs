@@ -9,7 +9,7 @@ use super::review::Terms;
 use super::start::Share;
 use super::{Effect, Engine, Timer, pods};
 use crate::model::{GangId, HoldId, Holder, Name, Occupant, OrderedSet, Shortfall, Trial, Wait};
-use crate::planner::{Ask, Cast, Demand, Role};
+use crate::planner::{Ask, Cast, Demand, Point, Role};
 
 /// A search that gave up is the costliest attempt there is, so it is not repeated at once.
 const REST_AFTER_GIVING_UP: Duration = Duration::from_secs(1);
@@ -64,6 +64,13 @@ impl Engine {
         if self.now < backoff_until {
             self.timers.insert((backoff_until, Timer::Gang(id)));
             self.wait_for_room(&turn);
+            return None;
+        }
+        if self.awaits_advice(&turn) {
+            // Other work goes on meanwhile, and must not take the room that completes a start.
+            if turn.terms.position.urgency == Urgency::HalfBound {
+                self.wait_for_room(&turn);
+            }
             return None;
         }
         let first = self.gangs.get(id)?.members.ready().first()?.1.first()?;
@@ -245,7 +252,8 @@ impl Engine {
             }
             gang.set_wait(Some(Wait::NoRoom(shortfall.clone())));
         });
-        let claim = self.stake_claim(turn);
+        let timing = self.planner.framework().timing.clone();
+        let claim = timing.of(Point::PostFilter, || self.stake_claim(turn));
         if let Some(awaited) = claim.awaited {
             self.change_gangs(&turn.gangs, |gang| {
                 gang.wait = Some(Wait::Preempting(awaited))

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    ClaimOutcome, DeviceEffect, GroupWrite, StorageId, StorageKind, StorageObject, VolumeEffect,
+    Answer, ClaimOutcome, DeviceEffect, GroupWrite, StorageId, StorageKind, StorageObject,
+    VolumeEffect,
 };
 use crate::model::{
     Claim, ClaimSpec, DeviceClass, Dialect, DisruptionBudget, Fleet, FleetChange, Group,
@@ -214,6 +215,11 @@ pub enum Event {
     PrepareDone {
         pod: Uid,
         failure: Option<Name>,
+    },
+    /// The answer to a [`Consultation`](super::Consultation).
+    Advised {
+        pod: Uid,
+        answer: Answer,
     },
     /// The answer to a [`VolumeEffect::Write`].
     VolumeDone {

@@ -7,10 +7,12 @@
 mod attempt;
 mod binding;
 mod capacity;
+mod counsel;
 mod derived;
 mod devices;
 mod dialects;
 mod event;
+mod faults;
 mod gang;
 mod members;
 mod notices;
@@ -32,10 +34,12 @@ mod tests;
 mod volumes;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use attempt::Attempt;
 pub use capacity::CapacityGauges;
+pub use counsel::{Answer, Consultation};
 pub use derived::{GroupWrite, NewGroup};
 pub use devices::{
     AllocationChange, ClaimOutcome, ClaimResources, ClaimWrite, DeviceEffect, DeviceWait,
@@ -51,10 +55,10 @@ pub use stakes::IdleGpus;
 pub use volumes::{StorageId, StorageKind, StorageObject, VolumeEffect, VolumePlan, VolumeWrite};
 
 use crate::model::{
-    Cluster, DeviceKey, GangId, Map, Name, NodeId, ObjectKey, OrderedSet, Requirement, Shapes,
-    Time, Uid,
+    Cluster, DeviceKey, GangId, Labels, Map, Name, NodeId, ObjectKey, OrderedSet, Requirement,
+    Shapes, Time, Uid,
 };
-use crate::planner::{Planner, PlannerConfig};
+use crate::planner::{Planner, PlannerConfig, Profile, Stopwatch, Timing};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -76,6 +80,7 @@ pub struct Settings {
     /// How long a reservation lasts without gaining room.
     pub reserve_timeout: Duration,
     pub planner: PlannerConfig,
+    pub profiles: Vec<Profile>,
 }
 
 /// Muster's part in buying capacity.
@@ -111,6 +116,12 @@ enum Timer {
     Launch(devices::LaunchId),
     /// A device that failed may be tried again.
     Forgive(DeviceKey),
+    /// Plugins that failed may be tried again.
+    Pardon,
+    /// Ask the extenders about the pod again.
+    Advice(Uid),
+    /// Nodes changed, so some may not have been offered to the extenders.
+    AdviceOnNodes,
 }
 
 type Timers = BTreeSet<(Time, Timer)>;
@@ -139,16 +150,18 @@ pub struct Engine {
     capacity: capacity::Capacity,
     devices: devices::Devices,
     volumes: volumes::Volumes,
+    counsel: counsel::Counsel,
 
     timers: Timers,
     rediagnosis_due: bool,
+    pardon_due: bool,
     effects: Vec<Effect>,
 }
 
 impl Engine {
     pub fn new(settings: Settings, now: Time) -> Self {
         Self {
-            planner: Planner::new(&settings.planner),
+            planner: Planner::with_profiles(&settings.planner, &settings.profiles),
             settings,
             now,
             cluster: Cluster::default(),
@@ -168,8 +181,10 @@ impl Engine {
             capacity: capacity::Capacity::default(),
             devices: devices::Devices::default(),
             volumes: volumes::Volumes::default(),
+            counsel: counsel::Counsel::default(),
             timers: BTreeSet::new(),
             rediagnosis_due: false,
+            pardon_due: false,
             effects: Vec::new(),
         }
     }
@@ -192,6 +207,7 @@ impl Engine {
             Event::ClaimDone { claim, outcome } => self.claim_done(&claim, outcome),
             Event::PrepareDone { pod, failure } => self.prepare_done(&pod, failure),
             Event::VolumeDone { claim, outcome } => self.volume_done(claim, outcome),
+            Event::Advised { pod, answer } => self.take_advice(&pod, answer),
             Event::Applied(object) => self.apply(object),
             Event::Deleted(id) => self.delete(id),
             Event::BindDone { pod, outcome } => self.bind_done(&pod, outcome),
@@ -215,6 +231,9 @@ impl Engine {
                 Some((_, Timer::VolumeClaim(key))) => self.wake_volume_claim(key),
                 Some((_, Timer::Launch(id))) => self.wake_launch(id),
                 Some((_, Timer::Forgive(device))) => self.forgive_device(&device),
+                Some((_, Timer::Pardon)) => self.pardon(),
+                Some((_, Timer::Advice(pod))) => self.renew_advice(&pod),
+                Some((_, Timer::AdviceOnNodes)) => self.renew_advice_on_nodes(),
                 None => {}
             }
         }
@@ -256,6 +275,8 @@ impl Engine {
                 break;
             }
         }
+        self.follow_faults();
+        self.send_consultations();
     }
 
     /// Gives the next gang its turn. `None` if none is ready, or enough bindings are under way.
@@ -280,6 +301,14 @@ impl Engine {
         }
     }
 
+    /// Like [`attempt_next`](Self::attempt_next), and tells the stopwatch of each extension point.
+    pub fn attempt_next_timed(&mut self, stopwatch: Arc<dyn Stopwatch>) -> Option<Attempt> {
+        self.planner.set_timing(Timing(Some(stopwatch)));
+        let attempt = self.attempt_next();
+        self.planner.set_timing(Timing(None));
+        attempt
+    }
+
     pub fn take_effects(&mut self) -> Vec<Effect> {
         std::mem::take(&mut self.effects)
     }
@@ -294,6 +323,10 @@ impl Engine {
         self.binder
             .held()
             .any(|pod| !self.devices.is_behind_barrier(pod))
+    }
+
+    pub fn labels_of(&self, node: &str) -> Option<&Labels> {
+        Some(&self.cluster.find(node)?.1.spec.labels)
     }
 
     pub fn backlog(&self) -> Backlog {

@@ -90,6 +90,9 @@ pub fn for_group(group: &str, wait: &Wait) -> Notice {
         {
             notice("InvalidDeviceSelector", fault.clone())
         }
+        Wait::NoRoom(Shortfall { diagnosis, .. }) if let Some(fault) = diagnosis.plugin_fault() => {
+            notice("PluginFailed", fault.clone())
+        }
         Wait::NoRoom(shortfall) => notice(
             if shortfall.pinned {
                 "PinnedNodeUnavailable"

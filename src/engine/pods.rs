@@ -110,6 +110,10 @@ impl Engine {
         }
         let is_ours = self.settings.scheduler_names.contains(&pod.scheduler);
         self.peers.describe(&pod, is_ours, &mut shape);
+        if pod.node.is_none() {
+            let profiles = self.planner.framework().profiles();
+            profiles.treat(&pod.scheduler, &pod.key, &pod.labels, &mut shape);
+        }
         let shape = self.shapes.intern(shape);
         self.put_pod(pod, shape);
     }
@@ -334,6 +338,11 @@ impl Engine {
             }
             (member.shape, member.resolved) = (self.shapes.intern(shape), Some(Box::new(resolved)));
             member.blocker = member.blocker.take().or(blocker);
+        }
+        if member.state == State::Pending
+            && let Some(advised) = self.counsel.advised(&member.pod.uid, &member.shape)
+        {
+            member.shape = self.shapes.intern(advised);
         }
     }
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Blocker, ExtendedRequest, Name, Notice, ObjectKey, PodClaim, Shape, Time, Uid};
+use super::{
+    Blocker, ExtendedRequest, Labels, Name, Notice, ObjectKey, PodClaim, Shape, Time, Uid,
+};
 
 /// A ProvisioningRequest.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -113,6 +115,9 @@ pub struct Template {
     pub key: ObjectKey,
     pub uid: Uid,
     pub scheduler: Name,
+    /// What plugins are told of its pods.
+    pub pod_name: Name,
+    pub pod_labels: Labels,
     pub shape: Shape,
     pub priority_class: Option<Name>,
     pub claims: Vec<PodClaim>,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{
     Amount, HostPort, ImageId, Labels, Map, Mounts, Name, Need, NodeSpec, NodeTerm, Operator, Peer,
-    Presence, Resources, Taint, Toleration, VolumeNeed,
+    Presence, Resources, Taint, Toleration, Treatment, VolumeNeed,
 };
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -37,6 +37,8 @@ pub struct Shape {
     pub volumes: Option<Arc<Mounts>>,
     /// Of each of its containers.
     pub images: Vec<ImageId>,
+    /// `None` if its scheduler name has no profile.
+    pub treatment: Option<Arc<Treatment>>,
 }
 
 impl Shape {
@@ -50,8 +52,15 @@ impl Shape {
     /// The shape of a booking's place for such a pod.
     pub fn booked(&self, can_wait: bool) -> Shape {
         let peer = self.peer.as_ref();
+        // Extenders know only the nodes that exist.
+        let unadvised = |own: &Arc<Treatment>| Treatment {
+            advice: None,
+            unadvised: None,
+            ..Treatment::clone(own)
+        };
         Shape {
             can_wait,
+            treatment: self.treatment.as_ref().map(unadvised).map(Arc::new),
             ..self.with_peer(peer.map(|peer| peer.with_presence(Presence::Booked)))
         }
     }
@@ -168,6 +177,15 @@ pub struct ShapeRef {
 impl ShapeRef {
     pub fn id(&self) -> u64 {
         self.id
+    }
+
+    /// Without what extenders say of the pod, as the shape of a copy of it is.
+    pub fn unadvised(&self) -> &ShapeRef {
+        let before = self
+            .treatment
+            .as_ref()
+            .and_then(|own| own.unadvised.as_ref());
+        before.unwrap_or(self)
     }
 }
 

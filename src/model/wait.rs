@@ -38,6 +38,10 @@ pub enum Rejection {
     VolumeInUse,
     TooManyVolumes,
     DiskConflict,
+    /// In the words of a plugin or an extender, with its name.
+    Plugin(Name),
+    /// One of those has failed, in this way.
+    PluginFault(Name),
 }
 
 /// In kube-scheduler's words, which users and their tools know.
@@ -65,7 +69,7 @@ impl fmt::Display for Rejection {
             Self::Leaving => f.write_str("node(s) were being removed"),
             Self::ClaimElsewhere => f.write_str("resourceclaim not available on the node"),
             Self::Devices => f.write_str("cannot allocate all claims"),
-            Self::Selector(fault) => f.write_str(fault),
+            Self::Selector(text) | Self::Plugin(text) | Self::PluginFault(text) => f.write_str(text),
 Self::VolumeAffinity => f.write_str("node(s) didn't match PersistentVolume's node affinity"),
 Self::VolumeZone => f.write_str("node(s) had no available volume zone"),
 Self::NoVolume => f.write_str("node(s) didn't find available persistent volumes to bind"),
@@ -87,6 +91,13 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
+    pub fn plugin_fault(&self) -> Option<&Name> {
+        match self.rejections.as_slice() {
+            [(Rejection::PluginFault(fault), _)] => Some(fault),
+            _ => None,
+        }
+    }
+
     pub fn selector_fault(&self) -> Option<&Name> {
         self.rejections
             .iter()

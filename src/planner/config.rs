@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::model::{CPU, MEMORY, Name};
 
@@ -17,6 +18,8 @@ pub struct PlannerConfig {
     pub capacity: Capacity,
     /// By namespace, with `*` for those that are not named.
     pub held_per_namespace: BTreeMap<Name, HeldLimits>,
+    /// Read apart, since loading them takes I/O.
+    pub profiles: IgnoredAny,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
@@ -104,17 +107,60 @@ pub enum ConfigError {
     NothingToBalance,
 }
 
-impl PlannerConfig {
+/// What a profile changes of the file's `scoring`. The rules between pods weigh the same in all.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ScoringChanges {
+    strategy: Option<Strategy>,
+    resources: Option<BTreeMap<Name, u32>>,
+    pack_gpus: Option<bool>,
+    weights: WeightChanges,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct WeightChanges {
+    resources: Option<u32>,
+    node_affinity: Option<u32>,
+    taint_toleration: Option<u32>,
+    devices: Option<u32>,
+    image_locality: Option<u32>,
+    members_placed: Option<u32>,
+    tightest_fit: Option<u32>,
+}
+
+impl ScoringChanges {
+    pub fn applied_to(self, base: &Scoring) -> Scoring {
+        let (new, old) = (self.weights, base.weights);
+        Scoring {
+            strategy: self.strategy.unwrap_or(base.strategy),
+            resources: self.resources.unwrap_or_else(|| base.resources.clone()),
+            pack_gpus: self.pack_gpus.unwrap_or(base.pack_gpus),
+            hard_pod_affinity_weight: base.hard_pod_affinity_weight,
+            weights: Weights {
+                resources: new.resources.unwrap_or(old.resources),
+                node_affinity: new.node_affinity.unwrap_or(old.node_affinity),
+                taint_toleration: new.taint_toleration.unwrap_or(old.taint_toleration),
+                devices: new.devices.unwrap_or(old.devices),
+                image_locality: new.image_locality.unwrap_or(old.image_locality),
+                members_placed: new.members_placed.unwrap_or(old.members_placed),
+                tightest_fit: new.tightest_fit.unwrap_or(old.tightest_fit),
+                ..old
+            },
+        }
+    }
+}
+
+impl Scoring {
     pub fn validate(&self) -> Result<(), ConfigError> {
         match self
-            .scoring
             .resources
             .values()
             .filter(|weight| **weight > 0)
             .count()
         {
             0 => Err(ConfigError::NoResources),
-            1 if self.scoring.strategy == Strategy::Balanced => Err(ConfigError::NothingToBalance),
+            1 if self.strategy == Strategy::Balanced => Err(ConfigError::NothingToBalance),
             _ => Ok(()),
         }
     }
@@ -134,6 +180,7 @@ impl Default for PlannerConfig {
             search_budget: 1_000_000,
             capacity: Capacity::default(),
             held_per_namespace: BTreeMap::new(),
+            profiles: IgnoredAny,
         }
     }
 }

@@ -1,16 +1,18 @@
 //! The extension points of a scheduling attempt, in the order in which they run.
 //!
 //! A plugin sees the model and nothing else: no client, no clock. Its answer must follow from its
-//! arguments alone, because answers are cached per shape and node.
+//! arguments alone, because answers are cached per shape and node. Those that are not built in join
+//! the filters and scores through [`Profiles`].
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use super::Ask;
 use super::peers::{Clause, Selected, Standings, Survey};
+use super::profiles::Profiles;
+use super::{Ask, Point, Timing};
 use crate::model::{
-    Blocker, Cluster, NodeId, NodeSpec, NodeView, Peer, Pod, Rejection, Shape, ShapeRef, Time,
-    Trial,
+    Blocker, Cluster, NodeId, NodeSpec, NodeView, Peer, Pod, Rejection, Shape, ShapeRef, Tally,
+    Time, Trial,
 };
 
 /// What decides a gang's turn.
@@ -120,6 +122,32 @@ pub trait PreBind: Send {
     fn allows(&self, framework: &Framework, shape: &Shape, node: Option<NodeView<'_>>) -> bool;
 }
 
+/// The built-in scores, each with its weight.
+pub struct Scorers {
+    /// None has the weight zero.
+    pub scores: Vec<(u32, Box<dyn Score>)>,
+    pub placement_scores: Vec<(u32, Box<dyn PlacementScore>)>,
+}
+
+impl Scorers {
+    pub fn node(&self, shape: &Shape, node: NodeView<'_>) -> f64 {
+        weighted_mean((self.scores.iter()).map(|(weight, own)| (*weight, own.score(shape, node))))
+    }
+
+    pub fn placement(&self, placement: &Placement) -> f64 {
+        let scores = self.placement_scores.iter();
+        weighted_mean(scores.map(|(weight, own)| (*weight, own.score(placement))))
+    }
+
+    pub fn node_weight(&self) -> f64 {
+        self.scores.iter().map(|own| f64::from(own.0)).sum()
+    }
+
+    pub fn placement_weight(&self) -> f64 {
+        (self.placement_scores.iter().map(|own| f64::from(own.0))).sum()
+    }
+}
+
 /// The plugins at each extension point.
 pub struct Framework {
     pub(super) queue_order: Box<dyn QueueOrder>,
@@ -128,9 +156,10 @@ pub struct Framework {
     pub(super) room_filters: Vec<Box<dyn RoomFilter>>,
     /// The peer rules, with their counts.
     pub(super) standings: RefCell<Standings>,
-    /// Each with its weight, which is not zero.
-    pub(super) scores: Vec<(u32, Box<dyn Score>)>,
-    pub(super) placement_scores: Vec<(u32, Box<dyn PlacementScore>)>,
+    /// For the shapes that have no profile.
+    pub(super) scorers: Scorers,
+    pub(super) profiles: Profiles,
+    pub timing: Timing,
     pub(super) reserves: Vec<Box<dyn Reserve>>,
     pub(super) permits: Vec<Box<dyn Permit>>,
     pub(super) pre_binds: Vec<Box<dyn PreBind>>,
@@ -147,7 +176,30 @@ impl Framework {
             .try_for_each(|plugin| plugin.check(pod))
     }
 
+    pub fn profiles(&self) -> &Profiles {
+        &self.profiles
+    }
+
     pub fn filter(&self, shape: &Shape, node: &NodeSpec) -> Result<(), Rejection> {
+        self.built_in_filter(shape, node)?;
+        (shape.treatment.as_ref()).map_or(Ok(()), |own| self.profiles.filter(own, node))
+    }
+
+    /// Tells the shape's plugins which nodes are about to be filtered and scored.
+    pub(super) fn prepare<'a, I: Iterator<Item = NodeView<'a>>>(
+        &self,
+        shape: &Shape,
+        nodes: impl Fn() -> I,
+    ) {
+        if let Some(treatment) = &shape.treatment {
+            let suits = |node: &NodeView<'_>| self.built_in_filter(shape, node.spec).is_ok();
+            self.timing.of(Point::Filter, || {
+                self.profiles.prepare(treatment, || nodes().filter(suits))
+            });
+        }
+    }
+
+    fn built_in_filter(&self, shape: &Shape, node: &NodeSpec) -> Result<(), Rejection> {
         self.node_filters
             .iter()
             .try_for_each(|plugin| plugin.check(shape, node))
@@ -239,28 +291,45 @@ impl Framework {
 
     /// The weighted mean of all scores, from 0 to 1.
     pub fn score(&self, shape: &Shape, node: NodeView<'_>) -> f64 {
-        weighted_mean(
-            self.scores
-                .iter()
-                .map(|(weight, plugin)| (*weight, plugin.score(shape, node))),
-        )
+        match &shape.treatment {
+            None => self.scorers.node(shape, node),
+            Some(treatment) => self.profiles.score(treatment, shape, node),
+        }
     }
 
-    pub fn score_placement(&self, placement: &Placement) -> f64 {
-        weighted_mean(
-            (self.placement_scores.iter())
-                .map(|(weight, plugin)| (*weight, plugin.score(placement))),
-        )
+    /// How much the shape's scores weigh together, as a multiple of what the rules between pods assume.
+    pub(super) fn relative_weight(&self, shape: &Shape) -> f64 {
+        shape.treatment.as_ref().map_or(1.0, |own| {
+            self.profiles.weight(own) / self.scorers.node_weight().max(1.0)
+        })
+    }
+
+    /// Rates the trial's last placements, by the profile of the ask's first shape.
+    pub fn score_placement(&self, trial: &Trial<'_>, ask: &Ask, placement: &Placement) -> f64 {
+        let Some(treatment) = ask
+            .demands
+            .first()
+            .and_then(|own| own.shape.treatment.as_ref())
+        else {
+            return self.scorers.placement(placement);
+        };
+        let earlier = trial.placements().count() - placement.proposed as usize;
+        let mut members = Tally::default();
+        (trial.placements().skip(earlier)).for_each(|(node, _)| _ = members.add(node));
+        let nodes =
+            (members.into_counts()).filter_map(|(id, count)| Some((trial.node(id)?.spec, count)));
+        (self.profiles).score_placement(treatment, placement, &Vec::from_iter(nodes))
     }
 
     /// Places one pod. If that fails, the trial is as it was.
     #[must_use]
     pub fn reserve(&self, trial: &mut Trial<'_>, shape: &ShapeRef, node: NodeId) -> bool {
         let before = trial.checkpoint();
-        let reserved = self
-            .reserves
-            .iter()
-            .all(|plugin| plugin.reserve(trial, shape, node));
+        let reserved = self.timing.of(Point::Reserve, || {
+            self.reserves
+                .iter()
+                .all(|plugin| plugin.reserve(trial, shape, node))
+        });
         if !reserved {
             trial.roll_back(before);
         }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::ceiling::Ceilings;
 use super::rankings::Rankings;
 use super::search::{self, Item, Verdict};
-use super::{Framework, PlannerConfig, volumes};
-use crate::model::{Diagnosis, NodeId, ShapeRef, Shortfall, Trial};
+use super::{Framework, PlannerConfig, Profile, Timing, volumes};
+use crate::model::{Diagnosis, NodeId, Rejection, ShapeRef, Shortfall, Trial};
 
 /// A probe gets this fraction of the search budget.
 const PROBES_PER_BUDGET: u64 = 20;
@@ -36,12 +36,20 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(config: &PlannerConfig) -> Self {
+        Self::with_profiles(config, &[])
+    }
+
+    pub fn with_profiles(config: &PlannerConfig, profiles: &[Profile]) -> Self {
         Self {
-            framework: Framework::built_in(config),
+            framework: Framework::built_in(config, profiles),
             rankings: Rankings::default(),
             ceilings: Ceilings::default(),
             config: config.clone(),
         }
+    }
+
+    pub fn set_timing(&mut self, timing: Timing) {
+        self.framework.timing = timing;
     }
 
     pub fn framework(&self) -> &Framework {
@@ -50,6 +58,31 @@ impl Planner {
 
     /// Places the gang in the trial. On failure the trial is as it was.
     pub fn plan(&mut self, trial: &mut Trial<'_>, ask: &Ask) -> Result<(), Shortfall> {
+        let start = trial.checkpoint();
+        let outcome = self.plan_trusting_plugins(trial, ask);
+        let mut treatments = ask
+            .demands
+            .iter()
+            .filter_map(|own| own.shape.treatment.as_ref());
+        let Some(fault) = treatments.find_map(|own| self.framework.profiles.fault(own)) else {
+            return outcome;
+        };
+        // Evictions and purchases rest on plans too, so a broken plugin causes neither.
+        trial.roll_back(start);
+        let nodes = trial.real_nodes().count() as u32;
+        Err(Shortfall {
+            needed: ask.needed,
+            proved: true,
+            pinned: true,
+            diagnosis: Arc::new(Diagnosis {
+                nodes,
+                rejections: vec![(Rejection::PluginFault(fault), nodes)],
+            }),
+            ..Shortfall::default()
+        })
+    }
+
+    fn plan_trusting_plugins(&mut self, trial: &mut Trial<'_>, ask: &Ask) -> Result<(), Shortfall> {
         let start = trial.checkpoint();
         trial.gave_up = false;
         let mut demands = self.scarcest_first(trial, ask);

@@ -11,11 +11,13 @@ mod handover;
 mod peers;
 mod plugins;
 mod preemption;
+mod profiles;
 mod ranking;
 mod rankings;
 mod search;
 #[cfg(test)]
 pub mod tests;
+mod timing;
 mod topology;
 mod volumes;
 
@@ -23,9 +25,11 @@ pub use capacity::{Offer, Purchase, Unmet};
 pub use cast::{Cast, Role};
 #[cfg(test)]
 pub use config::HeldLimits;
-pub use config::{ConfigError, PlannerConfig};
+pub use config::{ConfigError, PlannerConfig, Scoring, ScoringChanges};
 #[cfg(any(test, fuzzing))]
 pub use devices::cel;
-pub use framework::{Framework, QueueKey, QueuedGang};
+pub use framework::{Framework, Placement, QueueKey, QueuedGang};
 pub use gang::{Ask, Demand, Planner};
 pub use preemption::{Prey, PreyClaim, PreyGang, Victim};
+pub use profiles::{Enabled, ExtenderTerms, Extension, PodFacts, Profile, TOP_SCORE, tidy};
+pub use timing::{Point, Stopwatch, Timing};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 
-use super::Framework;
+use super::{Framework, Point};
 use crate::model::{Cluster, Diagnosis, NodeId, NodeView, Shape, Stage, Tally, Version};
 
 /// Taints are the cluster's to choose, so there can be as many distinct rejections as nodes.
@@ -40,6 +40,8 @@ pub struct Ranking {
     /// A tournament: the second half holds each node's rank, and entry `i` of the first half the
     /// higher of entries `2i` and `2i + 1`.
     ranks: Vec<u32>,
+    /// What a score of 1 is worth beside the rules between pods.
+    weight: f64,
     /// Valid as of `seen`.
     diagnosis: Option<Arc<Diagnosis>>,
 }
@@ -53,19 +55,27 @@ impl Ranking {
         if self.room.len() < cluster.id_bound() {
             *self = Self::sized_for(cluster.id_bound());
         }
+        self.weight = framework.relative_weight(shape);
+        framework.prepare(shape, || {
+            (cluster.changes_since(self.seen)).filter_map(|(id, _)| cluster.node(id))
+        });
         for (id, spec_changed) in cluster.changes_since(self.seen) {
             let node = cluster.node(id);
-            if spec_changed {
-                self.eligible.set(
-                    id.0,
-                    node.is_some_and(|node| framework.filter(shape, node.spec).is_ok()),
-                );
-            }
-            let node = node.filter(|_| self.eligible[id.0]);
-            let room = node.map_or(0, |node| framework.room(shape, node));
-            let rank = node
-                .filter(|_| room > 0)
-                .map_or(NO_ROOM, |node| rank(framework, shape, node));
+            let room = framework.timing.of(Point::Filter, || {
+                if spec_changed {
+                    self.eligible.set(
+                        id.0,
+                        node.is_some_and(|node| framework.filter(shape, node.spec).is_ok()),
+                    );
+                }
+                let node = node.filter(|_| self.eligible[id.0]);
+                node.map_or(0, |node| framework.room(shape, node))
+            });
+            let rank = node.filter(|_| room > 0).map_or(NO_ROOM, |node| {
+                framework
+                    .timing
+                    .of(Point::Score, || rank(framework, shape, node))
+            });
             self.record(id, room, rank);
         }
         self.seen = cluster.version();
@@ -143,7 +153,7 @@ impl Ranking {
         let rank = self.rank(node);
         (rank != NO_ROOM).then(|| Merit {
             tier: rank.min(REAL),
-            score: f64::from(rank.saturating_sub(REAL)) / SCORE_STEPS,
+            score: self.weight * f64::from(rank.saturating_sub(REAL)) / SCORE_STEPS,
         })
     }
 

@@ -270,19 +270,22 @@ impl Planner {
                 .map(|()| planner.measure(trial, ask).1)
         });
         let placed = (trial.placements().count() - before) as u32;
+        let score = room_left.map(|room_left| {
+            let placement = Placement {
+                scheduled: role.placed_on.len() as u32,
+                proposed: placed,
+                left_out: role.pending() - placed,
+                room_left,
+            };
+            self.framework.score_placement(trial, ask, &placement)
+        });
         trial.roll_back(start);
         trial.probing = was_probing;
-        let placement = Placement {
-            scheduled: role.placed_on.len() as u32,
-            proposed: placed,
-            left_out: role.pending() - placed,
-            room_left: room_left?,
-        };
         Ok(Candidate {
             nodes: nodes.clone(),
             placed,
             spread: Vec::new(),
-            score: self.framework.score_placement(&placement),
+            score: score?,
         })
     }
 

@@ -10,10 +10,10 @@ use tracing::{debug, info, warn};
 
 use super::EVENT_BUFFER;
 use super::dashboard::{MOST_GANGS, Viewer};
-use super::metrics::Metrics;
+use super::metrics::{Laps, Metrics};
 use super::shadow::{Decision, Shadow};
 use super::writer::Order;
-use crate::engine::{Engine, Event, Settings};
+use crate::engine::{Attempt, Consultation, Engine, Event, Settings};
 use crate::model::Time;
 
 /// How long a shutdown waits for the bindings that have been decided.
@@ -29,11 +29,15 @@ const GAUGE_DELAY: Duration = Duration::from_secs(1);
 /// waking for each costs more than handling it. The writer has half a window to go on with.
 const GATHER: Duration = Duration::from_millis(5);
 
+/// Timing the extension points costs about as much as they do, so only one attempt in so many is timed.
+const TIMED_ONE_IN: u64 = 32;
+
 pub struct Driver {
     pub events: mpsc::Receiver<Event>,
     /// Apart from the watches' events, so that the writer never waits for the engine.
     pub replies: mpsc::UnboundedReceiver<Event>,
     pub writer: mpsc::UnboundedSender<Order>,
+    pub consultations: mpsc::UnboundedSender<Consultation>,
     pub viewers: mpsc::Receiver<Viewer>,
     /// In a dry run.
     pub shadow: Option<Shadow>,
@@ -74,9 +78,10 @@ impl Driver {
     pub async fn run(mut self, settings: Settings) -> bool {
         let clock = Clock::start();
         let mut engine = Engine::new(settings, clock.now());
-        let mut gauges_due = None;
+        let (mut gauges_due, mut attempts) = (None, 0);
         while !self.stopping.is_cancelled() {
-            let more = self.plan(&mut engine) | self.hand_on(&mut engine, clock.now());
+            let more =
+                self.plan(&mut engine, &mut attempts) | self.hand_on(&mut engine, clock.now());
             if gauges_due.take_if(|due| *due <= clock.now()).is_some() {
                 self.metrics.capacity.set_gauges(engine.capacity_gauges());
                 self.metrics.set_idle_gpus(engine.idle_gpus());
@@ -143,7 +148,7 @@ impl Driver {
     }
 
     /// Returns whether more gangs may be ready.
-    fn plan(&self, engine: &mut Engine) -> bool {
+    fn plan(&self, engine: &mut Engine, attempts: &mut u64) -> bool {
         engine.settle();
         if engine.is_synced() && !self.ready.is_cancelled() {
             info!("all watches have synced; scheduling");
@@ -151,7 +156,8 @@ impl Driver {
         }
         let began = Instant::now();
         let mut before = began;
-        while let Some(attempt) = engine.attempt_next() {
+        while let Some(attempt) = self.attempt(engine, *attempts + 1) {
+            *attempts += 1;
             let after = Instant::now();
             debug!(placed = attempt.placed, refused = attempt.refused, took = ?(after - before), "attempt");
             self.metrics.attempted(&attempt, after - before);
@@ -164,9 +170,22 @@ impl Driver {
         false
     }
 
+    fn attempt(&self, engine: &mut Engine, number: u64) -> Option<Attempt> {
+        if !number.is_multiple_of(TIMED_ONE_IN) {
+            return engine.attempt_next();
+        }
+        let laps = Arc::new(Laps::default());
+        (engine.attempt_next_timed(laps.clone()))
+            .inspect(|attempt| self.metrics.timed(attempt, &laps))
+    }
+
     /// Returns whether the engine has had answers already.
     fn hand_on(&mut self, engine: &mut Engine, now: Time) -> bool {
         self.metrics.set_backlog(engine.backlog());
+        // They write nothing, so a dry run has them too.
+        for consultation in engine.take_consultations() {
+            let _ = self.consultations.send(consultation);
+        }
         if let Some(shadow) = &mut self.shadow {
             let decisions = shadow.answer(engine, now);
             decisions.iter().flatten().for_each(Decision::log);

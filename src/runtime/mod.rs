@@ -4,6 +4,7 @@
 //! shares the other one.
 
 mod calls;
+mod counsel;
 mod dashboard;
 mod driver;
 pub mod election;
@@ -29,8 +30,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::engine::Settings;
+use crate::extensions::{ConnectError, Extenders};
 use crate::{controllers, providers};
 use calls::Calls;
+use counsel::Counsel;
 use driver::Driver;
 use election::Election;
 use gate::Gate;
@@ -59,6 +62,7 @@ pub struct Options {
     pub watch_timeout: u32,
     /// The gate never opens, and a shadow takes the effects in place of the writer.
     pub dry_run: bool,
+    pub extenders: Extenders,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -73,6 +77,8 @@ pub enum Error {
     #[error("cannot create the API client")]
     Client(#[source] Box<kube::Error>),
     #[error(transparent)]
+    Extender(ConnectError),
+    #[error(transparent)]
     Deposed(election::Lost),
     #[error("the {0} stopped unexpectedly")]
     Stopped(&'static str),
@@ -86,6 +92,7 @@ pub async fn run(
     options: Options,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
+    let panel = options.extenders.connect().map_err(Error::Extender)?;
     let address = options.address;
     let listen = async |address| {
         (TcpListener::bind(address).await).map_err(|source| Error::Listen { address, source })
@@ -137,6 +144,12 @@ pub async fn run(
     let (replies, reply_inbox) = mpsc::unbounded_channel();
     let (orders, mut order_inbox) = mpsc::unbounded_channel();
 
+    let watching = watcher::Config::default().timeout(options.watch_timeout);
+    let (consultations, questions) = mpsc::unbounded_channel();
+    let mut nodes = watching.clone();
+    nodes.label_selector.clone_from(&options.node_labels);
+    tasks.spawn(Counsel::new(panel, client.clone()).serve(nodes, questions, replies.clone()));
+
     let calls = Calls::new(calls::Context {
         client: client.clone(),
         settings: providers,
@@ -156,7 +169,6 @@ pub async fn run(
         while options.dry_run && order_inbox.recv().await.is_some() {}
         writer.run(order_inbox).await;
     });
-    let watching = watcher::Config::default().timeout(options.watch_timeout);
     let standby = Arc::new(watch::Standby::new(leads, ready));
     let source = watch::Source::cluster(
         client.clone(),
@@ -193,6 +205,7 @@ pub async fn run(
         events: event_inbox,
         replies: reply_inbox,
         writer: orders,
+        consultations,
         viewers: viewer_inbox,
         shadow: options.dry_run.then(Shadow::default),
         metrics,

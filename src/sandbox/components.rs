@@ -117,12 +117,13 @@ pub fn controller_manager(binaries: &Binaries, kubeconfig: &Path) -> Command {
     command
 }
 
-pub fn scheduler_config(kubeconfig: &Path, qps: u32) -> String {
+pub fn scheduler_config(kubeconfig: &Path, qps: u32, extenders: &[serde_json::Value]) -> String {
     json!({
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
         "clientConnection": {"kubeconfig": kubeconfig.to_string_lossy(), "qps": qps, "burst": qps},
         "leaderElection": {"leaderElect": false},
+        "extenders": extenders,
     })
     .to_string()
 }

@@ -236,21 +236,24 @@ impl ControlPlane {
 
     /// Starts the real kube-scheduler as administrator, with `qps` as its rate limit and burst.
     pub fn start_kube_scheduler(&self, qps: u32) -> Result<Process, Error> {
-        self.spawn(self.kube_scheduler(qps)?)
+        self.start_kube_scheduler_with(qps, None, &[])
     }
 
-    /// Likewise, and serves its `/readyz` and `/metrics` to anyone, on a loopback port and with the
-    /// API server's certificate.
-    pub fn start_kube_scheduler_with_metrics(&self, qps: u32, port: u16) -> Result<Process, Error> {
-        let mut command = self.kube_scheduler(qps)?;
-        components::serve_metrics(&mut command, &self.credentials, port);
-        self.spawn(command)
-    }
-
-    fn kube_scheduler(&self, qps: u32) -> Result<Command, Error> {
-        let config = components::scheduler_config(&self.kubeconfig, qps);
+    /// Likewise, with entries for its config's `extenders`. On a `port` of loopback it serves its
+    /// `/readyz` and `/metrics` to anyone, with the API server's certificate.
+    pub fn start_kube_scheduler_with(
+        &self,
+        qps: u32,
+        port: Option<u16>,
+        extenders: &[serde_json::Value],
+    ) -> Result<Process, Error> {
+        let config = components::scheduler_config(&self.kubeconfig, qps, extenders);
         let config = self.write("kube-scheduler", "json", config)?;
-        Ok(components::scheduler(&self.binaries, &config))
+        let mut command = components::scheduler(&self.binaries, &config);
+        if let Some(port) = port {
+            components::serve_metrics(&mut command, &self.credentials, port);
+        }
+        self.spawn(command)
     }
 
     /// Starts a client of this control plane, with its log in the control plane's directory.
@@ -261,7 +264,13 @@ impl ControlPlane {
         Process::spawn(command, self.directory().join(log))
     }
 
-    fn write(&self, stem: &str, extension: &str, text: impl AsRef<[u8]>) -> Result<PathBuf, Error> {
+    /// Writes a file under a new name, in the control plane's directory.
+    pub fn write(
+        &self,
+        stem: &str,
+        extension: &str,
+        text: impl AsRef<[u8]>,
+    ) -> Result<PathBuf, Error> {
         self.directory.write(&self.file_name(stem, extension), text)
     }
 

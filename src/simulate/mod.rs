@@ -1,5 +1,6 @@
 //! The offline driver: the scheduler's own engine, on objects from files or a copy of a cluster.
 
+mod counsel;
 mod defaults;
 mod expand;
 mod files;
@@ -15,10 +16,12 @@ mod tree;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use self::counsel::Counsel;
 pub use self::outcome::Outcome;
 use self::store::Store;
 use crate::api::wire::WirePod;
 use crate::engine::{Engine, Event, Object, Settings};
+use crate::extensions::{ConnectError, Extenders};
 use crate::model::{Name, Set, Time, Uid};
 use crate::runtime::{Decision, Shadow, Snapshot, Unreadable, Watched};
 
@@ -37,6 +40,8 @@ pub enum Error {
     Input(String),
     #[error("the input holds no objects")]
     Empty,
+    #[error(transparent)]
+    Extender(ConnectError),
     #[error("cannot list {0} in all namespaces, as a simulation of the cluster must")]
     List(String, #[source] Box<kube::Error>),
 }
@@ -86,7 +91,7 @@ impl Simulation {
         self.store.unused()
     }
 
-    pub async fn run(mut self, settings: Settings) -> Result<Outcome, Error> {
+    pub async fn run(mut self, settings: Settings, extenders: Extenders) -> Result<Outcome, Error> {
         if self.store.added == 0 {
             return Err(Error::Empty);
         }
@@ -98,6 +103,7 @@ impl Simulation {
             .new_ones("autoscaling.x-k8s.io", "ProvisioningRequest")?;
         let uid = |own: &store::Object| Uid(json::text(&own.value["metadata"]["uid"]).into());
         let mut new = Set::from_iter(requests.iter().map(uid));
+        let counsel = Counsel::new(extenders, &self.store)?;
         let (snapshot, new_pods) = self.store.into_snapshot();
 
         let (mode, schedulers) = (settings.provisioning, settings.scheduler_names.clone());
@@ -117,17 +123,26 @@ impl Simulation {
         }
 
         let mut outcome = Outcome::default();
-        play(&mut engine, &mut shadow, now, &mut outcome);
+        play(&mut engine, &mut shadow, &counsel, now, &mut outcome).await;
         outcome.finish(&engine, &shadow, &new, &schedulers);
         Ok(outcome)
     }
 }
 
-fn play(engine: &mut Engine, shadow: &mut Shadow, mut now: Time, outcome: &mut Outcome) {
+async fn play(
+    engine: &mut Engine,
+    shadow: &mut Shadow,
+    counsel: &Counsel,
+    mut now: Time,
+    outcome: &mut Outcome,
+) {
     let mut end = now + QUIET;
     while now <= end {
         engine.advance(now);
         while engine.attempt_next().is_some() {}
+        if counsel.answer_all(engine).await {
+            continue;
+        }
         let Some(decisions) = shadow.answer(engine, now) else {
             let Some(next) = engine.next_timer() else {
                 return;

@@ -45,10 +45,11 @@ status:
 
 async fn read(input: impl AsRef<[u8]>) -> Result<Outcome, String> {
     let mut simulation = Simulation::new("default").await;
-    let settings = crate::cli::default_settings(vec!["muster".into()], None).unwrap();
+    let (settings, extenders) =
+        crate::cli::default_settings(vec!["muster".into()], None, &Default::default()).unwrap();
     let read = simulation.read_bytes(input.as_ref());
     read.map_err(|error| error.to_string())?;
-    (simulation.run(settings).await).map_err(|error| error.to_string())
+    (simulation.run(settings, extenders).await).map_err(|error| error.to_string())
 }
 
 async fn simulate(objects: impl IntoIterator<Item = Value>) -> Outcome {

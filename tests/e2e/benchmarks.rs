@@ -68,6 +68,9 @@ fn a_run_that_breaks_its_workloads_rule_is_refused() {
         assert_contains(&judge(&scene, &stored).unwrap_err(), complaint);
     }
 
+    let on = |node: &str| verify::digits(&Stored::from([("pod-17".into(), node.into())]));
+    assert_eq!((on("node-07"), on("node-71").is_err()), (Ok(()), true));
+
     let result = json!({"pool": "node", "device": "gpu-0"});
     let claims = ["a", "b"].map(|name| {
         let allocation = json!({"devices": {"results": [result]}});

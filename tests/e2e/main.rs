@@ -24,6 +24,7 @@ mod jobs;
 mod operation;
 mod packaging;
 mod placement;
+mod plugins;
 mod priority;
 mod providers;
 mod reasons;

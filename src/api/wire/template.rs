@@ -93,6 +93,8 @@ impl WireTemplate {
             key: metadata.key(),
             uid: metadata.uid(),
             scheduler,
+            pod_name: self.template.metadata.name.clone(),
+            pod_labels: self.template.metadata.labels.clone().into_iter().collect(),
             shape: Shape { volumes, ..shape },
             priority_class: priority_class.filter(|name| !name.is_empty()),
             blocker: invalid.or(unsupported.map(Blocker::Unsupported)),

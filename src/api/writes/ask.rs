@@ -46,7 +46,9 @@ pub fn template_copy(new: &NewRequest, index: usize, mut pod: Value) -> Write {
         COPIED_FOR_ANNOTATION: new.key.name,
         COPIED_PRIORITY_ANNOTATION: priority.to_string(),
     });
-    body["template"] = json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": spec});
+    // Plugins may go by the name.
+    let metadata = json!({"name": pod["metadata"]["name"], "labels": pod["metadata"]["labels"]});
+    body["template"] = json!({"metadata": metadata, "spec": spec});
     request(Method::POST, &target.collection(), JSON, &body)
 }
 

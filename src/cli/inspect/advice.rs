@@ -3,7 +3,7 @@
 use crate::api::pod_group::Waiting;
 
 /// By the wait's reason.
-const REASONS: [(&str, &str); 16] = [
+const REASONS: [(&str, &str); 17] = [
     (
         "AttachingDevices",
         "wait for the device driver, or look at its logs and at the claims' status",
@@ -28,6 +28,10 @@ const REASONS: [(&str, &str); 16] = [
     (
         "PinnedNodeUnavailable",
         "make room on the node that the pod names, or let it use others",
+    ),
+    (
+        "PluginFailed",
+        "mend the plugin or extender that the message names, or take it out of the profile",
     ),
     (
         "PodGroupNotFound",

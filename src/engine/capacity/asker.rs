@@ -56,7 +56,7 @@ impl AskerKey {
         };
         Some(Self::Pods {
             namespace: namespace.clone(),
-            shape: shape.clone(),
+            shape: shape.unadvised().clone(),
             priority: gang.members.lowest_priority()?,
             class,
         })
@@ -90,7 +90,7 @@ impl AskerKey {
     }
 
     pub(super) fn asks_for(&self, wanted: &ShapeRef) -> bool {
-        !matches!(self, Self::Pods { shape, .. } if shape != wanted)
+        !matches!(self, Self::Pods { shape, .. } if shape != wanted.unadvised())
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::asker::{AskStatus, Asker, AskerKey, Want};
 use super::booking::{BookedSet, Booking};
+use super::making::MAX_POD_SETS;
 use super::{Capacity, notices};
 use crate::engine::Engine;
 use crate::engine::gang::Gang;
@@ -214,11 +215,15 @@ impl Engine {
             };
             let ready = gang.members.ready().iter();
             for (shape, alike) in ready.filter(|(shape, _)| key.asks_for(shape)) {
+                let shape = shape.unadvised();
                 let count = missing.min(alike.len() as u32);
                 missing -= count;
                 if let Some(want) = wants
-                    .last_mut()
-                    .filter(|want| want.shape == *shape && want.confined == confined)
+                    .iter_mut()
+                    .rev()
+                    .take_while(|want| want.confined == confined)
+                    .take(MAX_POD_SETS)
+                    .find(|want| want.shape == *shape)
                 {
                     want.count += count;
                 } else if let Some(example) = alike.first().filter(|_| count > 0) {

@@ -10,7 +10,7 @@ use crate::model::{Dialect, Name, ObjectKey, Origin, RequestClass, Time, Uid};
 use crate::planner::{Ask, Demand};
 
 /// The API's limit.
-const MAX_POD_SETS: usize = 32;
+pub(super) const MAX_POD_SETS: usize = 32;
 
 /// Of a batch's pods, so many own its request.
 const MAX_OWNERS: usize = 32;
@@ -122,7 +122,8 @@ impl Engine {
             } => {
                 let alike = self
                     .gangs_of(asker)
-                    .filter_map(|gang| gang.members.ready().get(shape));
+                    .flat_map(|gang| gang.members.ready())
+                    .filter_map(|(own, alike)| (own.unadvised() == shape).then_some(alike));
                 let mut owners: Vec<_> = alike.flatten().filter_map(pod).collect();
                 // The youngest start last. The request would go with owners that finish early.
                 owners.sort_by_key(|pod| Reverse(pod.created));

@@ -159,7 +159,11 @@ impl Engine {
                     || (gang.topology().is_some()
                         && own.confined_to(&shape.node_selector) == **shape)
             };
-            let alike = gang.members.ready().iter().filter(|(own, _)| is_copy(own));
+            let alike = gang
+                .members
+                .ready()
+                .iter()
+                .filter(|(own, _)| is_copy(own.unadvised()));
             alike.map(|(_, alike)| alike.len() as u32).sum::<u32>()
         };
         self.gangs_of(asker).map(of).sum()

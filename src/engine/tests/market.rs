@@ -13,8 +13,8 @@ use crate::model::{
     Acceptor, Copied, Ending, FleetChange, Name, NodeGroup, NodeGroupReport, NodeMarks, NodeSpec,
     NodeTemplate, ObservedPod, Peer, PodSet, Request, RequestReport, Shape, Template, Time,
 };
-use crate::planner::PlannerConfig;
 use crate::planner::tests::builders::{GPU, labels, node, shape};
+use crate::planner::{PlannerConfig, Profile};
 
 pub const BOOT: Duration = Duration::from_secs(30);
 pub const TIMEOUT: Duration = Duration::from_secs(300);
@@ -24,6 +24,7 @@ pub const SCALE_DOWN_AFTER: Duration = Duration::from_secs(600);
 pub struct Market {
     pub mode: Provisioning,
     pub config: PlannerConfig,
+    pub profiles: Vec<Profile>,
     pub reserve_after: Option<Duration>,
     pub groups: BTreeMap<String, NodeGroup>,
     pub clouds: BTreeMap<String, Cloud>,

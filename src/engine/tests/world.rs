@@ -63,6 +63,7 @@ fn engine(now: Time, market: &Market) -> Engine {
         device_binding_timeout: DEVICE_TIMEOUT,
         volume_binding_timeout: VOLUME_TIMEOUT,
         planner: market.config.clone(),
+        profiles: market.profiles.clone(),
     };
     Engine::new(settings, now)
 }

@@ -1,7 +1,7 @@
 //! Scores nodes by how full they would be.
 
 use crate::model::{Amount, CPU, MEMORY, Name, NodeView, Shape};
-use crate::planner::PlannerConfig;
+use crate::planner::Scoring;
 use crate::planner::config::Strategy;
 use crate::planner::framework::{Score, weighted_mean};
 
@@ -17,8 +17,7 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    pub fn new(config: &PlannerConfig) -> Self {
-        let scoring = &config.scoring;
+    pub fn new(scoring: &Scoring, gpu_resources: &[Name]) -> Self {
         Self {
             strategy: scoring.strategy,
             resources: scoring
@@ -28,7 +27,7 @@ impl Allocation {
                 .filter(|(_, weight)| *weight > 0)
                 .collect(),
             packed_gpus: if scoring.pack_gpus {
-                config.gpu_resources.clone()
+                gpu_resources.to_vec()
             } else {
                 Vec::new()
             },

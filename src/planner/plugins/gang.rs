@@ -1,6 +1,6 @@
 //! When a gang has its turn, and when it may go ahead.
 
-use crate::model::{NodeView, Shape};
+use crate::model::{NodeView, Rejection, Shape};
 use crate::planner::framework::{Permit, PreBind, QueueOrder};
 use crate::planner::{Ask, Framework, QueueKey, QueuedGang};
 
@@ -50,10 +50,13 @@ impl PreBind for NodeStillSuits {
                     .filter(|own| own.conflicts_with(port))
                     .count()
             };
-            framework.filter(shape, node.spec).is_ok()
-                && shape
-                    .requests_of(node.spec)
-                    .all(|(name, _)| within_bounds(name))
+            // A plugin that fails now has accepted the node before, and must not leave a gang half bound.
+            matches!(
+                framework.filter(shape, node.spec),
+                Ok(()) | Err(Rejection::PluginFault(_))
+            ) && shape
+                .requests_of(node.spec)
+                .all(|(name, _)| within_bounds(name))
                 && shape
                     .host_ports
                     .iter()

@@ -15,34 +15,27 @@ mod taints;
 mod topology_spread;
 
 use super::devices::Devices;
-use super::framework::{PeerRule, Score};
+use super::framework::{PeerRule, Score, Scorers};
 use super::peers::Standings;
+use super::profiles::Profiles;
 use super::volumes::{VolumeLimits, VolumeReach, VolumeSupply};
-use super::{Framework, PlannerConfig};
+use super::{Framework, PlannerConfig, Profile, Scoring, Timing};
 
 impl Framework {
     /// The built-in rules. Filters are in kube-scheduler's order, so both name the same cause.
-    pub fn built_in(config: &PlannerConfig) -> Self {
+    pub fn built_in(config: &PlannerConfig, profiles: &[Profile]) -> Self {
         let weights = config.scoring.weights;
         let devices = Devices::default();
-        let mut scores: Vec<(u32, Box<dyn Score>)> = vec![
-            (
-                weights.resources,
-                Box::new(allocation::Allocation::new(config)),
-            ),
-            (weights.node_affinity, Box::new(node_affinity::NodeAffinity)),
-            (weights.taint_toleration, Box::new(taints::TaintToleration)),
-            (weights.devices, Box::new(devices.clone())),
-            (weights.image_locality, Box::new(images::ImageLocality)),
-        ];
-        scores.retain(|(weight, _)| *weight > 0);
+        let scorers = scorers_for(&config.scoring, config, &devices);
+        let with_scorers =
+            |own: &Profile| (own.clone(), scorers_for(&own.scoring, config, &devices));
+        let profiles = Profiles::new(profiles.iter().map(with_scorers).collect());
         let peer_rules: Vec<Box<dyn PeerRule>> = vec![
             Box::new(topology_spread::TopologySpread),
             Box::new(pod_affinity::InterPodAffinity {
                 hard_weight: config.scoring.hard_pod_affinity_weight,
             }),
         ];
-        let other_weight = scores.iter().map(|(weight, _)| f64::from(*weight)).sum();
         Self {
             queue_order: Box::new(gang::PriorityOrder),
             pre_filters: vec![
@@ -63,8 +56,10 @@ impl Framework {
                 Box::new(VolumeSupply),
                 Box::new(devices.clone()),
             ],
-            standings: Standings::new(peer_rules, weights, other_weight).into(),
-            scores,
+            standings: Standings::new(peer_rules, weights, scorers.node_weight()).into(),
+            scorers,
+            profiles,
+            timing: Timing::default(),
             reserves: vec![
                 Box::new(recheck::Recheck(host_ports::HostPorts)),
                 Box::new(recheck::Recheck(resource_fit::ResourceFit)),
@@ -73,11 +68,6 @@ impl Framework {
                 Box::new(VolumeSupply),
                 Box::new(devices),
             ],
-            placement_scores: vec![
-                (weights.members_placed, Box::new(placement::MembersPlaced)),
-                (weights.tightest_fit, Box::new(placement::TightestFit)),
-            ],
-
             permits: vec![Box::new(gang::WholeGang)],
             pre_binds: vec![
                 Box::new(gang::NodeStillSuits),
@@ -85,5 +75,27 @@ impl Framework {
                 Box::new(pod_affinity::PeersStillAllow),
             ],
         }
+    }
+}
+
+fn scorers_for(scoring: &Scoring, config: &PlannerConfig, devices: &Devices) -> Scorers {
+    let weights = scoring.weights;
+    let mut scores: Vec<(u32, Box<dyn Score>)> = vec![
+        (
+            weights.resources,
+            Box::new(allocation::Allocation::new(scoring, &config.gpu_resources)),
+        ),
+        (weights.node_affinity, Box::new(node_affinity::NodeAffinity)),
+        (weights.taint_toleration, Box::new(taints::TaintToleration)),
+        (weights.devices, Box::new(devices.clone())),
+        (weights.image_locality, Box::new(images::ImageLocality)),
+    ];
+    scores.retain(|(weight, _)| *weight > 0);
+    Scorers {
+        scores,
+        placement_scores: vec![
+            (weights.members_placed, Box::new(placement::MembersPlaced)),
+            (weights.tightest_fit, Box::new(placement::TightestFit)),
+        ],
     }
 }

@@ -2,6 +2,7 @@
 
 mod capacity;
 mod devices;
+mod laps;
 
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 use self::capacity::CapacityMetrics;
 use self::devices::DeviceMetrics;
+pub use self::laps::Laps;
 use super::writer::Lane;
 use crate::engine::{Attempt, Backlog, Bound, IdleGpus};
 use crate::model::Name;
@@ -30,6 +32,7 @@ pub struct Metrics {
     attempts: Family<Labels<2>, Counter>,
     attempt_duration: Histograms<2>,
     algorithm_duration: Histogram,
+    point_duration: Histograms<3>,
     attempts_per_pod: Histogram,
     time_to_schedule: Histograms<1>,
     pending_pods: [Gauge; 4],
@@ -96,6 +99,14 @@ impl Metrics {
                 "scheduler_scheduling_algorithm_duration_seconds",
                 "Time to plan one gang or lone pod",
                 Histogram::new(exponential_buckets(0.001 / 256.0, 2.0, 23)),
+            ),
+            point_duration: register(
+                r,
+                "scheduler_framework_extension_point_duration_seconds",
+                "Time that an attempt spends at an extension point, for a sample of the attempts",
+                Histograms::new_with_constructor(|| {
+                    Histogram::new(exponential_buckets(1e-7, 4.0, 12))
+                }),
             ),
             attempts_per_pod: register(
                 r,
@@ -203,6 +214,24 @@ impl Metrics {
                 .get_or_create(&labels)
                 .inc_by(attempt.refused.into());
             self.attempt_duration
+                .get_or_create(&labels)
+                .observe(took.as_secs_f64());
+        }
+    }
+
+    pub fn timed(&self, attempt: &Attempt, laps: &Laps) {
+        let status = if attempt.refused > 0 {
+            "Unschedulable"
+        } else {
+            "Success"
+        };
+        for (point, took) in laps.totals() {
+            let labels = [
+                ("extension_point", format!("{point:?}")),
+                ("profile", attempt.scheduler.to_string()),
+                ("status", status.into()),
+            ];
+            self.point_duration
                 .get_or_create(&labels)
                 .observe(took.as_secs_f64());
         }

@@ -157,7 +157,6 @@ impl Shadow {
                 ..Pod::default()
             },
             shape: blueprint.overhead.clone(),
-            ..ObservedPod::default()
         };
         self.put(Object::Pod(Box::new(daemons)));
         name

@@ -221,6 +221,9 @@ impl Shadow {
                         .collect(),
                     ..observed.shape.clone()
                 },
+                scheduler: observed.pod.scheduler.clone(),
+                pod_name: observed.pod.key.name.clone(),
+                pod_labels: observed.pod.labels.clone(),
                 claims: observed.pod.claims.clone(),
                 extended: observed.pod.extended.clone(),
                 copied: Some(Copied {

@@ -1,0 +1,212 @@
+//! Applies each scheduler name's own scores and plugins, and contains the plugins' faults.
+//!
+//! Only a shape with a [`Treatment`] ever gets here.
+
+mod extension;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+pub use extension::{Enabled, ExtenderTerms, Extension, PodFacts, Profile, TOP_SCORE, tidy};
+
+use super::framework::{Placement, Scorers};
+use crate::model::{
+    Advice, Class, Labels, Map, Name, NodeSpec, NodeView, ObjectKey, Rejection, Shape, Treatment,
+};
+
+#[derive(Default)]
+pub struct Profiles {
+    all: Vec<(Profile, Scorers)>,
+    /// By profile, plugin and class. A plugin is not asked again about a class on which it has failed.
+    faults: RefCell<Map<(usize, usize, Class), Name>>,
+}
+
+/// A plugin, and the class in which it has put a pod.
+struct Engaged<'a> {
+    profile: usize,
+    index: usize,
+    plugin: &'a Enabled,
+    class: &'a Class,
+}
+
+impl Engaged<'_> {
+    fn key(&self) -> (usize, usize, Class) {
+        (self.profile, self.index, self.class.clone())
+    }
+}
+
+impl Profiles {
+    pub(super) fn new(all: Vec<(Profile, Scorers)>) -> Self {
+        Self {
+            all,
+            faults: RefCell::default(),
+        }
+    }
+
+    /// Gives the shape of a pod that waits for `scheduler` its treatment, if that has a profile.
+    pub fn treat(&self, scheduler: &Name, key: &ObjectKey, labels: &Labels, shape: &mut Shape) {
+        let mut profiles = self.all.iter().map(|(profile, _)| profile).enumerate();
+        let Some((index, profile)) = profiles.find(|(_, own)| own.scheduler == *scheduler) else {
+            return;
+        };
+        let requests = &shape.requests;
+        let pod = PodFacts {
+            key,
+            labels,
+            requests,
+        };
+        let mut fault = None;
+        let classify = |plugin: &Enabled| {
+            plugin.extension.classify(pod).unwrap_or_else(|why| {
+                fault.get_or_insert(failure(plugin, &why));
+                None
+            })
+        };
+        let classes = profile.plugins.iter().map(classify).collect();
+        let interested = profile.extenders.iter().filter(|extender| {
+            extender.managed.is_empty() || extender.managed.iter().any(|own| requests.get(own) > 0)
+        });
+        shape.treatment = Some(Arc::new(Treatment {
+            profile: index,
+            classes,
+            extenders: interested.map(|extender| extender.id).collect(),
+            advice: None,
+            unadvised: None,
+            fault,
+        }));
+        for resource in profile.extenders.iter().flat_map(|own| &own.ignored) {
+            shape.requests.set(resource, 0);
+        }
+    }
+
+    pub fn has_faults(&self) -> bool {
+        !self.faults.borrow().is_empty()
+    }
+
+    /// Why no plan can be trusted for pods that are so treated.
+    pub(super) fn fault(&self, treatment: &Treatment) -> Option<Name> {
+        let faults = self.faults.borrow();
+        if treatment.fault.is_some() || faults.is_empty() {
+            return treatment.fault.clone();
+        }
+        (self.engaged(treatment)).find_map(|one| faults.get(&one.key()).cloned())
+    }
+
+    pub(super) fn prepare<'a, I: Iterator<Item = NodeView<'a>>>(
+        &self,
+        treatment: &Treatment,
+        nodes: impl Fn() -> I,
+    ) {
+        for one in self.engaged(treatment) {
+            let will_score = one.plugin.weight > 0;
+            let _kept_as_fault =
+                self.call(&one, |own| own.prepare(one.class, &mut nodes(), will_score));
+        }
+    }
+
+    pub(super) fn filter(&self, treatment: &Treatment, node: &NodeSpec) -> Result<(), Rejection> {
+        if let Some(fault) = self.fault(treatment) {
+            return Err(Rejection::PluginFault(fault));
+        }
+        for one in self.engaged(treatment) {
+            let refusal = self.call(&one, |own| own.filter(one.class, node));
+            if let Some(why) = refusal.map_err(Rejection::PluginFault)? {
+                let why = format!("{} ({})", tidy(&why), one.plugin.name);
+                return Err(Rejection::Plugin(why.into()));
+            }
+        }
+        match treatment.advice.as_ref().map(|own| own.on(&node.name)) {
+            None | Some(Some(Ok(_))) => Ok(()),
+            Some(Some(Err(why))) => Err(Rejection::Plugin(why.clone())),
+            Some(None) => Err(Rejection::Plugin(Name::new_static(
+                "node(s) had not been offered to the extenders",
+            ))),
+        }
+    }
+
+    /// That of all its scores together, the built-in ones too.
+    pub(super) fn weight(&self, treatment: &Treatment) -> f64 {
+        let (profile, scorers) = &self.all[treatment.profile];
+        let plugins = profile.plugins.iter().map(|plugin| plugin.weight);
+        let extenders = profile.extenders.iter().map(|extender| extender.weight);
+        scorers.node_weight() + plugins.chain(extenders).map(f64::from).sum::<f64>()
+    }
+
+    /// From 0 to 1.
+    pub(super) fn score(&self, treatment: &Treatment, shape: &Shape, node: NodeView<'_>) -> f64 {
+        let scorers = &self.all[treatment.profile].1;
+        let built_in = scorers.node(shape, node) * scorers.node_weight();
+        let plugins = self.sum(treatment, |own, class| own.score(class, node));
+        let advised = (treatment.advice.as_ref())
+            .and_then(|advice| advice.on(&node.spec.name)?.as_ref().ok())
+            .map_or(0.0, |points| *points as f64 / Advice::TOP_SCORE as f64);
+        (built_in + plugins + advised) / self.weight(treatment).max(1.0)
+    }
+
+    /// Only for comparison with other placements of the same gang.
+    pub(super) fn score_placement(
+        &self,
+        treatment: &Treatment,
+        placement: &Placement,
+        nodes: &[(&NodeSpec, u32)],
+    ) -> f64 {
+        let scorers = &self.all[treatment.profile].1;
+        scorers.placement(placement) * scorers.placement_weight()
+            + self.sum(treatment, |own, class| {
+                own.score_placement(class, placement, nodes)
+            })
+    }
+
+    /// Of each plugin's score, from 0 to 1, times its weight.
+    fn sum(
+        &self,
+        treatment: &Treatment,
+        score: impl Fn(&dyn Extension, &Class) -> Result<u32, String>,
+    ) -> f64 {
+        let weighted = |one: Engaged<'_>| {
+            let checked = self.call(&one, |own| match score(own, one.class)? {
+                score @ ..=TOP_SCORE => Ok(score),
+                score => Err(format!(
+                    "it gave the score {score}, and {TOP_SCORE} is the highest"
+                )),
+            });
+            f64::from(one.plugin.weight) * f64::from(checked.unwrap_or(0)) / f64::from(TOP_SCORE)
+        };
+        let scoring = self.engaged(treatment).filter(|one| one.plugin.weight > 0);
+        scoring.map(weighted).sum()
+    }
+
+    fn engaged<'a>(&'a self, treatment: &'a Treatment) -> impl Iterator<Item = Engaged<'a>> {
+        let plugins = self.all[treatment.profile].0.plugins.iter();
+        (plugins.zip(&treatment.classes).enumerate()).filter_map(|(index, (plugin, class))| {
+            Some(Engaged {
+                profile: treatment.profile,
+                index,
+                plugin,
+                class: class.as_ref()?,
+            })
+        })
+    }
+
+    fn call<T>(
+        &self,
+        one: &Engaged<'_>,
+        call: impl FnOnce(&dyn Extension) -> Result<T, String>,
+    ) -> Result<T, Name> {
+        let mut faults = self.faults.borrow_mut();
+        if !faults.is_empty()
+            && let Some(fault) = faults.get(&one.key())
+        {
+            return Err(fault.clone());
+        }
+        call(&*one.plugin.extension).map_err(|why| {
+            let fault = failure(one.plugin, &why);
+            faults.insert(one.key(), fault.clone());
+            fault
+        })
+    }
+}
+
+fn failure(plugin: &Enabled, why: &str) -> Name {
+    format!("plugin {} failed: {}", plugin.name, tidy(why)).into()
+}
