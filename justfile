@@ -31,11 +31,13 @@ bench-suite *args:
 
 # Report what filling 100 nodes at full speed costs the API server's other clients
 bench-flow:
-    cargo test --release --test e2e -- --ignored --nocapture faults::neighbours
+    cargo build --release
+    MUSTER_BINARY="$PWD/target/release/muster" cargo test --test e2e -- --ignored --nocapture faults::neighbours
 
 # Churn for so many minutes, and check that memory and metric series level off
 soak minutes="30":
-    MUSTER_SOAK_MINUTES="$1" cargo test --release --test e2e -- --ignored --nocapture faults::soak
+    cargo build --release
+    MUSTER_BINARY="$PWD/target/release/muster" MUSTER_SOAK_MINUTES="$1" cargo test --test e2e -- --ignored --nocapture faults::soak
 
 # Play seeded histories of faults against the engine; one seed prints its steps if it fails
 histories seeds="0..100000":

@@ -170,7 +170,7 @@ impl Engine {
 
         self.change_gangs(&turn.gangs, |gang| gang.reserved.clear());
         if overrides {
-            self.displace_stakes(&holds.concat());
+            self.displace_stakes(&holds.concat(), |_| true);
         }
         for id in &turn.gangs {
             self.give_up_stake(*id);

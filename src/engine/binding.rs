@@ -273,10 +273,16 @@ impl Engine {
         }
         let passed = Vec::from_iter(roles.map(|role| (role, at(role, Clearance::Passed))));
         let mut all = passed.iter().flat_map(|(_, members)| members);
-        let may_start = self.roles_missing(gang) == 0 && all.all(|uid| self.still_has_place(uid));
+        let has_places = all.all(|uid| self.still_has_place(uid));
+        // A role that runs already waits for no other.
+        let may_start = |role: &Gang| {
+            has_places
+                && role.missing() == 0
+                && (role.run.is_whole() || self.roles_missing(gang) == 0)
+        };
         let verdicts = passed
             .into_iter()
-            .map(|(role, members)| (role.id, may_start && role.missing() == 0, members));
+            .map(|(role, members)| (role.id, may_start(role), members));
         let refusal = self.refusal_in_cast(gang);
         for (id, starts, members) in Vec::from_iter(verdicts) {
             self.binder.rehearsing.remove(&id);

@@ -124,7 +124,7 @@ impl Engine {
     /// Gives each new hold to a pod set that lacks one of its shape.
     fn file_places(&mut self, id: GangId, holds: Vec<HoldId>) {
         if !self.stakes.is_empty() {
-            self.displace_stakes(&holds);
+            self.displace_stakes(&holds, |_| true);
         }
         let Some(booking) = self.capacity.bookings.get_mut(id) else {
             return;

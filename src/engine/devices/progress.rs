@@ -4,6 +4,7 @@ use super::claims::{ClaimState, Trouble};
 use super::launch::Launch;
 use crate::engine::Engine;
 use crate::engine::gang::Gang;
+use crate::engine::members::State;
 use crate::engine::volumes::Standing;
 use crate::model::{Attachment, DeviceKey, Name, ObjectKey, Set, Time, Uid};
 
@@ -133,11 +134,16 @@ impl Engine {
         }
     }
 
-    /// Whether its group has gone or asks for more, or a fellow has gone, before it was ever whole.
+    /// Whether none of the gang runs as a whole, and opening one barrier would not make it so.
     pub(in crate::engine) fn starts_short(&self, gang: &Gang) -> bool {
+        let has_ended = gang.members.count(State::Bound) == 0 && gang.run.record.succeeded == 0;
+        let is_split = has_ended && gang.launches.len() > 1 && gang.min_count() > 1;
         gang.key.is_some()
-            && !gang.run.is_whole()
-            && (gang.group.is_none() || gang.missing() > 0 || self.roles_missing(gang) > 0)
+            && (has_ended || !gang.run.is_whole())
+            && (is_split
+                || gang.group.is_none()
+                || gang.missing() > 0
+                || self.roles_missing(gang) > 0)
     }
 
     /// Whether the claim's devices still exist, and no other scheduler has allocated one too. A device

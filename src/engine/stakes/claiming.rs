@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Purpose, Stake};
 use crate::engine::attempt::Turn;
 use crate::engine::queue::Urgency;
+use crate::engine::review::Terms;
 use crate::engine::{Engine, Eviction};
 use crate::model::{GangId, Holder, Map, NodeId, Occupant, OrderedSet, Set, Time, Uid};
 use crate::planner::Cast;
@@ -79,7 +80,7 @@ impl Engine {
         if likeness.is_some_and(|likeness| self.stakes.futile.contains(&likeness)) {
             return None;
         }
-        let (prey, uids) = self.prey(purpose, turn, old, scope.is_some());
+        let (prey, uids, is_incomplete) = self.prey(purpose, turn, old, scope.is_some());
         self.stakes.effort = self
             .stakes
             .effort
@@ -90,10 +91,10 @@ impl Engine {
             terms.queued.replacing,
         );
         if purpose == Purpose::Reservation {
-            let later =
-                self.stakes.by_id.values().filter(|other| {
-                    other.purpose == purpose && other.terms.position > terms.position
-                });
+            // Not by urgency, which can contradict priority: two would then displace each other for ever.
+            let rank = |terms: &Terms| (terms.position.key, terms.position.gang);
+            let later = (self.stakes.by_id.values())
+                .filter(|other| other.purpose == purpose && rank(&other.terms) > rank(&terms));
             yielding.extend(later.flat_map(Stake::holds));
         }
 
@@ -113,7 +114,11 @@ impl Engine {
         let Some(clearance) =
             clearance.filter(|clearance| frees_devices || !clearance.victims.is_empty())
         else {
+            drop(trial);
             self.stakes.futile.extend(likeness);
+            if is_incomplete {
+                self.look_again_later();
+            }
             return None;
         };
         let id = self.gangs.new_id();
@@ -124,7 +129,7 @@ impl Engine {
         let holds = turn.keep(trial, &clearance.owners, |_| holder.clone());
         self.change_gangs(&turn.gangs, |gang| gang.reserved.clear());
         if !yielding.is_empty() {
-            self.displace_stakes(&holds.concat());
+            self.displace_stakes(&holds.concat(), |hold| yielding.contains(&hold));
         }
         let awaited: OrderedSet<Uid> = clearance
             .victims

@@ -25,6 +25,8 @@ use crate::model::{
 
 /// Gangs that could not stake a claim try again this long after something has changed.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+/// And this long after some pods were spared only for the time being: no one event ends that.
+const LOOK_AGAIN_LATER: Duration = Duration::from_secs(10);
 /// And later by this for each pod that was looked at, which keeps the looking to a small share of the time.
 const REST_PER_POD: Duration = Duration::from_micros(10);
 
@@ -87,6 +89,7 @@ pub struct Stakes {
     /// Parked gangs that would fit an empty cluster.
     hopeful: OrderedSet<GangId>,
     is_look_due: bool,
+    later_look: Time,
     /// How many pods have been looked at since the last look.
     effort: u32,
     /// Lone pods for which nothing could be staked since then: their priority, and their shape's id.
@@ -187,13 +190,21 @@ impl Engine {
         }
     }
 
-    /// Has the stakes on these nodes planned anew, since others have been given room there.
-    pub(super) fn displace_stakes(&mut self, holds: &[HoldId]) {
+    /// Has the stakes planned anew that have yielded room on the nodes of these holds.
+    pub(super) fn displace_stakes(
+        &mut self,
+        holds: &[HoldId],
+        has_yielded: impl Fn(HoldId) -> bool,
+    ) {
         let nodes = holds
             .iter()
             .filter_map(|hold| Some(self.cluster.hold(*hold)?.node));
-        let displaced: Vec<_> = nodes.flat_map(|node| self.stakes_on(node)).collect();
-        displaced.into_iter().for_each(|id| self.wake_stake(id));
+        let beside = nodes.flat_map(|node| self.cluster.holds_on(node));
+        let displaced =
+            beside.filter_map(|(id, hold)| hold.holder.stake().filter(|_| has_yielded(id)));
+        for id in Vec::from_iter(displaced) {
+            self.wake_stake(id);
+        }
     }
 
     /// Held room hides what has opened from the queue, so those whom it concerns are woken here.
@@ -278,10 +289,12 @@ impl Engine {
         }
     }
 
-    fn stakes_on(&self, node: NodeId) -> impl Iterator<Item = GangId> {
-        self.cluster
-            .holds_on(node)
-            .filter_map(|(_, hold)| hold.holder.stake())
+    fn look_again_later(&mut self) {
+        let rest = LOOK_AGAIN_LATER.max(REST_PER_POD.saturating_mul(self.stakes.effort));
+        if self.stakes.later_look <= self.now {
+            self.stakes.later_look = self.now + rest;
+            self.timers.insert((self.stakes.later_look, Timer::Hopeful));
+        }
     }
 
     /// Its holds stay in the cluster, for the caller to end or to plan with.

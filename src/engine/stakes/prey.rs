@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::residents::Resident;
+use super::residents::{Fate, Resident};
 use super::{Purpose, Stake};
 use crate::engine::attempt::Turn;
 use crate::engine::gang::Gang;
@@ -22,14 +22,14 @@ struct Indexes<'a> {
 }
 
 impl Engine {
-    /// Also returns each victim's UID.
+    /// Also returns each victim's UID, and whether any pod is left out only for the time being.
     pub(super) fn prey(
         &self,
         purpose: Purpose,
         turn: &Turn,
         old: Option<&Stake>,
         only_leaving: bool,
-    ) -> (Prey, Vec<Uid>) {
+    ) -> (Prey, Vec<Uid>, bool) {
         let own: OrderedSet<_> = (self
             .gangs
             .of(&turn.gangs)
@@ -42,7 +42,9 @@ impl Engine {
             .get(&turn.gangs[0])
             .map(|pause| &pause.lingerers);
         let (mut prey, mut uids, mut indexes) = (Prey::default(), Vec::new(), Indexes::default());
+        let mut has_protected = false;
         for (uid, resident) in &self.stakes.residents {
+            has_protected |= matches!(resident.fate, Fate::Protected(until) if self.now < until);
             let leaving = resident.fate.is_leaving(self.now);
             if resident.fate.is_stuck(self.now) || (only_leaving && !leaving) {
                 continue;
@@ -99,7 +101,8 @@ impl Engine {
             let old = old.filter(|old| self.now < old.deadline || !old.awaited.is_empty());
             self.add_claims(&mut prey, &uids, old);
         }
-        (prey, uids)
+        let has_starting = indexes.priorities.values().any(Option::is_none);
+        (prey, uids, has_protected || has_starting)
     }
 
     /// A member has its gang's priority. A gang that is being started is left alone until it has.

@@ -10,7 +10,7 @@ impl Cluster {
         &self.devices
     }
 
-    /// Changes whenever drivers publish something new.
+    /// Changes whenever drivers publish something new, or a device is tainted or avoided.
     pub fn devices_revision(&self) -> u64 {
         self.devices_revision
     }
@@ -123,6 +123,7 @@ impl Cluster {
     }
 
     fn touch_all(&mut self) {
+        self.devices_revision += 1;
         let nodes: Vec<_> = self.slots.iter().map(|(id, _)| NodeId(id)).collect();
         nodes.into_iter().for_each(|node| self.touch(node));
     }

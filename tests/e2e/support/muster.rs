@@ -13,7 +13,9 @@ pub const SERVICE_ACCOUNT: &str = "system:serviceaccount:muster-system:muster";
 
 /// The real binary, unaffected by the developer's own cluster and log settings.
 pub fn muster_command() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
+    // The soak and `just bench-flow` measure a release build.
+    let binary = std::env::var_os("MUSTER_BINARY");
+    let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_muster").into()));
     command.env_clear();
     command
 }

@@ -129,6 +129,8 @@ impl History {
                     set.1, set.0.requests
                 ));
                 self.world.add_request_with(name, &[set], |_| {});
+                // A booking keeps its shapes, so a template must not change after its request is seen.
+                self.deliver(Kind::Template, usize::MAX);
             }
             1 if self.features.roles => {
                 let workload = self.name("w").into();

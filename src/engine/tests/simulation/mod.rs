@@ -180,6 +180,15 @@ fn every_promise_holds_through_every_history() {
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 
+/// Each shows a fault that is too rare for the first thousand. A change to the dice can blunt them.
+#[test]
+fn the_promises_hold_through_rare_histories() {
+    for seed in [2041, 5185, 5657, 6871, 6898, 7197] {
+        println!("{SEEDS}={seed}");
+        History::new(seed).play();
+    }
+}
+
 #[test]
 fn a_seed_always_gives_the_same_history() {
     let play = |seed| {
