@@ -85,7 +85,7 @@ fn annotations(text: &str) {
     let pairs = pairs.map(|(key, value)| (format!("{}{key}", template::PREFIX), value));
     let owner = json!({"metadata": {"annotations": Value::from_iter(pairs)}});
     if let Ok(owner) = serde_json::from_value(owner) {
-        drop(template::of(&owner, template::Amounts::new()));
+        drop(template::of(&owner, template::Infrastructure::default()));
     }
 }
 

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::objects::{InfrastructureRef, Machine, View};
-use super::template::Amounts;
+use super::template::Infrastructure;
 use crate::api::node_group::{ClusterApi as Target, ClusterApiKind};
 use crate::api::with_causes;
 use crate::model::ProviderError;
@@ -74,7 +74,8 @@ impl Link {
             namespace: namespace.clone(),
             name: name.clone(),
             title: format!("{kind} {namespace}/{name}"),
-            members: ListParams::default().labels(&format!("{GROUP}/{label}={name}")),
+            members: ListParams::default()
+                .labels(&format!("{GROUP}/{label}={}", label_value(name))),
             owners: api(kind),
             machines: api("Machine"),
             client,
@@ -148,8 +149,11 @@ impl Link {
             .map_err(api_error(format!("deleting Machine {}", machine.name())))
     }
 
-    /// The `status.capacity` of an infrastructure template, which not every provider fills in.
-    pub async fn capacity(&self, template: &InfrastructureRef) -> Result<Amounts, ProviderError> {
+    /// The status of an infrastructure template, which not every provider fills in.
+    pub async fn describe(
+        &self,
+        template: &InfrastructureRef,
+    ) -> Result<Infrastructure, ProviderError> {
         let InfrastructureRef { kind, name, .. } = template;
         let step = format!("reading {kind} {}/{name}", self.namespace);
         let group = discovery::group(&self.client, template.group()).await;
@@ -162,12 +166,37 @@ impl Link {
         let api =
             Api::<DynamicObject>::namespaced_with(self.client.clone(), &self.namespace, &kind);
         let object = api.get(name).await.map_err(api_error(&step))?;
-        let capacity: Option<_> = decode(name, object.data["status"]["capacity"].clone())?;
-        Ok(capacity.unwrap_or_default())
+        let status: Option<_> = decode(name, object.data["status"].clone())?;
+        Ok(status.unwrap_or_default())
     }
 }
 
 fn decode<T: DeserializeOwned>(what: &str, object: Value) -> Result<T, ProviderError> {
     serde_json::from_value(object)
         .map_err(|error| refused(format_args!("decoding {what}: {error}")))
+}
+
+/// A name that is too long for a label becomes its 32-bit FNV-1a hash, in base64 for URLs.
+fn label_value(name: &str) -> String {
+    const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+    if name.len() <= 63 {
+        return name.into();
+    }
+    let hash = name.bytes().fold(0x811c_9dc5_u32, |hash, byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    });
+    let padded = u64::from(hash) << 4;
+    let digit = |place: u32| char::from(DIGITS[(padded >> (6 * place)) as usize % 64]);
+    format!("hash_{}_z", String::from_iter((0..6).rev().map(digit)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_is_looked_for_under_its_hash() {
+        assert_eq!(label_value(&"a".repeat(63)), "a".repeat(63));
+        assert_eq!(label_value(&"a".repeat(64)), "hash_2W8PhQ_z");
+    }
 }

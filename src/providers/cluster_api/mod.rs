@@ -13,7 +13,7 @@ use kube::Client;
 
 use self::link::Link;
 use self::objects::{InfrastructureRef, View};
-use self::template::Amounts;
+use self::template::Infrastructure;
 use super::changes::{cannot_create_groups, must_grow, must_shrink};
 use super::errors::{refused, within};
 use super::memo::Memo;
@@ -29,7 +29,7 @@ pub(super) struct ClusterApi {
     timeout: Duration,
     /// Dropped by a call that fails, so that the next one finds new credentials and API versions.
     link: Option<Link>,
-    capacity: (InfrastructureRef, Memo<Amounts>),
+    infrastructure: (InfrastructureRef, Memo<Infrastructure>),
 }
 
 impl ClusterApi {
@@ -46,7 +46,7 @@ impl ClusterApi {
             credentials: settings.credentials(target.credentials.as_deref())?,
             timeout: settings.api_timeout,
             link: None,
-            capacity: Default::default(),
+            infrastructure: Default::default(),
         })
     }
 
@@ -62,17 +62,17 @@ impl ClusterApi {
         let link = self.take_link().await?;
         let view = link.view().await?;
         let reference = &view.owner.spec.template.spec.infrastructure_ref;
-        if self.capacity.0 != *reference {
-            self.capacity = (reference.clone(), Memo::default());
+        if self.infrastructure.0 != *reference {
+            self.infrastructure = (reference.clone(), Memo::default());
         }
-        let capacity = within(self.timeout / 2, link.capacity(reference));
-        let capacity = self.capacity.1.get(&self.group, capacity).await;
+        let infrastructure = within(self.timeout / 2, link.describe(reference));
+        let infrastructure = self.infrastructure.1.get(&self.group, infrastructure).await;
         self.link = Some(link);
         let (min_size, max_size) = view.bounds()?;
         Ok(Fleet {
             size: view.size(),
             instances: view.instances(),
-            template: template::of(&view.owner, capacity.unwrap_or_default())?,
+            template: template::of(&view.owner, infrastructure.unwrap_or_default())?,
             min_size,
             max_size,
             ..Fleet::default()

@@ -77,6 +77,7 @@ struct MachineStatus {
     phase: String,
     node_ref: Option<NodeRef>,
     failure_message: Option<Name>,
+    failure_reason: Option<Name>,
     deprecated: Value,
 }
 
@@ -109,6 +110,20 @@ impl Owner {
     }
 }
 
+impl MachineStatus {
+    /// From Cluster API 1.11 no Machine is in the phase `Failed`. It still gets its infrastructure's
+    /// failure, which is never cleared, and so counts only while there is no node.
+    fn failure(&self) -> Option<&str> {
+        let moved = |field: &str| self.deprecated["v1beta1"][field].as_str();
+        let message = self.failure_message.as_deref().or(moved("failureMessage"));
+        let why = (message.or(self.failure_reason.as_deref())).or(moved("failureReason"));
+        match self.phase.as_str() {
+            "Failed" => why.or(Some("the Machine has failed")),
+            _ => why.filter(|_| self.node_ref.is_none()),
+        }
+    }
+}
+
 impl Machine {
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
@@ -122,10 +137,8 @@ impl Machine {
         let status = &self.status;
         let state = if self.is_deleting() {
             InstanceState::Deleting
-        } else if status.phase == "Failed" {
-            let moved = status.deprecated["v1beta1"]["failureMessage"].as_str();
-            let message = status.failure_message.as_deref().or(moved);
-            InstanceState::Failed(message.unwrap_or("the Machine has failed").into())
+        } else if let Some(why) = status.failure() {
+            InstanceState::Failed(why.into())
         } else if status.node_ref.is_some() {
             InstanceState::Running
         } else {
@@ -211,7 +224,7 @@ mod tests {
             ),
             (
                 json!({"apiGroup": "infra.example.com"}),
-                json!({"phase": "Failed", "deprecated": {"v1beta1": {"failureMessage": "no quota"}}}),
+                json!({"phase": "Provisioning", "deprecated": {"v1beta1": {"failureMessage": "no quota"}}}),
             ),
         ] {
             let machine = json!({"spec": {"infrastructureRef": reference}, "status": status});
@@ -222,5 +235,17 @@ mod tests {
                 InstanceState::Failed("no quota".into())
             );
         }
+    }
+
+    #[test]
+    fn a_failure_without_the_phase_counts_until_there_is_a_node() {
+        let state = |status: &Value| {
+            let machine: Machine = from_value(json!({"status": status})).unwrap();
+            machine.instance().state
+        };
+        let mut status = json!({"phase": "Provisioning", "failureReason": "CreateError"});
+        assert_eq!(state(&status), InstanceState::Failed("CreateError".into()));
+        status["nodeRef"] = json!({"name": "n"});
+        assert_eq!(state(&status), InstanceState::Running);
     }
 }

@@ -2,17 +2,35 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
+
 use super::objects::{Owner, annotation};
 use crate::api::node_group::{DeviceAttribute, Devices, Quantity, Taint, Template};
-use crate::model::{CPU, MEMORY, NodeTemplate, PODS, ProviderError};
+use crate::model::{CPU, MEMORY, NodeTemplate, PODS, ProviderError, quantity};
 use crate::providers::errors::refused;
 
 pub const PREFIX: &str = "capacity.cluster-autoscaler.kubernetes.io/";
 
-pub type Amounts = BTreeMap<String, Quantity>;
+/// The status of an infrastructure template.
+#[derive(Deserialize, Clone, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Infrastructure {
+    capacity: BTreeMap<String, Quantity>,
+    node_info: NodeInfo,
+}
 
-/// The annotations override `capacity`. `None` if neither tells anything.
-pub fn of(owner: &Owner, capacity: Amounts) -> Result<Option<NodeTemplate>, ProviderError> {
+#[derive(Deserialize, Clone, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeInfo {
+    architecture: String,
+    operating_system: String,
+}
+
+/// The annotations override the infrastructure. `None` if neither tells anything.
+pub fn of(
+    owner: &Owner,
+    infrastructure: Infrastructure,
+) -> Result<Option<NodeTemplate>, ProviderError> {
     let get = |suffix: &str| annotation(&owner.metadata, &format!("{PREFIX}{suffix}"));
     let entries = |suffix| {
         let entries = get(suffix).unwrap_or_default().split(',');
@@ -25,12 +43,23 @@ pub fn of(owner: &Owner, capacity: Amounts) -> Result<Option<NodeTemplate>, Prov
     };
 
     let mut template = Template {
-        allocatable: capacity,
+        allocatable: infrastructure.capacity,
         labels: owner.machine_labels(),
         taints: owner.spec.template.spec.taints.clone(),
         devices: Vec::new(),
     };
     template.labels.retain(|key, _| reaches_the_node(key));
+    for (key, value) in [
+        ("kubernetes.io/arch", infrastructure.node_info.architecture),
+        (
+            "kubernetes.io/os",
+            infrastructure.node_info.operating_system,
+        ),
+    ] {
+        if !value.is_empty() {
+            template.labels.insert(key.into(), value);
+        }
+    }
     // GPUs behind a DRA driver are no resource of the node's.
     let driver = get("dra-driver").filter(|_| get("gpu-type").is_none());
     if let (Some(driver), Some(count)) = (driver, get("gpu-count")) {
@@ -58,7 +87,9 @@ pub fn of(owner: &Owner, capacity: Amounts) -> Result<Option<NodeTemplate>, Prov
         ("maxPods", PODS),
         ("gpu-count", get("gpu-type").unwrap_or("nvidia.com/gpu")),
     ] {
-        if let Some(text) = get(suffix).filter(|_| suffix != "gpu-count" || driver.is_none()) {
+        // To Cluster Autoscaler, 0 says nothing.
+        let text = get(suffix).filter(|text| !matches!(quantity::parse_millis(text), Ok(0)));
+        if let Some(text) = text.filter(|_| suffix != "gpu-count" || driver.is_none()) {
             template
                 .allocatable
                 .insert(resource.into(), Quantity::Text(text.into()));
@@ -120,6 +151,8 @@ mod tests {
     fn annotations_override_the_infrastructure_and_the_machine_template() {
         let annotations = [
             ("cpu", "8"),
+            ("memory", "0"),
+            ("maxPods", "0"),
             ("gpu-type", "amd.com/gpu"),
             ("gpu-count", "2"),
             ("labels", "rack=a, empty="),
@@ -129,10 +162,17 @@ mod tests {
             "metadata": {"labels": {"a.node.cluster.x-k8s.io/b": "c", "stays-on-the-machine": "d"}},
             "spec": {"taints": [{"key": "gpu", "value": "old", "effect": "NoSchedule"}]},
         });
-        let capacity = from_value(json!({"cpu": 4, "memory": "1Gi"})).unwrap();
+        let infrastructure = from_value(json!({
+            "capacity": {"cpu": 4, "memory": "1Gi"},
+            "nodeInfo": {"architecture": "arm64", "operatingSystem": "linux"},
+        }))
+        .unwrap();
         let expected: Template = from_value(json!({
             "allocatable": {"cpu": 8, "memory": "1Gi", "pods": 110, "amd.com/gpu": 2},
-            "labels": {"a.node.cluster.x-k8s.io/b": "c", "rack": "a", "empty": ""},
+            "labels": {
+                "a.node.cluster.x-k8s.io/b": "c", "rack": "a", "empty": "",
+                "kubernetes.io/arch": "arm64", "kubernetes.io/os": "linux",
+            },
             "taints": [
                 {"key": "gpu", "value": "new", "effect": "NoSchedule"},
                 {"key": "spot", "effect": "NoExecute"},
@@ -140,7 +180,7 @@ mod tests {
         }))
         .unwrap();
         assert_eq!(
-            of(&owner(&annotations, machine), capacity),
+            of(&owner(&annotations, machine), infrastructure),
             Ok(expected.to_model().ok())
         );
     }
@@ -149,7 +189,10 @@ mod tests {
     fn promises_nothing_that_it_was_not_told() {
         let driver = [("dra-driver", "gpu.example.com")];
         for annotations in [&[][..], &driver] {
-            assert_eq!(of(&owner(annotations, json!({})), Amounts::new()), Ok(None));
+            assert_eq!(
+                of(&owner(annotations, json!({})), Infrastructure::default()),
+                Ok(None)
+            );
         }
     }
 
@@ -160,14 +203,18 @@ mod tests {
             "allocatable": {"pods": 110},
             "devices": [{"driver": "gpu.example.com", "count": 8, "attributes": {"type": {"string": "gpu"}}}],
         })).unwrap();
-        let template = of(&owner(&dra, json!({})), Amounts::new());
+        let template = of(&owner(&dra, json!({})), Infrastructure::default());
         assert_eq!(template, Ok(expected.to_model().ok()));
     }
 
     #[test]
     fn names_a_malformed_annotation() {
         for (suffix, text) in [("cpu", "many"), ("labels", "rack"), ("taints", "a=b")] {
-            let error = of(&owner(&[(suffix, text)], json!({})), Amounts::new()).unwrap_err();
+            let error = of(
+                &owner(&[(suffix, text)], json!({})),
+                Infrastructure::default(),
+            )
+            .unwrap_err();
             let error = error.to_string();
             assert!(error.contains(suffix) && error.contains(text), "{error}");
         }

@@ -27,6 +27,8 @@ use crate::model::{Fleet, FleetChange, Instance, InstanceState, Name, ProviderEr
 
 const PARALLEL_READS: usize = 16;
 
+const STAND_IN_REASON: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
+
 pub(super) struct ExternalGrpc {
     group: String,
     address: String,
@@ -168,11 +170,7 @@ impl ExternalGrpc {
 
     /// Some servers find an instance by its Node's name, labels or annotations.
     async fn node(&self, instance: &Instance) -> Result<ExternalNode, ProviderError> {
-        let mut node = ExternalNode {
-            provider_id: instance.id.to_string(),
-            name: instance.node.as_ref().unwrap_or(&instance.id).to_string(),
-            ..ExternalNode::default()
-        };
+        let mut node = bare_node(instance);
         if let Some(name) = instance.node.as_ref().filter(|name| is_object_name(name)) {
             let failed = api_error(format!("reading Node {name}"));
             let read = async { self.nodes.get_metadata_opt(name).await.map_err(failed) };
@@ -232,5 +230,47 @@ fn instance(instance: messages::Instance) -> Instance {
         provider_id: Some(instance.id.into()),
         node: None,
         state,
+    }
+}
+
+/// For an instance without a Node, servers expect the annotation with which Cluster Autoscaler
+/// marks its stand-in. Some delete a failed instance only then.
+fn bare_node(instance: &Instance) -> ExternalNode {
+    let reason = match (&instance.node, &instance.state) {
+        (Some(_), _) => None,
+        (None, InstanceState::Failed(_)) => Some("create-error"),
+        (None, _) => Some("unregistered"),
+    };
+    let mark = reason.map(|reason| (STAND_IN_REASON.into(), reason.into()));
+    ExternalNode {
+        provider_id: instance.id.to_string(),
+        name: instance.node.as_ref().unwrap_or(&instance.id).to_string(),
+        annotations: mark.into_iter().collect(),
+        ..ExternalNode::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_instance_without_a_node_says_why_it_has_none() {
+        let reason = |node: Option<&str>, state| {
+            let mut node = bare_node(&Instance {
+                id: "i".into(),
+                provider_id: None,
+                node: node.map(Into::into),
+                state,
+            });
+            (node.annotations).remove("k8s.io/cluster-autoscaler/fake-node-reason")
+        };
+        let failed = InstanceState::Failed("no stock".into());
+        assert_eq!(reason(None, failed).unwrap(), "create-error");
+        assert_eq!(
+            reason(None, InstanceState::Creating).unwrap(),
+            "unregistered"
+        );
+        assert_eq!(reason(Some("n"), InstanceState::Running), None);
     }
 }

@@ -77,7 +77,7 @@ impl Server {
         request: impl Message + 'static,
     ) -> Result<Option<A>, ProviderError> {
         match self.send(method, request).await {
-            Err(status) if status.code() == Code::Unimplemented => Ok(None),
+            Err(status) if is_unimplemented(&status) => Ok(None),
             answer => answer.map(Some).map_err(|status| verdict(method, &status)),
         }
     }
@@ -111,6 +111,11 @@ async fn read(folder: &Path, file: &str) -> Result<Vec<u8>, ProviderError> {
         .map_err(|error| refused(format_args!("reading {path:?}: {error}")))
 }
 
+/// Upstream's example server, on which others are built, has only words for a group without options.
+fn is_unimplemented(status: &Status) -> bool {
+    status.code() == Code::Unimplemented || status.message() == "GetOptions not implemented"
+}
+
 /// A refusal is a code that the server chose and that rejects the request as such. A server that
 /// passes on its cloud's error says `Unknown`, and may have done part of the work.
 fn verdict(method: &str, status: &Status) -> ProviderError {
@@ -129,5 +134,19 @@ fn verdict(method: &str, status: &Status) -> ProviderError {
         | Code::Unimplemented
         | Code::Unauthenticated => refused(text),
         _ => unknown(text),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_without_options_is_no_failure() {
+        assert!(is_unimplemented(&Status::unimplemented("")));
+        assert!(is_unimplemented(&Status::unknown(
+            "GetOptions not implemented"
+        )));
+        assert!(!is_unimplemented(&Status::unknown("the cloud is down")));
     }
 }
