@@ -122,8 +122,15 @@ fn change_allocation(status: &mut Map<String, Value>, write: &ClaimWrite) {
 }
 
 fn allocation(allocation: &Allocation, write: &ClaimWrite) -> Value {
-    let results = (allocation.devices.iter().enumerate())
-        .map(|(index, device)| result(device, || share_id(write, index)));
+    let results = (allocation.devices.iter().enumerate()).map(|(index, device)| {
+        let mut json = result(device, || share_id(write, index));
+        // The kubelet reads them here, and would otherwise call a driver that the node lacks.
+        let mut skipped = allocation.skipped_operations.iter();
+        if let Some((_, operations)) = skipped.find(|(key, _)| *key == device.key) {
+            json["skipNodeOperations"] = json!(operations);
+        }
+        json
+    });
     let mut json = json!({"devices": {"results": Vec::from_iter(results)}});
     if !allocation.config.is_empty() {
         json["devices"]["config"] = allocation.config.iter().map(config).collect();

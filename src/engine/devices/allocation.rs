@@ -19,6 +19,15 @@ pub fn allocation(
     Allocation {
         config: config(&devices, spec, classes),
         devices,
+        skipped_operations: (picks.iter())
+            .filter(|pick| !pick.device.skipped_operations.is_empty())
+            .map(|pick| {
+                (
+                    pick.allocated.key.clone(),
+                    pick.device.skipped_operations.clone(),
+                )
+            })
+            .collect(),
         nodes: node_terms(picks, node),
         at: Some(now),
     }
@@ -140,4 +149,28 @@ fn node_terms(picks: &[Pick], node: &Name) -> Option<Vec<NodeTerm>> {
     together.labels.sort();
     together.labels.dedup();
     (together != NodeTerm::default()).then(|| vec![together])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Device;
+
+    #[test]
+    fn skipped_operations_are_noted_for_the_devices_that_have_any() {
+        let picks = [("gpu", vec![]), ("fabric", vec!["*".into()])].map(|(name, skipped)| {
+            let mut allocated = AllocatedDevice::default();
+            allocated.key.device = name.into();
+            let device = Device {
+                skipped_operations: skipped,
+                ..Device::default()
+            }
+            .into();
+            Pick { allocated, device }
+        });
+        let (spec, classes) = (ClaimSpec::default(), BTreeMap::new());
+        let planned = allocation(&picks, &spec, &classes, &"n".into(), Time(0));
+        let fabric = picks[1].allocated.key.clone();
+        assert_eq!(planned.skipped_operations, [(fabric, vec!["*".into()])]);
+    }
 }

@@ -115,6 +115,8 @@ pub struct Allocation {
     pub devices: Vec<AllocatedDevice>,
     /// Only for writing: the watch leaves it empty.
     pub config: Vec<AllocatedConfig>,
+    /// Likewise, for the devices that have any.
+    pub skipped_operations: Vec<(DeviceKey, Vec<Name>)>,
     /// Where the devices can be used. `None` is everywhere.
     pub nodes: Option<Vec<NodeTerm>>,
     pub at: Option<Time>,

@@ -77,6 +77,8 @@ pub struct Device {
     pub binding_conditions: Vec<Name>,
     pub failure_conditions: Vec<Name>,
     pub node_resources: Vec<NodeResource>,
+    /// Its slice's `skipNodeOperations`: the calls that the kubelet is not to make to its driver.
+    pub skipped_operations: Vec<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -175,6 +175,7 @@ impl WireClaim {
                     .map(DeviceResult::into_model)
                     .collect(),
                 config: Vec::new(),
+                skipped_operations: Vec::new(),
                 nodes: (allocation.node_selector).map(|nodes| nodes.terms().unwrap_or_default()),
                 at: (allocation.allocation_timestamp).map(|at| Time(at.as_millisecond())),
             }),

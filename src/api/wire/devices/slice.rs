@@ -42,6 +42,7 @@ struct Spec {
     #[serde(deserialize_with = "or_default")]
     devices: Vec<WireDevice>,
     shared_counters: Vec<CounterSet>,
+    skip_node_operations: Vec<Name>,
 }
 
 #[derive(Deserialize, Clone, Debug, Default)]
@@ -153,7 +154,10 @@ impl WireSlice {
     pub fn into_model(self) -> Slice {
         let Self { metadata, spec } = self;
         let shared_reach = reach(spec.node_name.clone(), spec.node_selector, spec.all_nodes);
-        let convert = |device: WireDevice| device.into_model(&spec.driver, shared_reach.clone());
+        let convert = |device: WireDevice| Device {
+            skipped_operations: spec.skip_node_operations.clone(),
+            ..device.into_model(&spec.driver, shared_reach.clone())
+        };
         Slice {
             devices: spec
                 .devices
@@ -221,6 +225,7 @@ impl WireDevice {
                 .into_iter()
                 .filter_map(DeviceTaint::taint)
                 .collect(),
+            skipped_operations: Vec::new(),
             binds_to_node: self.binds_to_node,
             binding_conditions: self.binding_conditions,
             failure_conditions: self.binding_failure_conditions,

@@ -5,7 +5,11 @@ use serde_json::{Value, json};
 
 use super::{Spelling, WireClaim, WireClaimTemplate, WireSlice, WireTaintRule};
 use crate::api::wire::WirePod;
-use crate::model::{Attachment, Attribute, ClaimSource, NodeResource, ObservedPod};
+use crate::api::writes::claims;
+use crate::engine::{AllocationChange, ClaimWrite};
+use crate::model::{
+    AllocatedDevice, Allocation, Attachment, Attribute, ClaimSource, NodeResource, ObservedPod,
+};
 
 fn decode<W: DeserializeOwned>(object: Value) -> W {
     serde_json::from_str(&object.to_string()).unwrap()
@@ -184,4 +188,33 @@ fn a_pods_claims_follow_its_status_and_extended_requests_get_upstreams_names() {
         Vec::from_iter(pod.extended.iter().map(|e| (e.request.as_str(), e.count))),
         [("container-1-request-1", 2)]
     );
+}
+
+#[test]
+fn skipped_operations_are_read_from_a_slice_and_written_for_their_device_only() {
+    let spec = json!({"devices": [{"name": "fabric"}], "skipNodeOperations": ["*"]});
+    let slice = decode::<WireSlice>(json!({"spec": spec})).into_model();
+    let devices = ["fabric", "gpu"].map(|name| {
+        let mut device = AllocatedDevice::default();
+        device.key.device = name.into();
+        device
+    });
+    let skipped = slice.devices[0].skipped_operations.clone();
+    let write = claims::patch_status(&ClaimWrite {
+        key: Default::default(),
+        uid: Default::default(),
+        resource_version: 1,
+        protect: false,
+        allocation: AllocationChange::Set(Allocation {
+            skipped_operations: vec![(devices[0].key.clone(), skipped)],
+            devices: devices.into(),
+            ..Allocation::default()
+        }),
+        reserve: Vec::new(),
+        unreserve: Vec::new(),
+    });
+    let sent: Value = serde_json::from_slice(write.unwrap().body()).unwrap();
+    let results = &sent["status"]["allocation"]["devices"]["results"];
+    assert_eq!(results[0]["skipNodeOperations"], json!(["*"]));
+    assert_eq!(results[1].get("skipNodeOperations"), None);
 }
