@@ -355,6 +355,7 @@ async fn each_dialects_group_is_a_gang() {
     let by_annotation = json!({"metadata": {"annotations": {"scheduling.k8s.io/group-name": "g"}}});
     for (api_version, spec, joining) in [
         ("scheduling.k8s.io/v1alpha2", &native, &by_spec),
+        ("scheduling.k8s.io/v1alpha3", &native, &by_spec),
         ("scheduling.k8s.io/v1beta1", &native, &by_spec),
         (
             "scheduling.x-k8s.io/v1alpha1",

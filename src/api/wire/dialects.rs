@@ -72,7 +72,7 @@ fn unsupported<const N: usize>(fields: [(bool, &'static str); N]) -> Vec<&'stati
     set.map(|(_, field)| field).collect()
 }
 
-/// `v1alpha2` and `v1beta1` alike.
+/// `v1alpha2`, `v1alpha3` and `v1beta1` alike.
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NativeSpec {

@@ -115,7 +115,8 @@ fn lineage(meta: &PodMeta) -> Result<Lineage, Name> {
             ..of(kind, &owner.name)
         });
     }
-    if let Some(name) = label("kueue.x-k8s.io/pod-group-name") {
+    let kueue_group = named(annotations.kueue_group.as_ref());
+    if let Some(name) = kueue_group.or(label("kueue.x-k8s.io/pod-group-name")) {
         let total = "kueue.x-k8s.io/pod-group-total-count";
         return Ok(Lineage {
             size: size(&annotations.total_count, total)?,

@@ -41,9 +41,11 @@ pub struct OwnerAnnotations {
 }
 
 impl OwnerAnnotations {
-    /// Whether JobSet's webhook refuses a Job's other pods until its first is bound.
-    fn binds_leaders_first(&self) -> bool {
-        self.exclusive_jobs.is_some() && self.by_node_selector.is_none()
+    /// Whether JobSet's webhook refuses a Job's other pods until its first is bound. Each level that
+    /// is exclusive hands both annotations down to the pods.
+    fn bind_leaders_first(levels: &[&Self]) -> bool {
+        let exclusive = || levels.iter().filter(|level| level.exclusive_jobs.is_some());
+        exclusive().next().is_some() && exclusive().all(|level| level.by_node_selector.is_none())
     }
 }
 
@@ -133,10 +135,10 @@ impl OwnerSpec for JobSetSpec {
         let mut waves: Vec<Wave> = Vec::new();
         for job in &self.replicated_jobs {
             let own = &job.template.metadata.annotations;
-            let has_leaders = annotations.binds_leaders_first() || own.binds_leaders_first();
+            let has_leaders = OwnerAnnotations::bind_leaders_first(&[annotations, own]);
             let is_apart = in_order
                 || !job.depends_on.is_empty()
-                || has_leaders != annotations.binds_leaders_first();
+                || has_leaders != OwnerAnnotations::bind_leaders_first(&[annotations]);
             let name = if is_apart { &*job.name } else { "" };
             let at = (waves.iter().position(|wave| wave.name == name)).unwrap_or_else(|| {
                 let name = name.into();
@@ -207,13 +209,14 @@ struct Replicas {
 struct Roles(BTreeMap<Name, Replicas>);
 
 impl Roles {
-    fn workers_and_others(&self) -> (u32, u32) {
-        let of = |workers: bool| {
+    /// `unstated` stands for a number of workers that is left out.
+    fn workers_and_others(&self, unstated: u32) -> (u32, u32) {
+        let of = |workers: bool, unstated: u32| {
             let roles = self.0.iter();
             let roles = roles.filter(|(role, _)| role.eq_ignore_ascii_case("worker") == workers);
-            sum(roles.map(|(_, role)| or_one(role.replicas)))
+            sum(roles.map(|(_, role)| role.replicas.map_or(unstated, count)))
         };
-        (of(true), of(false))
+        (of(true, unstated), of(false, 1))
     }
 }
 
@@ -248,7 +251,7 @@ impl OwnerSpec for PyTorchJobSpec {
     const KIND: OwnerKind = OwnerKind::PyTorchJob;
 
     fn waves(&self, _: &OwnerAnnotations) -> Vec<Wave> {
-        let (workers, masters) = self.pytorch_replica_specs.workers_and_others();
+        let (workers, masters) = self.pytorch_replica_specs.workers_and_others(1);
         let elastic = self.elastic_policy.min_replicas.map_or(workers, count);
         let minimum = (self.run_policy.min_available()).unwrap_or(elastic.saturating_add(masters));
         one_wave(minimum.min(workers.saturating_add(masters)), 0)
@@ -267,7 +270,7 @@ impl OwnerSpec for MpiJobSpec {
     const KIND: OwnerKind = OwnerKind::MpiJob;
 
     fn waves(&self, _: &OwnerAnnotations) -> Vec<Wave> {
-        let (workers, _) = self.mpi_replica_specs.workers_and_others();
+        let (workers, _) = self.mpi_replica_specs.workers_and_others(0);
         let minimum = self.run_policy.min_available().unwrap_or(u32::MAX);
         match self.launcher_creation_policy.as_str() {
             "WaitForWorkersReady" => one_wave(minimum.min(workers).saturating_add(1), 1),

@@ -44,6 +44,8 @@ pub struct PodAnnotations {
     pub(super) volcano_task: Option<Name>,
     #[serde(rename = "leaderworkerset.sigs.k8s.io/size")]
     pub(super) replica_size: Option<Name>,
+    #[serde(rename = "kueue.x-k8s.io/pod-group-name")]
+    pub(super) kueue_group: Option<Name>,
     #[serde(rename = "kueue.x-k8s.io/pod-group-total-count")]
     pub(super) total_count: Option<Name>,
     #[serde(rename = "autoscaling.x-k8s.io/consume-provisioning-request")]

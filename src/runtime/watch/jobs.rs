@@ -62,7 +62,7 @@ macro_rules! resources {
 
 resources! {
     Native: WireForeignGroup<NativeSpec> =
-        "scheduling.k8s.io", "PodGroup", "podgroups", "v1alpha2" after ["v1beta1"];
+        "scheduling.k8s.io", "PodGroup", "podgroups", "v1alpha2" after ["v1beta1", "v1alpha3"];
     Coscheduling: WireForeignGroup<CoschedulingSpec> =
         "scheduling.x-k8s.io", "PodGroup", "podgroups", "v1alpha1" after [];
     Volcano: WireForeignGroup<VolcanoSpec> =

@@ -115,6 +115,15 @@ fn a_job_set_is_one_gang_unless_it_starts_in_stages() {
         }),
         [2, 2, 4]
     );
+    assert_eq!(
+        sizes(|set| {
+            set["metadata"]["annotations"] =
+                json!({EXCLUSIVE: "rack", "alpha.jobset.sigs.k8s.io/node-selector": "true"});
+            let workers = &mut set["spec"]["replicatedJobs"][2];
+            workers["template"]["metadata"]["annotations"][EXCLUSIVE] = "rack".into();
+        }),
+        [8]
+    );
 }
 
 #[test]
@@ -161,6 +170,8 @@ fn an_mpi_jobs_launcher_is_apart_if_it_waits_for_the_workers() {
     };
     assert_eq!(sizes("AtStartup"), [4]);
     assert_eq!(sizes("WaitForWorkersReady"), [1, 3]);
+    let no_workers = object(json!({"mpiReplicaSpecs": {"Launcher": {}, "Worker": {}}}));
+    assert_eq!(gangs(&read::<MpiJobSpec>(no_workers), [launcher]), [1]);
 }
 
 #[test]
@@ -216,6 +227,12 @@ fn kueues_pods_need_no_owner_and_any_name_gives_a_valid_one() {
             .unwrap()
     };
     assert_eq!(group("g").min_count, 4);
+    let annotated = pod(json!({
+        "labels": {"kueue.x-k8s.io/pod-group-name": "other"},
+        "annotations": {"kueue.x-k8s.io/pod-group-name": "g", "kueue.x-k8s.io/pod-group-total-count": "4"},
+    }));
+    let derived = annotated.lineage.unwrap().gang(None).unwrap().unwrap();
+    assert_eq!(derived.name, group("g").name);
     assert_ne!(group("A_b").name, group("a.b").name);
     let long = group(&"A_b.".repeat(15)).name;
     assert!(long.len() <= 63 && long.starts_with("a-b-a-b") && !long.contains("--"));
