@@ -1,5 +1,6 @@
 //! Wire types and CRDs, and their conversion to the model.
 
+mod backoff;
 pub(crate) mod booking;
 pub mod crds;
 mod errors;
@@ -14,4 +15,5 @@ pub(crate) mod wire;
 pub mod workload;
 pub(crate) mod writes;
 
+pub(crate) use backoff::with_backoff;
 pub use errors::with_causes;

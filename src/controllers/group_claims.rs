@@ -31,7 +31,7 @@ use super::workload::{CONCURRENCY, Cached, MAX_NOTE, Retries, write_params};
 use crate::api::names::MUSTER;
 use crate::api::pod_group::PodGroup;
 use crate::api::wire::TOO_DEEP;
-use crate::api::with_causes;
+use crate::api::{with_backoff, with_causes};
 
 /// Passes on the changes of those PodGroups that need claims.
 pub struct Feed(mpsc::UnboundedSender<Event<PodGroup>>);
@@ -181,8 +181,7 @@ where
     let name = K::kind(&kind).into_owned();
     let writer = Writer::new(kind);
     let store = writer.as_reader();
-    let events = watcher::watcher(api, watching)
-        .default_backoff()
+    let events = with_backoff(watcher::watcher(api, watching))
         .modify(|object| object.meta_mut().managed_fields = None)
         .reflect(writer)
         .filter_map(move |event| {

@@ -11,14 +11,14 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{ObjectMeta, PostParams};
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
 use super::gate::{Deadline, Gate};
-use crate::api::with_causes;
+use crate::api::{with_backoff, with_causes};
 
 const LONGEST_REQUEST: Duration = Duration::from_secs(10);
 
@@ -113,7 +113,7 @@ impl Election {
             self.api.clone(),
             watcher::Config::default().fields(&only_it),
         );
-        let mut changes = pin!(changes.default_backoff());
+        let mut changes = pin!(with_backoff(changes));
         while self.held.is_none() {
             let now = Instant::now();
             let expiry = self.rival.as_ref().map(|rival| rival.expires);

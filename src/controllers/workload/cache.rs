@@ -16,8 +16,8 @@ use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use crate::api::pod_group::PodGroup;
-use crate::api::with_causes;
 use crate::api::workload::Workload;
+use crate::api::{with_backoff, with_causes};
 use crate::controllers::group_claims::Feed;
 
 /// An object, or only its metadata if the rest cannot be decoded.
@@ -175,8 +175,7 @@ where
 {
     let (store, writer) = reflector::store();
     let api = Api::<Cached<K>>::all(client.clone());
-    let events = watcher::watcher(api, watching.clone())
-        .default_backoff()
+    let events = with_backoff(watcher::watcher(api, watching.clone()))
         .modify(|object| {
             let metadata = object.meta_mut();
             metadata.managed_fields = None;

@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::core::PartialObjectMeta;
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
@@ -17,6 +17,7 @@ use super::books::{Books, Serial};
 use super::nodes::{Blueprint, Stage};
 use super::{Cloud, now, slices};
 use crate::api::names::NODE_GROUP_LABEL;
+use crate::api::with_backoff;
 use crate::model::{ProviderError, Time};
 use crate::providers::errors::{api_error, unless_gone, went_through, within};
 
@@ -37,7 +38,7 @@ async fn notice_lost_nodes(cloud: &Cloud) {
         }
         ready(())
     };
-    events.default_backoff().for_each(notify).await;
+    with_backoff(events).for_each(notify).await;
 }
 
 fn selector(cloud: &Cloud) -> String {

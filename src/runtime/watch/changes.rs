@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt};
 use kube::api::ObjectMeta;
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
@@ -19,7 +19,7 @@ use super::discovery::Discovery;
 use super::snapshot::Snapshot;
 use super::standby::{Lag, Standby};
 use crate::api::wire::Meta;
-use crate::api::with_causes;
+use crate::api::{with_backoff, with_causes};
 use crate::engine::ObjectId;
 
 /// Where objects come from.
@@ -143,8 +143,7 @@ struct Version(usize);
 
 fn events<W: Wire>(client: &Client, config: &watcher::Config, version: Version) -> Events<W> {
     let api = Api::all_with(client.clone(), &version);
-    let events = watcher(api, config.clone());
-    events.default_backoff().boxed()
+    with_backoff(watcher(api, config.clone())).boxed()
 }
 
 struct Watch<W> {

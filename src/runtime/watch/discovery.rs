@@ -7,13 +7,12 @@ use futures::{Stream, StreamExt, stream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use kube::core::PartialObjectMeta;
-use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource};
 use tokio::sync::watch;
 use tracing::debug;
 
-use crate::api::with_causes;
+use crate::api::{with_backoff, with_causes};
 
 /// A resource that is not served is asked for this often even without news.
 const LOOK_ANYWAY: Duration = Duration::from_secs(600);
@@ -81,8 +80,7 @@ where
     K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static,
 {
     let api = Api::<PartialObjectMeta<K>>::all(client.clone());
-    watcher::watcher(api, config.clone())
-        .default_backoff()
+    with_backoff(watcher::watcher(api, config.clone()))
         .filter(|event| {
             if let Err(error) = event {
                 debug!(error = with_causes(error), "cannot watch for new APIs");

@@ -53,7 +53,7 @@ impl DeviceErrand {
             }
         }
         match (self, reply) {
-            // A namesake refuses the patch. The deletion's precondition tells whether that was why.
+            // Whatever came of the patch, the deletion's answer shows whether the finalizer is still on.
             (Self::Unprotect(claim), Reply::Done(_) | Reply::Outdated(_) | Reply::Refused(_)) => {
                 Outcome::Next(Errand::Device(Self::Delete(claim)))
             }

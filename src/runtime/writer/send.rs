@@ -82,18 +82,67 @@ fn classify(head: &http::response::Parts, body: Bytes) -> Reply {
     match head.status {
         status if status.is_success() => Reply::Done(body),
         StatusCode::NOT_FOUND | StatusCode::CONFLICT => Reply::Outdated(message()),
-        StatusCode::TOO_MANY_REQUESTS => {
-            let seconds = head
-                .headers
-                .get(RETRY_AFTER)
-                .and_then(|value| value.to_str().ok()?.parse().ok());
-            Reply::Throttled(
-                seconds.map(|seconds| Duration::from_secs(seconds).min(MAX_RETRY_AFTER)),
-            )
+        StatusCode::UNPROCESSABLE_ENTITY if met_a_namesake(&body) => Reply::Outdated(message()),
+        StatusCode::TOO_MANY_REQUESTS => Reply::Throttled(retry_after(head)),
+        // This is how a server that is starting or stopping turns a request away.
+        StatusCode::SERVICE_UNAVAILABLE if retry_after(head).is_some() => {
+            Reply::Throttled(retry_after(head))
         }
-        // A token that has just expired is read again.
+        // A token file is read again within a minute.
         StatusCode::UNAUTHORIZED => Reply::Failed(message()),
         status if status.is_client_error() => Reply::Refused(message()),
         _ => Reply::Failed(message()),
+    }
+}
+
+fn retry_after(head: &http::response::Parts) -> Option<Duration> {
+    let seconds = head.headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    Some(Duration::from_secs(seconds).min(MAX_RETRY_AFTER))
+}
+
+/// In a patch the UID is no precondition. The server takes it for an attempt to change the field.
+fn met_a_namesake(body: &[u8]) -> bool {
+    let status = serde_json::from_slice::<Status>(body).ok();
+    let details = status.and_then(|status| status.details);
+    details
+        .is_some_and(|details| (details.causes.iter()).any(|cause| cause.field == "metadata.uid"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn reply(code: u16, retry_after: Option<&str>, field: &str) -> Reply {
+        let mut response = http::Response::builder().status(code);
+        if let Some(seconds) = retry_after {
+            response = response.header(RETRY_AFTER, seconds);
+        }
+        let (head, ()) = response.body(()).unwrap().into_parts();
+        let body = json!({"details": {"causes": [{"field": field}]}});
+        classify(&head, body.to_string().into())
+    }
+
+    #[test]
+    fn a_patch_that_meets_a_namesake_is_outdated_and_not_refused() {
+        assert!(matches!(
+            reply(422, None, "metadata.uid"),
+            Reply::Outdated(_)
+        ));
+        assert!(matches!(
+            reply(422, None, "spec.nodeName"),
+            Reply::Refused(_)
+        ));
+    }
+
+    #[test]
+    fn an_unavailable_server_gets_the_pause_that_it_asks_for() {
+        let pause = Some(Duration::from_secs(5));
+        for code in [429, 503] {
+            assert!(matches!(reply(code, Some("5"), ""), Reply::Throttled(own) if own == pause));
+        }
+        assert!(matches!(reply(503, None, ""), Reply::Failed(_)));
+        assert!(matches!(reply(504, Some("5"), ""), Reply::Failed(_)));
     }
 }
