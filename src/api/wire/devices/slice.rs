@@ -55,11 +55,12 @@ struct Pool {
 
 /// A set that a pool offers, or what a device consumes of one.
 #[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct CounterSet {
     #[serde(alias = "counterSet")]
     name: Name,
     counters: BTreeMap<Name, Quantified>,
+    compatibility_groups: Vec<Name>,
 }
 
 /// A counter, or a capacity.
@@ -211,11 +212,15 @@ impl WireDevice {
         let mapped_only = (self.node_allocatable_resource_mappings.into_iter())
             .map(|(resource, mapping)| node_resource(resource, Some(mapping), Overhead::default()));
         let shareable = self.allow_multiple_allocations;
+        // The allocator cannot keep incompatible partitions apart, so it is offered none.
+        let is_offered =
+            (self.consumes_counters.iter()).all(|set| set.compatibility_groups.is_empty());
         Device {
             name: self.name,
             // A way of selecting nodes from a later Kubernetes selects none.
             reach: shared_reach
                 .or_else(|| reach(self.node_name, self.node_selector, self.all_nodes))
+                .filter(|_| is_offered)
                 .unwrap_or(Reach::Selector(Vec::new())),
             facts: DeviceFacts::new(driver.clone(), attributes, &capacities, shareable),
             capacities,

@@ -9,6 +9,7 @@ use crate::api::writes::claims;
 use crate::engine::{AllocationChange, ClaimWrite};
 use crate::model::{
     AllocatedDevice, Allocation, Attachment, Attribute, ClaimSource, NodeResource, ObservedPod,
+    Reach,
 };
 
 fn decode<W: DeserializeOwned>(object: Value) -> W {
@@ -217,4 +218,19 @@ fn skipped_operations_are_read_from_a_slice_and_written_for_their_device_only() 
     let results = &sent["status"]["allocation"]["devices"]["results"];
     assert_eq!(results[0]["skipNodeOperations"], json!(["*"]));
     assert_eq!(results[1].get("skipNodeOperations"), None);
+}
+
+#[test]
+fn a_device_in_a_compatibility_group_reaches_no_node_and_keeps_its_counters() {
+    let device = |groups: &[&str]| {
+        let counters = json!({"memory": {"value": "1"}});
+        let set = json!({"counterSet": "gpu", "counters": counters, "compatibilityGroups": groups});
+        slice(json!({"consumesCounters": [set]}))
+            .into_model()
+            .devices
+            .remove(0)
+    };
+    assert_eq!(device(&[]).reach, Reach::Node("n".into()));
+    assert_eq!(device(&["mig"]).reach, Reach::Selector(Vec::new()));
+    assert_eq!(device(&["mig"]).counters.len(), 1);
 }
