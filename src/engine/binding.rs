@@ -6,8 +6,8 @@ use super::gang::Gang;
 use super::members::{Member, State};
 use super::{BindOutcome, Binding, Bound, Effect, Engine, Timer, backoff, pods};
 use crate::model::{
-    GangId, HoldId, Map, Name, NodeId, Resources, Set, Shape, ShapeRef, StartRecord, Time, Uid,
-    Wait,
+    Cluster, GangId, HoldId, Map, Name, NodeId, Resources, Set, Shape, ShapeRef, StartRecord, Time,
+    Uid, Wait,
 };
 
 /// How many bindings may await their reply. Planning stops while it is full, so that a gang that
@@ -103,6 +103,9 @@ impl Engine {
         while self.binder.awaiting_reply < WINDOW
             && let Some(uid) = self.binder.outbox.pop_front()
         {
+            // A place that may be occupied already is seen through, whatever has become of its node.
+            let in_doubt = (self.binder.places.get(&uid)).is_some_and(|place| place.in_doubt);
+            let is_good = in_doubt || self.still_has_place(&uid);
             let Some((place, member)) = self
                 .binder
                 .places
@@ -114,12 +117,6 @@ impl Engine {
             let Some(hold) = self.cluster.hold(place.hold) else {
                 continue;
             };
-            // A place that may be occupied already is seen through, whatever has become of its node.
-            let is_good = place.in_doubt
-                || self
-                    .planner
-                    .framework()
-                    .pre_bind(&hold.shape, self.cluster.node(hold.node));
             match self.cluster.name_of(hold.node).filter(|_| is_good) {
                 Some(node) => {
                     let gang = self.gangs.get(member.gang);
@@ -271,20 +268,18 @@ impl Engine {
         {
             return;
         }
-        let passed = Vec::from_iter(roles.map(|role| (role, at(role, Clearance::Passed))));
-        let mut all = passed.iter().flat_map(|(_, members)| members);
-        let has_places = all.all(|uid| self.still_has_place(uid));
         // A role that runs already waits for no other.
-        let may_start = |role: &Gang| {
-            has_places
-                && role.missing() == 0
-                && (role.run.is_whole() || self.roles_missing(gang) == 0)
+        let is_ready = |role: &Gang| {
+            role.missing() == 0 && (role.run.is_whole() || self.roles_missing(gang) == 0)
         };
-        let verdicts = passed
-            .into_iter()
-            .map(|(role, members)| (role.id, may_start(role), members));
+        let passed = Vec::from_iter(
+            roles.map(|role| (role.id, is_ready(role), at(role, Clearance::Passed))),
+        );
         let refusal = self.refusal_in_cast(gang);
-        for (id, starts, members) in Vec::from_iter(verdicts) {
+        let mut all = passed.iter().flat_map(|(.., members)| members);
+        let has_places = all.all(|uid| self.still_has_place(uid));
+        for (id, is_ready, members) in passed {
+            let starts = has_places && is_ready;
             self.binder.rehearsing.remove(&id);
             if let Some(why) = refusal.clone().filter(|_| !starts && !members.is_empty()) {
                 self.back_off_gang(id, why);
@@ -345,17 +340,21 @@ impl Engine {
         }
     }
 
-    pub(super) fn still_has_place(&self, uid: &Uid) -> bool {
-        let hold = self
-            .binder
-            .places
-            .get(uid)
-            .and_then(|place| self.cluster.hold(place.hold));
-        hold.is_some_and(|hold| {
-            self.planner
-                .framework()
-                .pre_bind(&hold.shape, self.cluster.node(hold.node))
-        })
+    pub(super) fn still_has_place(&mut self, uid: &Uid) -> bool {
+        let Some(id) = self.binder.hold_of(uid) else {
+            return false;
+        };
+        let framework = self.planner.framework();
+        let is_allowed = |cluster: &Cluster| {
+            (cluster.hold(id))
+                .is_some_and(|hold| framework.pre_bind(&hold.shape, cluster.node(hold.node)))
+        };
+        // It may have overridden a hold that only waits for room, and would do so again without end.
+        is_allowed(&self.cluster) || {
+            let mut trial = self.cluster.trial();
+            self.stakes.holds().for_each(|hold| trial.release(hold));
+            is_allowed(&trial)
+        }
     }
 
     pub(super) fn give_up_place(&mut self, uid: &Uid) {

@@ -309,6 +309,8 @@ pub enum Effect {
     Bound(Bound),
     /// A pod's `PodScheduled` condition is not what it should be.
     Notify(PodNotice),
+    /// Sets or clears `nominatedNodeName`; the latest wins. It has no answer.
+    Nominate(PodRef, Option<Name>),
     /// Keep trying until the pod is being deleted.
     Evict(Box<Eviction>),
     Report(Box<GroupReport>),

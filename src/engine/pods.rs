@@ -108,6 +108,7 @@ impl Engine {
         {
             return;
         }
+        self.follow_nominee(&pod, &shape);
         let is_ours = self.settings.scheduler_names.contains(&pod.scheduler);
         self.peers.describe(&pod, is_ours, &mut shape);
         if pod.node.is_none() {
@@ -147,7 +148,7 @@ impl Engine {
                 footprint.as_ref().map(|footprint| &footprint.shape),
             );
         }
-        self.follow_resident(&pod, &shape);
+        self.follow_resident(&pod);
         let consumes = self.follow_consumer(&pod, &shape, footprint.as_ref(), old.consumes);
         let mounts = shape.volumes.clone();
         let mut role = self.role_of(pod, shape, old.role.member());

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::capacity::AskStatus;
 use super::gang::Gang;
 use super::members::{Member, State};
-use super::{DeviceEffect, Effect, Engine, PodNotice, Settings, dialects, notices, pods};
+use super::{Effect, Engine, PodNotice, Settings, dialects, notices, pods};
 use crate::model::{
     Counts, GangId, Group, GroupReport, Notice, OrderedSet, Phase, Time, Uid, Wait,
 };
@@ -109,8 +109,8 @@ impl Engine {
             };
             let nomination = self.stakes.nomination(id, &uid);
             if pod.nominated.as_ref() != nomination {
-                let effect = DeviceEffect::Nominate((&*pod).into(), nomination.cloned());
-                self.effects.push(Effect::Devices(Box::new(effect)));
+                self.effects
+                    .push(Effect::Nominate((&*pod).into(), nomination.cloned()));
             }
             let notice = notices::for_pod(pod, blocker.as_ref(), gang.published.notice.as_ref());
             if let Some(notice) = notice.filter(|notice| pod.notice.as_ref() != Some(notice)) {

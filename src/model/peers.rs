@@ -23,7 +23,8 @@ pub enum Presence {
     Live,
     /// Topology spread no longer counts it.
     Terminating,
-    /// A booking's place. Its pod may never come, so only other places can rely on it.
+    /// A place of a booking, a stake or a nominee. Its pod may never come, so only a booking's places
+    /// can rely on it.
     Booked,
     /// A member of a parked gang, and never placed. Its affinity and spread refuse no node, since
     /// other members could make them hold.

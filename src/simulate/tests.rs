@@ -414,3 +414,22 @@ async fn a_new_request_counts_toward_the_verdict() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_volume_that_is_being_provisioned_already_arrives() {
+    let class =
+        json!({"provisioner": "disk.example.com", "volumeBindingMode": "WaitForFirstConsumer"});
+    let claim = json!({
+        "metadata": {"annotations": {"volume.kubernetes.io/selected-node": "n1"}},
+        "spec": {"storageClassName": "disk", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+    });
+    let mount =
+        json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]});
+    let objects = [
+        object("storage.k8s.io/v1", "StorageClass", "disk", class),
+        object("v1", "PersistentVolumeClaim", "data", claim),
+        job("j", 1, mount),
+    ];
+    let outcome = simulate(nodes(2).into_iter().chain(objects)).await;
+    assert_eq!(places(&outcome), ["j-0 on n1"]);
+}

@@ -2,6 +2,7 @@
 
 use std::process::{Command, Output};
 
+use muster::unstable::sandbox::FakeNode;
 use serde_json::Value;
 
 use crate::support::*;
@@ -267,4 +268,40 @@ fn bash_completes_commands_and_flags() {
     };
     assert_eq!(complete("muster", "exp", "muster"), "explain\n");
     assert_eq!(complete("muster simulate", "--li", "simulate"), "--live\n");
+}
+
+#[test]
+fn a_simulation_names_the_pods_that_it_would_evict() {
+    let node = |node: FakeNode| json!(node.label("example.com/rack", "r").into_object());
+    let running = |index: usize| {
+        let low = pod(&format!("low{index}"))
+            .gpus(8)
+            .on_node(&format!("gpu-{index}"));
+        json!(
+            low.with(json!({"metadata": {"uid": format!("uid-{index}")}}))
+                .into_object()
+        )
+    };
+    let objects = Vec::from_iter(gpu_nodes(2).map(node).chain([running(1)]));
+    let directory = tempfile::tempdir().unwrap();
+    let dump = directory.path().join("dump.json");
+    std::fs::write(&dump, json!(objects).to_string()).unwrap();
+    let simulate = |format| {
+        let arguments = ["simulate", format, "-f", &example("preemption.yaml")];
+        let (code, output, errors) = finish(muster_command().args(arguments).arg(&dump));
+        assert_eq!(code, 0, "{errors}");
+        output
+    };
+
+    let table = simulate("-otext");
+    for part in [
+        "EVICTED",
+        "low1",
+        "on node gpu-1",
+        "Pods: 2 placed, 0 waiting, 1 evicted.",
+    ] {
+        assert_contains(&table, part);
+    }
+    let outcome: Value = serde_json::from_str(&simulate("-ojson")).unwrap();
+    assert_eq!(outcome["evictions"][0]["pod"], "low1");
 }

@@ -25,6 +25,16 @@ fn submit_urgent(cluster: &Cluster, size: usize) {
     cluster.create_all(members("urgent", size).map(|pod| pod.priority_class("high")));
 }
 
+/// It can deliver one node, in the rack of its own name.
+fn node_group(rack: &str) -> String {
+    let template = json!({"labels": {"rack": rack}, "allocatable": {"cpu": "8", "memory": "8Gi", "pods": "9", GPU: "8"}});
+    let group = json!({
+        "apiVersion": "scheduling.muster.dev/v1alpha1", "kind": "NodeGroup", "metadata": {"name": rack},
+        "spec": {"maxSize": 1, "template": template, "provider": {"simulated": {}}},
+    });
+    group.to_string()
+}
+
 fn exit(cluster: &Cluster, pod: &str) {
     cluster.kubectl(&["delete", "pod", pod, "--force", "--grace-period=0"]);
 }
@@ -148,6 +158,36 @@ fn a_starving_gang_gets_each_node_as_it_frees_up() {
 }
 
 #[test]
+fn a_gang_that_waits_for_a_slow_victim_buys_nothing_and_one_that_buys_evicts_nobody() {
+    for (buys_first, victims, nodes) in [(false, 1, 1), (true, 0, 2)] {
+        let mut cluster = Cluster::without_muster();
+        cluster.stop_kubelet();
+        cluster.create_all(gpu_nodes(1));
+        cluster.create(priority_class("high", 100));
+        cluster.apply(&node_group("a")).unwrap();
+        fill(&cluster, 1);
+        cluster
+            .start_muster_with_config(&format!("capacity: {{buyBeforePreempting: {buys_first}}}"));
+        submit_urgent(&cluster, 1);
+        if !buys_first {
+            cluster.await_reason("urgent-0", "Preempting");
+            cluster.restart_muster();
+            cluster.settle();
+            assert_eq!(cluster.kubectl(&["get", "provreq", "--output=name"]), "");
+            exit(&cluster, "low0");
+        }
+        cluster.await_running("urgent", 1);
+        let low = cluster
+            .get::<Pod>("low0")
+            .filter(|pod| pod.metadata.deletion_timestamp.is_none());
+        assert_eq!(
+            (usize::from(low.is_none()), cluster.list::<Node>().len()),
+            (victims, nodes)
+        );
+    }
+}
+
+#[test]
 fn a_gang_names_the_closest_rack_and_is_completed_by_buying_there() {
     let cluster = Cluster::start();
     let racks = ["a", "b", "b"];
@@ -169,15 +209,8 @@ fn a_gang_names_the_closest_rack_and_is_completed_by_buying_there() {
         (Some("b"), Some(2))
     );
 
-    let group = |rack: &str| {
-        let template = json!({"labels": {"rack": rack}, "allocatable": {"cpu": "8", "memory": "8Gi", "pods": "9", GPU: "8"}});
-        json!({
-            "apiVersion": "scheduling.muster.dev/v1alpha1", "kind": "NodeGroup", "metadata": {"name": rack},
-            "spec": {"maxSize": 1, "template": template, "provider": {"simulated": {}}},
-        })
-    };
     cluster
-        .apply(&format!("{}\n{}", group("a"), group("b")))
+        .apply(&format!("{}\n{}", node_group("a"), node_group("b")))
         .unwrap();
     cluster.await_running("g", 3);
     let racks = cluster.kubectl(&[

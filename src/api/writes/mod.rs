@@ -198,6 +198,17 @@ pub fn disruption_target(pod: &Target, notice: &Notice, now: Timestamp) -> Write
     )
 }
 
+/// The UID makes the server refuse a namesake of the pod.
+pub fn nominate(pod: &Target, node: Option<&Name>) -> Write {
+    let body = json!({"metadata": {"uid": pod.uid.0}, "status": {"nominatedNodeName": node}});
+    request(
+        Method::PATCH,
+        &pod.subresource("status"),
+        MERGE_PATCH,
+        &body,
+    )
+}
+
 /// Replaces the status of that version of a custom resource. The server ignores all else.
 /// Another project's PodGroup has the fields of `status` merged into its own instead.
 pub fn status(target: &Target, resource_version: &str, status: &impl Serialize) -> Write {

@@ -1,4 +1,4 @@
-//! What a pod's status says about its devices, and about the node where it waits for them.
+//! What a pod's status says about its devices.
 
 use http::Method;
 use serde_json::{Value, json};
@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 use super::{MERGE_PATCH, Target, Write, quantity, request};
 use crate::api::wire::Spelling;
 use crate::engine::{ClaimResources, PodDevices, PodRef};
-use crate::model::Name;
 
 /// Also clears what an earlier attempt has left.
 pub fn prepare(devices: &PodDevices, spelling: Spelling) -> Write {
@@ -31,10 +30,6 @@ pub fn unprepare(pod: &PodRef) -> Write {
         node_resources: Vec::new(),
     };
     prepare(&nothing, Spelling::default())
-}
-
-pub fn nominate(pod: &PodRef, node: Option<&Name>) -> Write {
-    patch_status(pod, json!({"nominatedNodeName": node}))
 }
 
 fn node_resources(claim: &ClaimResources, spelling: Spelling) -> Value {

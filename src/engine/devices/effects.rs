@@ -18,8 +18,6 @@ pub enum DeviceEffect {
     Prepare(PodDevices),
     /// Clears what a `Prepare` wrote, as far as the server allows. It has no answer.
     Unprepare(PodRef),
-    /// Sets or clears `nominatedNodeName`; the latest wins. It has no answer.
-    Nominate(PodRef, Option<Name>),
     /// A pod has begun to wait for binding conditions, for its event.
     Waiting(PodRef, Name),
     Waited(DeviceWait),

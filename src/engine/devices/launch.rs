@@ -167,7 +167,8 @@ impl Engine {
                 member.pod.nominated.as_ref() != Some(&node),
             );
             // Also if the pod shows it: a failed launch may just have asked for it to be cleared.
-            self.emit(DeviceEffect::Nominate(pod.clone(), Some(node.clone())));
+            self.effects
+                .push(Effect::Nominate(pod.clone(), Some(node.clone())));
             match &wait {
                 _ if !is_new => {}
                 Some(Wait::BindingVolume(claim)) => {
@@ -191,7 +192,7 @@ impl Engine {
             let nominee = pods::member(&self.pods, member)
                 .filter(|member| member.pod.nominated.is_some() && launch.waiting_since.is_none());
             if let Some(pod) = nominee.map(|member| PodRef::from(&member.pod)) {
-                self.emit(DeviceEffect::Nominate(pod, None));
+                self.effects.push(Effect::Nominate(pod, None));
             }
             self.binder.send(member.clone());
         }
@@ -232,7 +233,7 @@ impl Engine {
             };
             let pod = PodRef::from(&member.pod);
             if launch.waiting_since.is_some() || member.pod.nominated.is_some() {
-                self.emit(DeviceEffect::Nominate(pod.clone(), None));
+                self.effects.push(Effect::Nominate(pod.clone(), None));
             }
             if holding.prepared {
                 self.emit(DeviceEffect::Unprepare(pod));

@@ -34,7 +34,7 @@ pub struct Failure {
 }
 
 impl Engine {
-    pub(super) fn progress(&self, launch: &Launch) -> Progress {
+    pub(super) fn progress(&mut self, launch: &Launch) -> Progress {
         let mut failure = Failure {
             refusal: launch.refusal.clone(),
             is_void: (self.gangs.of(&launch.gangs)).any(|gang| self.starts_short(gang)),

@@ -8,7 +8,9 @@ use std::sync::Arc;
 pub use labels::Identity;
 
 use super::{Engine, pods};
-use crate::model::{Labels, Name, OrderedSet, Peer, PeerTerms, Pod, PodPhase, Shape, ShapeRef};
+use crate::model::{
+    Labels, Name, OrderedSet, Peer, PeerTerms, Pod, PodPhase, Presence, Shape, ShapeRef,
+};
 
 #[derive(Default)]
 pub struct Peers {
@@ -27,6 +29,16 @@ impl Peers {
             let (namespace, labels) = (&pod.key.namespace, pod.labels.iter());
             shape.peer = self.labels.peer(namespace, labels, pod.deleting, terms);
         }
+    }
+
+    /// The shape of a nominee's hold. It shows all labels, so that no new term outdates it.
+    pub fn place_of(&mut self, nominee: &Pod, observed: &Shape) -> Shape {
+        observed.with_peer(Some(Arc::new(Peer {
+            namespace: nominee.key.namespace.clone(),
+            labels: nominee.labels.clone(),
+            presence: Presence::Booked,
+            terms: terms_of(observed.peer.as_ref()).map(|terms| self.labels.watch(&terms)),
+        })))
     }
 
     /// For the shape of a template or a DaemonSet, which keeps all its labels.

@@ -20,7 +20,7 @@ use super::review::Terms;
 use super::{Engine, ObjectId, Timer};
 use crate::model::{
     Cluster, DisruptionBudget, GangId, HoldId, Map, Name, NodeId, ObjectKey, OrderedMap,
-    OrderedSet, Set, Tally, Time, Uid,
+    OrderedSet, Presence, Set, Tally, Time, Uid,
 };
 
 /// Gangs that could not stake a claim try again this long after something has changed.
@@ -129,6 +129,12 @@ impl Stakes {
             .into_iter()
             .flat_map(|id| self.by_id[&id].holds())
             .collect()
+    }
+
+    /// Those of all stakes and nominees.
+    pub fn holds(&self) -> impl Iterator<Item = HoldId> {
+        let nominees = self.nominees.values().map(|(_, hold)| *hold);
+        self.by_id.values().flat_map(Stake::holds).chain(nominees)
     }
 
     /// The holds that give way to work of this standing.
@@ -306,16 +312,31 @@ impl Engine {
             self.stakes.of_gang.remove(gang);
         }
         self.recheck_nominations(&stake);
+        // As they were planned, so that planning the same again frees nothing and wakes nobody.
+        self.set_presence(&stake, Presence::Live);
         Some(stake)
     }
 
+    /// From here on its holds no longer have their members' shapes.
     fn put_stake(&mut self, id: GangId, stake: Stake) {
+        self.set_presence(&stake, Presence::Booked);
         self.timers.insert((stake.deadline, Timer::Stake(id)));
         self.stakes
             .of_gang
             .extend(stake.gangs.iter().map(|gang| (*gang, id)));
         self.recheck_nominations(&stake);
         self.stakes.by_id.insert(id, stake);
+    }
+
+    fn set_presence(&mut self, stake: &Stake, presence: Presence) {
+        for hold in stake.holds() {
+            self.cluster.reshape_hold(hold, |shape| match &shape.peer {
+                Some(peer) => {
+                    (self.shapes).intern(shape.with_peer(Some(peer.with_presence(presence))))
+                }
+                None => shape.clone(),
+            });
+        }
     }
 
     fn end_stake(&mut self, stake: &Stake) {

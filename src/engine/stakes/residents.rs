@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Purpose;
 use crate::engine::{Engine, Timer};
-use crate::model::{Holder, ObjectKey, Pod, PodPhase, ShapeRef, Time, Uid};
+use crate::model::{Holder, ObjectKey, Pod, PodPhase, Shape, Time, Uid};
 
 /// A pod that is still there so long after its grace period is not waited for any longer.
 const OVERDUE_AFTER: Duration = Duration::from_secs(300);
@@ -56,8 +56,7 @@ impl Fate {
 }
 
 impl Engine {
-    pub(in crate::engine) fn follow_resident(&mut self, pod: &Pod, shape: &ShapeRef) {
-        self.follow_nominee(pod, shape);
+    pub(in crate::engine) fn follow_resident(&mut self, pod: &Pod) {
         if pod.node.is_none() || pod.phase != PodPhase::Active || pod.ambient {
             return self.end_residence(&pod.uid);
         }
@@ -120,7 +119,8 @@ impl Engine {
         cleared.into_iter().for_each(|id| self.wake_stake(id));
     }
 
-    fn follow_nominee(&mut self, pod: &Pod, shape: &ShapeRef) {
+    /// `shape` is as it was observed.
+    pub(in crate::engine) fn follow_nominee(&mut self, pod: &Pod, shape: &Shape) {
         let waits = pod.node.is_none() && pod.phase == PodPhase::Active && !pod.deleting;
         let node = pod
             .nominated
@@ -129,24 +129,23 @@ impl Engine {
         if node.is_none() && self.stakes.nominees.is_empty() {
             return;
         }
+        let place = node.map(|node| (node, self.shapes.intern(self.peers.place_of(pod, shape))));
         let held =
             (self.stakes.nominees.get(&pod.uid)).and_then(|(_, hold)| self.cluster.hold(*hold));
         let held = held.map(|hold| (self.cluster.name_of(hold.node), &hold.shape));
-        if held == node.map(|node| (Some(node), shape)) {
+        if held == place.as_ref().map(|(node, shape)| (Some(*node), shape)) {
             return;
         }
         let stays = held.is_some_and(|(node, _)| node == pod.node.as_ref());
         self.end_nomination(&pod.uid, stays.then_some(shape));
-        let hold = node.and_then(|node| {
-            self.cluster
-                .hold_on(node, shape, &Holder::Nominee(pod.priority))
-        });
+        let holder = Holder::Nominee(pod.priority);
+        let hold = place.and_then(|(node, shape)| self.cluster.hold_on(node, &shape, &holder));
         (self.stakes.nominees).extend(hold.map(|hold| (pod.uid.clone(), (pod.priority, hold))));
     }
 
-    fn end_nomination(&mut self, uid: &Uid, successor: Option<&ShapeRef>) {
+    fn end_nomination(&mut self, uid: &Uid, successor: Option<&Shape>) {
         if let Some((_, hold)) = self.stakes.nominees.swap_remove(uid) {
-            self.cluster.release(hold, successor.map(|shape| &**shape));
+            self.cluster.release(hold, successor);
         }
     }
 }

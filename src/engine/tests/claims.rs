@@ -190,11 +190,8 @@ impl World {
                     .insert(status.pod.key.name.to_string(), status);
             }
             DeviceEffect::Unprepare(pod) => drop(self.dra.prepared.remove(pod.key.name.as_str())),
-            DeviceEffect::Nominate(pod, node) if self.pods.contains_key(pod.key.name.as_str()) => {
-                self.edit_pod(&pod.key.name, |pod| pod.nominated = node);
-            }
             DeviceEffect::Waited(wait) => self.dra.waits.push(wait.end),
-            DeviceEffect::Nominate(..) | DeviceEffect::Waiting(..) => {}
+            DeviceEffect::Waiting(..) => {}
         }
         true
     }

@@ -11,6 +11,7 @@ mod gangs;
 mod limits;
 mod market;
 mod orders;
+mod peer_stakes;
 mod peers;
 mod plugins;
 mod preemption;

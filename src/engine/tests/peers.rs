@@ -19,7 +19,7 @@ use crate::planner::tests::peers::checker::Floor;
 
 impl World {
     /// One node for each letter, which is its zone.
-    fn in_zones(letters: &str, cpu: i128) -> Self {
+    pub fn in_zones(letters: &str, cpu: i128) -> Self {
         let mut world = Self::with_nodes(0);
         for (index, zone) in letters.chars().enumerate() {
             world.put_node(host(&format!("n{index}"), &zone.to_string(), cpu));
@@ -28,7 +28,7 @@ impl World {
     }
 
     /// Each pod also has a label of its own, as a StatefulSet's has.
-    fn add_peer(&mut self, name: &str, shape: Shape, on: Option<&str>) {
+    pub fn add_peer(&mut self, name: &str, shape: Shape, on: Option<&str>) {
         let peer = shape.peer.clone().unwrap();
         self.add_pod_with(name, shape, |pod| {
             pod.key.namespace = peer.namespace.clone();
@@ -37,7 +37,7 @@ impl World {
         });
     }
 
-    fn add_peers(&mut self, group: &str, members: &[Shape]) {
+    pub fn add_peers(&mut self, group: &str, members: &[Shape]) {
         self.add_group(group, members.len() as u32);
         for (index, shape) in members.iter().enumerate() {
             self.add_peer(&format!("{group}-{index}"), shape.clone(), None);
@@ -48,7 +48,7 @@ impl World {
         self.edit_pod(name, |pod| pod.labels = pod.labels.with("app", app.into()));
     }
 
-    fn node_of(&mut self, name: &str) -> Option<&str> {
+    pub fn node_of(&mut self, name: &str) -> Option<&str> {
         self.run();
         self.pods[name].pod.node.as_deref()
     }

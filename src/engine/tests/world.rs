@@ -410,6 +410,16 @@ impl World {
                 self.writes += usize::from(self.reports.get(&name) != Some(&report));
                 self.reports.insert(name, *report);
             }
+            Effect::Nominate(pod, node) => {
+                let name = pod.key.name.as_str();
+                if self
+                    .pods
+                    .get(name)
+                    .is_some_and(|known| known.pod.uid == pod.uid)
+                {
+                    self.edit_pod(name, |pod| pod.nominated = node);
+                }
+            }
             Effect::Evict(eviction) => self.evict(&eviction),
             Effect::Bound(_) | Effect::Forget(_) => {}
             Effect::Devices(effect) => self.dra.queue(*effect),

@@ -96,6 +96,20 @@ impl Engine {
         }
     }
 
+    /// The claims of a held member that need no write, and only wait for Kubernetes to bind them.
+    pub fn volumes_under_way(&self, pod: &Uid) -> Vec<(ObjectKey, VolumePlan)> {
+        let state = &self.volumes;
+        let held = state
+            .holdings
+            .get(pod)
+            .into_iter()
+            .flat_map(|own| &own.claims);
+        held.filter_map(|held| state.claims.get(&held.key))
+            .filter(|claim| matches!(state.step(claim), Step::Written))
+            .filter_map(|claim| Some((claim.key.clone(), state.plan_of(claim)?)))
+            .collect()
+    }
+
     pub(in crate::engine) fn standing_of_volumes(&self, members: &[Uid]) -> Standing {
         let mut standing = Standing::Bound;
         for holding in members

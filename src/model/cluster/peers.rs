@@ -64,7 +64,9 @@ impl Cluster {
         if let Some(hold) = self.holds.get_mut(&id) {
             let (node, new) = (hold.node, change(&hold.shape));
             let old = std::mem::replace(&mut hold.shape, new.clone());
-            self.reshape(node, &old, &new);
+            if old != new {
+                self.reshape(node, &old, &new);
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use std::collections::BinaryHeap;
 use super::search::Scene;
 use super::toll::{Cost, Toll};
 use super::{Prey, Victim};
-use crate::model::{Map, NodeId, Shape};
+use crate::model::{Map, NodeId, Rejection, Shape};
 use crate::planner::{Cast, Demand, Framework, Planner, Role};
 
 /// Victims on one node that together make room for more pods, once the node's earlier steps are taken.
@@ -26,12 +26,13 @@ pub fn cheapest_first(planner: &mut Planner, scene: &mut Scene<'_, '_>, cast: &C
     let mut toll = Toll::new(prey);
     let mut by_node = vec![Vec::new(); scene.trial.id_bound()];
     let alone: Vec<_> = (0..prey.victims.len())
-        .map(|index| price_alone(prey, index))
+        .map(|index| (is_company(scene, cast, index), price_alone(prey, index)))
         .collect();
     for (index, victim) in prey.victims.iter().enumerate() {
         by_node[victim.node.0].push(index);
     }
     let mut domains = Vec::new();
+    let has_company = cast.shapes().nth(1).is_some();
     if let Some((role, demand)) = scarcest(planner, scene, cast) {
         for domain in planner.allowed_domains(scene.trial, role) {
             let room = planner.within(scene.trial, &domain.nodes, |planner, trial| {
@@ -55,6 +56,7 @@ pub fn cheapest_first(planner: &mut Planner, scene: &mut Scene<'_, '_>, cast: &C
                     victims,
                     &demand.shape,
                     deficit,
+                    has_company,
                 )
             });
             domains.push(rank_steps(
@@ -74,6 +76,15 @@ pub fn cheapest_first(planner: &mut Planner, scene: &mut Scene<'_, '_>, cast: &C
         .flat_map(|(_, victims)| victims)
         .chain(rest)
         .collect()
+}
+
+/// Whether a member's required affinity may rest on the victim. Those go last, since taking more
+/// victims would otherwise close nodes that taking fewer had left open.
+fn is_company(scene: &Scene<'_, '_>, cast: &Cast, index: usize) -> bool {
+    (scene.prey.victims[index].shape.peer.as_ref()).is_some_and(|victim| {
+        (cast.shapes().filter_map(|shape| shape.peer.as_ref()))
+            .any(|member| member.is_drawn_to(victim, scene.trial.namespaces()))
+    })
 }
 
 /// Whether a victim violates a budget, its priority, and whether it breaks a gang. `None` if it is
@@ -110,7 +121,8 @@ fn size(victim: &Victim, shape: &Shape) -> i128 {
     shape.requests.iter().map(share).sum()
 }
 
-/// Takes the node's steps out of `victims`, which are cheapest first.
+/// Takes the node's steps out of `victims`, which are cheapest first. If the cast has other shapes,
+/// they may be the company that the pod's affinity asks for.
 fn steps_on(
     framework: &Framework,
     scene: &mut Scene<'_, '_>,
@@ -118,9 +130,13 @@ fn steps_on(
     victims: &mut Vec<usize>,
     shape: &Shape,
     deficit: u32,
+    has_company: bool,
 ) -> Vec<Step> {
+    let bars = |rejection| !(has_company && rejection == Rejection::PodAffinity);
     let room = |scene: &Scene<'_, '_>| {
-        (scene.trial.node(node)).map_or(0, |node| framework.room(shape, node))
+        (scene.trial.node(node))
+            .filter(|node| !framework.refusal_by_peers(shape, *node).is_some_and(bars))
+            .map_or(0, |node| framework.room(shape, node))
     };
     let view = scene.trial.node(node).filter(|_| !victims.is_empty());
     if view.is_none_or(|view| framework.room_when_empty(shape, view) == 0) {

@@ -5,7 +5,7 @@ use crate::engine::{
     AllocationChange, ClaimOutcome, ClaimWrite, DeviceEffect, Event, ExtendedClaim, Object,
     ObjectId, StorageId, StorageKind, StorageObject, VolumeEffect, VolumePlan,
 };
-use crate::model::{Claim, NodeTerm, Operator, Volume};
+use crate::model::{Claim, NodeTerm, ObjectKey, Operator, Volume};
 
 impl Shadow {
     pub(super) fn write_devices(&mut self, effect: DeviceEffect) {
@@ -37,10 +37,7 @@ impl Shadow {
                 pod: devices.pod.uid,
                 failure: None,
             }),
-            DeviceEffect::Unprepare(_)
-            | DeviceEffect::Nominate(..)
-            | DeviceEffect::Waiting(..)
-            | DeviceEffect::Waited(_) => {}
+            DeviceEffect::Unprepare(_) | DeviceEffect::Waiting(..) | DeviceEffect::Waited(_) => {}
         }
     }
 
@@ -77,17 +74,28 @@ impl Shadow {
         let VolumeEffect::Write(write) = effect else {
             return;
         };
-        let id = ObjectId::Storage(StorageId(StorageKind::Claim, write.claim.clone()));
-        let known = match self.objects.get(&id) {
-            Some(Object::Storage(object)) => Some(StorageObject::clone(object)),
-            _ => None,
+        let written = self.bind_volume(&write.claim, write.plan);
+        let outcome = written.map_or(ClaimOutcome::Outdated, ClaimOutcome::Written);
+        let claim = write.claim;
+        self.send(Event::VolumeDone { claim, outcome });
+    }
+
+    /// Returns the object that the plan is written to, unless the claim has gone or is bound.
+    pub(super) fn bind_volume(
+        &mut self,
+        key: &ObjectKey,
+        plan: VolumePlan,
+    ) -> Option<Box<StorageObject>> {
+        let id = ObjectId::Storage(StorageId(StorageKind::Claim, key.clone()));
+        let Object::Storage(known) = self.objects.get(&id)? else {
+            return None;
         };
-        let Some(StorageObject::Claim(mut claim)) = known else {
-            let (claim, outcome) = (write.claim, ClaimOutcome::Outdated);
-            return self.send(Event::VolumeDone { claim, outcome });
+        let mut claim = match &**known {
+            StorageObject::Claim(claim) if claim.bound_to().is_none() => claim.clone(),
+            _ => return None,
         };
-        let is_taken = matches!(write.plan, VolumePlan::Take(_));
-        let mut volume = match write.plan {
+        let is_taken = matches!(plan, VolumePlan::Take(_));
+        let mut volume = match plan {
             VolumePlan::Take(volume) => Volume::clone(&volume),
             // Only its driver knows how far it would reach, so it reaches no other node.
             VolumePlan::Provision(node) => {
@@ -107,16 +115,15 @@ impl Shadow {
                 }
             }
         };
-        volume.claim = Some((write.claim.clone(), Some(write.uid)));
+        volume.claim = Some((key.clone(), Some(claim.uid.clone())));
         volume.resource_version += 1;
         claim.resource_version += 1;
         (claim.volume, claim.bind_completed) = (Some(volume.name.clone()), true);
         let objects = [StorageObject::Claim(claim), StorageObject::Volume(volume)].map(Box::new);
-        let outcome = ClaimOutcome::Written(objects[usize::from(is_taken)].clone());
+        let written = objects[usize::from(is_taken)].clone();
         for object in objects {
             self.put(Object::Storage(object));
         }
-        let claim = write.claim;
-        self.send(Event::VolumeDone { claim, outcome });
+        Some(written)
     }
 }

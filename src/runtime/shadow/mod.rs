@@ -179,6 +179,11 @@ impl Shadow {
             Effect::Mark(node, marks) => self.mark(node, marks),
             Effect::Devices(effect) => self.write_devices(*effect),
             Effect::Volumes(effect) => self.write_volume(*effect),
+            Effect::Nominate(pod, _) => {
+                for (claim, plan) in engine.volumes_under_way(&pod.uid) {
+                    self.bind_volume(&claim, plan);
+                }
+            }
             Effect::Bound(_) | Effect::Forget(_) | Effect::Note(_) => {}
         }
     }

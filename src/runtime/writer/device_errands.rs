@@ -7,13 +7,9 @@ use super::errands::{Errand, Outcome, Subject};
 use super::send::Reply;
 use crate::api::names::CLAIM_FINALIZER;
 use crate::api::wire::Meta;
-use crate::api::writes::{self, Target, Write, claims, pod_devices};
-use crate::engine::PodRef;
-use crate::model::Name;
+use crate::api::writes::{self, Target, Write, claims};
 
 pub enum DeviceErrand {
-    /// A pod has one errand at a time, so no nomination overtakes the write that clears it.
-    Nominate(PodRef, Option<Name>),
     /// The first step in deleting a claim.
     Unprotect(Target),
     Delete(Target),
@@ -26,16 +22,17 @@ struct Deleted {
 }
 
 impl DeviceErrand {
+    fn claim(&self) -> &Target {
+        let (Self::Unprotect(claim) | Self::Delete(claim)) = self;
+        claim
+    }
+
     pub(super) fn subject(&self) -> Subject {
-        Subject::Object(match self {
-            Self::Nominate(pod, _) => pod.uid.clone(),
-            Self::Unprotect(claim) | Self::Delete(claim) => claim.uid.clone(),
-        })
+        Subject::Object(self.claim().uid.clone())
     }
 
     pub(super) fn write(&self) -> Write {
         match self {
-            Self::Nominate(pod, node) => pod_devices::nominate(pod, node.as_ref()),
             Self::Unprotect(claim) => claims::unprotect(claim),
             Self::Delete(claim) => writes::delete(claim),
         }
@@ -43,14 +40,7 @@ impl DeviceErrand {
 
     pub(super) fn after(self, reply: Reply) -> Outcome {
         if let Some(error) = reply.error() {
-            match &self {
-                Self::Nominate(pod, _) => {
-                    warn!(pod = %pod.key, error, "cannot write the nomination")
-                }
-                Self::Unprotect(claim) | Self::Delete(claim) => {
-                    warn!(claim = %claim.key, error, "cannot delete the ResourceClaim");
-                }
-            }
+            warn!(claim = %self.claim().key, error, "cannot delete the ResourceClaim");
         }
         match (self, reply) {
             // Whatever came of the patch, the deletion's answer shows whether the finalizer is still on.
@@ -60,9 +50,7 @@ impl DeviceErrand {
             (Self::Delete(claim), Reply::Done(body)) if is_protected(&body) => {
                 Outcome::Retry(Errand::Device(Self::Unprotect(claim)))
             }
-            (Self::Nominate(..), Reply::Refused(_)) | (_, Reply::Done(_) | Reply::Outdated(_)) => {
-                Outcome::Done
-            }
+            (_, Reply::Done(_) | Reply::Outdated(_)) => Outcome::Done,
             (errand, _) => Outcome::Retry(Errand::Device(errand)),
         }
     }

@@ -12,7 +12,7 @@ use super::evictions::EvictionErrand;
 use super::retry_delay;
 use super::send::Reply;
 use crate::api::writes::{self, MarkedNode, Target, Write};
-use crate::engine::{Event, GroupWrite, NewRequest};
+use crate::engine::{Event, GroupWrite, NewRequest, PodRef};
 use crate::model::{Map, Name, NodeMarks, ObjectKey, Uid};
 
 pub enum Errand {
@@ -21,6 +21,8 @@ pub enum Errand {
     Ask(Box<NewRequest>, AskStep),
     Delete(Target),
     Device(DeviceErrand),
+    /// A pod has one errand at a time, so no nomination overtakes the write that clears it.
+    Nominate(PodRef, Option<Name>),
     Evict(EvictionErrand),
     Group(Box<GroupWrite>),
 }
@@ -74,6 +76,7 @@ impl Errand {
             Self::Ask(new, _) => Subject::Request(new.key.clone()),
             Self::Delete(target) => Subject::Object(target.uid.clone()),
             Self::Device(errand) => errand.subject(),
+            Self::Nominate(pod, _) => Subject::Object(pod.uid.clone()),
             Self::Evict(errand) => Subject::Victim(errand.eviction.pod.uid.clone()),
             Self::Group(write) => Subject::Group(write.key().clone()),
         }
@@ -94,6 +97,10 @@ impl Errand {
             Self::Ask(new, AskStep::CreateRequest) => writes::provisioning_request(new),
             Self::Delete(target) => writes::delete(target),
             Self::Device(errand) => errand.write(),
+            Self::Nominate(pod, node) => writes::nominate(
+                &Target::pod(pod.key.clone(), pod.uid.clone()),
+                node.as_ref(),
+            ),
             Self::Evict(errand) => errand.write(),
             Self::Group(write) => writes::derived_group(write),
         })
@@ -102,6 +109,15 @@ impl Errand {
     fn after(self, reply: Reply) -> Outcome {
         match (self, reply) {
             (Self::Device(errand), reply) => errand.after(reply),
+            (Self::Nominate(pod, node), reply) => {
+                if let Some(error) = reply.error() {
+                    warn!(pod = %pod.key, error, "cannot write the nomination");
+                }
+                match reply {
+                    Reply::Done(_) | Reply::Outdated(_) | Reply::Refused(_) => Outcome::Done,
+                    _ => Outcome::Retry(Self::Nominate(pod, node)),
+                }
+            }
             (Self::Evict(errand), reply) => errand.after(reply),
             (Self::Group(write), reply) => after_group_write(write, &reply),
             (errand @ (Self::Ask(..) | Self::Delete(_)), Reply::Throttled(_)) => {

@@ -154,7 +154,11 @@ impl Lanes {
                 self.calls.configure(group);
             }
             Order::Spelling(spelling) => self.allocations.spelling = spelling,
-            Order::OutlivedNomination(pod) => self.end_nomination(pod, now),
+            Order::OutlivedNomination(pod) => {
+                if self.scheduler_names.contains(&pod.scheduler) {
+                    self.errands.add(Errand::Nominate(pod, None), now);
+                }
+            }
             Order::Effects(effects) => {
                 for effect in effects {
                     self.accept_effect(effect, now);
@@ -201,6 +205,7 @@ impl Lanes {
             Effect::DeleteTemplate(key, uid) => {
                 errands.add(Errand::Delete(Target::pod_template(key, uid)), now)
             }
+            Effect::Nominate(pod, node) => errands.add(Errand::Nominate(pod, node), now),
             Effect::Evict(eviction) => self.evict(eviction, now),
             Effect::Note(milestone) => self.note(milestone),
             Effect::Devices(effect) => self.accept_device_effect(*effect, now),

@@ -26,7 +26,7 @@ impl History {
         self.judge.decisions(&self.world, &effects);
         for effect in effects {
             match &effect {
-                Effect::Notify(_) | Effect::Report(_) | Effect::Evict(_) => {
+                Effect::Notify(_) | Effect::Report(_) | Effect::Nominate(..) | Effect::Evict(_) => {
                     self.unsent.push_back(effect)
                 }
                 Effect::Devices(write) if matches!(**write, DeviceEffect::Write(_)) => {

@@ -4,8 +4,7 @@ use tokio::time::Instant;
 
 use super::Lanes;
 use crate::api::writes::Target;
-use crate::engine::{DeviceEffect, PodRef, VolumeEffect};
-use crate::model::Name;
+use crate::engine::{DeviceEffect, VolumeEffect};
 use crate::runtime::writer::allocations::AllocationJob;
 use crate::runtime::writer::device_errands::DeviceErrand;
 use crate::runtime::writer::errands::Errand;
@@ -22,7 +21,6 @@ impl Lanes {
                 let errand = DeviceErrand::Unprotect(Target::claim(key, uid));
                 self.errands.add(Errand::Device(errand), now);
             }
-            DeviceEffect::Nominate(pod, node) => self.nominate(pod, node, now),
             DeviceEffect::Waiting(pod, node) => {
                 let note = format!("waiting for the binding conditions of devices on node {node}");
                 self.record_for_pod(&pod, false, "Scheduling", "BindingConditionsPending", note);
@@ -41,16 +39,5 @@ impl Lanes {
                 self.record_for_pod(&pod, false, "Scheduling", "BindingVolumes", note);
             }
         }
-    }
-
-    pub(super) fn end_nomination(&mut self, pod: PodRef, now: Instant) {
-        if self.scheduler_names.contains(&pod.scheduler) {
-            self.nominate(pod, None, now);
-        }
-    }
-
-    fn nominate(&mut self, pod: PodRef, node: Option<Name>, now: Instant) {
-        let errand = DeviceErrand::Nominate(pod, node);
-        self.errands.add(Errand::Device(errand), now);
     }
 }
