@@ -50,6 +50,10 @@ fuzz parser seconds="300":
     cp Cargo.lock fuzz/
     MUSTER_PARSER="$1" cargo fuzz run --dev --sanitizer none parsers "fuzz/corpus/$1" "fuzz/inputs/$1" -- -max_total_time="$2" -timeout=20
 
+# Compare Muster with the real kube-scheduler on seeded cases; `only` is rules or claims
+differential seeds="0..2000" only="":
+    MUSTER_DIFFERENTIAL_SEEDS="$1" cargo test --test e2e -- --nocapture --test-threads=1 "differential::$2"
+
 # Install Muster in a throwaway kind cluster and run the smoke suite there
 kind-e2e:
     tests/kind-e2e.sh

@@ -20,6 +20,7 @@ mod providers;
 mod runtime;
 mod sandbox;
 mod scheduler;
+#[allow(missing_docs, reason = "public only through `unstable`")]
 mod simulate;
 
 pub use scheduler::Scheduler;
@@ -51,5 +52,9 @@ pub mod unstable {
     }
     pub mod sandbox {
         pub use crate::sandbox::*;
+    }
+    pub mod simulate {
+        pub use crate::cli::default_settings;
+        pub use crate::simulate::Simulation;
     }
 }

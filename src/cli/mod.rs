@@ -17,7 +17,6 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-#[cfg(test)]
 pub use self::run::default_settings;
 use crate::extensions::Registry;
 

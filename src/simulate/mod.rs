@@ -86,6 +86,11 @@ impl Simulation {
         files::read_stream("in.yaml", bytes, &mut self.store)
     }
 
+    /// An object as the API server holds it, which needs no checking.
+    pub fn add_stored(&mut self, object: &serde_json::Value) -> Result<(), Error> {
+        self.store.add("the cluster", store::Manifest::new(object))
+    }
+
     /// The kinds in the input that have no bearing on the result, each with its count.
     pub fn unused(&self) -> Vec<(Name, u32)> {
         self.store.unused()

@@ -1,130 +1,57 @@
-//! Muster and the real kube-scheduler agree on whether a pod's claims can be allocated.
+//! Muster beside the real kube-scheduler, on cases that are generated from seeds.
 //!
-//! A seed gives a case: a few nodes, their devices, earlier allocations and one pod. Each scheduler
-//! gets its own copy of each case, and no copy can reach another's devices.
-//! `MUSTER_DIFFERENTIAL_SEEDS=1000..3000` runs others. What is left out on purpose is listed in
-//! docs/devices-differences.md.
+//! `just differential 1000..3000` runs other seeds than the first few.
 
 mod claims;
 mod dice;
-mod world;
+mod rules;
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::time::Duration;
-
-use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::Namespace;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
-use kube::{Api, Client};
-use serde_json::Value;
-
-use self::world::World;
-use crate::support::*;
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams,
+};
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
 
 /// How many cases share a control plane.
 const BATCH: usize = 100;
 const PARALLEL_CASES: usize = 8;
-const SCHEDULERS: [&str; 2] = ["muster", "default-scheduler"];
 
-#[test]
-fn muster_and_kube_scheduler_agree() {
-    let seeds = Vec::from_iter(seeds());
-    let verdicts = Vec::from_iter(seeds.chunks(BATCH).flat_map(judge));
-
-    let placed = verdicts.iter().filter(|(_, [own, _])| own.is_ok()).count();
-    eprintln!("Muster placed {placed} of {} pods", seeds.len());
-    let differing = verdicts.iter().filter(|(_, [a, b])| a.is_ok() != b.is_ok());
-    let differing = Vec::from_iter(differing.map(|(seed, [muster, upstream])| {
-        eprintln!("--- seed {seed}\nMuster: {muster:?}\nkube-scheduler: {upstream:?}");
-        for object in World::generate(*seed, SCHEDULERS[0]) {
-            eprintln!("{object}");
-        }
-        seed
-    }));
-    assert!(differing.is_empty(), "they differ on seeds {differing:?}");
-
-    let rarer = placed.min(seeds.len() - placed);
-    assert!(
-        seeds.len() < BATCH || rarer * 5 >= seeds.len(),
-        "{placed} of {} pods were placed, which tests one verdict too little",
-        seeds.len()
-    );
-}
-
-fn seeds() -> Range<u64> {
+fn seeds(by_default: usize) -> Vec<u64> {
     let Ok(text) = std::env::var("MUSTER_DIFFERENTIAL_SEEDS") else {
-        return 0..BATCH as u64;
+        return Vec::from_iter(0..by_default as u64);
     };
     let ends = text.split_once("..");
     let range = ends.and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
-    (range.filter(|range| !range.is_empty()))
+    (range.filter(|range| !range.is_empty()).map(Vec::from_iter))
         .expect("MUSTER_DIFFERENTIAL_SEEDS is a range such as 0..1000")
 }
 
-/// A pod is bound, or its scheduler says why not.
-type Verdict = Result<(), String>;
-
-/// Everything exists before the schedulers start, so that their first verdicts are final.
-fn judge(seeds: &[u64]) -> Vec<(u64, [Verdict; 2])> {
-    let mut cluster = Cluster::without_muster();
-    cluster.never_reuse();
-    cluster.stop_kubelet();
-    let admin = json!({"metadata": {"labels": {"resource.kubernetes.io/admin-access": "true"}}});
-    cluster.patch::<Namespace>(&cluster.namespace, admin);
-
-    let client = cluster.api::<Pod>().into_client();
-    let copies = (seeds.iter()).flat_map(|seed| SCHEDULERS.map(|own| World::generate(*seed, own)));
-    block_on(
-        stream::iter(copies).for_each_concurrent(PARALLEL_CASES, async |objects| {
-            for object in objects {
-                create(&client, &cluster.namespace, object).await;
-            }
-        }),
-    );
-    let mut upstream = cluster.control_plane().start_kube_scheduler(1000).unwrap();
-    cluster.start_muster(&["--provisioning=off"]);
-
-    let mut verdicts = BTreeMap::new();
-    while verdicts.len() < seeds.len() * SCHEDULERS.len() {
-        verdicts = eventually("more verdicts", || {
-            // Listing this many pods any more often would starve the schedulers.
-            std::thread::sleep(Duration::from_secs(2));
-            upstream.check_running().unwrap();
-            let pods = cluster.list::<Pod>().into_iter();
-            let now = pods.filter_map(|pod| Some((pod.name_any(), verdict(pod)?)));
-            Some(BTreeMap::from_iter(now)).filter(|now| now.len() > verdicts.len())
-        });
-    }
-    let mut take = |seed, own| verdicts.remove(&World::name(seed, own)).unwrap();
-    let pairs = (seeds.iter()).map(|seed| (*seed, SCHEDULERS.map(|own| take(*seed, own))));
-    pairs.collect()
-}
-
-fn verdict(pod: Pod) -> Option<Verdict> {
-    let mut conditions = pod.status?.conditions?.into_iter();
-    let scheduled = conditions.find(|condition| condition.type_ == "PodScheduled")?;
-    Some(match scheduled.status.as_str() {
-        "True" => Ok(()),
-        _ => Err(scheduled.message.unwrap_or_default()),
-    })
-}
-
-async fn create(client: &Client, namespace: &str, written: Value) {
+/// Creates an object with its status, and returns it as it is stored. A pod with a
+/// `deletionGracePeriodSeconds` is left Terminating. `namespace` is for those that name none.
+async fn create(client: &Client, namespace: &str, written: Value) -> Value {
     let object: DynamicObject = serde_json::from_value(written.clone()).unwrap();
     let kind = GroupVersionKind::try_from(object.types.as_ref().unwrap()).unwrap();
     let resource = ApiResource::from_gvk(&kind);
+    let namespace = object.metadata.namespace.as_deref().unwrap_or(namespace);
     let api = match kind.kind.as_str() {
-        "Pod" | "ResourceClaim" => Api::namespaced_with(client.clone(), namespace, &resource),
+        "Pod" | "ResourceClaim" | "PersistentVolumeClaim" | "CSIStorageCapacity" => {
+            Api::namespaced_with(client.clone(), namespace, &resource)
+        }
         _ => Api::all_with(client.clone(), &resource),
     };
-    let mut outcome = api.create(&PostParams::default(), &object).await;
-    if outcome.is_ok() && written["status"].get("allocation").is_some() {
-        let (name, params) = (object.name_any(), PatchParams::default());
-        let status = Patch::Merge(json!({"status": written["status"]}));
-        outcome = api.patch_status(&name, &params, &status).await;
-    }
-    if let Err(error) = outcome {
-        panic!("{error}\n{written}");
-    }
+    let (name, status) = (object.name_any(), &written["status"]);
+    let steps = async {
+        let mut stored = api.create(&PostParams::default(), &object).await?;
+        if status.get("allocation").or(status.get("phase")).is_some() {
+            let patch = Patch::Merge(json!({"status": status}));
+            stored = (api.patch_status(&name, &PatchParams::default(), &patch)).await?;
+        }
+        if object.metadata.deletion_grace_period_seconds.is_some() {
+            let deleted = api.delete(&name, &DeleteParams::default()).await?;
+            stored = deleted.left().expect("no kubelet finishes the deletion");
+        }
+        stored.metadata.managed_fields = None;
+        Ok::<_, kube::Error>(json!(stored))
+    };
+    (steps.await).unwrap_or_else(|error| panic!("{error}\n{written}"))
 }

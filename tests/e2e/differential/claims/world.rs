@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::dice::Dice;
+use crate::differential::dice::Dice;
 use crate::support::{Build, node};
 
 const API: &str = "resource.k8s.io/v1";
