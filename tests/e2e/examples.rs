@@ -1,5 +1,7 @@
 //! Every file in `examples/`.
 
+use std::collections::BTreeSet;
+
 use muster::unstable::sandbox::FakeNode;
 
 use crate::support::*;
@@ -132,6 +134,29 @@ fn the_roles_start_together_and_the_urgent_job_takes_their_place() {
     cluster.await_running("hotfix", 2);
     cluster.await_running("pretrain-workers", 0);
     cluster.await_running("pretrain-leader", 0);
+}
+
+#[test]
+fn the_shards_wait_for_a_node_each_in_even_zones_and_the_router_joins_one() {
+    let cluster = Cluster::start();
+    let zonal = |name: &str| node(name).label(ZONE_LABEL, &name[..1]);
+    cluster.create_all(["a0", "a1", "a2", "a3", "b0"].map(zonal));
+    apply_example(&cluster, "affinity.yaml");
+    let waiting = cluster.await_phase("shards", Phase::Unschedulable).waiting;
+    assert_eq!(waiting.unwrap().fit, Some(3));
+    assert_contains(
+        &cluster.await_reason("router", "Unschedulable"),
+        "pod affinity",
+    );
+
+    cluster.create(zonal("b1"));
+    let shards = cluster.await_running("shards", 4);
+    let nodes = BTreeSet::from_iter(shards.iter().map(|pod| cluster.await_bound(pod)));
+    assert_eq!(
+        String::from_iter(nodes.iter().map(|node| &node[..1])),
+        "aabb"
+    );
+    assert!(nodes.contains(&cluster.await_bound("router")));
 }
 
 /// Without Muster, which would try to reach what they name.
