@@ -9,14 +9,14 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{GetParams, ListParams};
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::api::with_causes;
+use crate::api::{with_backoff, with_causes};
 use crate::engine::{Answer, Consultation, Event};
 use crate::extensions::{Panel, Whole};
 use crate::model::{Map, Name, ObjectKey};
@@ -116,7 +116,7 @@ impl Counsel {
             return pending().await;
         }
         let events = watcher(Api::<Node>::all(self.client.clone()), config);
-        let (mut events, mut listed) = (pin!(events.default_backoff()), Map::default());
+        let (mut events, mut listed) = (pin!(with_backoff(events)), Map::default());
         let entry = |node: Node| {
             let whole = Arc::from(to_raw_value(&node).ok()?);
             Some((Name::from(node.name_any()), whole))

@@ -5,7 +5,6 @@ use std::pin::pin;
 
 use futures::StreamExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
-use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::mpsc;
@@ -13,7 +12,7 @@ use tokio::task::JoinSet;
 
 use super::Error;
 use super::facts::Fact;
-use crate::api::with_causes;
+use crate::api::{with_backoff, with_causes};
 use crate::model::ObjectKey;
 use crate::runtime::{Snapshot, Watched};
 
@@ -140,8 +139,10 @@ impl Follower {
     /// Takes the first of the resource's versions that is served.
     async fn follow(self, versions: Vec<(Api<DynamicObject>, ApiResource)>) {
         for (api, resource) in versions {
-            let mut events =
-                pin!(watcher::watcher(api, watcher::Config::default()).default_backoff());
+            let mut events = pin!(with_backoff(watcher::watcher(
+                api,
+                watcher::Config::default()
+            )));
             let key = |own: &DynamicObject| {
                 ObjectKey::new(own.namespace().unwrap_or_default(), own.name_any())
             };
