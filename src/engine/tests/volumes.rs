@@ -613,3 +613,18 @@ proptest! {
         prop_assert_eq!(world.store.volumes.values().filter(|volume| volume.claim.is_some()).count(), 7);
     }
 }
+
+#[test]
+fn a_node_over_its_attach_limit_takes_a_pod_that_needs_no_new_volume() {
+    let mut world = World::with_storage(&["a1"]);
+    for claim in ["c", "d"] {
+        world.add_volume_claim(claim, "disk", ONE_NODE);
+        world.provision_in(claim, "a");
+    }
+    world.add_pod_with("user", mounting(1, &["c", "d"]), |pod| {
+        pod.node = Some("a1".into())
+    });
+    world.put_storage(StorageObject::Limits("a1".into(), vec![(DRIVER.into(), 1)]));
+    world.add_pod_with("p", mounting(1, &["c"]), |_| {});
+    assert_eq!(world.bound("p"), 1);
+}

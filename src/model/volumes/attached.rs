@@ -41,6 +41,10 @@ impl Attached {
         (self.users.get(handle)).is_some_and(|users| users[User::Placed as usize] > 0)
     }
 
+    pub fn has_several_users(&self, handle: &Handle) -> bool {
+        (self.users.get(handle)).is_some_and(|users| users[User::Placed as usize] > 1)
+    }
+
     /// How many mounts on the node conflict with this one.
     pub fn conflicts(&self, disk: &Disk) -> u32 {
         let others = self

@@ -108,7 +108,9 @@ impl PreBind for VolumeLimits {
         let Some((mounts, node)) = shape.volumes.as_ref().zip(node) else {
             return true;
         };
-        let (attached, handles) = (&node.usage.volumes, node.storage.handles(mounts));
+        let (attached, mut handles) = (&node.usage.volumes, node.storage.handles(mounts));
+        // As for the filter, joining another pod's volume is allowed on a node that is over its limit.
+        handles.retain(|handle| !attached.has_several_users(handle));
         let is_within = |(driver, limit): &(Name, u32)| {
             let is_used =
                 mounts.own.contains(driver) || handles.iter().any(|own| own.driver == *driver);
