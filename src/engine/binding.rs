@@ -1,6 +1,7 @@
 //! Turns held places into bindings, a window at a time.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::gang::Gang;
 use super::members::{Member, State};
@@ -20,6 +21,11 @@ const MAX_TRIES: u32 = 5;
 /// Giving up also releases a member's devices, so for one with claims a try that timed out gets
 /// minutes to land.
 const MAX_TRIES_WITH_CLAIMS: u32 = 50;
+
+/// A member that loses so many places at once pauses. Were a filter and a last check ever to disagree,
+/// it would otherwise be planned without end, and nothing else would be.
+const MAX_PLACES_LOST: u8 = 16;
+const AT_ONCE: Duration = Duration::from_secs(1);
 
 struct Place {
     hold: HoldId,
@@ -362,6 +368,15 @@ impl Engine {
             self.cluster.release(place.hold, None);
             self.end_loan(uid, false);
             self.end_holding(uid, false);
+            if let Some(member) = pods::member_mut(&mut self.pods, uid)
+                && self.now.since(place.planned_at) < AT_ONCE
+            {
+                member.history.places_lost = member.history.places_lost.wrapping_add(1);
+                let gang = member.gang;
+                if member.history.places_lost.is_multiple_of(MAX_PLACES_LOST) {
+                    self.back_off_gang(gang, "each place is lost as soon as it is found".into());
+                }
+            }
             self.refile(uid);
         }
     }

@@ -47,6 +47,8 @@ pub struct History {
     pub attempts_before: u32,
     pub refusals: u32,
     pub refused_at: Time,
+    /// Places that it was given, and lost at once.
+    pub places_lost: u8,
     /// Whether a condition may be waiting to be written to it.
     pub notified: bool,
     /// The epoch of the run that counts its success.
