@@ -13,6 +13,13 @@ use crate::model::Time;
 const LONGEST_LAG: u64 = 65;
 
 impl History {
+    /// As in the live driver, the engine learns the time before each event.
+    fn tell(&mut self, event: Event) {
+        self.judge.tell(&event);
+        self.world.engine.advance(self.world.now);
+        self.world.engine.handle(event);
+    }
+
     /// Lets the engine decide, and judges what it does.
     fn decide(&mut self) {
         let engine = &mut self.world.engine;
@@ -97,8 +104,7 @@ impl History {
             if let Some(line) = describe_news(&event) {
                 self.note(format_args!("  watch: {line}"));
             }
-            self.judge.tell(&event);
-            self.world.engine.handle(event);
+            self.tell(event);
         }
         true
     }
@@ -235,9 +241,7 @@ impl History {
             binding.pod.key.name
         ));
         let pod = binding.pod.uid;
-        let reply = Event::BindDone { pod, outcome };
-        self.judge.tell(&reply);
-        self.world.engine.handle(reply);
+        self.tell(Event::BindDone { pod, outcome });
         true
     }
 
@@ -279,9 +283,7 @@ impl History {
                 };
                 let word = format!("{outcome:?}");
                 self.note(format_args!("  reply: claim {} {}", claim.name, &word[..7]));
-                self.world
-                    .engine
-                    .handle(Event::ClaimDone { claim, outcome });
+                self.tell(Event::ClaimDone { claim, outcome });
             }
             Some(other) => self.world.carry_out(other),
         }
