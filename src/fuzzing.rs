@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use crate::api::{booking, start};
+use crate::api::{booking, protobuf, start};
 use crate::cli::{default_settings, selector};
 use crate::model::quantity::parse_millis;
 use crate::model::{Attribute, Capacity, DeviceFacts};
@@ -17,12 +17,13 @@ use crate::simulate::Simulation;
 pub type Check = fn(&[u8]);
 
 /// Each with the name of its folder of inputs.
-pub const PARSERS: [(&str, Check); 6] = [
+pub const PARSERS: [(&str, Check); 7] = [
     ("quantity", |input| as_text(input, quantity)),
     ("label-selector", |input| as_text(input, label_selector)),
     ("device-selector", |input| as_text(input, device_selector)),
     ("annotations", |input| as_text(input, annotations)),
     ("reply", reply),
+    ("protobuf", pod_in_protobuf),
     ("manifests", manifests),
 ];
 
@@ -101,6 +102,13 @@ fn reply(input: &[u8]) {
     if is_json(input) {
         let error = serde_json::from_slice::<Value>(&whole).err();
         assert!(is_json(&whole) && error.is_none_or(|why| !why.to_string().contains("recursion")));
+    }
+}
+
+fn pod_in_protobuf(input: &[u8]) {
+    drop(protobuf::Events::default().feed(input));
+    if let Ok(json) = protobuf::to_json(input) {
+        assert!(serde_json::from_slice::<Value>(&json).is_ok());
     }
 }
 

@@ -8,6 +8,7 @@ pub mod names;
 pub mod node_group;
 pub mod placement;
 pub mod pod_group;
+pub mod protobuf;
 pub mod provisioning_request;
 pub(crate) use crate::model::quantity;
 pub(crate) mod start;

@@ -26,6 +26,7 @@ mod packaging;
 mod placement;
 mod plugins;
 mod priority;
+mod protobuf;
 mod providers;
 mod reasons;
 mod recovery;

@@ -15,6 +15,7 @@ use serde::{Deserialize, Deserializer};
 use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
+use super::compact;
 use super::discovery::Discovery;
 use super::snapshot::Snapshot;
 use super::standby::{Lag, Standby};
@@ -59,6 +60,15 @@ impl Source {
         let mut source = self.clone();
         if let Self::Cluster(cluster) = &mut source {
             cluster.config.label_selector = labels;
+        }
+        source
+    }
+
+    /// Of pods only, in the form that costs the server least.
+    pub(super) fn compact(&self) -> Self {
+        let mut source = self.clone();
+        if let Self::Cluster(cluster) = &mut source {
+            cluster.client = compact::client(cluster.client.clone());
         }
         source
     }

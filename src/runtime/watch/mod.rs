@@ -1,6 +1,7 @@
 //! Watches, converted to the engine's events as they arrive.
 
 mod changes;
+mod compact;
 mod devices;
 mod discovery;
 mod jobs;
@@ -68,7 +69,7 @@ pub async fn spawn_all(
     mode: Provisioning,
     node_labels: Option<String>,
 ) {
-    tasks.spawn(follow::<WirePod>(source.clone(), sink.clone()));
+    tasks.spawn(follow::<WirePod>(source.compact(), sink.clone()));
     tasks.spawn(follow::<WireNode>(
         source.selecting(node_labels),
         sink.clone(),

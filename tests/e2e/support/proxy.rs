@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, RETRY_AFTER};
+use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HOST, RETRY_AFTER};
 use http::{Method, Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, StreamBody};
@@ -17,6 +17,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use kube::Client;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use muster::unstable::api::protobuf::MEDIA_TYPE;
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, JoinSet};
@@ -232,6 +233,11 @@ impl Shared {
         };
         self.calls.lock().unwrap().push(call.clone());
         head.headers.remove(HOST);
+        // The faults and disguises work on lines of JSON.
+        let accepted = head.headers.get(ACCEPT);
+        if accepted.is_some_and(|forms| forms.as_bytes().starts_with(MEDIA_TYPE.as_bytes())) {
+            head.headers.remove(ACCEPT);
+        }
         let disguise = self.disguise.get().copied();
         if let Some(disguise) = disguise {
             head.uri = (disguise.uri)(&head.uri.to_string()).parse()?;
