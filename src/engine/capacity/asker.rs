@@ -122,6 +122,8 @@ pub struct Asker {
     /// Requests that came to nothing. Each puts off the next for longer.
     pub failures: u32,
     pub not_before: Time,
+    /// A new batch asks for nothing until its pods have had time to join.
+    pub gathers_until: Time,
     pub last_failure: Option<Name>,
     /// When it is next reviewed without cause.
     pub wake_at: Option<Time>,

@@ -51,12 +51,11 @@ impl Engine {
             self.review_asker_soon(old);
         }
         if let Some(key) = key {
-            self.capacity
-                .askers
-                .entry(key.clone())
-                .or_default()
-                .gangs
-                .insert(id);
+            let asker = self.capacity.askers.entry(key.clone()).or_default();
+            if asker.gangs.is_empty() && !key.is_gang() {
+                asker.gathers_until = self.now + BATCH_WINDOW;
+            }
+            asker.gangs.insert(id);
             self.review_asker_soon(key);
         }
     }
@@ -169,7 +168,9 @@ impl Engine {
 
         self.drop_covered(key, asker, &mut wants);
         let mut status = None;
-        if asker.creating.is_none() && !wants.is_empty() {
+        if now < asker.gathers_until {
+            asker.wake_at(asker.gathers_until, &mut self.timers);
+        } else if asker.creating.is_none() && !wants.is_empty() {
             status = self
                 .ask(key, asker, wants)
                 .err()

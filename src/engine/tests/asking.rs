@@ -139,6 +139,18 @@ fn lone_pods_share_a_request_for_as_many_as_can_be_had() {
 }
 
 #[test]
+fn a_change_of_node_groups_does_not_cut_a_batch_short() {
+    let mut world = with_group(3);
+    world.add_pod("p0");
+    world.run();
+    world.edit_node_group("a", |group| group.max_size = 9);
+    world.run();
+    world.add_pod("p1");
+    world.wait(A_WHILE);
+    assert_eq!((world.bound("p"), world.market.requests_made), (2, 1));
+}
+
+#[test]
 fn lone_pods_keep_the_nodes_that_a_stockout_delivers_and_buy_none_for_those_that_left() {
     let mut world = with_group(9);
     world.cloud("a").stock = Some(2);
