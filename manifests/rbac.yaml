@@ -55,7 +55,7 @@ rules:
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create]
-# Preemption.
+# Preemption, and the rollback of a half-bound start.
 - apiGroups: [""]
   resources: [pods]
   verbs: [delete]

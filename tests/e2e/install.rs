@@ -86,14 +86,14 @@ fn muster_gets_the_priority_level_of_kube_scheduler() {
 }
 
 #[test]
-fn muster_may_block_the_deletion_of_a_workload_but_not_touch_pods_or_secrets() {
+fn muster_may_block_the_deletion_of_a_workload_but_not_make_pods_or_read_secrets() {
     let cluster = Cluster::without_muster();
     let can = |request| can(&cluster, SERVICE_ACCOUNT, request);
     assert!(can("update workloads --subresource=finalizers"));
     for request in [
         "create pods",
         "patch pods",
-        "delete pods",
+        "deletecollection pods",
         "create nodegroups -A",
         "get secrets",
         "patch workloads",

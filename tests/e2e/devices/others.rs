@@ -48,15 +48,15 @@ fn a_claim_that_is_deallocated_in_mid_wait_is_allocated_again() {
 
 #[test]
 fn a_claim_that_is_allocated_elsewhere_in_mid_wait_takes_its_pod_along() {
-    let cluster = cluster_with([slow("a"), slow("b")]);
+    let mut cluster = cluster_with([slow("a"), slow("b")]);
     let [attached, moved] = await_pair(&cluster);
     cluster.report_attach(&attached.claim, Attach::Succeeded);
     add_node(&cluster, gpus("c", 1));
     // Muster must not get in between the two writes.
-    let hold = cluster.refuse_muster("resourceclaims/status", "true");
+    cluster.muster().pause();
     cluster.deallocate_by_hand(&moved.claim);
     cluster.allocate_by_hand(&moved.claim, "c/gpu-0");
-    hold.lift(&cluster);
+    cluster.muster().resume();
     let _driver = cluster.start_device_driver();
     assert_eq!(cluster.await_bound(&moved.pod), "c");
     cluster.await_running("pair", 2);
