@@ -21,9 +21,9 @@ pub enum Contender {
     KubeScheduler,
     /// Bindings that were decided beforehand: the most that the API server takes
     Bare,
-    /// The same, beside a watch on all pods in JSON, as Muster's is, whose bytes are thrown away
+    /// The same, beside a watch on all pods in JSON, whose bytes are thrown away
     BareJson,
-    /// The same, beside such a watch in protobuf, as kube-scheduler's is
+    /// The same, beside such a watch in protobuf, as Muster's and kube-scheduler's are
     BareProtobuf,
 }
 

@@ -60,10 +60,14 @@ pub fn member<'a>(pods: &'a Map<Uid, Tracked>, uid: &Uid) -> Option<&'a Member> 
     pods.get(uid)?.role.member()
 }
 
-/// Where a bound pod is, and what it takes there.
-pub fn footprint<'a>(pods: &'a Map<Uid, Tracked>, uid: &Uid) -> Option<(NodeId, &'a ShapeRef)> {
-    let footprint = pods.get(uid)?.footprint.as_ref()?;
-    Some((footprint.node, &footprint.shape))
+/// Where a bound pod is, what it takes there, and its record if it is a member.
+pub fn footprint<'a>(
+    pods: &'a Map<Uid, Tracked>,
+    uid: &Uid,
+) -> Option<(NodeId, &'a ShapeRef, Option<&'a Member>)> {
+    let pod = pods.get(uid)?;
+    let footprint = pod.footprint.as_ref()?;
+    Some((footprint.node, &footprint.shape, pod.role.member()))
 }
 
 /// Whether evicting the pod of this name, in the budget's namespace, would count against it.

@@ -5,6 +5,7 @@ mod cast;
 mod ceiling;
 mod config;
 mod devices;
+mod diagnosis;
 mod framework;
 mod gang;
 mod handover;

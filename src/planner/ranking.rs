@@ -5,11 +5,9 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 
+use super::diagnosis::{Verdicts, diagnose};
 use super::{Framework, Point};
-use crate::model::{Cluster, Diagnosis, NodeId, NodeView, Shape, Stage, Tally, Version};
-
-/// Taints are the cluster's to choose, so there can be as many distinct rejections as nodes.
-const MAX_REJECTIONS: usize = 10;
+use crate::model::{Cluster, Diagnosis, NodeId, NodeView, Shape, Stage, Version};
 
 /// The rank of a node without room. All others rank higher.
 pub const NO_ROOM: u32 = 0;
@@ -44,6 +42,7 @@ pub struct Ranking {
     weight: f64,
     /// Valid as of `seen`.
     diagnosis: Option<Arc<Diagnosis>>,
+    verdicts: Verdicts,
 }
 
 impl Ranking {
@@ -144,7 +143,7 @@ impl Ranking {
                 scope.iter().filter_map(|id| cluster.node(*id)),
             );
         }
-        let of_all = || diagnose(framework, shape, cluster.nodes().map(|(_, node)| node));
+        let of_all = || self.verdicts.diagnose(framework, cluster, shape);
         self.diagnosis.get_or_insert_with(of_all).clone()
     }
 
@@ -181,25 +180,6 @@ impl Ranking {
             at /= 2;
         }
     }
-}
-
-fn diagnose<'a>(
-    framework: &Framework,
-    shape: &Shape,
-    among: impl Iterator<Item = NodeView<'a>>,
-) -> Arc<Diagnosis> {
-    let (mut nodes, mut tally) = (0, Tally::default());
-    for node in among.filter(|node| node.spec.stage.is_real()) {
-        nodes += 1;
-        framework.explain(shape, node, &mut |rejection| {
-            tally.add(rejection);
-        });
-    }
-    let mut rejections: Vec<_> = tally.into_counts().collect();
-    rejections.sort_by_key(|(_, nodes)| Reverse(*nodes));
-    rejections.truncate(MAX_REJECTIONS);
-    rejections.sort();
-    Arc::new(Diagnosis { nodes, rejections })
 }
 
 /// Nodes that exist come before those on their way, and those before any that would have to be

@@ -4,7 +4,7 @@ use super::Framework;
 use super::ranking::Ranking;
 use crate::model::{Cluster, Map, ShapeRef};
 
-/// Nodes times shapes. An entry takes 12 bytes.
+/// Nodes times shapes. An entry takes 12 to 14 bytes.
 const MAX_ENTRIES: usize = 1 << 20;
 const MIN_SHAPES: usize = 16;
 const MAX_SHAPES: usize = 1024;

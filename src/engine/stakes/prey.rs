@@ -42,6 +42,7 @@ impl Engine {
             .get(&turn.gangs[0])
             .map(|pause| &pause.lingerers);
         let (mut prey, mut uids, mut indexes) = (Prey::default(), Vec::new(), Indexes::default());
+        prey.victims.reserve(self.stakes.residents.len());
         let mut has_protected = false;
         for (uid, resident) in &self.stakes.residents {
             has_protected |= matches!(resident.fate, Fate::Protected(until) if self.now < until);
@@ -50,12 +51,12 @@ impl Engine {
                 continue;
             }
             let footprint = pods::footprint(&self.pods, uid);
-            let Some((node, shape)) =
-                footprint.filter(|(node, _)| self.cluster.node(*node).is_some())
+            let Some((node, shape, member)) =
+                footprint.filter(|(node, ..)| self.cluster.node(*node).is_some())
             else {
                 continue;
             };
-            let gang = pods::member(&self.pods, uid).and_then(|member| self.gangs.get(member.gang));
+            let gang = member.and_then(|member| self.gangs.get(member.gang));
             let mut victim = Victim {
                 node,
                 shape: shape.clone(),

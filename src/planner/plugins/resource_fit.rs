@@ -1,6 +1,6 @@
 //! Requests must fit what is free.
 
-use crate::model::{NodeId, NodeView, Rejection, Shape, ShapeRef, Trial, Usage};
+use crate::model::{Amount, NodeId, NodeView, Rejection, Shape, ShapeRef, Trial, Usage};
 use crate::planner::framework::{Reserve, RoomFilter};
 
 pub struct ResourceFit;
@@ -11,12 +11,17 @@ fn room_by_resource<'a>(
     shape: &'a Shape,
     node: NodeView<'a>,
 ) -> impl Iterator<Item = (&'a str, u32)> {
-    shape.requests_of(node.spec).map(move |(name, request)| {
-        (
-            name,
-            u32::try_from(node.free(name) / request).unwrap_or(u32::MAX),
-        )
-    })
+    (shape.requests_of(node.spec))
+        .map(move |(name, request)| (name, times(request, node.free(name))))
+}
+
+/// Dividing 128 bits takes a call, and nearly all amounts fit 64.
+fn times(request: Amount, free: Amount) -> u32 {
+    let times = match (u64::try_from(free), u64::try_from(request)) {
+        (Ok(free), Ok(request)) => Amount::from(free / request),
+        _ => free / request,
+    };
+    u32::try_from(times).unwrap_or(u32::MAX)
 }
 
 impl RoomFilter for ResourceFit {

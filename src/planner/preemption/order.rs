@@ -34,6 +34,7 @@ pub fn cheapest_first(planner: &mut Planner, scene: &mut Scene<'_, '_>, cast: &C
     let mut domains = Vec::new();
     let has_company = cast.shapes().nth(1).is_some();
     if let Some((role, demand)) = scarcest(planner, scene, cast) {
+        let sizes = sizes(prey, &demand.shape);
         for domain in planner.allowed_domains(scene.trial, role) {
             let room = planner.within(scene.trial, &domain.nodes, |planner, trial| {
                 planner.room(trial, &demand.shape, demand.count)
@@ -42,12 +43,8 @@ pub fn cheapest_first(planner: &mut Planner, scene: &mut Scene<'_, '_>, cast: &C
             let chains = domain.nodes.iter().map(|node| {
                 let victims = &mut by_node[node.0];
                 victims.sort_by_key(|index| {
-                    let victim = &prey.victims[*index];
-                    (
-                        alone[*index],
-                        Reverse(size(victim, &demand.shape)),
-                        Reverse(victim.started),
-                    )
+                    let started = prey.victims[*index].started;
+                    (alone[*index], Reverse(sizes[*index]), Reverse(started))
                 });
                 steps_on(
                     planner.framework(),
@@ -113,12 +110,17 @@ fn scarcest<'a>(
     })
 }
 
-/// How much of the pod's requests the victim would free, in thousandths for each resource.
-fn size(victim: &Victim, shape: &Shape) -> i128 {
-    let share = |(name, request): (&str, i128)| {
-        victim.shape.requests.get(name).min(request) * 1000 / request
+/// How much of the pod's requests each victim would free, in thousandths for each resource.
+fn sizes(prey: &Prey, shape: &Shape) -> Vec<i128> {
+    let mut by_shape = Map::default();
+    let size = |victim: &Victim| {
+        let share = |(name, request): (&str, i128)| {
+            victim.shape.requests.get(name).min(request) * 1000 / request
+        };
+        *(by_shape.entry(victim.shape.id()))
+            .or_insert_with(|| shape.requests.iter().map(share).sum())
     };
-    shape.requests.iter().map(share).sum()
+    prey.victims.iter().map(size).collect()
 }
 
 /// Takes the node's steps out of `victims`, which are cheapest first. If the cast has other shapes,

@@ -5,9 +5,12 @@ use std::cell::Cell;
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
-use super::builders::{any_nodes, any_shape, seeded};
+use super::builders::{any_nodes, any_shape, node, seeded};
 use super::checker::{most_that_fit, objection};
-use crate::model::{Cluster, GangId, Holder, NodeId, NodeSpec, OrderedMap, Shape, Shapes};
+use crate::model::{
+    Cluster, GangId, Holder, Name, NodeId, NodeSpec, OrderedMap, Shape, Shapes, Taint,
+};
+use crate::planner::diagnosis::{Verdicts, diagnose};
 use crate::planner::{Ask, Demand, Planner, PlannerConfig};
 
 const HOLDER: Holder = Holder::Gang(GangId(0));
@@ -115,6 +118,37 @@ fn a_gang_is_placed_exactly_when_brute_force_can_place_it() {
 
 proptest! {
     #![proptest_config(seeded(500))]
+
+    #[test]
+    fn a_diagnosis_that_is_kept_up_to_date_equals_a_fresh_one(
+        case in any_case(),
+        replacements in any_nodes(1..5),
+        shape in any_shape(),
+        distinct_taints in prop::sample::select(vec![0, 40]),
+    ) {
+        let (mut cluster, planner) = (case.cluster(), Planner::new(&PlannerConfig::default()));
+        let (framework, mut verdicts) = (planner.framework(), Verdicts::default());
+        let mut check = |cluster: &Cluster| {
+            let fresh = diagnose(framework, &shape, cluster.nodes().map(|(_, node)| node));
+            assert_eq!(verdicts.diagnose(framework, cluster, &shape), fresh);
+        };
+        check(&cluster);
+        for (node, (pod, _)) in replacements.into_iter().zip(&case.members) {
+            cluster.occupy(&case.nodes[0].name, pod);
+            check(&cluster);
+            cluster.put_node(node);
+            check(&cluster);
+        }
+        for index in 0..distinct_taints {
+            let key = Name::from(format!("tainted-{index}"));
+            let mut node = node(&key, &[]);
+            node.taints = vec![Taint { key, ..Taint::no_schedule("") }];
+            cluster.put_node(node);
+        }
+        check(&cluster);
+        cluster.remove_node(&case.nodes[0].name);
+        check(&cluster);
+    }
 
     #[test]
     fn dropping_a_trial_restores_the_cluster(case in any_case(), released in any::<u8>()) {
