@@ -120,7 +120,7 @@ fn waiting(notice: &Notice, report: &GroupReport) -> Waiting {
 pub(super) fn announce(report: &GroupReport) -> Announcement {
     let counts = report.counts;
     let note = match (report.phase, &report.waiting) {
-        (model::Phase::Binding, _) => format!("binding {} members", counts.held),
+        (model::Phase::Binding, _) => format!("members still to be bound: {}", counts.held),
         (model::Phase::Scheduled, _) => format!("{} members are bound", counts.bound),
         (model::Phase::Finished, _) => format!("{} members succeeded", counts.succeeded),
         (_, waiting) => waiting

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Error;
-use super::steps::{GANG, WORKERS, check_none_is_bound, members, status_in, wait_until_running};
+use super::steps::{GANG, members, status_in, wait_until_running};
 use super::tour::{Tour, example, say};
 use crate::api::pod_group::Phase;
 
@@ -14,18 +14,18 @@ const URGENT_WORKERS: usize = 2;
 pub async fn an_urgent_gang_preempts(tour: &mut Tour) -> Result<(), Error> {
     tour.apply(example!("preemption.yaml")).await?;
     wait_until_running(tour, URGENT, URGENT_WORKERS).await?;
-    tour.wait_for("the first job's workers to be made again", async |client| {
-        let status = status_in(client, GANG, Phase::Unschedulable).await?;
-        let has_only_new_pods = members(client, GANG).await?.len() == WORKERS;
-        Ok(status.filter(|_| has_only_new_pods))
+    // Its Job makes new ones only after a back-off of 80 s, which the tour does not sit out.
+    tour.wait_for("the first job's workers to go", async |client| {
+        let status = status_in(client, GANG, Phase::Waiting).await?;
+        let all_are_gone = members(client, GANG).await?.is_empty();
+        Ok(status.filter(|_| all_are_gone))
     })
     .await?;
-    check_none_is_bound(tour, GANG, WORKERS).await?;
     tour.kubectl("get podgroups").await?;
     let urgent = members(&tour.client, URGENT).await?;
     let nodes = BTreeSet::from_iter(urgent.into_iter().filter_map(|pod| pod.spec?.node_name));
     say(format_args!(
-        "The urgent job runs on {}. The first job went whole, since a part of it is of no use, and waits again.",
+        "The urgent job runs on {}. The first job went whole, since a part of it is of no use.",
         Vec::from_iter(nodes).join(" and ")
     ));
     Ok(())
