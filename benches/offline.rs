@@ -28,7 +28,7 @@ fn main() -> Outcome<()> {
         return Ok(());
     }
     let directory = tempfile::tempdir()?;
-    let input = |nodes| directory.path().join(format!("{nodes}.json"));
+    let input = |nodes| directory.path().join(format!("{nodes}.yaml"));
     for nodes in NODES {
         write_cluster(&input(nodes), nodes)?;
     }
@@ -87,7 +87,7 @@ fn write_cluster(path: &Path, nodes: usize) -> Outcome<()> {
         .chain((0..pods).map(pod));
     let mut file = BufWriter::new(File::create(path)?);
     for object in objects {
-        writeln!(file, "{object}")?;
+        writeln!(file, "---\n{object}")?;
     }
     Ok(file.flush()?)
 }
@@ -104,7 +104,6 @@ fn simulate(input: &Path, pods: usize) -> Outcome<[f64; 2]> {
         .args(["simulate", "-o", "json", "-f"])
         .arg(input)
         .stdout(Stdio::piped())
-        .stderr(Stdio::null())
         .spawn()?;
     // The report is far longer than a pipe holds, so the process outlives its first bytes.
     let mut report = BufReader::new(muster.stdout.take().ok_or("no pipe")?);

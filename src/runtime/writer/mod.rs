@@ -142,7 +142,9 @@ impl Writer {
             .any(|higher| self.in_flight[*higher as usize] > 0);
         if busy_above {
             let trickle = self.last_started[lane as usize] + trickle;
-            (self.in_flight[lane as usize] == 0).then_some(at.max(trickle))
+            // A busy server is slow to answer, and a preemptor must not wait for lesser pods' bindings.
+            let own_limit = if lane == Lane::Errand { share } else { 1 };
+            (self.in_flight[lane as usize] < own_limit).then_some(at.max(trickle))
         } else {
             (in_flight < share).then_some(at)
         }
