@@ -48,8 +48,8 @@ histories seeds="0..100000":
 fuzz parser seconds="300":
     mkdir -p "fuzz/corpus/$1"
     [ "$1" != manifests ] || for file in examples/*.yaml; do cat "$file" fuzz/inputs/manifests/rules.yaml >"fuzz/corpus/$1/${file##*/}"; done
-    cp Cargo.lock fuzz/
-    MUSTER_PARSER="$1" cargo fuzz run --dev --sanitizer none parsers "fuzz/corpus/$1" "fuzz/inputs/$1" -- -max_total_time="$2" -timeout=20
+    cp Cargo.lock .fuzz/
+    MUSTER_PARSER="$1" cargo fuzz run --fuzz-dir .fuzz --dev --sanitizer none parsers "fuzz/corpus/$1" "fuzz/inputs/$1" -- -max_total_time="$2" -timeout=20
 
 # Compare Muster with the real kube-scheduler on seeded cases; `only` is rules or claims
 differential seeds="0..2000" only="":
