@@ -10,6 +10,15 @@ pub type Set<T> = HashSet<T, FixedState>;
 pub type OrderedMap<K, V> = IndexMap<K, V, FixedState>;
 pub type OrderedSet<T> = IndexSet<T, FixedState>;
 
+/// Counts one up, or one down but not below zero.
+pub(super) fn count_one(count: &mut u32, arrives: bool) {
+    *count = if arrives {
+        *count + 1
+    } else {
+        count.saturating_sub(1)
+    };
+}
+
 /// How often each of a few distinct values occurs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tally<T>(BTreeMap<T, u32>);

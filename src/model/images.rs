@@ -3,8 +3,9 @@
 use std::hash::BuildHasher;
 
 use super::Map;
+use super::collections::count_one;
 
-/// A figure is taken up again once it has moved by this fraction of the nodes.
+/// A count is published anew once it has moved by more than one in so many of the nodes.
 const STEPS: u32 = 50;
 
 /// A hash of an image's name. A collision costs no more than a wrong score.
@@ -60,11 +61,7 @@ struct Rounded {
 impl Rounded {
     /// Returns whether the published value has changed.
     fn change(&mut self, arrives: bool, nodes: u32) -> bool {
-        self.exact = if arrives {
-            self.exact + 1
-        } else {
-            self.exact.saturating_sub(1)
-        };
+        count_one(&mut self.exact, arrives);
         let is_due = self.exact.abs_diff(self.published) * STEPS > nodes;
         if is_due {
             self.published = self.exact;

@@ -23,7 +23,8 @@ pub fn parse_millis(text: &str) -> Result<Amount, QuantityError> {
     parse_scaled(text, 3)
 }
 
-/// Parses a quantity, times ten to the power of `decimals`, rounding up.
+/// Parses a quantity, times ten to the power of `decimals`, rounding up. A result above
+/// [`MAX_MILLIS`] is too large, whatever `decimals` is.
 pub fn parse_scaled(text: &str, decimals: i64) -> Result<Amount, QuantityError> {
     let text = text.trim();
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
@@ -43,16 +44,16 @@ pub fn parse_scaled(text: &str, decimals: i64) -> Result<Amount, QuantityError> 
         .bytes()
         .chain(fraction.bytes())
         .map(|digit| Amount::from(digit - b'0'));
-    let millis = round_up(
+    let scaled = round_up(
         digits,
         (whole.len() + fraction.len()) as i64,
         point,
         1 << power_of_two,
     );
-    match millis.filter(|millis| *millis <= MAX_MILLIS) {
+    match scaled.filter(|scaled| *scaled <= MAX_MILLIS) {
         Some(0) => Ok(0),
         _ if text.starts_with('-') => Err(QuantityError::Negative),
-        millis => millis.ok_or(QuantityError::TooLarge),
+        scaled => scaled.ok_or(QuantityError::TooLarge),
     }
 }
 

@@ -238,7 +238,7 @@ impl<'a> Trial<'a> {
                 volumes: std::iter::from_fn(|| volumes.next_if(|pick| pick.placement == index))
                     .collect(),
             };
-            self.cluster.keep_picks(&hold);
+            self.cluster.keep_volume_picks(&hold);
             freed.remove(&(node, hold.shape.id(), hold.roams()));
             holds.push(self.cluster.register(hold));
         }

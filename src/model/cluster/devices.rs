@@ -112,11 +112,6 @@ impl Cluster {
         self.journal.usage_changed(grant.node);
     }
 
-    pub(super) fn open_all(&mut self) {
-        self.opened
-            .extend(self.slots.iter().map(|(id, _)| NodeId(id)));
-    }
-
     fn touch(&mut self, node: NodeId) {
         self.journal.usage_changed(node);
         self.opened.insert(node);

@@ -232,7 +232,7 @@ impl Cluster {
             if hold.roams() {
                 self.open_all();
             }
-            self.count_picks(&hold, false);
+            self.count_volume_picks(&hold, false);
             self.give_back(hold.node, &hold.shape, successor);
         }
     }
@@ -320,7 +320,7 @@ impl Cluster {
         hold.grants
             .iter()
             .for_each(|grant| self.count_grant(grant, taken));
-        self.count_picks(hold, taken);
+        self.count_volume_picks(hold, taken);
         if taken {
             self.add_usage(hold.node, &hold.shape)
         } else {
@@ -364,6 +364,19 @@ impl Cluster {
         }
         self.opened.insert(id);
         self.drop_if_unused(id);
+    }
+
+    fn open_all(&mut self) {
+        self.opened
+            .extend(self.slots.iter().map(|(id, _)| NodeId(id)));
+    }
+
+    /// Marks the nodes that match as changed, and returns them.
+    fn redo(&mut self, terms: Option<&[NodeTerm]>) -> Vec<NodeId> {
+        let matching = self.nodes().filter(|(_, node)| node.spec.is_among(terms));
+        let nodes: Vec<_> = matching.map(|(id, _)| id).collect();
+        nodes.iter().for_each(|id| self.journal.usage_changed(*id));
+        nodes
     }
 
     /// Images alter scores and nothing else, so a change of them wakes nobody. `None` if the node goes.

@@ -127,15 +127,16 @@ impl Cluster {
     }
 
     /// Hands the volumes that a trial has picked over to the hold that is made of them.
-    pub(in crate::model) fn keep_picks(&mut self, hold: &Hold) {
+    pub(in crate::model) fn keep_volume_picks(&mut self, hold: &Hold) {
         for source in hold.volumes.iter().filter_map(|pick| pick.source.as_ref()) {
+            // Giving a pick up does not look at its index.
             self.storage.count_source(source, Taker::Trial(0), false);
         }
-        self.count_picks(hold, true);
+        self.count_volume_picks(hold, true);
     }
 
     /// Counts the volumes that a hold has picked, or stops counting them.
-    pub(super) fn count_picks(&mut self, hold: &Hold, taken: bool) {
+    pub(super) fn count_volume_picks(&mut self, hold: &Hold, taken: bool) {
         for source in hold.volumes.iter().filter_map(|pick| pick.source.as_ref()) {
             self.storage.count_source(source, Taker::Hold, taken);
             match source {
@@ -153,13 +154,5 @@ impl Cluster {
         if changes.len() > MAX_CHANGES_TO_TRACE {
             *changes = vec![(None, changes.iter().any(|(_, arrived)| *arrived))];
         }
-    }
-
-    /// Marks the nodes that match as changed, and returns them.
-    pub(super) fn redo(&mut self, terms: Option<&[NodeTerm]>) -> Vec<NodeId> {
-        let matching = self.nodes().filter(|(_, node)| node.spec.is_among(terms));
-        let nodes: Vec<_> = matching.map(|(id, _)| id).collect();
-        nodes.iter().for_each(|id| self.journal.usage_changed(*id));
-        nodes
     }
 }

@@ -55,9 +55,7 @@ impl Reach {
     pub fn includes(&self, node: &NodeSpec) -> bool {
         match self {
             Self::Node(name) => *name == node.name,
-            Self::Selector(terms) => terms
-                .iter()
-                .any(|term| term.matches(&node.name, &node.labels)),
+            Self::Selector(terms) => node.is_among(Some(terms)),
             Self::All => true,
         }
     }

@@ -68,6 +68,7 @@ impl Inventory {
             })
     }
 
+    /// Without the slices of nodes that are not real.
     pub fn slice_names(&self) -> impl Iterator<Item = &Name> {
         self.pool_of_slice.keys().filter(|name| !name.contains('/'))
     }

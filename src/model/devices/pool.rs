@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{AllocatedDevice, Counter, Device, Reach, Slice};
+use crate::model::collections::count_one;
 use crate::model::{Amount, Map, Name, Resources, Set};
 
 /// A driver, and its name for a pool.
@@ -31,11 +32,7 @@ impl DeviceUse {
         } else {
             &mut self.whole
         };
-        *count = if taken {
-            *count + 1
-        } else {
-            count.saturating_sub(1)
-        };
+        count_one(count, taken);
         for (name, amount) in share.into_iter().flatten() {
             self.consumed.set(
                 name,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Disk, Handle};
+use crate::model::collections::count_one;
 use crate::model::{Name, Tally};
 
 /// Why a volume is on a node.
@@ -57,12 +58,7 @@ impl Attached {
     pub(in crate::model) fn count(&mut self, handle: &Handle, user: User, arrives: bool) {
         let users = self.users.entry(handle.clone()).or_default();
         let before = *users;
-        let count = &mut users[user as usize];
-        *count = if arrives {
-            *count + 1
-        } else {
-            count.saturating_sub(1)
-        };
+        count_one(&mut users[user as usize], arrives);
         let after = *users;
         if after == [0; 3] {
             self.users.remove(handle);

@@ -7,6 +7,7 @@ use super::{
     Attached, Disk, Handle, Mounts, Source, StorageCapacity, User, Volume, VolumePick,
     VolumeRequest,
 };
+use crate::model::collections::count_one;
 use crate::model::{Amount, Map, Name, NodeId, NodeSpec, ObjectKey, Tally, Uid};
 
 /// Who has picked a free volume, or some capacity.
@@ -173,11 +174,7 @@ impl Storage {
                     User::Placed => &mut used.placed,
                     _ => &mut used.bound,
                 };
-                *total = if arrives {
-                    *total + 1
-                } else {
-                    total.saturating_sub(1)
-                };
+                count_one(total, arrives);
                 if let Some(handle) = &used.handle {
                     attached.count(handle, user, arrives);
                 }
