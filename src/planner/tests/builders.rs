@@ -1,4 +1,4 @@
-//! Short ways to write nodes and shapes.
+//! Short ways to write nodes, shapes, asks and offers.
 
 use std::sync::Arc;
 
@@ -6,9 +6,11 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::model::{
-    Amount, CPU, ClaimSpec, Device, DeviceFacts, DeviceOption, DeviceRequest, HostPort, Labels,
-    MEMORY, Need, NodeSpec, PODS, Reach, Shape, Slice, Taint, Toleration,
+    Amount, Blueprint, CPU, ClaimSpec, Device, DeviceFacts, DeviceOption, DeviceRequest, HostPort,
+    Labels, MEMORY, Need, NodeSpec, OrderedMap, PODS, Reach, Shape, Shapes, Slice, Taint,
+    Toleration,
 };
+use crate::planner::{Ask, Demand, Offer};
 
 pub const GPU: &str = "nvidia.com/gpu";
 
@@ -40,6 +42,45 @@ pub fn port(port: i32, protocol: &str, address: Option<&str>) -> HostPort {
         port,
         protocol: protocol.into(),
         address: address.map(Into::into),
+    }
+}
+
+/// Members of equal shape make one demand.
+pub fn ask(shapes: &mut Shapes, members: &[(Shape, u32)], needed: u32) -> Ask {
+    let mut counts = OrderedMap::default();
+    for (shape, count) in members {
+        *counts.entry(shapes.intern(shape.clone())).or_insert(0) += count;
+    }
+    let demands = counts.into_iter();
+    Ask {
+        demands: demands
+            .map(|(shape, count)| Demand { shape, count })
+            .collect(),
+        needed,
+    }
+}
+
+/// An ask that needs every member.
+pub fn ask_for_all(shapes: &mut Shapes, members: &[(Shape, u32)]) -> Ask {
+    ask(
+        shapes,
+        members,
+        members.iter().map(|(_, count)| count).sum(),
+    )
+}
+
+pub fn offer_of(node: NodeSpec, max_size: u32) -> Offer {
+    Offer {
+        group: node.name.clone(),
+        blueprint: Ok(Blueprint {
+            node,
+            ..Blueprint::default()
+        }),
+        size: 0,
+        max_size,
+        zero_or_max: false,
+        priority: 0,
+        price: None,
     }
 }
 

@@ -2,27 +2,14 @@
 
 use proptest::prelude::*;
 
-use super::builders::{GPU, any_nodes, any_shape, labels, node, seeded, shape};
+use super::builders::{
+    GPU, any_nodes, any_shape, ask_for_all, labels, node, offer_of, seeded, shape,
+};
 use super::checker::{most_that_fit, objection};
-use crate::model::{Amount, Blueprint, CPU, Cluster, Map, NodeSpec, OrderedMap, Shape, Shapes};
+use crate::model::{Amount, CPU, Cluster, Map, NodeSpec, Shape, Shapes};
 use crate::planner::capacity::Obstacle;
 use crate::planner::config::{Expander, Limits};
-use crate::planner::{Ask, Demand, Offer, Planner, PlannerConfig};
-
-pub fn offer_of(node: NodeSpec, max_size: u32) -> Offer {
-    Offer {
-        group: node.name.clone(),
-        blueprint: Ok(Blueprint {
-            node,
-            ..Blueprint::default()
-        }),
-        size: 0,
-        max_size,
-        zero_or_max: false,
-        priority: 0,
-        price: None,
-    }
-}
+use crate::planner::{Ask, Offer, Planner, PlannerConfig};
 
 fn offer(name: &str, amounts: &[(&str, Amount)], max_size: u32) -> Offer {
     offer_of(
@@ -35,23 +22,10 @@ fn offer(name: &str, amounts: &[(&str, Amount)], max_size: u32) -> Offer {
 }
 
 fn ask(sets: &[(Shape, u32)]) -> Ask {
-    let (mut shapes, mut counts) = (Shapes::default(), OrderedMap::default());
-    for (shape, count) in sets {
-        *counts
-            .entry(shapes.intern(Shape {
-                can_wait: true,
-                ..shape.clone()
-            }))
-            .or_insert(0) += count;
-    }
-    let needed = counts.values().sum();
-    Ask {
-        demands: counts
-            .into_iter()
-            .map(|(shape, count)| Demand { shape, count })
-            .collect(),
-        needed,
-    }
+    let places = sets
+        .iter()
+        .map(|(shape, count)| (shape.booked(true), *count));
+    ask_for_all(&mut Shapes::default(), &Vec::from_iter(places))
 }
 
 /// How many nodes of each offer, or the first obstacle.

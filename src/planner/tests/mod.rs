@@ -4,6 +4,7 @@ pub mod builders;
 mod capacity;
 pub mod checker;
 mod devices;
+mod images;
 pub mod peers;
 mod properties;
 mod rules;

@@ -5,13 +5,11 @@ use std::cell::Cell;
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
-use super::builders::{any_nodes, any_shape, node, seeded};
+use super::builders::{any_nodes, any_shape, ask, node, seeded};
 use super::checker::{most_that_fit, objection};
-use crate::model::{
-    Cluster, GangId, Holder, Name, NodeId, NodeSpec, OrderedMap, Shape, Shapes, Taint,
-};
+use crate::model::{Cluster, GangId, Holder, Name, NodeId, NodeSpec, Shape, Shapes, Taint};
 use crate::planner::diagnosis::{Verdicts, diagnose};
-use crate::planner::{Ask, Demand, Planner, PlannerConfig};
+use crate::planner::{Ask, Planner, PlannerConfig};
 
 const HOLDER: Holder = Holder::Gang(GangId(0));
 
@@ -61,17 +59,7 @@ impl Case {
     }
 
     fn ask(&self, shapes: &mut Shapes, needed: usize) -> Ask {
-        let mut counts = OrderedMap::default();
-        for (shape, count) in &self.members {
-            *counts.entry(shapes.intern(shape.clone())).or_insert(0) += count;
-        }
-        Ask {
-            demands: counts
-                .into_iter()
-                .map(|(shape, count)| Demand { shape, count })
-                .collect(),
-            needed: needed as u32,
-        }
+        ask(shapes, &self.members, needed as u32)
     }
 }
 

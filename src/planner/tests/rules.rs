@@ -1,12 +1,12 @@
 //! Each built-in rule, by example.
 
-use super::builders::{GPU, labels, node, port, shape};
+use super::builders::{GPU, ask_for_all, labels, node, port, shape};
 use crate::model::{
     CPU, Cluster, MEMORY, NodeSpec, NodeTerm, Operator, PODS, Rejection, Requirement, Shape,
     Shapes, Shortfall, Taint, TaintEffect, Toleration,
 };
 use crate::planner::config::Strategy;
-use crate::planner::{Ask, Demand, Planner, PlannerConfig};
+use crate::planner::{Planner, PlannerConfig};
 
 #[derive(Default)]
 struct Scene {
@@ -30,15 +30,7 @@ impl Scene {
 
     /// The nodes that a gang of all these members gets, in order of placement.
     fn plan(&mut self, members: &[(Shape, u32)]) -> Result<Vec<String>, Shortfall> {
-        let mut shapes = Shapes::default();
-        let demands = members.iter().map(|(shape, count)| Demand {
-            shape: shapes.intern(shape.clone()),
-            count: *count,
-        });
-        let ask = Ask {
-            demands: demands.collect(),
-            needed: members.iter().map(|(_, count)| count).sum(),
-        };
+        let ask = ask_for_all(&mut Shapes::default(), members);
         let mut trial = self.cluster.trial();
         Planner::new(&self.config).plan(&mut trial, &ask)?;
         Ok(trial
@@ -341,13 +333,7 @@ fn rankings_of_old_shapes_are_evicted() {
     let (mut scene, mut shapes) = (Scene::of([node("a", &[(CPU, 5000)])]), Shapes::default());
     let mut planner = Planner::new(&scene.config);
     for cpu in 1..1500 {
-        let ask = Ask {
-            demands: vec![Demand {
-                shape: shapes.intern(shape(&[(CPU, cpu)])),
-                count: 1,
-            }],
-            needed: 1,
-        };
+        let ask = ask_for_all(&mut shapes, &[(shape(&[(CPU, cpu)]), 1)]);
         planner.plan(&mut scene.cluster.trial(), &ask).unwrap();
     }
     assert!(planner.caches_are_bounded());

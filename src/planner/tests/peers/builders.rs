@@ -6,11 +6,10 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::model::{
-    Amount, CPU, HOSTNAME_LABEL, Labels, NodeSpec, Operator, OrderedMap, Peer, PeerTerms, PodTerm,
-    Requirement, Shape, Shapes, Spread, Taint, Toleration,
+    Amount, CPU, HOSTNAME_LABEL, Labels, NodeSpec, Operator, Peer, PeerTerms, PodTerm, Requirement,
+    Shape, Spread, Taint, Toleration,
 };
 use crate::planner::tests::builders::{labels, node, shape};
-use crate::planner::{Ask, Demand};
 
 pub const HOST: &str = HOSTNAME_LABEL;
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -92,20 +91,6 @@ pub fn pod(app: &str, terms: PeerTerms) -> Shape {
 
 pub fn plain(app: &str) -> Shape {
     pod(app, PeerTerms::default())
-}
-
-pub fn ask(shapes: &mut Shapes, members: &[(Shape, u32)], needed: u32) -> Ask {
-    let mut counts = OrderedMap::default();
-    for (shape, count) in members {
-        *counts.entry(shapes.intern(shape.clone())).or_insert(0) += count;
-    }
-    let demands = counts.into_iter();
-    Ask {
-        demands: demands
-            .map(|(shape, count)| Demand { shape, count })
-            .collect(),
-        needed,
-    }
 }
 
 /// Named `n0`, `n1` and so on. A few lack a zone, or are tainted.

@@ -5,13 +5,12 @@ use std::cell::Cell;
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
-use super::builders::{HOST, ZONE, any_pod, apart, ask, even, host, near, plain, pod, spread};
+use super::builders::{HOST, ZONE, any_pod, apart, even, host, near, plain, pod, spread};
 use super::checker::Floor;
 use super::properties::{any_floor, cluster_of, each_of};
 use crate::model::{Rejection, Shape, Shapes};
 use crate::planner::capacity::Obstacle;
-use crate::planner::tests::builders::{labels, seeded};
-use crate::planner::tests::capacity::offer_of;
+use crate::planner::tests::builders::{ask_for_all, labels, offer_of, seeded};
 use crate::planner::{Offer, Planner, PlannerConfig, Unmet};
 
 /// Similar groups of 4-CPU nodes in the zones `a`, `b` and `c`, with these maximums.
@@ -27,8 +26,7 @@ fn offers(max_sizes: [u32; 3]) -> Vec<Offer> {
 /// How many nodes of each offer.
 fn buy(floor: &Floor, offers: &[Offer], members: &[(Shape, u32)]) -> Result<[usize; 3], Unmet> {
     let places = members.iter().map(|(shape, n)| (shape.booked(true), *n));
-    let needed = members.iter().map(|(_, count)| count).sum();
-    let ask = ask(&mut Shapes::default(), &Vec::from_iter(places), needed);
+    let ask = ask_for_all(&mut Shapes::default(), &Vec::from_iter(places));
     let mut planner = Planner::new(&PlannerConfig::default());
     let purchases = planner.provision(&mut cluster_of(floor).trial(), &ask, offers)?;
     Ok([0, 1, 2].map(|offer| purchases.iter().filter(|one| one.offer == offer).count()))
@@ -117,7 +115,7 @@ fn a_refusal_names_the_limit_in_the_zone_that_is_needed_and_the_rule_elsewhere()
 #[test]
 fn a_new_nodes_daemons_count() {
     let mut offers = offers([9; 3]);
-    let (framework, agent) = (
+    let (planner, agent) = (
         Planner::new(&PlannerConfig::default()),
         Shape {
             node_selector: labels(&[(ZONE, "c")]),
@@ -126,10 +124,9 @@ fn a_new_nodes_daemons_count() {
     );
     for offer in &mut offers {
         let node = offer.blueprint.clone().unwrap().node;
-        offer.blueprint =
-            Ok(framework
-                .framework()
-                .blueprint(node, Vec::new(), [&agent].into_iter()));
+        offer.blueprint = Ok(planner
+            .framework()
+            .blueprint(node, Vec::new(), [&agent].into_iter()));
     }
     let members = [(pod("x", near(HOST, "agent")), 1)];
     assert_eq!(buy(&Floor::default(), &offers, &members), Ok([0, 0, 1]));

@@ -6,10 +6,10 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::TestRunner;
 
-use super::builders::{HOST, TEAM, any_hosts, any_pod, ask, team_labels};
+use super::builders::{HOST, TEAM, any_hosts, any_pod, team_labels};
 use super::checker::Floor;
 use crate::model::{Cluster, NodeId, NodeSpec, Presence, Shape, Shapes};
-use crate::planner::tests::builders::seeded;
+use crate::planner::tests::builders::{ask, seeded};
 use crate::planner::{Planner, PlannerConfig};
 
 /// Its pods were bound by another scheduler, under no rule at all. Some are terminating.

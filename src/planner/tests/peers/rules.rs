@@ -1,10 +1,10 @@
 //! The rules between pods, by example.
 
-use super::builders::{HOST, ZONE, apart, ask, even, host, near, plain, pod, spread, term};
+use super::builders::{HOST, ZONE, apart, even, host, near, plain, pod, spread, term};
 use super::checker::Floor;
 use super::properties::cluster_of;
 use crate::model::{NodeId, NodeSpec, PeerTerms, Rejection, Shape, Shapes, Shortfall, Taint};
-use crate::planner::tests::builders::{labels, node};
+use crate::planner::tests::builders::{ask_for_all, labels, node};
 use crate::planner::{Planner, PlannerConfig};
 
 /// One node for each letter, which is its zone.
@@ -22,9 +22,9 @@ fn plan_with(
     members: &[(Shape, u32)],
 ) -> Result<Vec<usize>, Shortfall> {
     let mut cluster = cluster_of(floor);
-    let needed = members.iter().map(|(_, count)| count).sum();
+    let ask = ask_for_all(&mut Shapes::default(), members);
     let mut trial = cluster.trial();
-    Planner::new(config).plan(&mut trial, &ask(&mut Shapes::default(), members, needed))?;
+    Planner::new(config).plan(&mut trial, &ask)?;
     Ok(trial.placements().map(|(NodeId(node), _)| node).collect())
 }
 

@@ -1,69 +1,14 @@
-//! The allocator, by example and against brute force.
+//! The allocator, by example.
 
 use std::sync::Arc;
 
-use proptest::prelude::*;
-
-use super::builders::{DRIVER, claim, device, need, node, seeded, shape, slice};
+use super::builders::{cluster, cores, kinds, memory, plan, pod, with_kind};
 use crate::model::{
-    Amount, Attribute, CPU, Capacity, CapacityPolicy, ClaimSpec, Cluster, Count, Counter, Device,
-    DeviceConstraint, DeviceFacts, DeviceOption, DeviceRequest, Need, NodeResource, Pick, Reach,
-    Rejection, Shape, Shapes, Shortfall, Slice, Taint, TaintRule, Toleration, Uid,
+    Amount, CPU, Capacity, CapacityPolicy, ClaimSpec, Cluster, Count, Device, DeviceConstraint,
+    DeviceFacts, DeviceOption, DeviceRequest, Need, NodeResource, Rejection, Shape, Slice, Taint,
+    TaintRule, Toleration, Uid,
 };
-use crate::planner::{Ask, Demand, Planner, PlannerConfig};
-
-/// Nodes `a` and `b` with 8 cores each, and these slices.
-fn cluster(slices: impl IntoIterator<Item = Slice>) -> Cluster {
-    let mut cluster = Cluster::default();
-    for name in ["a", "b"] {
-        cluster.put_node(node(name, &[(CPU, 8000)]));
-    }
-    for slice in slices {
-        cluster.set_slice(&slice.name.clone(), Some(slice));
-    }
-    cluster
-}
-
-fn pod(needs: impl IntoIterator<Item = Need>) -> Shape {
-    Shape {
-        needs: needs.into_iter().collect(),
-        ..shape(&[])
-    }
-}
-
-/// Each member's node and devices, in order of placement.
-fn plan(cluster: &mut Cluster, members: &[Shape]) -> Result<Vec<(String, Vec<Pick>)>, Shortfall> {
-    let (mut shapes, mut demands) = (Shapes::default(), Vec::<Demand>::new());
-    for shape in members.iter().map(|member| shapes.intern(member.clone())) {
-        match demands.iter_mut().find(|demand| demand.shape == shape) {
-            Some(demand) => demand.count += 1,
-            None => demands.push(Demand { shape, count: 1 }),
-        }
-    }
-    let before = cluster.snapshot();
-    let mut trial = cluster.trial();
-    let outcome = Planner::new(&PlannerConfig::default()).plan(
-        &mut trial,
-        &Ask {
-            demands,
-            needed: members.len() as u32,
-        },
-    );
-    let member = |(index, (node, _))| {
-        let grants = trial
-            .grants()
-            .iter()
-            .filter(|(grant, _)| grant.placement == index);
-        (
-            trial.name_of(node).unwrap().to_string(),
-            grants.flat_map(|(grant, _)| grant.picks.clone()).collect(),
-        )
-    };
-    let placed = outcome.map(|()| trial.placements().enumerate().map(member).collect());
-    drop(trial);
-    assert_eq!(cluster.snapshot(), before);
-    placed
-}
+use crate::planner::tests::builders::{DRIVER, claim, device, need, shape, slice};
 
 /// The devices that the members get, sorted.
 fn names(cluster: &mut Cluster, members: &[Shape]) -> Option<Vec<String>> {
@@ -74,25 +19,6 @@ fn names(cluster: &mut Cluster, members: &[Shape]) -> Option<Vec<String>> {
     let mut names: Vec<_> = picks.map(|pick| pick.device.name.to_string()).collect();
     names.sort();
     Some(names)
-}
-
-fn with_kind(name: &str, kind: i64) -> Device {
-    Device {
-        facts: DeviceFacts::new(
-            DRIVER.into(),
-            vec![("kind".into(), Attribute::Int(kind))],
-            &[],
-            false,
-        ),
-        ..device(name)
-    }
-}
-
-fn kinds(list: &str) -> DeviceOption {
-    DeviceOption {
-        selectors: vec![format!("device.attributes['{DRIVER}'].kind in [{list}]").into()],
-        ..DeviceOption::default()
-    }
 }
 
 fn exactly(count: u32) -> DeviceOption {
@@ -127,21 +53,6 @@ fn shareable(name: &str, amount: Amount, policy: Option<CapacityPolicy>) -> Devi
         facts: DeviceFacts::new(DRIVER.into(), Vec::new(), &capacities, true),
         capacities,
         ..device(name)
-    }
-}
-
-fn memory(amount: Amount) -> DeviceOption {
-    DeviceOption {
-        capacity: vec![("memory".into(), amount)],
-        ..DeviceOption::default()
-    }
-}
-
-fn cores(amount: Amount) -> Counter {
-    Counter {
-        set: "chip".into(),
-        name: "cores".into(),
-        amount,
     }
 }
 
@@ -511,99 +422,6 @@ fn too_few_devices_are_counted_not_enumerated() {
             .unwrap_err()
             .proved
     );
-}
-
-/// A device of the random cases: its node, its kind, the cores it takes of its pool's 4, and whether
-/// it is shared out in parts of 4.
-type Spec = (Option<usize>, i64, Amount, bool);
-
-/// A member of the random cases: the kinds it accepts, how many devices, and what part of a shared one.
-type Want = (Vec<i64>, u32, Amount);
-
-fn is_sound(devices: &[Spec], uses: &[(usize, Amount)]) -> bool {
-    let uses_of = |device| uses.iter().filter(move |(own, _)| *own == device);
-    let is_within = |(index, (.., shared)): (usize, &Spec)| {
-        if *shared {
-            uses_of(index).map(|(_, part)| part).sum::<Amount>() <= 4
-        } else {
-            uses_of(index).count() <= 1
-        }
-    };
-    let cores = |home| {
-        devices
-            .iter()
-            .enumerate()
-            .filter(|(index, spec)| spec.0 == home && uses_of(*index).count() > 0)
-            .map(|(_, spec)| spec.2)
-            .sum::<Amount>()
-    };
-    devices.iter().enumerate().all(is_within)
-        && [None, Some(0), Some(1)]
-            .into_iter()
-            .all(|home| cores(home) <= 4)
-}
-
-fn can_all_be_served(devices: &[Spec], wants: &[Want], uses: &[(usize, Amount)]) -> bool {
-    let Some(((kinds, count, part), rest)) = wants.split_first() else {
-        return true;
-    };
-    let sets = (0u32..1 << devices.len()).filter(|set| set.count_ones() == *count);
-    sets.map(|set| {
-        (0..devices.len())
-            .filter(|index| set & (1 << index) != 0)
-            .collect::<Vec<_>>()
-    })
-    .any(|set| {
-        let on = |node| {
-            set.iter().all(|index| {
-                devices[*index].0.is_none_or(|home| home == node)
-                    && kinds.contains(&devices[*index].1)
-            })
-        };
-        let uses: Vec<_> = uses
-            .iter()
-            .copied()
-            .chain(set.iter().map(|index| (*index, *part)))
-            .collect();
-        (on(0) || on(1)) && is_sound(devices, &uses) && can_all_be_served(devices, rest, &uses)
-    })
-}
-
-proptest! {
-    #![proptest_config(seeded(1000))]
-
-    #[test]
-    fn nothing_is_over_allocated_and_a_gang_is_served_exactly_when_it_can_be(
-        devices in prop::collection::vec((prop::option::weighted(0.7, 0..2usize), 0..3i64, 0..3i128, prop::bool::weighted(0.2)), 2..8),
-        wants in prop::collection::vec((prop::collection::vec(0..3i64, 1..4), 1..3u32, 1..4i128), 1..4),
-    ) {
-        let build = |(index, (_, kind, amount, shared)): (usize, &Spec)| {
-            let capacities = vec![Capacity { name: "memory".into(), amount: 4, policy: None }];
-            let facts = DeviceFacts::new(DRIVER.into(), vec![("kind".into(), Attribute::Int(*kind))], &capacities, *shared);
-            Device { facts, capacities, counters: vec![cores(*amount)], ..device(&index.to_string()) }
-        };
-        let pool = |(home, name): (Option<usize>, Option<&str>)| {
-            let own = devices.iter().enumerate().filter(|(_, spec)| spec.0 == home).map(build);
-            Slice { counters: vec![cores(4)], ..slice(name.unwrap_or("net"), name, own) }
-        };
-        let mut cluster = cluster([(None, None), (Some(0), Some("a")), (Some(1), Some("b"))].map(pool));
-        let member = |(accepted, count, part): &Want| {
-            let list = accepted.iter().map(i64::to_string).collect::<Vec<_>>().join(", ");
-            pod([need(DeviceOption { count: Count::Exactly(*count), capacity: memory(*part).capacity, ..kinds(&list) })])
-        };
-        let placed = plan(&mut cluster, &wants.iter().map(member).collect::<Vec<_>>());
-        prop_assert_eq!(placed.is_ok(), can_all_be_served(&devices, &wants, &[]));
-
-        let mut uses = Vec::new();
-        for (node, picks) in placed.iter().flatten() {
-            for Pick { allocated, device } in picks {
-                prop_assert!(device.reach == Reach::All || device.reach == Reach::Node(node.into()));
-                uses.push((device.name.parse().unwrap(), allocated.share.as_ref().map_or(0, |share| share[0].1)));
-            }
-        }
-        prop_assert!(is_sound(&devices, &uses));
-        prop_assert!(placed.is_err() || uses.len() == wants.iter().map(|(_, count, _)| *count as usize).sum::<usize>());
-    }
 }
 
 #[test]

@@ -1,0 +1,5 @@
+//! Allocating devices.
+
+mod builders;
+mod properties;
+mod rules;

@@ -1,0 +1,6 @@
+//! The rules for volumes.
+
+pub mod builders;
+mod limits;
+mod properties;
+mod supply;
