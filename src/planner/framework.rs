@@ -124,7 +124,7 @@ pub trait PreBind: Send {
 
 /// The built-in scores, each with its weight.
 pub struct Scorers {
-    /// None has the weight zero.
+    /// Those whose weight is zero are left out.
     pub scores: Vec<(u32, Box<dyn Score>)>,
     pub placement_scores: Vec<(u32, Box<dyn PlacementScore>)>,
 }

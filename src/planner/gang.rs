@@ -8,7 +8,7 @@ use super::search::{self, Item, Verdict};
 use super::{Framework, PlannerConfig, Profile, Timing, volumes};
 use crate::model::{Diagnosis, NodeId, Rejection, ShapeRef, Shortfall, Trial};
 
-/// A probe gets this fraction of the search budget.
+/// A probe gets the search budget divided by this.
 const PROBES_PER_BUDGET: u64 = 20;
 
 /// Pending members of one shape.
@@ -27,6 +27,7 @@ pub struct Ask {
     pub needed: u32,
 }
 
+/// Makes plans in trials, and keeps the caches that last from one to the next.
 pub struct Planner {
     pub(super) framework: Framework,
     pub(super) config: PlannerConfig,
@@ -200,7 +201,8 @@ impl Planner {
                     placed += 1;
                     continue;
                 }
-                // The best node lacks devices, and would stay the best. Each gets one try from here on.
+                // The best node lacks devices or volumes, and would stay the best. Each node gets one
+                // try from here on.
                 for node in self.best_first(trial, shape) {
                     placed +=
                         self.framework

@@ -34,8 +34,8 @@ pub struct Item<'a> {
     pub nodes: FixedBitSet,
     /// How many the cluster can take. Kept current until the search reaches this item.
     pub room: u64,
-    /// For a shape with device needs, each node's room when the search began. It is not lowered as
-    /// others are placed, since their devices can be chosen anew to make way.
+    /// For a shape whose room depends on devices or volumes, each node's room when the search began.
+    /// It is not lowered as others are placed, since what they picked can be picked anew to make way.
     pub fixed_room: Option<Vec<u32>>,
 }
 
@@ -208,7 +208,7 @@ impl Search<'_, '_> {
         self.spend(2 * (self.items.len() - at.item));
     }
 
-    /// Returns how many it placed, which only a lack of devices keeps below `count`.
+    /// Returns how many it placed, which only a lack of devices or volumes keeps below `count`.
     fn place(&mut self, item: usize, node: NodeId, count: u32) -> u32 {
         let shape = self.items[item].shape;
         let wasted = self.trial.wasted_steps;
@@ -222,7 +222,7 @@ impl Search<'_, '_> {
         placed as u32
     }
 
-    /// Like [`room`](Self::room), but found by trying where devices make that only a bound.
+    /// Like [`room`](Self::room), but found by trying where devices or volumes make that only a bound.
     fn exact_room(&mut self, item: usize, node: NodeId) -> u32 {
         let room = self.room(item, node);
         if self.items[item].fixed_room.is_none() || self.budget == 0 {
@@ -358,7 +358,7 @@ fn exceeds_free_total(
 }
 
 /// Numbers the nodes so that two get the same number if the same items can use them. Where devices
-/// matter, no two are alike.
+/// or volumes matter, no two are alike.
 fn kinds_of_nodes(cluster: &Cluster, items: &[Item<'_>]) -> Vec<u32> {
     if items.iter().any(|item| item.fixed_room.is_some()) {
         return (0..cluster.id_bound() as u32).collect();

@@ -109,27 +109,22 @@ impl Packer<'_> {
         })
     }
 
-    /// What keeps each group from taking one more pod. Those that are easiest to remove first.
+    /// What keeps each group from taking one more pod, the rules between pods included.
     fn refusals(
         &self,
         trial: &mut Trial<'_>,
         shape: &ShapeRef,
         budget: &Budget,
     ) -> Vec<(Name, Obstacle)> {
-        let of = |(index, offer): (usize, &Offer)| {
+        self.obstacles(|offer| {
             let start = trial.checkpoint();
-            let node = offer.blueprint.as_ref().ok().map(|new| trial.imagine(new));
+            let blueprint = self.offers[offer].blueprint.as_ref().ok();
+            let node = blueprint.map(|new| trial.imagine(new));
             let node = node.and_then(|node| trial.node(node));
             let rejection = node.and_then(|node| self.framework.first_rejection(shape, node));
             trial.roll_back(start);
             let obstacle = rejection.map(Obstacle::Unsuitable);
-            Some((
-                offer.group.clone(),
-                obstacle.or(self.obstacle(trial, index, shape, budget))?,
-            ))
-        };
-        let mut refusals: Vec<_> = self.offers.iter().enumerate().filter_map(of).collect();
-        refusals.sort_by(|a, b| a.1.cmp(&b.1));
-        refusals
+            obstacle.or(self.obstacle(trial, offer, shape, budget))
+        })
     }
 }

@@ -3,15 +3,15 @@
 use std::fmt;
 
 use crate::model::{
-    Amount, Blueprint, Cluster, Inventory, MEMORY, NODE_GROUP_LABEL, Name, NodeSpec, NodeView,
-    Price, Rejection, Shape, Slice, Usage,
+    Amount, Blueprint, Cluster, HOSTNAME_LABEL, Inventory, MEMORY, NODE_GROUP_LABEL, Name,
+    NodeSpec, NodeView, Price, Rejection, Shape, Slice, Usage,
 };
 use crate::planner::Framework;
 
 /// Labels in which otherwise equal groups are expected to differ.
 const PLACEMENT_LABELS: [&str; 6] = [
     NODE_GROUP_LABEL,
-    "kubernetes.io/hostname",
+    HOSTNAME_LABEL,
     "topology.kubernetes.io/zone",
     "topology.kubernetes.io/region",
     "failure-domain.beta.kubernetes.io/zone",

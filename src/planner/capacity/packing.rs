@@ -31,7 +31,8 @@ impl Packer<'_> {
             let Some((_, best)) =
                 rated.min_by(|a, b| a.0.compare(&b.0, &self.config.capacity.expanders))
             else {
-                return Err(self.obstacles(trial, &left[0].shape, &budget));
+                let of = |offer| self.obstacle(trial, offer, &left[0].shape, &budget);
+                return Err(self.obstacles(of));
             };
             self.pack(trial, best, left, &mut budget, &mut purchases);
         }
@@ -174,20 +175,13 @@ impl Packer<'_> {
             .err()
     }
 
-    /// Those that are easiest to remove first.
-    fn obstacles(
+    /// Each group that has an obstacle, with those that are easiest to remove first.
+    pub fn obstacles(
         &self,
-        cluster: &Cluster,
-        shape: &Shape,
-        budget: &Budget,
+        mut of: impl FnMut(usize) -> Option<Obstacle>,
     ) -> Vec<(Name, Obstacle)> {
-        let of = |(index, offer): (usize, &Offer)| {
-            Some((
-                offer.group.clone(),
-                self.obstacle(cluster, index, shape, budget)?,
-            ))
-        };
-        let mut obstacles: Vec<_> = self.offers.iter().enumerate().filter_map(of).collect();
+        let named = |(index, offer): (usize, &Offer)| Some((offer.group.clone(), of(index)?));
+        let mut obstacles: Vec<_> = self.offers.iter().enumerate().filter_map(named).collect();
         obstacles.sort_by(|a, b| a.1.cmp(&b.1));
         obstacles
     }

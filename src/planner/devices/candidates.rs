@@ -19,6 +19,11 @@ pub struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
+    /// How many times it could be picked, beside what its pool counts as taken.
+    pub fn times_free_now(&self) -> u64 {
+        self.times_free(self.pool.use_of(&self.device.name))
+    }
+
     /// How many times it could be picked, beside what is `taken` of it.
     pub fn times_free(&self, taken: Option<&DeviceUse>) -> u64 {
         let unlimited = u64::from(u32::MAX);

@@ -62,9 +62,7 @@ impl Devices {
             // granted a shared claim's. Counting those as free keeps the bound true.
             let times = |candidate: &Candidate<'_>| match candidate.device.reach {
                 _ if need.shared.is_some() => u64::from(u32::MAX),
-                Reach::Node(_) if !as_if_empty => {
-                    candidate.times_free(candidate.pool.use_of(&candidate.device.name))
-                }
+                Reach::Node(_) if !as_if_empty => candidate.times_free_now(),
                 _ => candidate.times_free(None),
             };
             for request in &need.spec.requests {
@@ -114,12 +112,7 @@ impl RoomFilter for Devices {
             Count::All => u64::MAX,
             Count::Exactly(_) => {
                 let all = candidates::anywhere(&mut selectors, need, option, cluster.devices());
-                times_met(
-                    option,
-                    all.iter().map(|candidate| {
-                        candidate.times_free(candidate.pool.use_of(&candidate.device.name))
-                    }),
-                )
+                times_met(option, all.iter().map(Candidate::times_free_now))
             }
         };
         let room = requests.map(|(need, request)| {
@@ -179,9 +172,7 @@ impl Score for Devices {
                     .enumerate()
                     .find_map(|(index, option)| {
                         let found = candidates::find(&mut selectors, need, option, &[node]);
-                        let times = |candidate: &Candidate<'_>| {
-                            candidate.times_free(candidate.pool.use_of(&candidate.device.name))
-                        };
+                        let times = Candidate::times_free_now;
                         let ready = found
                             .iter()
                             .filter(|candidate| candidate.device.binding_conditions.is_empty());

@@ -3,8 +3,8 @@
 use super::cel::Program;
 use crate::model::{DeviceFacts, Map, Name, Shape};
 
-/// What one list of selectors may cost over all devices: ten times the limit of one evaluation, and
-/// far more than any real selector needs.
+/// What one list of selectors may cost over all devices: ten times the limit of one evaluation. The
+/// count starts again when the cluster's devices change.
 const MAX_COST: u64 = 10_000_000;
 
 const MAX_LISTS: usize = 4096;

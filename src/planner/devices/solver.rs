@@ -130,9 +130,7 @@ fn gather<'a>(selectors: &mut Selectors, tasks: &[Task<'a>]) -> (Vec<Step<'a>>, 
                     Count::Exactly(count) => count as usize,
                     Count::All => found.len().max(1),
                 };
-                found.retain(|candidate| {
-                    candidate.times_free(candidate.pool.use_of(&candidate.device.name)) > 0
-                });
+                found.retain(|candidate| candidate.times_free_now() > 0);
                 if found.len() < count || count > MAX_DEVICES_PER_CLAIM {
                     continue;
                 }

@@ -11,6 +11,7 @@ mod pod_checks;
 mod recheck;
 mod resource_fit;
 mod stage;
+mod still_suits;
 mod taints;
 mod topology_spread;
 
@@ -70,7 +71,7 @@ impl Framework {
             ],
             permits: vec![Box::new(gang::WholeGang)],
             pre_binds: vec![
-                Box::new(gang::NodeStillSuits),
+                Box::new(still_suits::NodeStillSuits),
                 Box::new(VolumeLimits),
                 Box::new(pod_affinity::PeersStillAllow),
             ],

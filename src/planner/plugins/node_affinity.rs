@@ -1,25 +1,21 @@
 //! Node selectors and node affinity.
 
-use crate::model::{NodeSpec, NodeTerm, NodeView, Rejection, Shape};
+use crate::model::{NodeSpec, NodeView, Rejection, Shape};
 use crate::planner::framework::{NodeFilter, Score, weighted_mean};
 
 pub struct NodeAffinity;
 
 impl NodeFilter for NodeAffinity {
     fn check(&self, shape: &Shape, node: &NodeSpec) -> Result<(), Rejection> {
-        let matches = |term: &NodeTerm| term.matches(&node.name, &node.labels);
         let selected = shape
             .node_selector
             .iter()
             .all(|(key, value)| node.labels.get(key) == Some(value))
-            && shape
-                .required_nodes
-                .as_ref()
-                .is_none_or(|terms| terms.iter().any(matches));
+            && node.is_among(shape.required_nodes.as_deref());
         if !shape
             .claim_nodes
             .iter()
-            .all(|terms| terms.iter().any(matches))
+            .all(|terms| node.is_among(Some(terms)))
         {
             Err(Rejection::ClaimElsewhere)
         } else if selected {

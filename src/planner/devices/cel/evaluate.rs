@@ -27,7 +27,7 @@ impl Evaluation {
         self.meter.spent()
     }
 
-    pub fn run(&mut self, expr: &Expr) -> Outcome {
+    fn run(&mut self, expr: &Expr) -> Outcome {
         self.meter.charge(1)?;
         match expr {
             Expr::Literal(value) => Ok(value.clone()),
@@ -51,7 +51,7 @@ impl Evaluation {
         }
     }
 
-    fn test(&mut self, expr: &Expr) -> Outcome<bool> {
+    pub fn test(&mut self, expr: &Expr) -> Outcome<bool> {
         self.run(expr).and_then(boolean)
     }
 

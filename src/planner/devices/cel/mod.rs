@@ -31,10 +31,7 @@ impl Program {
     /// Whether the device matches, and what it cost to find out: at most [`COST_LIMIT`].
     pub fn evaluate(&self, device: &DeviceFacts) -> (Result<bool, SelectorError>, u64) {
         let mut evaluation = Evaluation::new(Value::device(device));
-        let verdict = evaluation.run(&self.0).and_then(|value| match value {
-            Value::Bool(verdict) => Ok(verdict),
-            other => Err(SelectorError::NotBool(other.type_name())),
-        });
+        let verdict = evaluation.test(&self.0);
         (verdict, evaluation.spent())
     }
 }
