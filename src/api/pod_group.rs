@@ -1,13 +1,12 @@
 //! The PodGroup resource.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::core::Rule;
 use kube::{CustomResource, KubeSchema};
-use schemars::{JsonSchema, Schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::placement::{DisruptionMode, PreemptionPolicy, Role, SchedulingConstraints};
-use super::workload::DNS_LABEL;
+use super::schema::{DNS_LABEL, DNS_SUBDOMAIN, immutable, keyed_by};
 
 /// How the members of a group are scheduled. Only `minCount`, `provisioning` and `role` may change.
 #[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
@@ -66,39 +65,6 @@ pub struct PodGroupSpec {
     /// Makes the group start together with others. A Workload with a gang policy sets it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role: Option<Role>,
-}
-
-pub(super) const DNS_SUBDOMAIN: &str =
-    r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
-
-/// A rule for the parent of the field, since one on the field would not see it added or removed.
-pub(super) fn immutable(field: &str) -> Rule {
-    Rule::new(format!(
-        "has(self.{field}) == has(oldSelf.{field}) && \
-         (!has(self.{field}) || self.{field} == oldSelf.{field})"
-    ))
-    .message(format!("{field} is immutable").as_str())
-    .field_path(format!(".{field}"))
-}
-
-/// Makes a list a map: the API server refuses a repeated key, and merges and compares by key.
-pub(super) fn keyed_by(key: &'static str) -> impl FnMut(&mut Schema) {
-    move |list| {
-        list.insert("x-kubernetes-list-type".into(), "map".into());
-        list.insert("x-kubernetes-list-map-keys".into(), vec![key].into());
-    }
-}
-
-/// Bounds the values of a map of strings.
-pub(super) fn values_within(length: u32, pattern: Option<&'static str>) -> impl FnMut(&mut Schema) {
-    move |map| {
-        if let Some(values) = map.get_mut("additionalProperties") {
-            values["maxLength"] = length.into();
-            if let Some(pattern) = pattern {
-                values["pattern"] = pattern.into();
-            }
-        }
-    }
 }
 
 /// Exactly one of `basic` and `gang`.

@@ -15,7 +15,7 @@ use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::pod_group::{DNS_SUBDOMAIN, keyed_by, values_within};
+use super::schema::{DNS_SUBDOMAIN, keyed_by, values_within};
 
 /// Values of `spec.provisioningClassName`.
 pub mod class {
@@ -39,28 +39,12 @@ pub mod condition {
     pub const CAPACITY_REVOKED: &str = "CapacityRevoked";
 }
 
-/// Reasons of conditions.
+/// Reasons of conditions. The engine's notices bring the others.
 pub mod reason {
     /// For `Accepted`.
     pub const ACCEPTED: &str = "Accepted";
-    /// For `Provisioned=True`: no node had to be added.
-    pub const CAPACITY_IS_FOUND: &str = "CapacityIsFound";
-    /// For `Provisioned=True`: nodes were added.
-    pub const CAPACITY_IS_PROVISIONED: &str = "CapacityIsProvisioned";
     /// For `Provisioned=False`, or for `Failed` under `noRetry`.
     pub const CAPACITY_IS_NOT_FOUND: &str = "CapacityIsNotFound";
-    /// For `Provisioned=False`: the request could not be evaluated.
-    pub const FAILED_TO_CHECK_CAPACITY: &str = "FailedToCheckCapacity";
-    /// For `Failed`: a template gives no pod.
-    pub const FAILED_TO_CREATE_PODS: &str = "FailedToCreatePods";
-    /// For `Failed`: a template became unusable during the booking.
-    pub const FAILED_TO_BOOK_CAPACITY: &str = "FailedToBookCapacity";
-    /// For `Failed`: the request was not provisioned in time.
-    pub const EXPIRED: &str = "Expired";
-    /// For `BookingExpired`: its time is up.
-    pub const CAPACITY_RESERVATION_TIME_EXPIRED: &str = "CapacityReservationTimeExpired";
-    /// For `BookingExpired`: all its consumers are bound.
-    pub const CAPACITY_BOOKING_CONSUMED: &str = "CapacityBookingConsumed";
 }
 
 /// Keys of `spec.parameters`.
@@ -71,19 +55,6 @@ pub mod parameter {
     pub const PROCESSOR_INSTANCE: &str = "processorInstance";
     /// For how long after its creation the request is retried.
     pub const VALID_UNTIL_SECONDS: &str = "ValidUntilSeconds";
-}
-
-/// Annotations of the pods that consume a request.
-pub mod annotation {
-    /// The name of the request, in the pod's namespace.
-    pub const CONSUME: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
-    /// The class of that request.
-    pub const CLASS: &str = "autoscaling.x-k8s.io/provisioning-class-name";
-    /// The earlier spelling of [`CONSUME`].
-    pub const DEPRECATED_CONSUME: &str =
-        "cluster-autoscaler.kubernetes.io/consume-provisioning-request";
-    /// The earlier spelling of [`CLASS`].
-    pub const DEPRECATED_CLASS: &str = "cluster-autoscaler.kubernetes.io/provisioning-class-name";
 }
 
 /// The pods that need room, and how to get it.

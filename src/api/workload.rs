@@ -8,14 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::placement::{DisruptionMode, PreemptionPolicy, Role, SchedulingConstraints};
 use super::pod_group::{
-    BasicPolicy, DNS_SUBDOMAIN, GroupClaim, Phase, PodCounts, PodGroupSpec, ProvisioningPolicy,
-    SchedulingPolicy, immutable, keyed_by,
+    BasicPolicy, GroupClaim, Phase, PodCounts, PodGroupSpec, ProvisioningPolicy, SchedulingPolicy,
 };
+use super::schema::{DNS_LABEL, DNS_SUBDOMAIN, immutable, keyed_by};
 
 /// The condition that is true while a Workload owns an up-to-date PodGroup for each template.
 pub const POD_GROUPS_CREATED: &str = "PodGroupsCreated";
-
-pub(super) const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 
 /// The groups that make up the workload.
 #[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]

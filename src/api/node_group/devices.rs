@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Quantity, TemplateError};
-use crate::api::pod_group::DNS_SUBDOMAIN;
+use crate::api::schema::DNS_SUBDOMAIN;
 use crate::model::{self, Amount, Attribute, DeviceFacts, Name};
 
 /// As many as one ResourceSlice holds.

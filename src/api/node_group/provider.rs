@@ -5,8 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::seconds;
-use crate::api::pod_group::DNS_SUBDOMAIN;
-use crate::api::workload::DNS_LABEL;
+use crate::api::schema::{DNS_LABEL, DNS_SUBDOMAIN};
 
 const HOST_AND_PORT: &str = r"^([-A-Za-z0-9.]+|\[[0-9A-Fa-f:.]+\]):[0-9]{1,5}$";
 

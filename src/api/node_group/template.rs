@@ -10,8 +10,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use super::devices::{self, Devices, MOST_DEVICES};
-use crate::api::pod_group::values_within;
 use crate::api::quantity::{self, QuantityError};
+use crate::api::schema::values_within;
 use crate::api::wire::taint_effect;
 use crate::model;
 

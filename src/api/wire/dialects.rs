@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::group::topology;
-use super::meta::{Meta, count, or_none};
+use super::meta::{Meta, count, or_none, those_set};
 use crate::api::placement::SchedulingConstraints;
 use crate::api::pod_group::SchedulingPolicy;
 use crate::model::{Dialect, Disruption, Group, Name, ObjectKey, RequestClass, RunRecord};
@@ -67,11 +67,6 @@ impl<S: GroupSpec> WireForeignGroup<S> {
     }
 }
 
-fn unsupported<const N: usize>(fields: [(bool, &'static str); N]) -> Vec<&'static str> {
-    let set = fields.into_iter().filter(|(is_set, _)| *is_set);
-    set.map(|(_, field)| field).collect()
-}
-
 /// `v1alpha2`, `v1alpha3` and `v1beta1` alike.
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default, rename_all = "camelCase")]
@@ -102,7 +97,7 @@ impl GroupSpec for NativeSpec {
         } else if mode == "Pod" || mode.get("single").is_some() {
             group.disruption = Disruption::Single;
         }
-        group.unsupported = unsupported([
+        group.unsupported = those_set([
             (basic.is_none() && gang.is_none(), "spec.schedulingPolicy"),
             (!self.resource_claims.is_empty(), "spec.resourceClaims"),
             (
@@ -164,7 +159,7 @@ impl GroupSpec for VolcanoSpec {
         if of_tasks > u64::from(count(self.min_member)) {
             group.tasks.clear();
         }
-        group.unsupported = unsupported([
+        group.unsupported = those_set([
             (
                 (self.network_topology.as_ref()).is_some_and(|topology| topology.mode != "soft"),
                 "a hard spec.networkTopology",

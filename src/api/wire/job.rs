@@ -5,8 +5,7 @@ use serde::de::IgnoredAny;
 
 use super::meta::Meta;
 use super::owners::{JobSpec, one_wave, owner};
-use crate::model::Name;
-use crate::model::{Job, OwnerKind};
+use crate::model::{Job, Name, OwnerKind};
 
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]

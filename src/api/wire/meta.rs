@@ -1,4 +1,4 @@
-//! Object metadata.
+//! Object metadata, conditions, and the helpers that all wire types decode with.
 
 use std::collections::BTreeMap;
 
@@ -66,6 +66,12 @@ impl<A> Meta<A> {
 
 pub fn count(number: i32) -> u32 {
     number.max(0).unsigned_abs()
+}
+
+/// The names of the fields that are set.
+pub fn those_set<const N: usize>(fields: [(bool, &'static str); N]) -> Vec<&'static str> {
+    let set = fields.into_iter().filter(|(is_set, _)| *is_set);
+    set.map(|(_, field)| field).collect()
 }
 
 /// Go writes a nil list without `omitempty` as `null`.

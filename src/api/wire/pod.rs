@@ -10,7 +10,7 @@ use super::admission::Admission;
 use super::constraints::{Affinity, Port, Toleration};
 use super::images::ImageName;
 use super::membership;
-use super::meta::{Condition, Meta, condition, or_default};
+use super::meta::{Condition, Meta, condition, or_default, those_set};
 use super::peers::{SpreadConstraint, TermReader};
 use super::pod_devices::{ClaimEntry, NodeResourceStatus};
 use super::requests::{Reader, Requirements, ResourceList};
@@ -215,7 +215,7 @@ impl PodSpec {
 
     /// The hard constraints that Muster cannot evaluate.
     pub fn unsupported(&self) -> Vec<&'static str> {
-        let fields = [
+        those_set([
             (
                 self.has_unknown_claim_source(),
                 "an entry of spec.resourceClaims without a claim or template",
@@ -225,15 +225,7 @@ impl PodSpec {
                 "spec.schedulingGroup without a podGroupName",
             ),
             (self.workload_ref.is_some(), "spec.workloadRef"),
-        ];
-        let mut found: Vec<_> = fields
-            .into_iter()
-            .filter(|(set, _)| *set)
-            .map(|(_, field)| field)
-            .collect();
-        found.sort_unstable();
-        found.dedup();
-        found
+        ])
     }
 }
 

@@ -16,7 +16,7 @@ pub type ResourceList = BTreeMap<Name, Name>;
 #[serde(default)]
 pub struct Requirements {
     pub requests: ResourceList,
-    /// They matter only in a template, where they fill absent requests.
+    /// They matter only before admission, which fills absent requests from them.
     pub limits: ResourceList,
     pub claims: Vec<ClaimEntry>,
 }
@@ -24,6 +24,18 @@ pub struct Requirements {
 /// Whether a pod may state the resource for all its containers together.
 pub fn is_pod_level(resource: &str) -> bool {
     resource == CPU || resource == MEMORY || resource.starts_with("hugepages-")
+}
+
+/// In thousandths, for a quantity whose form the API server has checked. Its size is clamped to the model's.
+pub fn clamped_millis(text: &str) -> Amount {
+    quantity::parse_millis(text).unwrap_or_else(nearest_millis)
+}
+
+fn nearest_millis(error: QuantityError) -> Amount {
+    match error {
+        QuantityError::TooLarge => MAX_MILLIS,
+        _ => 0,
+    }
 }
 
 /// Reads quantities, and remembers the first that it could not.
@@ -41,11 +53,7 @@ impl Reader {
                 self.problem.get_or_insert_with(|| {
                     format!("cannot use {text:.40} for {name}: {error}").into()
                 });
-                if error == QuantityError::TooLarge {
-                    MAX_MILLIS
-                } else {
-                    0
-                }
+                nearest_millis(error)
             })
         };
         list.iter()

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::meta::or_default;
+use super::requests::clamped_millis;
 use super::selectors::LabelSelector;
 use crate::model::{
     AccessModes, Amount, Disk, DiskKind, Mounts, Name, ObjectKey, Operator, Requirement,
@@ -179,13 +180,8 @@ impl ClaimSpec {
     }
 }
 
-/// The API server has checked it, so only its magnitude can be a problem.
 pub fn bytes(text: &str) -> Amount {
-    let millis = quantity::parse_millis(text).unwrap_or_else(|error| match error {
-        quantity::QuantityError::TooLarge => quantity::MAX_MILLIS,
-        _ => 0,
-    });
-    quantity::in_model_units("storage", millis)
+    quantity::in_model_units("storage", clamped_millis(text))
 }
 
 pub fn access_modes(names: &[Name]) -> AccessModes {

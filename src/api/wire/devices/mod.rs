@@ -17,21 +17,17 @@ pub use self::class::{WireDeviceClass, WireTaintRule};
 pub use self::request::WireClaimTemplate;
 pub use self::slice::{Spelling, WireSlice};
 use super::constraints::taint_effect;
-use crate::api::quantity::{self, MAX_MILLIS, QuantityError};
+use super::requests::clamped_millis;
 use crate::model::{Amount, Name, Taint};
 
-/// A quantity in thousandths. The server has checked its form; its size is clamped to the model's.
+/// A quantity in thousandths.
 #[derive(Deserialize, Clone, Copy, Debug, Default)]
 #[serde(from = "Name")]
 pub(super) struct Millis(pub Amount);
 
 impl From<Name> for Millis {
     fn from(text: Name) -> Self {
-        Self(match quantity::parse_millis(&text) {
-            Ok(millis) => millis,
-            Err(QuantityError::TooLarge) => MAX_MILLIS,
-            Err(_) => 0,
-        })
+        Self(clamped_millis(&text))
     }
 }
 

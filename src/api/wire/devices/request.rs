@@ -7,9 +7,8 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::{Config, Millis, Selector, amounts};
-use crate::api::wire::Meta;
-use crate::api::wire::TOO_DEEP;
 use crate::api::wire::constraints::Toleration;
+use crate::api::wire::{Meta, TOO_DEEP};
 use crate::model::{
     ClaimConfig, ClaimSpec, Count, DeviceConstraint, DeviceOption, DeviceRequest, Name,
 };

@@ -106,7 +106,7 @@ struct WireDevice {
     node_allocatable_resources: BTreeMap<Name, MappingAndOverhead>,
 }
 
-/// None of these is set in a list.
+/// An attribute whose value is a list sets none of these.
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]
 struct WireAttribute {
