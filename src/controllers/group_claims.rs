@@ -16,7 +16,6 @@ use kube::api::{ApiResource, DynamicObject};
 use kube::core::PartialObjectMeta;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::controller::{self, Action, Config, applier};
-use kube::runtime::events::{self, EventType, Recorder};
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher::{self, Event};
@@ -27,8 +26,8 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tracing::warn;
 
-use super::workload::{CONCURRENCY, Cached, MAX_NOTE, Retries, write_params};
-use crate::api::names::MUSTER;
+use super::reconciling::{CONCURRENCY, Cached, publish, warning, write_params};
+use super::retries::Retries;
 use crate::api::pod_group::PodGroup;
 use crate::api::wire::TOO_DEEP;
 use crate::api::{with_backoff, with_causes};
@@ -300,20 +299,12 @@ impl Context {
             self.announced().insert(key, notes.clone())
         };
         let known = known.unwrap_or_default();
-        for (problem, mut note) in problems.iter().zip(notes) {
+        for (problem, note) in problems.iter().zip(notes) {
             if known.contains(&note) {
                 continue;
             }
-            note.truncate(note.floor_char_boundary(MAX_NOTE));
-            let event = events::Event {
-                type_: EventType::Warning,
-                reason: problem.reason().into(),
-                note: Some(note),
-                action: "CreateResourceClaims".into(),
-                secondary: None,
-            };
-            let recorder = Recorder::new(self.client.clone(), MUSTER.into());
-            if let Err(error) = recorder.publish(&event, &group.object_ref(&())).await {
+            let event = warning("CreateResourceClaims", problem.reason().into(), note);
+            if let Err(error) = publish(&self.client, &event, &group.object_ref(&())).await {
                 warn!(cause = with_causes(&error), "dropping a PodGroup's event");
             }
         }

@@ -6,6 +6,8 @@ mod group_claims;
 pub mod node_group;
 mod pod_group;
 mod provisioning_request;
+mod reconciling;
+mod retries;
 pub mod workload;
 
 use jiff::Timestamp;

@@ -2,35 +2,26 @@
 
 mod cache;
 mod children;
-mod retries;
 mod status;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt};
-use kube::api::PostParams;
 use kube::runtime::controller::{Action, Config, applier};
-use kube::runtime::events::{Event, EventType, Recorder};
+use kube::runtime::events::Event;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
 use self::cache::Cache;
-pub(super) use self::cache::Cached;
 use self::children::{Child, Children, Problem};
-pub(super) use self::retries::Retries;
 use super::group_claims;
-use crate::api::names::MUSTER;
+use super::reconciling::{CONCURRENCY, Cached, publish, warning, write_params};
+use super::retries::Retries;
 use crate::api::with_causes;
 use crate::api::workload::{POD_GROUPS_CREATED, Workload, WorkloadStatus};
-
-/// How many Workloads are reconciled at once.
-pub(super) const CONCURRENCY: u16 = 8;
-
-/// The API server refuses an Event whose note has more bytes.
-pub(super) const MAX_NOTE: usize = 1024;
 
 struct Context {
     client: Client,
@@ -149,7 +140,7 @@ async fn write_status(
     status: WorkloadStatus,
     client: &Client,
 ) -> Result<(), Error> {
-    let warning = new_warning(workload.status.as_ref(), &status);
+    let event = new_warning(workload.status.as_ref(), &status);
     let updated = Workload {
         status: Some(status),
         ..workload.clone()
@@ -159,12 +150,10 @@ async fn write_status(
         .await
         .map_err(|source| Error::WriteStatus(source.into()))?;
 
-    if let Some(event) = warning {
-        // A Recorder that is kept would fold a different problem into the first one's note.
-        let recorder = Recorder::new(client.clone(), MUSTER.into());
-        if let Err(error) = recorder.publish(&event, &workload.object_ref(&())).await {
-            warn!(cause = with_causes(&error), "dropping a Workload's event");
-        }
+    if let Some(event) = event
+        && let Err(error) = publish(client, &event, &workload.object_ref(&())).await
+    {
+        warn!(cause = with_causes(&error), "dropping a Workload's event");
     }
     Ok(())
 }
@@ -175,21 +164,6 @@ fn new_warning(old: Option<&WorkloadStatus>, new: &WorkloadStatus) -> Option<Eve
             .filter(|condition| condition.status == "False")
             .map(|condition| (condition.reason.clone(), condition.message.clone()))
     };
-    let (reason, mut note) =
-        problem(new).filter(|new| old.and_then(problem).as_ref() != Some(new))?;
-    note.truncate(note.floor_char_boundary(MAX_NOTE));
-    Some(Event {
-        type_: EventType::Warning,
-        reason,
-        note: Some(note),
-        action: "CreatePodGroups".into(),
-        secondary: None,
-    })
-}
-
-pub(super) fn write_params() -> PostParams {
-    PostParams {
-        field_manager: Some(MUSTER.into()),
-        ..PostParams::default()
-    }
+    let (reason, note) = problem(new).filter(|new| old.and_then(problem).as_ref() != Some(new))?;
+    Some(warning("CreatePodGroups", reason, note))
 }

@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
 use kube::api::ObjectMeta;
-use kube::core::DeserializeGuard;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::reflector::{self, ObjectRef, Store};
 use kube::runtime::watcher::{self, Event};
@@ -19,9 +18,7 @@ use crate::api::pod_group::PodGroup;
 use crate::api::workload::Workload;
 use crate::api::{with_backoff, with_causes};
 use crate::controllers::group_claims::Feed;
-
-/// An object, or only its metadata if the rest cannot be decoded.
-pub type Cached<K> = DeserializeGuard<K>;
+use crate::controllers::reconciling::Cached;
 
 type WorkloadRef = ObjectRef<Cached<Workload>>;
 

@@ -4,12 +4,13 @@ use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 
+use super::Error;
 use super::cache::{Cache, controlling_workload};
-use super::{Error, write_params};
 use crate::api::names::MUSTER;
 use crate::api::pod_group::{PodGroup, PodGroupSpec};
 use crate::api::with_causes;
 use crate::api::workload::{PodGroupTemplate, Workload};
+use crate::controllers::reconciling::write_params;
 
 /// What became of one template.
 pub enum Child {

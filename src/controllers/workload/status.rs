@@ -67,11 +67,7 @@ fn all_scheduled(groups: &[&PodGroup]) -> Verdict {
             format!("PodGroup {name} has not been scheduled yet"),
         ),
     };
-    Verdict {
-        holds: false,
-        reason,
-        message,
-    }
+    Verdict::new(false, reason, message)
 }
 
 fn is_scheduled(group: &PodGroup) -> bool {

@@ -1,4 +1,4 @@
-//! Exponential backoff for each Workload.
+//! Exponential backoff for each object that a reconciler fails on.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -9,7 +9,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(120);
 
 type Delays = HashMap<(Option<String>, String), Duration>;
 
-/// The last delay of each Workload whose last reconciliation failed.
+/// The last delay of each object whose last reconciliation failed.
 #[derive(Default)]
 pub struct Retries(Mutex<Delays>);
 
