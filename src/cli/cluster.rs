@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
     /// The namespace [default: the context's]
-    #[arg(short, long, value_name = "NAME", value_parser = super::run::name)]
+    #[arg(short, long, value_name = "NAME", value_parser = super::values::name)]
     pub namespace: Option<Name>,
 }
 

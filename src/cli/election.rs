@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::ArgAction;
 use clap::builder::NonEmptyStringValueParser;
 
-use super::run::name;
+use super::values::name;
 use crate::model::Name;
 use crate::runtime::election::Settings;
 

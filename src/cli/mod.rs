@@ -11,6 +11,7 @@ mod output;
 mod run;
 pub mod selector;
 mod simulate;
+mod values;
 
 use std::error::Error;
 use std::process::ExitCode;

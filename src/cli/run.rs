@@ -8,7 +8,7 @@ use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
-use super::{cluster, config, election, logging, selector};
+use super::{cluster, config, election, logging, selector, values};
 use crate::api::names::MUSTER;
 use crate::engine::{Provisioning, Settings};
 use crate::extensions::{Extenders, Registry};
@@ -21,16 +21,16 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// Schedule pods with this spec.schedulerName; may be repeated
-    #[arg(long, value_name = "NAME", default_value = MUSTER, value_parser = name)]
+    #[arg(long, value_name = "NAME", default_value = MUSTER, value_parser = values::name)]
     scheduler_name: Vec<Name>,
     /// Use only the nodes with these labels, so that several instances can split a cluster
     #[arg(long, value_name = "SELECTOR", value_parser = selector::parse)]
     node_selector: Option<selector::Selector>,
     /// Where to serve /healthz, /readyz and /metrics; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = listen_address)]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = values::listen_address)]
     listen: SocketAddr,
     /// Where to serve a read-only page of the queue and the nodes. It shows every namespace, to anyone who can reach it
-    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     dashboard: Option<SocketAddr>,
     /// A YAML file with scoring, plugins and other settings
     #[arg(long, value_name = "FILE")]
@@ -39,31 +39,31 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     partial_gang_timeout: Duration,
     /// How long a gang waits before it reserves room as that frees up, or `never`
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = reserve_after)]
-    reserve_after: Patience,
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::reserve_after)]
+    reserve_after: values::Patience,
 
     /// How long a reservation lasts without gaining room
-    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = reserve_timeout)]
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = values::reserve_timeout)]
     reserve_timeout: Duration,
 
     /// Muster's part in buying nodes
     #[arg(long, value_name = "MODE", value_enum, default_value_t = Mode::Auto)]
     provisioning: Mode,
     /// How long the room of a provisioned request stays held for its pods
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = booking_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::booking_duration)]
     booking_duration: Duration,
     /// How long after its allocation a device may take to meet its binding conditions
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = device_binding_timeout)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::device_binding_timeout)]
     device_binding_timeout: Duration,
     /// How long a gang's PersistentVolumeClaims may take to be bound, once it has its places
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = volume_binding_timeout)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::volume_binding_timeout)]
     volume_binding_timeout: Duration,
 
     /// Holds a folder for each name that NodeGroups may give as their provider's credentials
     #[arg(long, value_name = "DIR", default_value_os_t = providers::Settings::default().credentials_directory)]
     credentials_directory: PathBuf,
     /// How long a watch lasts before it is opened anew, which bounds how long a silent one goes unnoticed
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = watch_timeout)]
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = values::watch_timeout)]
     watch_timeout: u32,
     /// Log what would be done, and write nothing. No Lease is taken and no provider is called
     #[arg(long)]
@@ -73,9 +73,6 @@ pub struct Args {
     #[command(flatten)]
     election: election::Args,
 }
-
-/// `None` is for ever. Under its own name, clap would take it for a flag that may be left out.
-type Patience = Option<Duration>;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Mode {
@@ -183,73 +180,4 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Error> {
         info!(version = env!("CARGO_PKG_VERSION"), server = %cluster.cluster_url, names = ?settings.scheduler_names, "starting");
         runtime::run(cluster, settings, providers, options, shutdown).await.map_err(Error::Runtime)
     })
-}
-
-pub(super) fn name(text: &str) -> Result<Name, &'static str> {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
-    let valid = (1..=63).contains(&text.len())
-        && text.chars().all(allowed)
-        && text.trim_matches(['-', '.']) == text;
-    if valid {
-        Ok(text.into())
-    } else {
-        Err("use up to 63 lower-case letters and digits, with '-' or '.' between them")
-    }
-}
-
-fn reserve_after(text: &str) -> Result<Patience, humantime::DurationError> {
-    (text != "never")
-        .then(|| humantime::parse_duration(text))
-        .transpose()
-}
-
-fn reserve_timeout(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(Duration::ZERO) => Err(
-            "a reservation must last longer than 0s; --reserve-after=never turns them off".into(),
-        ),
-        parsed => parsed.map_err(|error| error.to_string()),
-    }
-}
-
-fn booking_duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(Duration::ZERO) => Err("a booking must last longer than 0s".into()),
-        parsed => parsed.map_err(|error| error.to_string()),
-    }
-}
-
-/// An allocation's time is stored in whole seconds.
-fn device_binding_timeout(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(timeout) if timeout.as_secs() == 0 => Err("a device needs at least 1s".into()),
-        parsed => parsed.map_err(|error| error.to_string()),
-    }
-}
-
-/// In seconds.
-fn watch_timeout(text: &str) -> Result<u32, String> {
-    let timeout = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    match timeout.as_secs() {
-        seconds @ 1..=290 => Ok(seconds as u32),
-        _ => Err("use 1s to 290s".into()),
-    }
-}
-
-fn volume_binding_timeout(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(Duration::ZERO) => Err("a volume needs longer than 0s".into()),
-        parsed => parsed.map_err(|error| error.to_string()),
-    }
-}
-
-/// Also takes Go's `:8080`, which Kubernetes users are used to.
-fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let text = if text.starts_with(':') {
-        &format!("0.0.0.0{text}")
-    } else {
-        text
-    };
-    text.parse()
-        .map_err(|_| "expected an IP address and a port, such as 127.0.0.1:8080")
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::output::{self, Format, some_of, table};
-use super::{cluster, config, run};
+use super::{cluster, config, run, values};
 use crate::api::names::MUSTER;
 use crate::extensions::Registry;
 use crate::model::{Name, OrderedMap, OrderedSet};
@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t = Format::Text)]
     output: Format,
     /// Place pods with this spec.schedulerName; may be repeated
-    #[arg(long, value_name = "NAME", default_value = MUSTER, value_parser = run::name)]
+    #[arg(long, value_name = "NAME", default_value = MUSTER, value_parser = values::name)]
     scheduler_name: Vec<Name>,
     /// The scheduler's config file
     #[arg(long, value_name = "FILE")]

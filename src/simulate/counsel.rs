@@ -24,8 +24,8 @@ impl Counsel {
         let panel = extenders.connect().map_err(Error::Extender)?;
         let filed = |kind, by: &str| -> Result<_, Error> {
             let mut filed = Map::default();
-            for object in store.whole("", kind).take_while(|_| !panel.is_empty()) {
-                let object = object?;
+            for entry in store.entries("", kind).take_while(|_| !panel.is_empty()) {
+                let object: Value = entry.decode()?;
                 let key = Name::from(text(&object["metadata"][by]));
                 filed.extend(whole(&object).map(|whole| (key, whole)));
             }

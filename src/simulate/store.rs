@@ -244,14 +244,6 @@ impl Store {
         (Snapshot::new(entries.collect()), new)
     }
 
-    pub fn whole(
-        &self,
-        group: &str,
-        kind: &str,
-    ) -> impl Iterator<Item = Result<Value, Error>> + use<'_> {
-        self.of_kind(group, kind).map(|own| Ok(own.entry.decode()?))
-    }
-
     fn of_kind(&self, group: &str, kind: &str) -> impl Iterator<Item = &Stored> + use<'_> {
         let of_kind = self.objects.get(&group_kind(group, kind));
         of_kind.into_iter().flat_map(|all| all.values())

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use self::feed::Feed;
 use super::output::{self, Format};
-use super::{cluster, run};
+use super::{cluster, values};
 use crate::api::names::MUSTER;
 use crate::model::Name;
 
@@ -24,7 +24,7 @@ struct Args {
     #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t = Format::Text)]
     output: Format,
     /// The spec.schedulerName of Muster's pods; may be repeated
-    #[arg(long, value_name = "NAME", default_value = MUSTER, value_parser = run::name)]
+    #[arg(long, value_name = "NAME", default_value = MUSTER, value_parser = values::name)]
     scheduler_name: Vec<Name>,
     #[command(flatten)]
     cluster: cluster::Args,
