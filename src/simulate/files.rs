@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 
 use super::Error;
+use super::json_stream::Separated;
 use super::schema::{self, Mistake};
 use super::store::{Manifest, Store};
 use super::tree::{Field, Tree};
@@ -48,11 +49,12 @@ pub fn read(path: &Path, recursive: bool, store: &mut Store) -> Result<(), Error
 }
 
 pub fn read_stream(name: &str, input: impl Read, store: &mut Store) -> Result<(), Error> {
-    let mut input = BufReader::new(Progress {
+    let input = BufReader::new(Progress {
         input,
         name,
         bytes: 0,
     });
+    let mut input = BufReader::new(Separated::new(input));
     let mistake = |(line, cause): Mistake| Error::Input(format!("{name}:{line}: {cause}"));
     for document in serde_saphyr::read_with_options(&mut input, options()) {
         let document: Option<Document> = document.map_err(|error| {

@@ -5,6 +5,7 @@ mod defaults;
 mod expand;
 mod files;
 mod json;
+mod json_stream;
 mod live;
 mod outcome;
 mod schema;

@@ -125,6 +125,24 @@ async fn files_as_people_save_them_give_the_same_result() {
 }
 
 #[tokio::test]
+async fn json_objects_may_follow_each_other_and_keep_their_lines() {
+    let clean = read(TRAIN).await.unwrap();
+    let objects: Vec<Value> = serde_saphyr::from_multiple(TRAIN).unwrap();
+    let compact = Vec::from_iter(objects.iter().map(Value::to_string));
+    let pretty = Vec::from_iter(objects.iter().map(|object| format!("{object:#}")));
+    for stream in [compact.join("\n"), compact.concat(), pretty.join("\n")] {
+        assert_eq!(read(&stream).await.as_ref(), Ok(&clean), "{stream}");
+    }
+
+    let stream = compact.join("\n") + "\n{\"kind\":\"Node\"}\n";
+    let error = read(stream).await.unwrap_err();
+    assert!(
+        error.starts_with("in.yaml:4: not a Kubernetes object"),
+        "{error}"
+    );
+}
+
+#[tokio::test]
 async fn bad_input_names_the_file_the_line_and_the_cause() {
     for (right, wrong, expected) in [
         (TRAIN, "# nothing", "the input holds no objects"),
