@@ -268,11 +268,30 @@ impl<'a> Booking<'a> {
             namespace: &request.key.namespace,
             name: &request.key.name,
             state,
-            pods: request.pod_sets.iter().map(|set| set.count).sum(),
+            pods: (request.pod_sets.iter().map(|set| set.count)).fold(0, u32::saturating_add),
             created: timestamp(request.created),
             reason: notice.map_or("", |own| &own.reason),
             message: notice.map_or("", |own| &own.message),
             origin: &request.origin,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::PodSet;
+
+    #[test]
+    fn a_bookings_count_of_pods_saturates() {
+        let largest = PodSet {
+            template: "t".into(),
+            count: i32::MAX.unsigned_abs(),
+        };
+        let request = Request {
+            pod_sets: vec![largest; 3],
+            ..Request::default()
+        };
+        assert_eq!(Booking::of(&request).pods, u32::MAX);
     }
 }
