@@ -1,5 +1,7 @@
 //! What the API server, the kubelet and Kubernetes' controllers would add to new objects.
 
+use std::cmp::Reverse;
+
 use serde_json::{Value, json};
 
 use super::Error;
@@ -167,12 +169,7 @@ fn child_of(owner: &Object, suffix: &Value) -> Value {
 
 fn volumes(store: &mut Store) -> Result<(), Error> {
     let classes = store.all("storage.k8s.io", "StorageClass")?;
-    let mut classes = classes.iter().map(|class| &class.value["metadata"]);
-    let default = classes
-        .rfind(|class| {
-            class["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true"
-        })
-        .map(|class| &class["name"]);
+    let default = default_storage_class(&classes);
     edit(store, "PersistentVolumeClaim", |_, claim| {
         fill(
             &mut claim.value,
@@ -187,4 +184,57 @@ fn volumes(store: &mut Store) -> Result<(), Error> {
         );
         Ok(())
     })
+}
+
+/// Of several defaults the newest, then the first by name. New objects are created last, in their order.
+fn default_storage_class(classes: &[Object]) -> Option<&str> {
+    fn name(class: &Object) -> &str {
+        text(&class.value["metadata"]["name"])
+    }
+    let defaults = classes.iter().filter(|class| {
+        let annotations = &class.value["metadata"]["annotations"];
+        annotations["storageclass.kubernetes.io/is-default-class"] == "true"
+            || annotations["storageclass.beta.kubernetes.io/is-default-class"] == "true"
+    });
+    let last_new = defaults.clone().rfind(|class| class.is_new);
+    let newest = || {
+        defaults.min_by_key(|&class| {
+            let created = text(&class.value["metadata"]["creationTimestamp"]);
+            (
+                Reverse(created.parse::<jiff::Timestamp>().ok()),
+                name(class),
+            )
+        })
+    };
+    last_new.or_else(newest).map(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_storage_class_is_the_newest_under_either_annotation() {
+        let class = |name: &str, prefix: &str, year: Option<u32>| Object {
+            origin: String::new(),
+            is_new: year.is_none(),
+            value: json!({"metadata": {
+                "name": name,
+                "creationTimestamp": year.map(|year| format!("{year}-01-01T00:00:00Z")),
+                "annotations": {format!("{prefix}.kubernetes.io/is-default-class"): "true"},
+            }}),
+        };
+        let mut classes = Vec::new();
+        for (added, expected) in [
+            (class("plain", "other", Some(2030)), None),
+            (class("c", "storageclass.beta", Some(2025)), Some("c")),
+            (class("older", "storageclass", Some(2024)), Some("c")),
+            (class("b", "storageclass", Some(2025)), Some("b")),
+            (class("new", "storageclass", None), Some("new")),
+            (class("newer", "storageclass", None), Some("newer")),
+        ] {
+            classes.push(added);
+            assert_eq!(default_storage_class(&classes), expected);
+        }
+    }
 }
