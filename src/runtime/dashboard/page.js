@@ -12,6 +12,11 @@
 const POLL_MILLISECONDS = 1000;
 /** Beyond this many nodes, they are drawn small. */
 const DENSE = 400;
+/** Far apart in hue or lightness, and visible on both backgrounds. Grey is for nodes without a gang. */
+const PALETTE = [
+  "#3b7ddd", "#f07f13", "#2e9e44", "#a45ee0", "#dc3545",
+  "#22c3d6", "#d9bd12", "#f58ac6", "#96603c", "#0c7c7a",
+];
 
 const byId = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
 const filter = /** @type {HTMLInputElement} */ (byId("filter"));
@@ -24,6 +29,8 @@ let state = { gangs: [], omitted: 0, keys: [], nodes: [] };
 let chosen = "";
 /** The label that the reader has asked to arrange the map by. */
 let wantedKey = "";
+/** Each gang's colour, for as long as the gang is shown. */
+const colours = savedColours();
 
 /**
  * @param {string} tag
@@ -37,11 +44,51 @@ function element(tag, className, ...children) {
   return made;
 }
 
-/** The same for a name on every visit. Names that differ in one letter get distant hues. */
-function colour(/** @type {string} */ name) {
-  let hash = 0;
-  for (const letter of name) hash = (hash * 31 + (letter.codePointAt(0) ?? 0)) % 1000003;
-  return `oklch(0.66 0.15 ${Math.round(hash * 137.508) % 360})`;
+/** @returns {Map<string, string>} Those from before a reload, if the browser lets the page store any. */
+function savedColours() {
+  try {
+    return new Map(JSON.parse(sessionStorage.getItem("colours") ?? "[]"));
+  } catch {
+    return new Map();
+  }
+}
+
+/** For each gang, those beside it in the queue or on the map as it is first arranged. */
+function neighbours() {
+  const nodes = state.nodes.toSorted(
+    (a, b) => natural(a.domains[0] ?? "", b.domains[0] ?? "") || natural(a.name, b.name),
+  );
+  /** @type {Map<string, Set<string>>} */
+  const beside = new Map();
+  for (const row of [state.gangs.map(({ name }) => name), nodes.flatMap(({ gang }) => gang ?? [])]) {
+    row.forEach((name, index) => {
+      const others = beside.get(name) ?? new Set();
+      beside.set(name, others.add(row[index - 1] ?? name).add(row[index + 1] ?? name));
+    });
+  }
+  return beside;
+}
+
+/** Gives each new gang the least used of the colours that none of its neighbours has. */
+function assignColours() {
+  const shown = new Set([...state.gangs.map(({ name }) => name), ...state.nodes.flatMap(({ gang }) => gang ?? [])]);
+  for (const name of colours.keys()) if (!shown.has(name)) colours.delete(name);
+  if (colours.size === shown.size) return;
+
+  const uses = PALETTE.map((own) => [...colours.values()].filter((used) => used === own).length);
+  for (const [name, others] of neighbours()) {
+    if (colours.has(name)) continue;
+    const taken = new Set([...others].map((other) => colours.get(other)));
+    const costs = PALETTE.map((own, index) => uses[index] + (taken.has(own) ? shown.size : 0));
+    const best = costs.indexOf(Math.min(...costs));
+    colours.set(name, PALETTE[best]);
+    uses[best] += 1;
+  }
+  try {
+    sessionStorage.setItem("colours", JSON.stringify([...colours]));
+  } catch {
+    // They then last until the page is reloaded.
+  }
 }
 
 function duration(/** @type {number} */ milliseconds) {
@@ -75,7 +122,7 @@ function gangRow(/** @type {Gang} */ gang) {
   row.append(element("div", "title", name, members, phase));
   if (gang.message) row.append(element("p", "message", gang.message));
   row.append(timeline(gang.timeline));
-  row.style.setProperty("--gang", colour(gang.name));
+  row.style.setProperty("--gang", colours.get(gang.name) ?? null);
   return row;
 }
 
@@ -100,7 +147,7 @@ function nodeCell(/** @type {ClusterNode} */ node) {
   cell.style.setProperty("--used", `${Math.max(node.percent, 20)}%`);
   if (node.gang) {
     cell.dataset.gang = node.gang;
-    cell.style.setProperty("--gang", colour(node.gang));
+    cell.style.setProperty("--gang", colours.get(node.gang) ?? null);
   }
   return cell;
 }
@@ -160,6 +207,7 @@ async function refresh() {
   if (!state.gangs.some(({ name }) => name === chosen) && !state.nodes.some(({ gang }) => gang === chosen)) {
     chosen = "";
   }
+  assignColours();
   drawSummary();
   drawQueue();
   drawMap();
