@@ -176,10 +176,8 @@ fn as_a_kubectl_plugin_with_a_viewers_rights(cluster: &mut Cluster) {
             &plugin(&["status", "--help"]).1,
             "Usage: kubectl muster status",
         );
-        let (_, table, notes) = eventually("the role to take effect", || {
-            Some(plugin(&["status", "-n", &namespace]))
-                .filter(|(_, table, _)| table.contains("train-workers"))
-        });
+        let (_, table, notes) = plugin(&["status", "-n", &namespace]);
+        assert_contains(&table, "train-workers");
         assert_contains(&table, "pod/huge");
         assert_contains(&notes, "you may not list nodegroups");
         for (arguments, code, complaint) in [

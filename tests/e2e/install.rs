@@ -1,7 +1,5 @@
 //! The manifests, and the smoke suite.
 
-use std::process::Command;
-
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::flowcontrol::v1::{FlowSchema, PriorityLevelConfiguration};
 use k8s_openapi::api::rbac::v1::ClusterRole;
@@ -109,7 +107,8 @@ fn the_built_in_roles_cover_workloads_and_groups() {
         let (role_flag, user_flag) = (format!("--clusterrole={role}"), format!("--user={role}"));
         cluster.kubectl(&["create", "rolebinding", role, &role_flag, &user_flag]);
         eventually_eq(|| can(&cluster, role, "list workloads"), true);
-        assert_eq!(can(&cluster, role, "create workloads"), role != "view");
+        // On a new control plane, the roles may still be gathering their rules.
+        eventually_eq(|| can(&cluster, role, "create workloads"), role != "view");
         assert_eq!(can(&cluster, role, "delete podgroups"), role != "view");
         for kind in ["provisioningrequests", "podtemplates"] {
             assert!(can(&cluster, role, &format!("list {kind}")));
@@ -158,6 +157,10 @@ fn a_missing_permission_fails_a_test_that_would_otherwise_pass() {
     let mut rules = cluster.get::<ClusterRole>("muster").unwrap().rules.unwrap();
     rules.retain(|rule| rule.resources != Some(vec!["events".into()]));
     cluster.patch::<ClusterRole>("muster", json!({"rules": rules}));
+    eventually_eq(
+        || can(&cluster, SERVICE_ACCOUNT, "create events.events.k8s.io"),
+        false,
+    );
     cluster.start_muster(&[]);
     cluster.create(node("a"));
     cluster.create(pod("p"));
@@ -174,24 +177,9 @@ fn a_missing_permission_fails_a_test_that_would_otherwise_pass() {
 fn the_smoke_suite_passes_and_cleans_up() {
     let cluster = Cluster::start();
     cluster.create_all([node("a"), node("b")]);
-    let plane = cluster.control_plane();
-    let kubectl = plane.binaries().kubectl();
-    let path = std::env::var_os("PATH").unwrap();
-    let directories = kubectl.parent().map(Into::into).into_iter();
-    let path = std::env::join_paths(directories.chain(std::env::split_paths(&path))).unwrap();
-
-    let mut smoke = Command::new(project_file("tests/smoke.sh"));
-    smoke.envs(
-        plane
-            .kubectl()
-            .get_envs()
-            .filter_map(|(k, v)| Some((k, v?))),
-    );
-    smoke
-        .arg(plane.kubeconfig())
-        .env("PATH", path)
-        .env("SMOKE_CLUSTER_WIDE", "true");
-    let output = block_on(plane.spawn(smoke).unwrap().output()).unwrap();
+    let mut smoke = cluster.script("tests/smoke.sh");
+    smoke.env("SMOKE_CLUSTER_WIDE", "true");
+    let output = block_on(cluster.control_plane().spawn(smoke).unwrap().output()).unwrap();
     assert_contains(&output, "ok: a ProvisioningRequest gets all its nodes");
     assert_eq!(cluster.list::<Node>().len(), 2);
     assert_eq!(cluster.list::<ResourceSlice>(), []);

@@ -16,12 +16,6 @@ fn create_pair(cluster: &Cluster, name: &str, group_class: &str, pod_classes: [&
     cluster.create_all(members.map(|(pod, class)| pod.gpus(4).priority_class(class)));
 }
 
-/// Creation times are whole seconds, so only what is created after this is younger than `pod`.
-fn await_next_second(pod: &Pod) {
-    let created = pod.creation_timestamp().unwrap().0.as_second();
-    eventually_eq(|| jiff::Timestamp::now().as_second() > created, true);
-}
-
 #[test]
 fn pods_go_in_order_of_priority_whatever_their_age() {
     let mut cluster = contested_node();

@@ -93,7 +93,6 @@ fn muster_schedules_without_the_crds_of_capacity_and_follows_them_as_they_come_a
     for file in ["crds/provisioningrequests.yaml", "crds/nodegroups.yaml"] {
         cluster.kubectl(&["apply", "-f", project_file(file).to_str().unwrap()]);
     }
-    cluster.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]);
     cluster.create(gpu_group("g", 2));
     cluster.await_running("train", 2);
 

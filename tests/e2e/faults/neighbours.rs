@@ -69,7 +69,6 @@ fn measure(qps: Option<u32>) {
     config.default_retry = false;
     let neighbour = block_on(async { Client::try_from(config).unwrap() });
     let maps = Api::<ConfigMap>::namespaced(neighbour, &cluster.namespace);
-    eventually("the role to apply", || block_on(maps.get("probe")).ok());
 
     let _process = qps.map(|qps| start_kube_scheduler(&cluster, qps));
     if qps.is_none() {

@@ -42,11 +42,7 @@ fn a_tenant_reaches_no_other_namespaces_gang_booking_or_names_and_forges_no_mark
         "--clusterrole=edit",
         "--user=tenant",
     ]);
-    market.kubectl(&[
-        "apply",
-        "-k",
-        project_file("manifests/tenants").to_str().unwrap(),
-    ]);
+    let policy = market.refuse_forged_marks();
     market.create_all(gpu_nodes(2));
     market.start_muster_with_config(&format!("heldPerNamespace: {{{other}: {{gpus: 8}}}}"));
     market.add_group(
@@ -64,14 +60,8 @@ fn a_tenant_reaches_no_other_namespaces_gang_booking_or_names_and_forges_no_mark
         })
     };
 
-    eventually("the role to apply", || {
-        apply_in(
-            &market,
-            &other,
-            pod("joiner").label(POD_GROUP_LABEL, "secret-gang"),
-        )
-        .ok()
-    });
+    let joiner = pod("joiner").label(POD_GROUP_LABEL, "secret-gang");
+    apply_in(&market, &other, joiner).unwrap();
     says("pod/joiner", "PodGroupNotFound");
     apply_in(
         &market,
@@ -115,4 +105,5 @@ fn a_tenant_reaches_no_other_namespaces_gang_booking_or_names_and_forges_no_mark
     market.create(pod("second-member").group("secret-gang"));
     market.await_running("secret-gang", 2);
     market.patch::<Pod>("second-member", json!({"metadata": {"labels": {"a": "b"}}}));
+    policy.lift(&market);
 }

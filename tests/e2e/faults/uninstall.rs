@@ -1,7 +1,5 @@
 //! `manifests/uninstall.sh`, in the middle of everything.
 
-use std::process::Command;
-
 use crate::capacity::prelude::*;
 
 #[test]
@@ -24,19 +22,6 @@ fn an_uninstall_leaves_no_taint_finalizer_or_allocation_and_no_pod_is_harmed() {
     market.submit_gang("starved", 3);
     market.await_tainted(BOOKED_TAINT, 2);
 
-    let plane = market.control_plane();
-    let kubectl = plane.binaries().kubectl();
-    let path = std::env::var_os("PATH").unwrap();
-    let directories = kubectl.parent().map(Into::into).into_iter();
-    let mut script = Command::new(project_file("manifests/uninstall.sh"));
-    let path = std::env::join_paths(directories.chain(std::env::split_paths(&path)));
-    script.envs(
-        plane
-            .kubectl()
-            .get_envs()
-            .filter_map(|(key, value)| Some((key, value?))),
-    );
-    script.arg(plane.kubeconfig()).env("PATH", path.unwrap());
     // Muster runs outside the cluster here, so the test stops it when its Deployment would go.
     let stand_in = Draft::<k8s_openapi::api::apps::v1::Deployment>::new("muster");
     let stand_in = stand_in.label("app.kubernetes.io/name", "muster").with(json!({
@@ -49,7 +34,8 @@ fn an_uninstall_leaves_no_taint_finalizer_or_allocation_and_no_pod_is_harmed() {
     }));
     let deployments = kube::Api::namespaced(market.api::<Node>().into_client(), "muster-system");
     block_on(deployments.create(&Default::default(), &stand_in.into_object())).unwrap();
-    let mut script = plane.spawn(script).unwrap();
+    let script = market.script("manifests/uninstall.sh");
+    let mut script = market.control_plane().spawn(script).unwrap();
     eventually("the Deployment to be deleted", || {
         block_on(deployments.get("muster"))
             .unwrap()

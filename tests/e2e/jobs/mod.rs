@@ -35,12 +35,6 @@ struct Installed<'a> {
 impl<'a> Installed<'a> {
     fn new(cluster: &'a Cluster, crd: CustomResourceDefinition) -> Self {
         cluster.apply(&json!(crd).to_string()).unwrap();
-        cluster.kubectl(&[
-            "wait",
-            "--for=condition=Established",
-            "crd",
-            &crd.name_any(),
-        ]);
         Self { cluster, crd }
     }
 

@@ -59,12 +59,6 @@ impl<'a> Rig<'a> {
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": user},
             "subjects": [{"kind": "User", "name": user}],
         })));
-        eventually("the role to take effect", || {
-            let rights = cluster.kubectl(&["auth", "can-i", "--list", "--as", user]);
-            rights
-                .contains(&rules[0].resources.as_ref()?[0])
-                .then_some(())
-        });
 
         let mut config = cluster.control_plane().config();
         config.auth_info.impersonate = Some(user.clone());

@@ -19,13 +19,14 @@ use super::pool::{self, Loan, Plane};
 use super::recorder::Recorder;
 use super::wait::RUNTIME;
 use super::{
-    Build, Draft, Pod, PodEnd, PodGroup, ResourceClaim, ResourceExt, block_on, eventually,
+    Build, Draft, Pod, PodEnd, PodGroup, ResourceClaim, ResourceExt, block_on, eventually, panics,
+    project_file,
 };
 
 /// A control plane without nodes, and a fresh namespace in which everything happens.
 ///
 /// When it is dropped, the test fails if Muster has panicked, exited or been refused by RBAC. A test
-/// that fails prints Muster's log and the cluster's state.
+/// that fails prints Muster's log, the cluster's state and its panic.
 pub struct Cluster {
     pub namespace: String,
     /// Each process that the test has started, the current one last.
@@ -88,6 +89,7 @@ impl Cluster {
 
     /// For a test that first builds the state Muster is to find, or that passes flags.
     pub fn without_muster() -> Self {
+        panics::start_recording();
         let (loan, plane) = pool::borrow();
         let (client, namespace) = (plane.client.clone(), unique_name("test"));
         let kubelet = {
@@ -198,7 +200,8 @@ impl Cluster {
     #[track_caller]
     pub fn create<B: Build<Object: Kind>>(&self, object: B) -> B::Object {
         let object = object.into_object();
-        block_on(self.api().create(&PostParams::default(), &object)).unwrap()
+        let created = block_on(self.api().create(&PostParams::default(), &object)).unwrap();
+        self.once_in_force(created)
     }
 
     #[track_caller]
@@ -221,7 +224,12 @@ impl Cluster {
     #[track_caller]
     pub fn patch<K: Kind>(&self, name: &str, patch: Value) -> K {
         let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
-        block_on(self.api().patch(name, &params, &patch)).unwrap()
+        self.once_in_force(block_on(self.api().patch(name, &params, &patch)).unwrap())
+    }
+
+    fn once_in_force<K: Kind>(&self, object: K) -> K {
+        (self.plane()).await_in_force(&self.namespace, &K::kind(&()), &object.name_any());
+        object
     }
 
     /// Merges fields into the status.
@@ -275,7 +283,31 @@ impl Cluster {
         command
             .args(["--namespace", &self.namespace])
             .args(arguments);
-        run(command, input)
+        let output = run(command, input)?;
+        let named = arguments.windows(2).rfind(|pair| pair[0] == "--namespace");
+        let namespace = named.map_or(self.namespace.as_str(), |pair| pair[1]);
+        self.plane().await_applied(namespace, &output);
+        Ok(output)
+    }
+
+    /// One of the project's scripts, with this cluster's kubeconfig as its argument and its kubectl.
+    pub fn script(&self, file: &str) -> Command {
+        let plane = self.control_plane();
+        let (kubectl, path) = (
+            plane.binaries().kubectl(),
+            std::env::var_os("PATH").unwrap(),
+        );
+        let directories = kubectl.parent().map(Into::into).into_iter();
+        let path = std::env::join_paths(directories.chain(std::env::split_paths(&path))).unwrap();
+        let mut script = Command::new(project_file(file));
+        script.envs(
+            plane
+                .kubectl()
+                .get_envs()
+                .filter_map(|(key, value)| Some((key, value?))),
+        );
+        script.arg(plane.kubeconfig()).env("PATH", path);
+        script
     }
 
     /// Only Muster lacks an administrator's rights, and a plane that has refused it is never reused.
@@ -307,6 +339,7 @@ impl Cluster {
             let (Ok(state) | Err(state)) = self.try_kubectl(&["get", kinds, "--output=wide"], "");
             eprintln!("--- {kinds}\n{state}");
         }
+        eprintln!("--- the test {}", panics::latest());
     }
 }
 

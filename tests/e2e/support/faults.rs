@@ -4,18 +4,14 @@ use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
 use k8s_openapi::api::core::v1::{Binding, Secret};
-use kube::api::PostParams;
+use muster::unstable::api::names::START_ANNOTATION;
 use serde_json::Value;
 
+use super::admission::DRY_RUN;
 use super::cluster::unique_name;
 use super::{
     Build, Cluster, Draft, Pod, PodGroup, SERVICE_ACCOUNT, block_on, eventually, eventually_eq,
-    gang, json,
-};
-
-const DRY_RUN: PostParams = PostParams {
-    dry_run: true,
-    field_manager: None,
+    gang, json, pod, project_file,
 };
 
 /// Makes a dry run of the refused write.
@@ -25,6 +21,7 @@ type Probe = dyn Fn(&Cluster) -> Option<kube::Error>;
 #[must_use]
 pub struct Refusal {
     policy: String,
+    message: &'static str,
     probe: Box<Probe>,
 }
 
@@ -36,7 +33,7 @@ impl Refusal {
     #[track_caller]
     pub fn await_use(&self, cluster: &Cluster) {
         eventually("Muster to be refused", || {
-            cluster.latest_log().find(Self::MESSAGE)
+            cluster.latest_log().find(self.message)
         });
     }
 
@@ -46,7 +43,12 @@ impl Refusal {
     }
 
     fn is_in_force(&self, cluster: &Cluster) -> bool {
-        (self.probe)(cluster).is_some_and(|error| error.to_string().contains(Self::MESSAGE))
+        (self.probe)(cluster).is_some_and(|error| error.to_string().contains(self.message))
+    }
+
+    fn once_in_force(self, cluster: &Cluster) -> Self {
+        eventually_eq(|| self.is_in_force(cluster), true);
+        self
     }
 }
 
@@ -80,6 +82,22 @@ impl Cluster {
             let secret = Draft::<Secret>::new("probe").into_object();
             block_on(cluster.api::<Secret>().create(&DRY_RUN, &secret)).err()
         })
+    }
+
+    /// Applies `manifests/tenants`, which refuses Muster's marks from anyone else.
+    pub fn refuse_forged_marks(&self) -> Refusal {
+        let manifests = project_file("manifests/tenants");
+        self.kubectl(&["apply", "-k", manifests.to_str().unwrap()]);
+        let refusal = Refusal {
+            policy: "muster-own-marks".into(),
+            message: "only Muster may set",
+            probe: Box::new(|cluster: &Cluster| {
+                let mark = json!({"metadata": {"annotations": {START_ANNOTATION: "{}"}}});
+                let forged = pod("probe").with(mark).into_object();
+                block_on(cluster.api::<Pod>().create(&DRY_RUN, &forged)).err()
+            }),
+        };
+        refusal.once_in_force(self)
     }
 
     fn refuse(
@@ -118,9 +136,9 @@ impl Cluster {
         self.create(binding.spec(json!({"policyName": policy, "validationActions": ["Deny"]})));
         let refusal = Refusal {
             policy,
+            message: Refusal::MESSAGE,
             probe: Box::new(probe),
         };
-        eventually_eq(|| refusal.is_in_force(self), true);
-        refusal
+        refusal.once_in_force(self)
     }
 }

@@ -1,11 +1,13 @@
 //! The harness. It is synchronous, so that a test reads as a list of steps.
 
+mod admission;
 mod cluster;
 mod devices;
 mod faults;
 mod muster;
 mod objects;
 mod observe;
+mod panics;
 mod pool;
 mod proxy;
 mod recorder;
@@ -29,7 +31,7 @@ pub use self::objects::*;
 pub use self::proxy::{Call, Disguise, Fault, Proxy};
 pub use self::recorder::Recorder;
 pub use self::volumes::*;
-pub use self::wait::{block_on, eventually, eventually_eq};
+pub use self::wait::{await_next_second, block_on, eventually, eventually_eq};
 
 /// The path of one of the project's own files.
 pub fn project_file(path: &str) -> PathBuf {

@@ -9,7 +9,10 @@ use muster::unstable::api::pod_group::PodGroupStatus;
 
 use super::cluster::unique_name;
 use super::wait::poll;
-use super::{Cluster, Phase, Pod, PodGroup, ResourceExt, eventually, eventually_eq, json, pod};
+use super::{
+    Cluster, Phase, Pod, PodGroup, ResourceExt, assert_contains, eventually, eventually_eq, json,
+    pod,
+};
 
 /// A sentinel costs Muster a condition and an event.
 const REQUESTS_PER_SENTINEL: f64 = 2.0;
@@ -69,6 +72,15 @@ impl Cluster {
         }
     }
 
+    /// Waits until the pod is unbound for `reason`, with `part` in the message. The watches are
+    /// independent, so an earlier message may lack a node or a claim that was created before the pod.
+    #[track_caller]
+    pub fn await_message(&self, pod: &str, reason: &str, part: &str) {
+        if poll(|| self.await_reason(pod, reason).find(part)).is_none() {
+            assert_contains(&self.await_reason(pod, reason), part);
+        }
+    }
+
     /// The pod's `PodScheduled` condition.
     pub fn scheduled_condition(&self, pod: &str) -> Option<PodCondition> {
         let mut conditions = self.get::<Pod>(pod)?.status?.conditions?.into_iter();
@@ -82,8 +94,13 @@ impl Cluster {
 
     #[track_caller]
     pub fn await_phase(&self, group: &str, phase: Phase) -> PodGroupStatus {
-        eventually_eq(|| self.group_status(group).phase, Some(phase));
-        self.group_status(group)
+        let mut status = PodGroupStatus::default();
+        let read = || {
+            status = self.group_status(group);
+            status.phase
+        };
+        eventually_eq(read, Some(phase));
+        status
     }
 
     /// Muster's events about the objects of that name, oldest first.

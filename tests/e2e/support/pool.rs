@@ -68,7 +68,7 @@ pub fn borrow() -> (Loan, Plane) {
 
 impl Loan {
     pub fn give_back(&self, plane: Plane) {
-        plane.wipe();
+        plane.forgetting_classes(|| plane.wipe());
         POOL.lock().unwrap().idle.push(plane);
     }
 }
@@ -91,21 +91,25 @@ impl Plane {
             .await?;
             let manifests = project_file("manifests");
             let apply = ["apply".as_ref(), "-k".as_ref(), manifests.as_os_str()];
-            control.run_kubectl(apply).await?;
+            let applied = control.run_kubectl(apply).await?;
             // A test's kube-scheduler would put its pod on a node that is meant to be idle.
             let delete = "delete deployment/muster --namespace=muster-system --cascade=foreground";
             control.run_kubectl(delete.split(' ')).await?;
-            Ok(Self {
+            let plane = Self {
                 muster_kubeconfig: control
                     .kubeconfig_for_service_account("muster-system", "muster")
                     .await?,
                 client: control.client(),
                 control,
-            })
+            };
+            Ok((plane, applied))
         };
-        block_on(starting).unwrap_or_else(|error: muster::unstable::sandbox::Error| {
-            panic!("{}", muster::unstable::api::with_causes(&error))
-        })
+        let (plane, applied) =
+            block_on(starting).unwrap_or_else(|error: muster::unstable::sandbox::Error| {
+                panic!("{}", muster::unstable::api::with_causes(&error))
+            });
+        plane.await_applied("muster-system", &applied);
+        plane
     }
 
     /// The sum of the API server's own samples of a metric that have all of `labels`.

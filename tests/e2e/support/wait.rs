@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use kube::ResourceExt;
 use tokio::runtime::Runtime;
 
 /// Only a failing test waits this long, so it can allow for a very busy machine.
@@ -36,6 +37,12 @@ where
     if poll(|| (probe() == expected).then_some(())).is_none() {
         assert_eq!(probe(), expected, "gave up waiting");
     }
+}
+
+/// Creation times are whole seconds, so only what is created after this is younger than `object`.
+pub fn await_next_second(object: &impl ResourceExt) {
+    let created = object.creation_timestamp().unwrap().0.as_second();
+    eventually_eq(|| jiff::Timestamp::now().as_second() > created, true);
 }
 
 pub(super) fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
