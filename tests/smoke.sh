@@ -168,6 +168,7 @@ spec:
 YAML
   pod "$member" 10m duo-pods "$member"
 done
+await --for create podgroups.scheduling.muster.dev/duo-pods
 await --for 'jsonpath={.status.phase}=AttachingDevices' podgroups.scheduling.muster.dev/duo-pods
 attach duo-0
 # Muster has had time to act on that once a later pod runs.

@@ -1,6 +1,7 @@
 //! A full cluster: preemption, reservations, and gangs that need one domain.
 
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use muster::unstable::api::node_group::NodeGroup;
 
 use crate::support::*;
 
@@ -61,7 +62,7 @@ fn one_marked_victim_makes_room_and_nobody_is_bound_before_it_has_gone() {
     eventually_eq(|| terminating(&cluster), ["low0"]);
     cluster.await_phase("urgent", Phase::Preempting);
     cluster.await_reason("urgent-0", "Preempting");
-    assert_eq!(nominations(&cluster), ["gpu-0", "gpu-1"]);
+    eventually_eq(|| nominations(&cluster), ["gpu-0", "gpu-1"]);
     let mark = r#"--output=jsonpath={.status.conditions[?(@.type=="DisruptionTarget")].reason}"#;
     assert_eq!(
         cluster.kubectl(&["get", "pod/low0", mark]),
@@ -168,6 +169,9 @@ fn a_gang_that_waits_for_a_slow_victim_buys_nothing_and_one_that_buys_evicts_nob
         fill(&cluster, 1);
         cluster
             .start_muster_with_config(&format!("capacity: {{buyBeforePreempting: {buys_first}}}"));
+        eventually("the provider's answer", || {
+            cluster.get::<NodeGroup>("a")?.status?.size
+        });
         submit_urgent(&cluster, 1);
         if !buys_first {
             cluster.await_reason("urgent-0", "Preempting");
@@ -189,7 +193,7 @@ fn a_gang_that_waits_for_a_slow_victim_buys_nothing_and_one_that_buys_evicts_nob
 
 #[test]
 fn a_gang_names_the_closest_rack_and_is_completed_by_buying_there() {
-    let cluster = Cluster::start();
+    let mut cluster = Cluster::without_muster();
     let racks = ["a", "b", "b"];
     cluster.create_all(
         gpu_nodes(3)
@@ -200,6 +204,7 @@ fn a_gang_names_the_closest_rack_and_is_completed_by_buying_there() {
         gang("g", 3).spec(json!({"schedulingConstraints": {"topology": [{"key": "rack"}]}})),
     );
     cluster.create_all(members("g", 3));
+    cluster.start_muster(&[]);
     let waiting = cluster
         .await_phase("g", Phase::Unschedulable)
         .waiting

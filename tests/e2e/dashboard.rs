@@ -7,8 +7,6 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const ZONE: &str = "topology.kubernetes.io/zone";
-
 /// Returns the page's address.
 fn start(cluster: &mut Cluster) -> String {
     cluster.start_muster(&["--dashboard=127.0.0.1:0"]);
@@ -67,7 +65,7 @@ fn with_tools_the_page_shows_the_queue_and_the_map_and_follows_the_cluster() {
         let pool = if index < 21 { "training" } else { "spare" };
         cluster.create(
             node.label("rack", &rack)
-                .label(ZONE, "a")
+                .label(ZONE_LABEL, "a")
                 .label("pool", pool),
         );
     }
@@ -88,7 +86,7 @@ fn with_tools_the_page_shows_the_queue_and_the_map_and_follows_the_cluster() {
     // Its nodes never come, so what was ordered stays so.
     cluster.create(Draft::<NodeGroup>::new("h100").spec(json!({
         "maxSize": 4,
-        "template": {"allocatable": {"cpu": "96", GPU: "8"}, "labels": {"rack": "r4", ZONE: "a", "pool": "training"}},
+        "template": {"allocatable": {"cpu": "96", GPU: "8"}, "labels": {"rack": "r4", ZONE_LABEL: "a", "pool": "training"}},
         "provider": {"simulated": {"stock": 0}},
     })));
     submit("finetune", 7, 7, json!({"pool": "training"}));

@@ -1,7 +1,5 @@
 //! `muster demo`, run as a user would, outside the checkout.
 
-#![allow(clippy::unwrap_used, reason = "a helper fails its test by panicking")]
-
 use std::future::ready;
 use std::process::Command;
 use std::time::{Duration, Instant};

@@ -144,10 +144,7 @@ fn the_shards_wait_for_a_node_each_in_even_zones_and_the_router_joins_one() {
     apply_example(&cluster, "affinity.yaml");
     let waiting = cluster.await_phase("shards", Phase::Unschedulable).waiting;
     assert_eq!(waiting.unwrap().fit, Some(3));
-    assert_contains(
-        &cluster.await_reason("router", "Unschedulable"),
-        "pod affinity",
-    );
+    cluster.await_message("router", "Unschedulable", "pod affinity");
 
     cluster.create(zonal("b1"));
     let shards = cluster.await_running("shards", 4);

@@ -13,8 +13,9 @@ fn a_node_selector_waits_for_a_matching_label() {
     let cluster = Cluster::start();
     cluster.create_all([node("a").label("disk", "hdd"), node("b")]);
     cluster.create(pod("p").spec(json!({"nodeSelector": {"disk": "ssd"}})));
-    assert_contains(
-        &cluster.await_reason("p", "Unschedulable"),
+    cluster.await_message(
+        "p",
+        "Unschedulable",
         "2 node(s) didn't match Pod's node affinity/selector",
     );
     cluster.kubectl(&["label", "node/b", "disk=ssd"]);
@@ -111,10 +112,7 @@ fn a_taint_keeps_out_whoever_does_not_tolerate_it() {
     }
     let kept_out = ["none", "other-value", "one-effect"];
     for name in kept_out {
-        assert_contains(
-            &cluster.await_reason(name, "Unschedulable"),
-            "untolerated taint",
-        );
+        cluster.await_message(name, "Unschedulable", "untolerated taint");
     }
     cluster.kubectl(&["taint", "node", "a", "team-"]);
     for name in kept_out {
@@ -145,10 +143,7 @@ fn a_cordoned_node_takes_only_pods_that_tolerate_it() {
         pod("daemon").spec(json!({"tolerations": [toleration]})),
     ]);
     cluster.await_bound("daemon");
-    assert_contains(
-        &cluster.await_reason("p", "Unschedulable"),
-        "1 node(s) were unschedulable",
-    );
+    cluster.await_message("p", "Unschedulable", "1 node(s) were unschedulable");
     cluster.kubectl(&["uncordon", "a"]);
     cluster.await_bound("p");
 }
@@ -184,7 +179,7 @@ fn a_host_port_is_taken_once_for_each_protocol_and_address() {
     cluster.await_bound("udp");
     cluster.await_bound("elsewhere");
     for name in ["same", "everywhere"] {
-        assert_contains(&cluster.await_reason(name, "Unschedulable"), "free ports");
+        cluster.await_message(name, "Unschedulable", "free ports");
     }
     cluster.delete::<Pod>("holder");
     cluster.await_bound("same");

@@ -63,12 +63,11 @@ fn a_group_waits_for_its_priority_class() {
     cluster.create_all(gpu_nodes(1));
     cluster.create(gang("g", 1).priority_class("late"));
     cluster.create(member("g", 0));
-    assert_contains(
-        &cluster.await_reason("g-0", "PriorityClassNotFound"),
-        "late",
-    );
-    let waiting = cluster.await_phase("g", Phase::Waiting).waiting.unwrap();
-    assert_eq!(waiting.reason, "PriorityClassNotFound");
+    cluster.await_message("g-0", "PriorityClassNotFound", "late");
+    let reason = || Some(cluster.await_phase("g", Phase::Waiting).waiting?.reason);
+    eventually("the class in the status", || {
+        reason().filter(|reason| reason == "PriorityClassNotFound")
+    });
     cluster.create(priority_class("late", 1));
     cluster.await_bound("g-0");
 }
@@ -112,7 +111,7 @@ fn a_pod_whose_capacity_has_been_requested_does_not_ask_for_more() {
     let cluster = Cluster::start();
     let consumes = json!({"autoscaling.x-k8s.io/consume-provisioning-request": "order"});
     cluster.create(pod("p").with(json!({"metadata": {"annotations": consumes}})));
-    assert_contains(&cluster.await_reason("p", "WaitingForCapacity"), "order");
+    cluster.await_message("p", "WaitingForCapacity", "order");
     cluster.create(node("a"));
     cluster.await_bound("p");
 }
@@ -122,6 +121,6 @@ fn a_request_too_large_to_count_is_named_and_stops_nobody_else() {
     let cluster = Cluster::start();
     cluster.create(node("a"));
     cluster.create_all([pod("absurd").cpu("1e30"), pod("p").cpu(1)]);
-    assert_contains(&cluster.await_reason("absurd", "InvalidPod"), "cpu");
+    cluster.await_message("absurd", "InvalidPod", "cpu");
     cluster.await_bound("p");
 }

@@ -39,10 +39,7 @@ fn a_start_killed_half_bound_is_completed_before_a_rival_of_higher_priority() {
 #[test]
 fn a_refused_binding_is_reported_and_retried_and_keeps_its_room() {
     let (cluster, refusal) = half_bound();
-    assert_contains(
-        &cluster.await_reason("g-2", "SchedulerError"),
-        Refusal::MESSAGE,
-    );
+    cluster.await_message("g-2", "SchedulerError", Refusal::MESSAGE);
     create_rival(&cluster);
     assert_eq!(cluster.ever_bound("rival"), 0);
     let history = cluster.status_history("g");
@@ -82,10 +79,7 @@ fn a_start_that_makes_no_progress_is_rolled_back_and_then_takes_no_room_until_it
     );
     cluster.restart_muster();
     cluster.create_all(members("g", 2));
-    assert_contains(
-        &cluster.await_reason("g-0", "SchedulerError"),
-        Refusal::MESSAGE,
-    );
+    cluster.await_message("g-0", "SchedulerError", Refusal::MESSAGE);
     assert_eq!(cluster.ever_bound("g"), 2);
     refusal.lift(&cluster);
     cluster.await_running("g", 3);

@@ -40,8 +40,7 @@ fn assert_exact_needs(
         needs.push((cluster.create(pod).name_any(), own_node, need));
     }
     for (pod, _, _) in &needs {
-        let message = cluster.await_reason(pod, "Unschedulable");
-        assert_contains(&message, &format!("1 Insufficient {resource}"));
+        cluster.await_message(pod, "Unschedulable", &format!("1 Insufficient {resource}"));
     }
     for (pod, node, need) in &needs {
         let allocatable = json!({"allocatable": {resource: format!("{need}{unit}")}});
@@ -138,8 +137,11 @@ fn storage_huge_pages_and_extended_resources_count() {
     for (index, (resource, amount)) in resources.into_iter().enumerate() {
         let name = format!("p-{index}");
         cluster.create(pod(&name).cpu("1m").request(resource, amount));
-        let message = cluster.await_reason(&name, "Unschedulable");
-        assert_contains(&message, &format!("1 Insufficient {resource}"));
+        cluster.await_message(
+            &name,
+            "Unschedulable",
+            &format!("1 Insufficient {resource}"),
+        );
         set_allocatable(&cluster, "a", resource, amount);
         cluster.await_bound(&name);
     }
@@ -152,10 +154,7 @@ fn a_node_takes_only_so_many_pods() {
     cluster.create(pod("first"));
     cluster.await_bound("first");
     cluster.create(pod("second"));
-    assert_contains(
-        &cluster.await_reason("second", "Unschedulable"),
-        "1 Too many pods",
-    );
+    cluster.await_message("second", "Unschedulable", "1 Too many pods");
     set_allocatable(&cluster, "a", "pods", 2);
     cluster.await_bound("second");
 }
@@ -178,10 +177,7 @@ fn a_pod_that_is_shrinking_keeps_its_room_until_the_kubelet_has_resized_it() {
     };
     report("3");
     cluster.create(pod("p").cpu(2));
-    assert_contains(
-        &cluster.await_reason("p", "Unschedulable"),
-        "Insufficient cpu",
-    );
+    cluster.await_message("p", "Unschedulable", "Insufficient cpu");
     report("1");
     cluster.await_bound("p");
 }

@@ -50,9 +50,9 @@ fn the_status_of_a_gang_says_what_is_missing() {
     assert_eq!(waiting.rejections, [rejection]);
     assert_eq!(status.conditions[0].status, "False");
     for member in ["g-0", "g-1", "g-2"] {
-        let message = cluster.await_reason(member, "Unschedulable");
-        assert_contains(
-            &message,
+        cluster.await_message(
+            member,
+            "Unschedulable",
             "0/2 nodes are available: 2 Insufficient nvidia.com/gpu.",
         );
     }

@@ -7,11 +7,14 @@ use crate::support::*;
 
 const HOST: &str = "kubernetes.io/hostname";
 
-/// Nodes of 8 GPUs, each in the zone of its first letter, and the class `disk`.
+/// Nodes of 8 GPUs, each in the zone of its first letter, and the classes `disk` and `local`.
 fn cluster_with(nodes: &[&str]) -> Cluster {
-    let cluster = Cluster::start();
+    let mut cluster = Cluster::without_muster();
+    // These come first, since the volume controller binds a claim at once if it has not seen its class.
+    let local = storage_class("local").with(json!({"provisioner": "kubernetes.io/no-provisioner"}));
+    cluster.create_all([storage_class("disk"), local]);
     cluster.create_all((nodes.iter()).map(|name| node(name).gpus(8).label(ZONE_LABEL, &name[..1])));
-    cluster.create(storage_class("disk"));
+    cluster.start_muster(&[]);
     cluster
 }
 
@@ -79,9 +82,6 @@ fn a_gang_with_ephemeral_volumes_outlasts_a_failed_provisioning_and_a_restart_an
 #[test]
 fn a_gang_takes_free_volumes_only_once_there_is_one_for_each_member() {
     let cluster = cluster_with(&["a1", "a2", "b1"]);
-    cluster.create(
-        storage_class("local").with(json!({"provisioner": "kubernetes.io/no-provisioner"})),
-    );
     cluster.create(volume("zonal", "local", (ZONE_LABEL, "a")));
     cluster.create(gang("g", 2));
     cluster.create_all(["c0", "c1"].map(|name| volume_claim(name, "local")));

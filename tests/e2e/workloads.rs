@@ -145,8 +145,9 @@ fn template_changes_that_muster_missed_are_caught_up() {
 
 #[test]
 fn a_strangers_group_is_left_alone_until_it_goes() {
-    let cluster = Cluster::start();
+    let mut cluster = Cluster::without_muster();
     cluster.create(gang("w-taken", 7));
+    cluster.start_muster(&[]);
     cluster.create(workload("w", &[("taken", 2), ("free", 1)]));
     let conflict = await_condition(&cluster, "w", CREATED, "NameConflict");
     assert_eq!(conflict.status, "False");
@@ -188,6 +189,7 @@ fn a_refused_group_is_reported_once_and_retried() {
     let failed = await_condition(&cluster, "w", CREATED, "WriteFailed");
     assert_contains(&failed.message, Refusal::MESSAGE);
     assert_eq!(group_names(&cluster), ["w-allowed"]);
+    eventually_eq(|| cluster.event_reasons("w"), ["WriteFailed"]);
 
     refusal.lift(&cluster);
     await_condition(&cluster, "w", CREATED, "Created");

@@ -140,10 +140,7 @@ fn requests_are_served_by_priority_and_then_by_age(mut market: Market) {
                 .priority_class("system-cluster-critical"),
         ),
     ]);
-    let older = market.create(request("z-older", 1)).creation_timestamp();
-    eventually("the next second, since ages are in seconds", || {
-        (jiff::Timestamp::now().as_second() > older.as_ref()?.0.as_second()).then_some(())
-    });
+    await_next_second(&market.create(request("z-older", 1)));
     for name in ["number", "system", "high"] {
         market.create(request_of(name, &[(name, 1)]));
     }
@@ -186,7 +183,7 @@ fn a_template_is_waited_for_and_defaulted_as_its_pod_would_be(mut market: Market
 fn a_booking_ends_when_its_time_is_up(mut market: Market) {
     market.create_all(gpu_nodes(1));
     market.start_muster(&[BUILTIN, "--booking-duration=3s"]);
-    market.create(request("r", 1));
+    let asked = market.create(request("r", 1)).creation_timestamp().unwrap();
     market.await_provisioned("r");
     market.create(pod("stranger").gpus(8));
     market.await_condition("r", "BookingExpired", "CapacityReservationTimeExpired");
@@ -199,8 +196,8 @@ fn a_booking_ends_when_its_time_is_up(mut market: Market) {
         .unwrap()
         .last_transition_time;
     assert_eq!(booked.status, "True");
-    // Both are cut to whole seconds.
-    assert!(bound.unwrap().0.as_second() - booked.last_transition_time.0.as_second() >= 2);
+    // The condition has the time of its write, which can be long after the booking began.
+    assert!(bound.unwrap().0.as_second() - asked.0.as_second() >= 3);
 }
 
 /// The state of Kueue's admission check.

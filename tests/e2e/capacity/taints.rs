@@ -29,10 +29,7 @@ fn the_taint_lets_the_device_plugin_in_and_keeps_strangers_out() {
     market.await_tainted(BOOKED_TAINT, 2);
 
     market.create(for_kube_scheduler(pod("stranger").gpus(8)));
-    assert_contains(
-        &market.await_reason("stranger", "Unschedulable"),
-        "untolerated taint",
-    );
+    market.await_message("stranger", "Unschedulable", "untolerated taint");
     market.create(consumer("r", 0));
     market.await_bound("r-0");
     market.await_tainted(BOOKED_TAINT, 1);

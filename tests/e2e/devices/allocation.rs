@@ -64,8 +64,11 @@ fn a_pod_says_which_claim_template_or_class_it_waits_for() {
     let request = json!({"name": "gpu", "exactly": {"deviceClassName": "late-class"}});
     submit(&cluster, "no-class", json!({"requests": [request]}));
     for what in ["claim", "template", "class"] {
-        let message = cluster.await_reason(&format!("no-{what}"), "WaitingForResourceClaim");
-        assert_contains(&message, &format!("late-{what}"));
+        cluster.await_message(
+            &format!("no-{what}"),
+            "WaitingForResourceClaim",
+            &format!("late-{what}"),
+        );
     }
 
     cluster.create(claim("late-claim", asking(json!({}))));

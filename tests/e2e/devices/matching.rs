@@ -33,10 +33,7 @@ fn selectors_have_quantities_versions_and_optional_fields() {
 fn a_broken_selector_stops_its_own_claim_and_no_other() {
     let cluster = cluster_with([numa(&[("x", 0)])]);
     submit(&cluster, "broken", asking(selecting("a.missing == 1")));
-    assert_contains(
-        &cluster.await_reason("broken", "InvalidDeviceSelector"),
-        "missing",
-    );
+    cluster.await_message("broken", "InvalidDeviceSelector", "missing");
     submit(&cluster, "sound", asking(selecting("a.numa == 0")));
     assert_eq!(await_devices(&cluster, "sound"), ["a/x"]);
 }

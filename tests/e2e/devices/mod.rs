@@ -57,10 +57,7 @@ fn await_devices(cluster: &Cluster, name: &str) -> Vec<String> {
 
 #[track_caller]
 fn await_no_devices(cluster: &Cluster, pod: &str) {
-    eventually(&format!("pod {pod} to find no devices"), || {
-        let message = cluster.await_reason(pod, "Unschedulable");
-        message.find("cannot allocate all claims")
-    });
+    cluster.await_message(pod, "Unschedulable", "cannot allocate all claims");
 }
 
 /// A member of [`await_pair`].

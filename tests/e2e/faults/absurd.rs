@@ -56,20 +56,14 @@ fn each_is_named_and_none_stops_the_rest_even_at_a_start() {
     );
 
     market.start_muster(&["--provisioning=builtin"]);
-    assert_contains(
-        &market.await_reason("crowd-0", "WaitingForMembers"),
-        "2000000000",
-    );
-    assert_contains(&market.await_reason("overflow", "InvalidPod"), "cpu");
+    market.await_message("crowd-0", "WaitingForMembers", "2000000000");
+    market.await_message("overflow", "InvalidPod", "cpu");
     assert_contains(
         &market.await_condition("huge", "Failed", "InvalidRequest"),
         "the limit is",
     );
     market.await_not_found("eternal");
-    assert_contains(
-        &market.await_reason("nested", "InvalidDeviceSelector"),
-        "nest",
-    );
+    market.await_message("nested", "InvalidDeviceSelector", "nest");
     for object in ["pods", "events"] {
         eventually(&format!("{object} to name the cause"), || {
             let only = if object == "events" {

@@ -5,17 +5,21 @@ use kube::Api;
 
 use crate::support::*;
 
-/// Short enough to wait for. A leader that a busy machine makes miss it only pauses.
+/// Short enough to wait for. A busy machine can make a leader miss it, so the standby's writes to it are
+/// refused until the takeover is due, and the leader only pauses.
 const SHORT_LEASE: [&str; 3] = [
     "--leader-elect-lease-duration=3s",
     "--leader-elect-renew-deadline=2s",
     "--leader-elect-retry-period=250ms",
 ];
 
+fn writes_the_lease(call: &Call) -> bool {
+    call.is_lease() && !call.method.is_safe()
+}
+
 impl Cluster {
     /// Starts a replica behind a proxy of its own, for a Lease that no other test uses.
-    fn start_replica(&mut self, identity: &str, flags: &[&str]) -> Proxy {
-        let proxy = Proxy::start(self);
+    fn start_replica(&mut self, identity: &str, proxy: &Proxy, flags: &[&str]) {
         let own = [
             proxy.flag(),
             format!("--leader-elect-identity={identity}"),
@@ -23,7 +27,6 @@ impl Cluster {
         ];
         let own = own.iter().map(String::as_str);
         self.start_muster(&Vec::from_iter(own.chain(flags.iter().copied())));
-        proxy
     }
 
     fn leader(&self) -> String {
@@ -48,8 +51,9 @@ fn a_standby_writes_nothing_and_catches_up_before_it_takes_over_from_a_clean_shu
     cluster.create_all(gpu_nodes(2));
     cluster.create(patient_class("high", 100));
     // The Lease lasts far longer than this test waits.
-    let _first = cluster.start_replica("first", &[]);
-    let second = cluster.start_replica("second", &[]);
+    let [first, second] = [(); 2].map(|()| Proxy::start(&cluster));
+    cluster.start_replica("first", &first, &[]);
+    cluster.start_replica("second", &second, &[]);
     assert_eq!(cluster.leader(), "first");
     assert_eq!(cluster.replica(0).metric("muster_leader", &[]), Some(1.0));
     assert_eq!(cluster.replica(1).metric("muster_leader", &[]), Some(0.0));
@@ -82,14 +86,17 @@ fn a_paused_leader_starts_no_write_when_it_wakes_and_its_late_ones_are_reconcile
     let mut cluster = Cluster::without_muster();
     cluster.stop_kubelet();
     cluster.create_all(gpu_nodes(2 * GANGS));
-    let first = cluster.start_replica("first", &SHORT_LEASE);
-    let second = cluster.start_replica("second", &SHORT_LEASE);
+    let [first, second] = [(); 2].map(|()| Proxy::start(&cluster));
+    let too_early = second.inject(Fault::Status(503), writes_the_lease);
+    cluster.start_replica("first", &first, &SHORT_LEASE);
+    cluster.start_replica("second", &second, &SHORT_LEASE);
     let late = first.inject(Fault::Delay, Call::is_binding);
     (0..GANGS).for_each(|index| cluster.submit_gang(&format!("g{index}"), 2));
     late.await_hits(8);
     // From here on it cannot learn that it has been replaced: only its own clock stops it.
     let cut_off = first.inject(Fault::Status(503), Call::is_lease);
     cluster.replica(0).pause();
+    too_early.lift();
 
     eventually_eq(|| cluster.leader(), "second");
     cluster.await_running("g0", 2);
@@ -124,13 +131,16 @@ fn a_standby_completes_a_killed_leaders_start_among_more_pods_than_it_would_list
     cluster.create_all(gpu_nodes(3));
     cluster.create(patient_class("high", 100));
     cluster.create_all((0..510).map(|index| pod(&format!("other-{index}")).on_node("elsewhere")));
-    let first = cluster.start_replica("first", &SHORT_LEASE);
-    let _second = cluster.start_replica("second", &SHORT_LEASE);
+    let [first, second] = [(); 2].map(|()| Proxy::start(&cluster));
+    let too_early = second.inject(Fault::Status(503), writes_the_lease);
+    cluster.start_replica("first", &first, &SHORT_LEASE);
+    cluster.start_replica("second", &second, &SHORT_LEASE);
     let stuck = first.inject(Fault::Delay, |call| call.path.ends_with("/g-2/binding"));
     cluster.submit_gang("g", 3);
     stuck.await_hits(1);
     cluster.await_running("g", 2);
     cluster.replica(0).kill();
+    too_early.lift();
     cluster.create(member("rival", 0).priority_class("high"));
     cluster.create(gang("rival", 1));
 

@@ -38,7 +38,7 @@ fn errors_and_lost_replies_give_no_room_away_twice_and_a_silent_watch_is_replace
     }
     let webhook = proxy.inject(Fault::Status(500), Call::is_binding);
     cluster.create(pod("stuck"));
-    assert_contains(&cluster.await_reason("stuck", "SchedulerError"), "injected");
+    cluster.await_message("stuck", "SchedulerError", "injected");
     webhook.lift();
     cluster.await_bound("stuck");
 

@@ -163,9 +163,7 @@ fn operators_jobs_are_gangs_though_their_definitions_come_after_muster() {
     let mut late = families.pop().unwrap().1;
     late["labels"]["kueue.x-k8s.io/pod-group-name"] = "late".into();
     cluster.create(asking(pod("late")).with(json!({"metadata": late})));
-    eventually("the refusal to be passed on", || {
-        (cluster.await_reason("late", "PodGroupNotFound")).find(Refusal::MESSAGE)
-    });
+    cluster.await_message("late", "PodGroupNotFound", Refusal::MESSAGE);
     refusal.lift(&cluster);
     cluster.await_reason("late", "WaitingForMembers");
 }

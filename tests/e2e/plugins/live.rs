@@ -42,10 +42,7 @@ fn kube_scheduler_and_muster_get_the_same_from_the_example_extender() {
             }
             let refused = format!("{scheduler}-refused-2");
             cluster.create(pod(&refused).spec(json!({"nodeSelector": {"spare": "true"}})));
-            assert_contains(
-                &cluster.await_reason(&refused, "Unschedulable"),
-                "1 node(s) were spares",
-            );
+            cluster.await_message(&refused, "Unschedulable", "1 node(s) were spares");
         }
     }
 }
