@@ -3,9 +3,10 @@
 use super::cel::Program;
 use crate::model::{DeviceFacts, Map, Name, Shape};
 
-/// What one list of selectors may cost over all devices: ten times the limit of one evaluation. The
-/// count starts again when the cluster's devices change.
-const MAX_COST: u64 = 10_000_000;
+/// What one list of selectors may cost for each device: enough for two regular expressions.
+const ALLOWANCE: u64 = 2_000;
+/// And beyond that over all devices: ten times the limit of one evaluation.
+const MAX_EXCESS: u64 = 10_000_000;
 
 const MAX_LISTS: usize = 4096;
 const MAX_VERDICTS: usize = 1 << 20;
@@ -16,7 +17,8 @@ struct List {
     programs: Vec<Program>,
     /// By the device's fingerprint.
     verdicts: Map<u64, bool>,
-    cost: u64,
+    /// What it has cost beyond its allowances.
+    excess: u64,
     /// As upstream, an error stops the claim and is no mere mismatch. It also keeps a runaway
     /// expression from being run for every device.
     fault: Option<Name>,
@@ -60,10 +62,8 @@ impl Selectors {
         if let Some(verdict) = list.verdicts.get(&device.fingerprint()) {
             return *verdict;
         }
-        match list
-            .evaluate(texts, device)
-            .or_else(|fault| if is_strict { Err(fault) } else { Ok(false) })
-        {
+        let verdict = list.evaluate(texts, device, is_strict);
+        match verdict.or_else(|fault| if is_strict { Err(fault) } else { Ok(false) }) {
             Ok(verdict) => {
                 self.verdicts += 1;
                 list.verdicts.insert(device.fingerprint(), verdict);
@@ -91,14 +91,21 @@ impl Selectors {
         if std::mem::replace(&mut self.revision, revision) != revision {
             self.lists
                 .values_mut()
-                .for_each(|list| (list.fault, list.cost) = (None, 0));
+                .for_each(|list| (list.fault, list.excess) = (None, 0));
         }
         self.known_fault(shape)
     }
 }
 
 impl List {
-    fn evaluate(&mut self, texts: &[Name], device: &DeviceFacts) -> Result<bool, Name> {
+    /// A taint rule has no budget, since running out of it would leave devices untainted.
+    fn evaluate(
+        &mut self,
+        texts: &[Name],
+        device: &DeviceFacts,
+        has_budget: bool,
+    ) -> Result<bool, Name> {
+        let mut allowance = ALLOWANCE;
         for (index, text) in texts.iter().enumerate() {
             let fault = |why: &dyn std::fmt::Display| {
                 Name::from(format!("the selector `{text:.80}` {why}"))
@@ -110,7 +117,8 @@ impl List {
                 );
             }
             let (verdict, cost) = self.programs[index].evaluate(device);
-            self.cost = self.cost.saturating_add(cost);
+            self.excess = self.excess.saturating_add(cost.saturating_sub(allowance));
+            allowance = allowance.saturating_sub(cost);
             match verdict {
                 Err(error) => {
                     return Err(fault(&format_args!(
@@ -118,7 +126,7 @@ impl List {
                         device.driver()
                     )));
                 }
-                Ok(_) if self.cost > MAX_COST => {
+                Ok(_) if has_budget && self.excess > MAX_EXCESS => {
                     return Err(fault(&"is too costly to run on every device"));
                 }
                 Ok(false) => return Ok(false),
@@ -126,5 +134,37 @@ impl List {
             }
         }
         Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Attribute;
+
+    fn gpu(serial: usize) -> DeviceFacts {
+        let uuid = Attribute::Text(format!("GPU-{serial}").into());
+        DeviceFacts::new("d".into(), vec![("uuid".into(), uuid)], &[], false)
+    }
+
+    fn matching(pattern: &str) -> [Name; 1] {
+        [format!("device.attributes['d'].uuid.matches('{pattern}')").into()]
+    }
+
+    #[test]
+    fn an_ordinary_pattern_uses_up_nothing_however_many_devices_differ() {
+        let (mut selectors, texts) = (Selectors::default(), matching("G"));
+        assert!((0..100).all(|serial| selectors.accept(&texts, &gpu(serial))));
+        assert_eq!(selectors.lists[&texts[..]].excess, 0);
+    }
+
+    #[test]
+    fn a_costly_selector_stops_a_claim_and_still_taints_every_device() {
+        // Each byte of a pattern beyond ASCII costs 2,000.
+        let texts = matching(&format!("G|{}", "é".repeat(50)));
+        let (mut of_claim, mut of_rule) = (Selectors::default(), Selectors::default());
+        let accepted = (0..100).filter(|serial| of_claim.accept(&texts, &gpu(*serial)));
+        assert!((1..100).contains(&accepted.count()));
+        assert!((0..100).all(|serial| of_rule.select(&texts, &gpu(serial))));
     }
 }
