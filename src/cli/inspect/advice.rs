@@ -3,7 +3,7 @@
 use crate::api::pod_group::Waiting;
 
 /// By the wait's reason.
-const REASONS: [(&str, &str); 17] = [
+const REASONS: [(&str, &str); 22] = [
     (
         "AttachingDevices",
         "wait for the device driver, or look at its logs and at the claims' status",
@@ -37,6 +37,10 @@ const REASONS: [(&str, &str); 17] = [
         "PodGroupNotFound",
         "create the PodGroup or its Workload, or correct the name in the pods",
     ),
+    (
+        "Preempting",
+        "wait for the evicted pods to exit, or see why they are slow",
+    ),
     ("PriorityClassNotFound", "create the PriorityClass"),
     (
         "SchedulerError",
@@ -45,6 +49,18 @@ const REASONS: [(&str, &str); 17] = [
     (
         "SchedulingGated",
         "remove the scheduling gates, or wait for their controller, such as Kueue, to",
+    ),
+    (
+        "StartRolledBack",
+        "mend what the message says stopped the start; Muster retries",
+    ),
+    (
+        "TooManyClaimUsers",
+        "give the members several claims instead of one",
+    ),
+    (
+        "TooManyShapes",
+        "make the members more alike, or split the group",
     ),
     (
         "UnsupportedConstraint",
@@ -62,6 +78,10 @@ const REASONS: [(&str, &str); 17] = [
     (
         "WaitingForResourceClaim",
         "create the claim, its template or its DeviceClass",
+    ),
+    (
+        "WaitingForVolumeClaim",
+        "create or bind the PersistentVolumeClaim, or look at its events",
     ),
 ];
 
@@ -131,4 +151,21 @@ pub fn advice(waiting: &Waiting) -> Vec<String> {
         advice.push("raise searchBudget in Muster's config".into());
     }
     advice
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_documented_reason_that_names_no_rule_has_advice() {
+        let manual = include_str!("../../../docs/api.md");
+        let table = manual
+            .lines()
+            .skip_while(|line| !line.starts_with("| Reason "));
+        let rows = table.take_while(|line| line.starts_with('|')).skip(2);
+        let mut reasons = Vec::from_iter(rows.filter_map(|row| row.split('`').nth(1)));
+        reasons.retain(|reason| !REASONS.iter().any(|(own, _)| own == reason));
+        assert_eq!(reasons, ["Unschedulable", "CapacityIsNotFound"]);
+    }
 }
