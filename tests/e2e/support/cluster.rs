@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::muster::Muster;
 use super::pool::{self, Loan, Plane};
 use super::recorder::Recorder;
-use super::wait::RUNTIME;
+use super::wait::{PATIENCE, RUNTIME};
 use super::{
     Build, Draft, Pod, PodEnd, PodGroup, ResourceClaim, ResourceExt, block_on, eventually, panics,
     project_file,
@@ -283,6 +283,9 @@ impl Cluster {
         command
             .args(["--namespace", &self.namespace])
             .args(arguments);
+        if arguments.first() == Some(&"wait") && !arguments.concat().contains("--timeout") {
+            command.arg(format!("--timeout={}s", PATIENCE.as_secs()));
+        }
         let output = run(command, input)?;
         let named = arguments.windows(2).rfind(|pair| pair[0] == "--namespace");
         let namespace = named.map_or(self.namespace.as_str(), |pair| pair[1]);

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use tokio::runtime::Runtime;
 
 /// Only a failing test waits this long, so it can allow for a very busy machine.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Runs the clients, watches and fake kubelets of all tests.
