@@ -60,7 +60,7 @@ impl Role {
     /// Takes a member that has been placed off the demands. Returns false if it has none of that shape.
     fn take(&mut self, node: NodeId, shape: &ShapeRef) -> bool {
         let demands = &mut self.ask.demands;
-        let Some(at) = demands.iter().position(|demand| demand.shape == *shape) else {
+        let Some(at) = (demands.iter()).position(|own| own.shape == *shape && own.count > 0) else {
             return false;
         };
         demands[at].count -= 1;

@@ -199,7 +199,9 @@ fn job_set<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
             batch
         })
     });
-    jobs.collect()
+    // So many are refused already, and making them all would use up the memory first.
+    let jobs = jobs.filter(|batch| !batch.indexes.is_empty());
+    jobs.take(MOST_PODS as usize + 1).collect()
 }
 
 fn leader_worker_set<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {

@@ -18,7 +18,7 @@ pub struct WireJob {
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
-    succeeded: i64,
+    succeeded: i32,
     uncounted_terminated_pods: Uncounted,
     failed_indexes: Option<String>,
 }
@@ -32,7 +32,8 @@ struct Uncounted {
 impl WireJob {
     pub fn into_model(self) -> Job {
         let status = &self.status;
-        let succeeded = status.succeeded + status.uncounted_terminated_pods.succeeded.len() as i64;
+        let succeeded =
+            i64::from(status.succeeded) + status.uncounted_terminated_pods.succeeded.len() as i64;
         let given_up = status.failed_indexes.as_deref().map_or(0, count_indexes);
         let remaining = self
             .spec

@@ -5,11 +5,9 @@ use std::sync::Arc;
 use super::{Decision, Shadow};
 use crate::engine::{Call, CallOutcome, Engine, Event, Object, ObjectId};
 use crate::model::{
-    Blueprint, Device, Fleet, FleetChange, Instance, InstanceState, Name, NodeGroupReport,
-    NodeMarks, NodeSpec, NodeTemplate, ObservedPod, Pod, Reach, Slice, Stage,
+    Blueprint, Device, Fleet, FleetChange, HOSTNAME_LABEL, Instance, InstanceState, Name,
+    NodeGroupReport, NodeMarks, NodeSpec, NodeTemplate, ObservedPod, Pod, Reach, Slice, Stage,
 };
-
-const HOSTNAME: &str = "kubernetes.io/hostname";
 
 impl Shadow {
     pub(super) fn store_ledger(&mut self, report: NodeGroupReport) {
@@ -91,7 +89,7 @@ impl Shadow {
             labels: (node
                 .labels
                 .iter()
-                .filter(|(key, _)| key != HOSTNAME)
+                .filter(|(key, _)| key != HOSTNAME_LABEL)
                 .cloned())
             .collect(),
             taints: node.taints.clone(),
@@ -115,7 +113,7 @@ impl Shadow {
                 break name;
             }
         };
-        let hostname = std::iter::once((HOSTNAME.into(), name.clone()));
+        let hostname = std::iter::once((HOSTNAME_LABEL.into(), name.clone()));
         let node = NodeSpec {
             name: name.clone(),
             labels: hostname
