@@ -41,14 +41,9 @@ impl Engine {
 
     /// Classes or claim templates have changed, so requests that have no places yet are read anew.
     pub(in crate::engine) fn claims_changed(&mut self) {
-        let templates = self.capacity.templates.values();
-        let with_devices = templates
-            .filter(|template| !(template.claims.is_empty() && template.extended.is_empty()));
-        with_devices
-            .map(|template| template.key.clone())
-            .collect::<Vec<_>>()
-            .iter()
-            .for_each(|key| self.reread_template(key));
+        self.reread_templates(|template| {
+            !(template.claims.is_empty() && template.extended.is_empty())
+        });
     }
 
     pub(in crate::engine) fn claim_came_or_went(&mut self, claim: &ObjectKey) {

@@ -5,7 +5,7 @@ use super::booking::{BookedSet, Booking};
 use crate::engine::gang::Gang;
 use crate::engine::{Engine, pods};
 use crate::model::{
-    BookedPlace, GangId, HoldId, Holder, Name, NodeId, ObjectKey, Origin, ShapeRef, Tally, Uid,
+    GangId, HoldId, Map, Name, NodeId, ObjectKey, OrderedMap, Origin, ShapeRef, Uid,
 };
 
 #[derive(Clone, PartialEq)]
@@ -15,6 +15,29 @@ pub struct Consumer {
     pub node: Option<NodeId>,
     /// Whether another scheduler places it.
     pub foreign: bool,
+}
+
+/// The pods that say they consume each request, whether or not it exists.
+#[derive(Default)]
+pub struct Consumers(Map<ObjectKey, OrderedMap<Uid, Consumer>>);
+
+impl Consumers {
+    pub fn of(&self, request: &ObjectKey) -> impl Iterator<Item = (&Uid, &Consumer)> + use<'_> {
+        self.0.get(request).into_iter().flatten()
+    }
+
+    /// Returns whether that changed anything.
+    fn set(&mut self, request: &ObjectKey, pod: &Uid, consumer: Option<Consumer>) -> bool {
+        let consumers = self.0.entry(request.clone()).or_default();
+        let old = match consumer.clone() {
+            Some(consumer) => consumers.insert(pod.clone(), consumer),
+            None => consumers.swap_remove(pod),
+        };
+        if consumers.is_empty() {
+            self.0.remove(request);
+        }
+        old != consumer
+    }
 }
 
 impl Capacity {
@@ -52,21 +75,10 @@ impl Engine {
         pod: &Uid,
         consumer: Option<Consumer>,
     ) {
-        let consumers = self.capacity.consumers.entry(request.clone()).or_default();
-        let old = match consumer.clone() {
-            Some(consumer) => consumers.insert(pod.clone(), consumer),
-            None => consumers.swap_remove(pod),
-        };
-        if consumers.is_empty() {
-            self.capacity.consumers.remove(request);
-        }
-        if old != consumer {
-            self.capacity.stale_bookings.extend(
-                self.capacity
-                    .bookings
-                    .named(request)
-                    .map(|booking| booking.id),
-            );
+        if self.capacity.consumers.set(request, pod, consumer)
+            && let Some(booking) = self.capacity.bookings.named(request)
+        {
+            self.capacity.stale_bookings.insert(booking.id);
         }
     }
 
@@ -113,13 +125,7 @@ impl Engine {
         let Some(booking) = self.capacity.bookings.get_mut(id) else {
             return;
         };
-        let consumers = self
-            .capacity
-            .consumers
-            .get(&booking.request.key)
-            .into_iter()
-            .flatten();
-        for (uid, consumer) in consumers {
+        for (uid, consumer) in self.capacity.consumers.of(&booking.request.key) {
             if consumer.foreign && !std::mem::replace(&mut booking.expects_foreign_pods, true) {
                 self.capacity.stale_nodes.extend(
                     booking
@@ -165,12 +171,7 @@ impl Engine {
         let Some(booking) = self.capacity.bookings.get(id) else {
             return;
         };
-        let named = self
-            .capacity
-            .consumers
-            .get(&booking.request.key)
-            .into_iter()
-            .flatten();
+        let named = self.capacity.consumers.of(&booking.request.key);
         let named = named.filter_map(|(uid, _)| Some(pods::member(&self.pods, uid)?.gang));
         let asker = booking
             .asker
@@ -193,55 +194,6 @@ impl Engine {
             .into_iter()
             .take(how_many)
             .for_each(|gang| self.retry(gang));
-    }
-
-    /// Books again, after a restart, the places that the request's status names.
-    fn restore_places(&mut self, id: GangId) {
-        let Some(booking) = self.capacity.bookings.get_mut(id) else {
-            return;
-        };
-        let stored = booking.request.stored.booking.clone();
-        let seen: Vec<_> = booking.sets.iter().map(|set| set.consumed).collect();
-        for (set, consumed) in booking.sets.iter_mut().zip(stored.consumed) {
-            set.consumed = consumed.min(set.count);
-        }
-        let consumers = self
-            .capacity
-            .consumers
-            .get(&booking.request.key)
-            .into_iter()
-            .flatten();
-        let mut occupied = Tally::default();
-        consumers
-            .filter_map(|(_, consumer)| consumer.node)
-            .for_each(|node| _ = occupied.add(node));
-        let framework = self.planner.framework();
-        for BookedPlace {
-            pod_set,
-            node,
-            count,
-        } in stored.places
-        {
-            let Some((set, (node, _))) = booking.sets.get(pod_set).zip(self.cluster.find(&node))
-            else {
-                continue;
-            };
-            let mut trial = self.cluster.trial();
-            let wanted = count.min(
-                set.count
-                    .saturating_sub(set.consumed.max(seen[pod_set]) + set.held),
-            );
-            let booked = framework.fill_node(&mut trial, &set.place, node, wanted);
-            trial
-                .keep(&Holder::Booking(id))
-                .into_iter()
-                .for_each(|hold| booking.add_hold(hold, pod_set));
-            // A place that a consumer now fills was consumed unseen, even if earlier ones have gone.
-            booking.sets[pod_set].consumed += (wanted - booked).min(occupied.count(&node));
-        }
-        for (set, seen) in booking.sets.iter_mut().zip(seen) {
-            set.consumed = set.consumed.max(seen);
-        }
     }
 }
 

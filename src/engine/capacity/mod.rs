@@ -20,6 +20,7 @@ mod nodes;
 mod notices;
 mod orders;
 mod peers;
+mod places;
 mod pool;
 mod removal;
 mod requests;
@@ -27,6 +28,7 @@ mod serving;
 mod slots;
 mod supplies;
 mod supply;
+mod templates;
 mod volumes;
 mod withdrawal;
 
@@ -60,8 +62,7 @@ pub struct Capacity {
     requests_absent: bool,
     bookings: booking::Bookings,
     stale_bookings: OrderedSet<GangId>,
-    /// The pods that say they consume a request, whether or not it exists.
-    consumers: Map<ObjectKey, OrderedMap<Uid, consumers::Consumer>>,
+    consumers: consumers::Consumers,
     /// Members that are being bound to a booked place: the booking, and the pod set.
     loans: Map<Uid, (GangId, usize)>,
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::booking::Booking;
 use crate::engine::{Effect, Engine, Provisioning, Timer};
 use crate::model::{
-    Hold, Instance, Map, Name, NodeId, NodeMarks, NodeSpec, OrderedSet, Stage, Time, Version,
+    Instance, Map, Name, NodeId, NodeMarks, NodeSpec, OrderedSet, Stage, Time, Version,
 };
 
 /// A new node without the node-group label may be one that was ordered. It takes no pod for this
@@ -264,42 +264,8 @@ impl Engine {
         }
     }
 
-    /// Ends booked places that the node can no longer honour, newest first.
-    fn drop_lost_places(&mut self, id: NodeId) {
-        loop {
-            let (node, framework) = (self.cluster.node(id), self.planner.framework());
-            let is_lost = |(_, hold): &(_, &Hold)| {
-                let devices = self.cluster.devices();
-                let mut keys = hold
-                    .grants
-                    .iter()
-                    .flat_map(|grant| &grant.picks)
-                    .map(|pick| &pick.allocated.key);
-                hold.holder.booking().is_some()
-                    && (!framework.pre_bind(&hold.shape, node)
-                        || self.has_lost_volumes(hold)
-                        || keys.any(|key| devices.has_vanished(key) || devices.is_contested(key)))
-            };
-            let Some((lost, hold)) = self.cluster.holds_on(id).rfind(is_lost) else {
-                return;
-            };
-
-            // Only DaemonSet pods can have taken this room, and they would on the next node too.
-            let suits = node.is_some_and(|node| framework.filter(&hold.shape, node.spec).is_ok());
-            let lacks_volumes = hold.shape.volumes.is_some()
-                && framework.pre_bind(&hold.shape.without_volumes(), node);
-            if suits
-                && !lacks_volumes
-                && !self.capacity.nodes.has_work(id)
-                && self.is_new_and_booked(id)
-            {
-                self.blame_template(id);
-            }
-            self.drop_place(lost);
-        }
-    }
-
-    fn blame_template(&mut self, id: NodeId) {
+    /// Backs off the group of a new node that cannot take what was booked on it.
+    pub(super) fn blame_template(&mut self, id: NodeId) {
         let capacity = &mut self.capacity;
         if let Some(State {
             name,
@@ -324,7 +290,7 @@ impl Engine {
 
     /// Whether a booking that has waited for nodes has a place on this one, which came after its
     /// request. Unlike the order that brought the node, these facts survive a restart.
-    fn is_new_and_booked(&self, id: NodeId) -> bool {
+    pub(super) fn is_new_and_booked(&self, id: NodeId) -> bool {
         self.cluster.node(id).is_some_and(|node| {
             let mut bookings = self.bookings_on(id);
             bookings.any(|booking| booking.bought && booking.request.created <= node.spec.created)

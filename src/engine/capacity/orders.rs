@@ -262,8 +262,7 @@ impl Engine {
         };
         for slot in &order.slots {
             if let Some(stand_in) = slot.stand_in {
-                self.drop_places(stand_in, None);
-                self.cluster.forget(stand_in);
+                self.drop_stand_in(stand_in);
             } else if let Some(node) = self.place_of(slot).filter(|_| own.is_some()) {
                 self.drop_places(node, own);
             }

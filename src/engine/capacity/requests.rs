@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::booking::{BookedSet, Booking, Turn};
 use super::notices;
+use super::places::usable_node_of;
 use crate::engine::{Effect, Engine, Provisioning, Timer};
 use crate::model::{
-    Acceptor, BookedPlace, BookingRecord, Ending, GangId, HoldId, NodeId, Notice, ObjectKey,
-    Provisioned, Request, RequestClass, RequestReport, Stage, Tally, Template, Time,
+    Acceptor, BookedPlace, BookingRecord, Ending, GangId, Notice, ObjectKey, Provisioned, Request,
+    RequestClass, RequestReport, Tally, Time,
 };
 
 /// Upstream's limit on how long a request may stay unprovisioned.
@@ -43,51 +44,6 @@ impl Engine {
             None => self.capacity.bookings.insert(Booking::new(id, request)),
         }
         self.capacity.stale_bookings.insert(id);
-    }
-
-    pub(in crate::engine) fn set_template(
-        &mut self,
-        key: &ObjectKey,
-        mut template: Option<Template>,
-    ) {
-        if let Some(template) = &mut template {
-            self.peers.watch_terms_of(&mut template.shape);
-        }
-        let capacity = &mut self.capacity;
-        if capacity.templates.get(key) == template.as_ref() {
-            return;
-        }
-        match template {
-            Some(template) => capacity.templates.insert(key.clone(), template),
-            None => capacity.templates.remove(key),
-        };
-        capacity.stale_templates.insert(key.clone());
-        self.reread_template(key);
-    }
-
-    /// A booking that has places keeps the shapes that it was made with.
-    pub(super) fn reread_template(&mut self, key: &ObjectKey) {
-        let capacity = &self.capacity;
-        let follows = |booking: &&Booking| {
-            let request = &booking.request;
-            let is_unbooked =
-                booking.holds.is_empty() && booking.sum(|set| set.lent + set.consumed) == 0;
-            is_unbooked
-                && request.key.namespace == key.namespace
-                && request.pod_sets.iter().any(|set| set.template == key.name)
-        };
-        for id in capacity
-            .bookings
-            .iter()
-            .filter(follows)
-            .map(|booking| booking.id)
-            .collect::<Vec<_>>()
-        {
-            if let Some(booking) = self.capacity.bookings.get_mut(id) {
-                booking.sets.clear();
-            }
-            self.retry_booking(id);
-        }
     }
 
     pub(in crate::engine) fn set_requests_absent(&mut self, absent: bool) {
@@ -133,31 +89,6 @@ impl Engine {
             self.stale_orders_of(id);
             self.tell_asker(id, changed);
         }
-    }
-
-    /// Ends the booked places on a node: those of one booking, or of all.
-    pub(super) fn drop_places(&mut self, node: NodeId, of: Option<GangId>) {
-        let is_named = |holder: GangId| of.is_none_or(|of| holder == of);
-        let holds = self.cluster.holds_on(node);
-        let places = holds.filter(|(_, hold)| hold.holder.booking().is_some_and(is_named));
-        for place in places.map(|(id, _)| id).collect::<Vec<_>>() {
-            self.drop_place(place);
-        }
-    }
-
-    pub(super) fn drop_place(&mut self, place: HoldId) {
-        let holder = self
-            .cluster
-            .hold(place)
-            .and_then(|hold| hold.holder.booking());
-        if let Some(booking) = holder.and_then(|id| self.capacity.bookings.get_mut(id)) {
-            booking.remove_hold(place);
-            self.capacity.stale_bookings.insert(booking.id);
-        }
-        self.capacity
-            .stale_nodes
-            .extend(self.cluster.hold(place).map(|hold| hold.node));
-        self.cluster.release(place, None);
     }
 
     /// Ends all its places, and takes it out of the queue.
@@ -211,46 +142,6 @@ impl Engine {
             && !booking.withdrawn
     }
 
-    fn resolve_templates(&mut self, id: GangId) -> Result<(), Notice> {
-        let Some(Booking { request, .. }) = self
-            .capacity
-            .bookings
-            .get(id)
-            .filter(|booking| booking.sets.is_empty())
-        else {
-            return Ok(());
-        };
-        let can_wait = request.class != RequestClass::CheckCapacity;
-        let mut sets = Vec::new();
-        for set in &request.pod_sets {
-            let key = ObjectKey::new(request.key.namespace.clone(), set.template.clone());
-            let template = self
-                .capacity
-                .templates
-                .get(&key)
-                .ok_or_else(|| notices::template_missing(&key.name))?;
-            let shape = self
-                .shape_with_claims(template, set.count)
-                .map_err(|blocker| notices::template_blocked(&key.name, &blocker))?;
-            sets.push(BookedSet {
-                place: self.shapes.intern(shape.booked(can_wait)),
-                shape: self
-                    .shapes
-                    .intern(shape.with_peer(self.peers.peer_of_pods(&shape))),
-                priority_class: template.priority_class.clone(),
-                pod_priority: template.copied.as_ref().map(|copied| copied.priority),
-                count: set.count,
-                held: 0,
-                lent: 0,
-                consumed: 0,
-            });
-        }
-        if let Some(booking) = self.capacity.bookings.get_mut(id) {
-            booking.sets = sets;
-        }
-        Ok(())
-    }
-
     fn review_open_booking(&mut self, id: GangId, problem: Option<Notice>) {
         let ended = self.ending(id, problem.as_ref());
         let Some(booking) = self.capacity.bookings.get_mut(id) else {
@@ -295,23 +186,6 @@ impl Engine {
         if gained || (booking.status.holds && !was_provisioned) {
             self.wake_consumers(id);
         }
-    }
-
-    /// Returns whether it has one that it had not before.
-    fn find_usable_places(&mut self, id: GangId) -> bool {
-        let Some(booking) = self.capacity.bookings.get_mut(id) else {
-            return false;
-        };
-        let is_usable = |hold: &HoldId| {
-            let node = self
-                .cluster
-                .hold(*hold)
-                .and_then(|hold| self.cluster.node(hold.node));
-            node.is_some_and(|node| node.spec.stage == Stage::Usable)
-        };
-        let usable = booking.holds.keys().copied().filter(is_usable).collect();
-        let before = std::mem::replace(&mut booking.usable, usable);
-        !booking.usable.is_subset(&before)
     }
 
     /// Why the request is over, if it is. Otherwise sets the timer for when it will be.
@@ -370,12 +244,8 @@ impl Engine {
         }
         let mut places = Tally::default();
         for (hold, set) in &booking.holds {
-            let node = self
-                .cluster
-                .hold(*hold)
-                .and_then(|hold| self.cluster.node(hold.node));
-            if let Some(node) = node.filter(|node| node.spec.stage == Stage::Usable) {
-                places.add((*set, &node.spec.name));
+            if let Some(node) = usable_node_of(&self.cluster, *hold) {
+                places.add((*set, &node.name));
             }
         }
         let places = places

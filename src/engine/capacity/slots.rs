@@ -277,8 +277,7 @@ impl Engine {
                 .collect();
             excess -= dropped.len();
             for stand_in in dropped.into_iter().filter_map(|slot| slot.stand_in) {
-                self.drop_places(stand_in, None);
-                self.cluster.forget(stand_in);
+                self.drop_stand_in(stand_in);
             }
         }
     }

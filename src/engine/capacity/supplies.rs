@@ -190,8 +190,7 @@ impl Engine {
             .flat_map(|order| &order.slots)
             .filter_map(|slot| slot.stand_in)
         {
-            self.drop_places(stand_in, None);
-            self.cluster.forget(stand_in);
+            self.drop_stand_in(stand_in);
         }
         self.capacity.stale_nodes.extend(
             supply

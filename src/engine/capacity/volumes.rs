@@ -3,7 +3,7 @@
 use super::booking::{Booking, Turn};
 use super::supply::Supply;
 use crate::engine::Engine;
-use crate::model::{Hold, Name, ObjectKey, Template};
+use crate::model::{Hold, Name, ObjectKey};
 
 impl Engine {
     /// Claims or classes have changed, so requests that have no places yet are read anew.
@@ -12,14 +12,10 @@ impl Engine {
         has_changed: impl Fn(&ObjectKey) -> bool,
         classes_changed: bool,
     ) {
-        let is_concerned = |template: &&Template| {
+        self.reread_templates(|template| {
             let mounts = template.shape.volumes.as_ref();
             mounts.is_some_and(|mounts| classes_changed || mounts.claims.iter().any(&has_changed))
-        };
-        let templates = self.capacity.templates.values().filter(is_concerned);
-        for key in Vec::from_iter(templates.map(|template| template.key.clone())) {
-            self.reread_template(&key);
-        }
+        });
     }
 
     /// A free volume, or capacity for one, may be in reach of no node but one that could be bought.

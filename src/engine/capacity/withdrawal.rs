@@ -1,13 +1,14 @@
-//! Follows Muster's own requests, and withdraws them and their templates when they are not needed.
+//! Follows Muster's own requests, and withdraws them when they are not needed.
 
 use std::cmp::Reverse;
 
 use super::asker::{Asker, AskerKey, CREATE_TIMEOUT, Want};
 use super::booking::{BookedSet, Booking, Turn};
 use super::notices;
+use super::places::node_of;
 use crate::engine::gang::Gang;
 use crate::engine::{Effect, Engine};
-use crate::model::{GangId, ObjectKey, Origin, ShapeRef, Template, Time, Wait};
+use crate::model::{GangId, Origin, ShapeRef, Time, Wait};
 
 enum Verdict {
     Keep,
@@ -84,38 +85,6 @@ impl Engine {
             }
             covered = covered.saturating_add(remaining);
             asker.requests.insert(id);
-        }
-    }
-
-    /// Has the templates that Muster made for a request checked for whether it exists.
-    pub(super) fn suspect_templates(&mut self, request: &ObjectKey) {
-        let is_suspect = |template: &&Template| {
-            let made_for = template.copied.as_ref().map(|copied| &copied.request);
-            (&template.key.namespace, made_for) == (&request.namespace, Some(&request.name))
-        };
-        let suspects = self.capacity.templates.values().filter(is_suspect);
-        let keys = suspects.map(|template| template.key.clone());
-        self.capacity.stale_templates.extend(keys);
-    }
-
-    /// Deletes Muster's own templates whose request has gone, or never came to be.
-    pub(super) fn reap_templates(&mut self) {
-        for key in std::mem::take(&mut self.capacity.stale_templates) {
-            let Some(Template {
-                uid,
-                copied: Some(copied),
-                ..
-            }) = (self.capacity.templates.get(&key)).filter(|it| self.is_own_template(it))
-            else {
-                continue;
-            };
-            let request = ObjectKey::new(key.namespace.clone(), copied.request.clone());
-            let mut askers = self.capacity.askers.values();
-            if self.capacity.bookings.named(&request).is_none()
-                && !askers.any(|asker| asker.is_creating(&request))
-            {
-                self.effects.push(Effect::DeleteTemplate(key, uid.clone()));
-            }
         }
     }
 
@@ -201,12 +170,7 @@ impl Engine {
         set.consumed += excess;
         let surplus = set.held.saturating_sub(set.remaining()) as usize;
         let mut places: Vec<_> = booking.holds.keys().copied().collect();
-        let is_real = |place| {
-            self.cluster
-                .hold(place)
-                .and_then(|hold| self.cluster.node(hold.node))
-                .map(|node| node.spec.stage.is_real())
-        };
+        let is_real = |place| node_of(&self.cluster, place).map(|node| node.stage.is_real());
         places.sort_by_key(|place| (is_real(*place), Reverse(*place)));
         places
             .into_iter()
