@@ -73,8 +73,7 @@ impl Engine {
             }
             return None;
         }
-        let first = self.gangs.get(id)?.members.ready().first()?.1.first()?;
-        let first = &pods::member(&self.pods, first)?.pod;
+        let first = self.first_ready_pod(self.gangs.get(id)?)?;
         let (scheduler, namespace) = (first.scheduler.clone(), first.key.namespace.clone());
         self.change_gangs(&turn.gangs, |gang| {
             gang.attempts = gang.attempts.saturating_add(1)

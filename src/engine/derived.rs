@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::members::State;
+use super::pods::group_key;
 use super::{Effect, Engine, Timer, backoff};
 use crate::model::{
     Blocker, GangId, Group, Map, Name, ObjectKey, ObservedPod, OrderedSet, Owner, OwnerKey,
@@ -59,11 +60,6 @@ struct Wanted {
     create_at: Time,
     failures: u32,
     refusal: Option<Name>,
-}
-
-fn group_key(pod: &Pod) -> Option<ObjectKey> {
-    let name = pod.group.clone()?;
-    Some(ObjectKey::new(pod.key.namespace.clone(), name))
 }
 
 impl Derived {

@@ -56,6 +56,11 @@ impl Role {
     }
 }
 
+pub fn group_key(pod: &Pod) -> Option<ObjectKey> {
+    let name = pod.group.clone()?;
+    Some(ObjectKey::new(pod.key.namespace.clone(), name))
+}
+
 pub fn member<'a>(pods: &'a Map<Uid, Tracked>, uid: &Uid) -> Option<&'a Member> {
     pods.get(uid)?.role.member()
 }
@@ -230,15 +235,15 @@ impl Engine {
         }
     }
 
+    /// One of the gang's members that are ready to be planned.
+    pub(super) fn first_ready_pod(&self, gang: &Gang) -> Option<&Pod> {
+        let (_, alike) = gang.members.ready().first()?;
+        Some(&member(&self.pods, alike.first()?)?.pod)
+    }
+
     /// The namespace of a gang that has a member ready to be planned.
     pub(super) fn namespace_of(&self, gang: &Gang) -> Option<Name> {
-        Some(
-            member(&self.pods, gang.members.ready().first()?.1.first()?)?
-                .pod
-                .key
-                .namespace
-                .clone(),
-        )
+        Some(self.first_ready_pod(gang)?.key.namespace.clone())
     }
 
     /// Returns the request that the pod now consumes.
@@ -281,10 +286,7 @@ impl Engine {
 
     fn role_of(&mut self, pod: Pod, shape: ShapeRef, old: Option<&Member>) -> Role {
         let state = self.state_of(&pod, old.map(|old| old.state));
-        let key = pod
-            .group
-            .clone()
-            .map(|name| ObjectKey::new(pod.key.namespace.clone(), name));
+        let key = group_key(&pod);
         let ours = self.settings.scheduler_names.contains(&pod.scheduler);
         let gang = match (key, state) {
             (Some(key), _) if ours => self.gangs.named(&key),

@@ -55,8 +55,6 @@ impl Engine {
         let opened = self.cluster.take_opened();
         if !opened.is_empty() {
             self.wake_stakes(&opened);
-        }
-        if !opened.is_empty() {
             let (cluster, framework) = (&self.cluster, self.planner.framework());
             self.queue.open(&opened, |shape, id| {
                 cluster

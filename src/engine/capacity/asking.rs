@@ -15,6 +15,10 @@ use crate::model::{GangId, Labels, Name, ObjectKey, Wait};
 const BATCH_WINDOW: Duration = Duration::from_millis(250);
 
 impl Capacity {
+    pub(super) fn wake_all_askers(&mut self) {
+        self.stale_askers.extend(self.askers.keys().cloned());
+    }
+
     pub(in crate::engine) fn ask_status(&self, gang: &Gang) -> Option<&AskStatus> {
         self.askers.get(gang.asker.as_ref()?)?.status.as_ref()
     }
@@ -30,9 +34,7 @@ impl Engine {
         if gang.asker.is_none() && !needs_nodes && self.capacity.askers.is_empty() {
             return;
         }
-        let key = self
-            .namespace_of(gang)
-            .and_then(|namespace| AskerKey::of(gang, &namespace));
+        let key = self.asker_key_of(gang);
         // A gang that preempts withdraws what it has asked for, so that it does not get both.
         let preempts = matches!(gang.wait, Some(Wait::Preempting(_)));
         let key =
@@ -63,10 +65,7 @@ impl Engine {
     /// Whether the gang would ask for capacity if it found no room.
     pub(in crate::engine) fn could_ask(&self, gang: &Gang) -> bool {
         let is_pinned = matches!(&gang.wait, Some(Wait::NoRoom(shortfall)) if shortfall.pinned);
-        let key = self
-            .namespace_of(gang)
-            .and_then(|namespace| AskerKey::of(gang, &namespace));
-        self.may_ask() && !is_pinned && key.is_some()
+        self.may_ask() && !is_pinned && self.asker_key_of(gang).is_some()
     }
 
     /// Whether its members name a request that may yet bring them room.
@@ -124,14 +123,16 @@ impl Engine {
         self.capacity
             .stale_bookings
             .extend(self.capacity.bookings.iter().map(|booking| booking.id));
-        self.capacity
-            .stale_askers
-            .extend(self.capacity.askers.keys().cloned());
+        self.capacity.wake_all_askers();
         self.stale.extend(self.queue.parked_gangs());
     }
 
     pub(super) fn gangs_of(&self, asker: &Asker) -> impl Iterator<Item = &Gang> {
         asker.gangs.iter().filter_map(|id| self.gangs.get(*id))
+    }
+
+    fn asker_key_of(&self, gang: &Gang) -> Option<AskerKey> {
+        AskerKey::of(gang, &self.namespace_of(gang)?)
     }
 
     fn requests_of(&self, asker: &Asker) -> impl Iterator<Item = &Booking> {

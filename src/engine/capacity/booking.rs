@@ -96,10 +96,7 @@ impl Booking {
             .provisioned
             .as_ref()
             .map(|(status, _)| status.clone());
-        let status = status.unwrap_or(Provisioned {
-            holds: false,
-            notice: Notice::default(),
-        });
+        let status = status.unwrap_or(notices::unprovisioned(Notice::default()));
         Self {
             id,
             addressed: false,
@@ -163,10 +160,7 @@ impl Booking {
     /// `Provisioned=True` outlasts a booking that runs its course, and no other ending.
     pub fn end(&mut self, ending: Ending, notice: Notice) {
         if ending != Ending::BookingExpired {
-            self.status = Provisioned {
-                holds: false,
-                notice: notice.clone(),
-            };
+            self.status = notices::unprovisioned(notice.clone());
         }
         self.ended = Some((ending, notice));
     }

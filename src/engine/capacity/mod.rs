@@ -127,8 +127,7 @@ impl Engine {
             .capacity
             .supplies
             .values()
-            .flat_map(|supply| &supply.orders)
-            .flat_map(|order| &order.slots);
+            .flat_map(supply::Supply::slots);
         gauges.nodes_expected = slots.filter(|slot| slot.stand_in.is_some()).count() as u32;
         gauges
     }

@@ -48,6 +48,10 @@ pub fn ordered(replacing: bool) -> Provisioned {
             "nodes are on their way, and room for every pod is booked on them",
         ),
     };
+    unprovisioned(notice)
+}
+
+pub fn unprovisioned(notice: Notice) -> Provisioned {
     Provisioned {
         holds: false,
         notice,

@@ -20,10 +20,7 @@ impl Engine {
             lacking.min(headroom)
         };
         let slots: Vec<_> = (0..count)
-            .map(|_| Slot {
-                node: None,
-                stand_in: Some(self.cluster.expect(&supply.blueprint)),
-            })
+            .map(|_| Slot::open(self.cluster.expect(&supply.blueprint)))
             .collect();
         if !slots.is_empty() {
             supply.orders.push(Order {
@@ -329,9 +326,6 @@ pub fn open_ledger(supply: &mut Supply) -> bool {
 }
 
 fn note_failed_instances(supply: &mut Supply) {
-    let failed = supply
-        .instances()
-        .iter()
-        .filter(|instance| matches!(instance.state, InstanceState::Failed(_)));
+    let failed = supply.failed_instances();
     supply.failed_before = failed.map(|instance| instance.id.clone()).collect();
 }

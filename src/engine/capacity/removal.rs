@@ -22,9 +22,7 @@ impl Engine {
             return;
         }
         let slotted = supply.slotted();
-        let staying = supply.members.iter().filter(|name| {
-            supply.live_instance(name).is_some() && !supply.removing.contains_key(*name)
-        });
+        let staying = supply.members.iter().filter(|name| supply.is_staying(name));
         let idle_since = |name: &Name| {
             let since = self.capacity.nodes.idle_since(self.cluster.find(name)?.0)?;
             (self.is_removable(name) && !slotted.contains(name)).then(|| (since, name.clone()))
@@ -66,13 +64,7 @@ impl Engine {
     }
 
     pub(super) fn begin_removal(&mut self, supply: &mut Supply, name: Name) {
-        supply.removing.insert(
-            name,
-            Removal {
-                begun_at: self.now,
-                tainted_at: None,
-            },
-        );
+        supply.removing.insert(name, Removal::new(self.now));
         supply.move_target(-1);
     }
 

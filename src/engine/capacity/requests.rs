@@ -7,8 +7,8 @@ use super::notices;
 use super::places::usable_node_of;
 use crate::engine::{Effect, Engine, Provisioning, Timer};
 use crate::model::{
-    Acceptor, BookedPlace, BookingRecord, Ending, GangId, Notice, ObjectKey, Provisioned, Request,
-    RequestClass, RequestReport, Tally, Time,
+    Acceptor, BookedPlace, BookingRecord, Ending, GangId, Notice, ObjectKey, Request, RequestClass,
+    RequestReport, Tally, Time,
 };
 
 /// Upstream's limit on how long a request may stay unprovisioned.
@@ -48,9 +48,7 @@ impl Engine {
 
     pub(in crate::engine) fn set_requests_absent(&mut self, absent: bool) {
         self.capacity.requests_absent = absent;
-        self.capacity
-            .stale_askers
-            .extend(self.capacity.askers.keys().cloned());
+        self.capacity.wake_all_askers();
     }
 
     /// Has a booking reviewed, and planned again if it was refused.
@@ -151,10 +149,7 @@ impl Engine {
             return booking.end(ending, notice);
         }
         if let Some(notice) = problem {
-            booking.status = Provisioned {
-                holds: false,
-                notice,
-            };
+            booking.status = notices::unprovisioned(notice);
             return self.release_booking(id);
         }
         self.follow_consumers(id);

@@ -7,7 +7,7 @@ use super::notices;
 use super::supply::{Order, Owner, Progress, Slot, Supply};
 use crate::engine::queue::{Position, Urgency};
 use crate::engine::{Engine, Timer};
-use crate::model::{Ending, GangId, HoldId, Holder, Occupant, OrderedMap, Provisioned};
+use crate::model::{Ending, GangId, HoldId, Holder, Occupant, OrderedMap};
 use crate::planner::{Ask, Demand, Purchase, QueuedGang, Unmet};
 
 /// How often a request that its namespace's limit holds back looks again.
@@ -43,8 +43,7 @@ impl Engine {
             self.retry_booking(id);
         }
         if may_help {
-            let askers = self.capacity.askers.keys().cloned();
-            self.capacity.stale_askers.extend(askers);
+            self.capacity.wake_all_askers();
         }
     }
 
@@ -141,10 +140,7 @@ impl Engine {
     fn plan_orders(&mut self, owner: &Owner, purchases: &[Purchase]) {
         let mut slots: OrderedMap<usize, Vec<Slot>> = OrderedMap::default();
         for Purchase { offer, node } in purchases {
-            slots.entry(*offer).or_default().push(Slot {
-                node: None,
-                stand_in: Some(*node),
-            });
+            slots.entry(*offer).or_default().push(Slot::open(*node));
         }
         for (offer, slots) in slots {
             let group = &self.capacity.offers[offer].group;
@@ -179,13 +175,7 @@ impl Engine {
             .as_ref()
             .is_none_or(|old| !old.has_same_cause(&unmet))
         {
-            (booking.status, booking.unmet) = (
-                Provisioned {
-                    holds: false,
-                    notice,
-                },
-                Some(unmet),
-            );
+            (booking.status, booking.unmet) = (notices::unprovisioned(notice), Some(unmet));
         }
         booking.bought = false;
         // Its orders are about to be given back, and earn it no precedence.
@@ -198,11 +188,7 @@ impl Engine {
 
     fn wait_for_allowance(&mut self, id: GangId, limit: &str) {
         if let Some(booking) = self.capacity.bookings.get_mut(id) {
-            let notice = notices::over_limit(limit);
-            booking.status = Provisioned {
-                holds: false,
-                notice,
-            };
+            booking.status = notices::unprovisioned(notices::over_limit(limit));
             (booking.turn, booking.unmet) = (Turn::Refused, None);
             self.capacity.stale_bookings.insert(id);
             let next = (self.now + ALLOWANCE_PAUSE).whole_seconds();

@@ -41,15 +41,7 @@ impl Engine {
         if supply.target.is_none() {
             return;
         }
-        let removal = |name| {
-            (
-                name,
-                Removal {
-                    begun_at: self.now,
-                    tainted_at: None,
-                },
-            )
-        };
+        let removal = |name| (name, Removal::new(self.now));
         supply.removing = stored.removing.into_iter().map(removal).collect();
 
         let mut allowance = MAX_GROUP_SIZE;
@@ -81,7 +73,7 @@ impl Engine {
         // More slots are open than nodes are missing if some registered unseen: the newest did.
         let slotted = supply.slotted();
         let unseen = open_slots(supply).saturating_sub(missing_nodes(supply));
-        let is_free = |name: &&Name| is_staying(supply, name) && !slotted.contains(*name);
+        let is_free = |name: &&Name| supply.is_staying(name) && !slotted.contains(*name);
         let mut newest: Vec<_> = supply.members.iter().filter(is_free).cloned().collect();
         newest.sort_by_key(|name| {
             Reverse(self.cluster.find(name).map(|(_, node)| node.spec.created))
@@ -233,11 +225,7 @@ impl Engine {
         if !supply.calls.just_looked() {
             return;
         }
-        let failed = supply
-            .instances()
-            .iter()
-            .filter(|instance| matches!(instance.state, InstanceState::Failed(_)))
-            .count();
+        let failed = supply.failed_instances().count();
         let is_foreign = |order: &&Order| order.owner == Owner::Foreign;
         let expected: u32 = supply
             .orders
@@ -251,10 +239,8 @@ impl Engine {
         supply.overdue = supply.overdue.min(coming.saturating_sub(expected));
         let coming = (coming - supply.overdue).min(MAX_GROUP_SIZE);
         if coming > expected {
-            let slots = (expected..coming).map(|_| Slot {
-                node: None,
-                stand_in: Some(self.cluster.expect(&supply.blueprint)),
-            });
+            let slots =
+                (expected..coming).map(|_| Slot::open(self.cluster.expect(&supply.blueprint)));
             let slots = slots.collect();
             supply.orders.push(Order {
                 owner: Owner::Foreign,
@@ -283,11 +269,7 @@ impl Engine {
     }
 
     pub(super) fn stage_members(&mut self, supply: &Supply) {
-        let slots = supply
-            .orders
-            .iter()
-            .flat_map(|order| &order.slots)
-            .filter(|slot| slot.stand_in.is_some());
+        let slots = supply.slots().filter(|slot| slot.stand_in.is_some());
         let starting: Set<_> = slots.filter_map(|slot| slot.node.as_ref()).collect();
         for name in &supply.members {
             let Some((id, node)) = self.cluster.find(name) else {
@@ -343,16 +325,12 @@ fn open_slots(supply: &Supply) -> u32 {
     supply.orders.iter().map(Order::unfilled).sum()
 }
 
-fn is_staying(supply: &Supply, name: &Name) -> bool {
-    supply.live_instance(name).is_some() && !supply.removing.contains_key(name)
-}
-
 /// How many nodes the group is meant to have and has not.
 fn missing_nodes(supply: &Supply) -> u32 {
     let slotted = supply.slotted();
     let present = supply
         .members
         .iter()
-        .filter(|name| slotted.contains(*name) || is_staying(supply, name));
+        .filter(|name| slotted.contains(*name) || supply.is_staying(name));
     supply.committed().saturating_sub(present.count() as u32)
 }

@@ -184,12 +184,7 @@ impl Engine {
     }
 
     fn drop_supply(&mut self, supply: Supply) {
-        for stand_in in supply
-            .orders
-            .iter()
-            .flat_map(|order| &order.slots)
-            .filter_map(|slot| slot.stand_in)
-        {
+        for stand_in in supply.slots().filter_map(|slot| slot.stand_in) {
             self.drop_stand_in(stand_in);
         }
         self.capacity.stale_nodes.extend(

@@ -55,11 +55,21 @@ pub struct Order {
 }
 
 /// One node of an order. Nodes of a group are alike, so any that registers fills the first slot.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Slot {
     pub node: Option<Name>,
     /// Holds the bookings' places until the node is usable.
     pub stand_in: Option<NodeId>,
+}
+
+impl Slot {
+    /// One for which no node has registered yet.
+    pub fn open(stand_in: NodeId) -> Self {
+        Self {
+            node: None,
+            stand_in: Some(stand_in),
+        }
+    }
 }
 
 impl Order {
@@ -86,6 +96,15 @@ pub struct Removal {
     pub begun_at: Time,
     /// When its taint was first seen.
     pub tainted_at: Option<Time>,
+}
+
+impl Removal {
+    pub fn new(now: Time) -> Self {
+        Self {
+            begun_at: now,
+            tainted_at: None,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -175,13 +194,23 @@ impl Supply {
         })
     }
 
+    pub fn failed_instances(&self) -> impl Iterator<Item = &Instance> {
+        let instances = self.instances().iter();
+        instances.filter(|instance| matches!(instance.state, InstanceState::Failed(_)))
+    }
+
+    /// Whether the node is part of the provider's size, and is not being removed.
+    pub fn is_staying(&self, node: &Name) -> bool {
+        self.live_instance(node).is_some() && !self.removing.contains_key(node)
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.orders.iter().flat_map(|order| &order.slots)
+    }
+
     /// The nodes that fill a slot.
     pub fn slotted(&self) -> Set<Name> {
-        self.orders
-            .iter()
-            .flat_map(|order| &order.slots)
-            .filter_map(|slot| slot.node.clone())
-            .collect()
+        self.slots().filter_map(|slot| slot.node.clone()).collect()
     }
 
     pub fn move_target(&mut self, by: i32) {

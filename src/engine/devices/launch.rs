@@ -72,10 +72,8 @@ impl Engine {
     }
 
     pub(in crate::engine) fn wake_launch_of(&mut self, pod: &Uid) {
-        let holding = self.devices.holdings.get(pod);
-        self.devices
-            .stale_launches
-            .extend(holding.and_then(|holding| holding.launch));
+        let launch = self.devices.launch_of(pod);
+        self.devices.stale_launches.extend(launch);
     }
 
     /// For when nodes or slices have changed.
@@ -89,12 +87,7 @@ impl Engine {
         if !self.devices.preparing.remove(pod) {
             return;
         }
-        let Some(id) = self
-            .devices
-            .holdings
-            .get(pod)
-            .and_then(|holding| holding.launch)
-        else {
+        let Some(id) = self.devices.launch_of(pod) else {
             return;
         };
         if let Some(launch) = self.devices.launches.get_mut(&id) {

@@ -86,9 +86,12 @@ impl Devices {
     }
 
     pub(super) fn is_behind_barrier(&self, pod: &Uid) -> bool {
-        self.holdings
-            .get(pod)
-            .is_some_and(|holding| holding.launch.is_some())
+        self.launch_of(pod).is_some()
+    }
+
+    /// The launch whose barrier a held member is behind.
+    fn launch_of(&self, pod: &Uid) -> Option<LaunchId> {
+        self.holdings.get(pod)?.launch
     }
 
     /// For each claim that running pods have, those pods and its devices.

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use crate::engine::Engine;
+use crate::engine::pods::group_key;
 use crate::engine::volumes::UsedVolume;
 use crate::model::{
     Blocker, Claim, ClaimSource, ClaimSpec, Count, DeviceClass, DeviceOption, DeviceRequest,
@@ -264,15 +265,8 @@ impl Engine {
         entry: &PodClaim,
         template: &Name,
     ) -> Result<(), Blocker> {
-        let Some(group) = pod.and_then(|pod| {
-            self.gangs
-                .find(&ObjectKey::new(
-                    pod.key.namespace.clone(),
-                    pod.group.clone()?,
-                ))?
-                .group
-                .as_deref()
-        }) else {
+        let gang = pod.and_then(|pod| self.gangs.find(&group_key(pod)?));
+        let Some(group) = gang.and_then(|gang| gang.group.as_deref()) else {
             return Ok(());
         };
         if !group
