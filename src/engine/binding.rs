@@ -22,8 +22,9 @@ const MAX_TRIES: u32 = 5;
 /// minutes to land.
 const MAX_TRIES_WITH_CLAIMS: u32 = 50;
 
-/// A member that loses so many places at once pauses. Were a filter and a last check ever to disagree,
-/// it would otherwise be planned without end, and nothing else would be.
+/// A gang backs off each time a member has lost this many places within [`AT_ONCE`] of getting them.
+/// Were a filter and a last check ever to disagree, it would otherwise be planned without end, and
+/// nothing else would be.
 const MAX_PLACES_LOST: u8 = 16;
 const AT_ONCE: Duration = Duration::from_secs(1);
 
@@ -57,7 +58,7 @@ pub struct Binder {
 }
 
 impl Binder {
-    /// The place stays held until it is sent.
+    /// No Binding goes out for the member until [`send`](Self::send).
     pub fn hold(&mut self, pod: Uid, hold: HoldId, start: Option<StartRecord>, now: Time) {
         self.places.insert(
             pod,

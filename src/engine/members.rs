@@ -47,7 +47,7 @@ pub struct History {
     pub attempts_before: u32,
     pub refusals: u32,
     pub refused_at: Time,
-    /// Places that it was given, and lost at once.
+    /// How many places it has lost as soon as it was given them. It wraps around.
     pub places_lost: u8,
     /// Whether a condition may be waiting to be written to it.
     pub notified: bool,

@@ -100,7 +100,7 @@ pub enum Provisioning {
 enum Timer {
     /// Give the gang or booking a fresh look.
     Gang(GangId),
-    /// Send a Binding again whose outcome is unknown.
+    /// Send a Binding again that failed, or whose outcome is unknown.
     Rebind(Uid),
     /// Nodes changed, so the reasons that parked gangs show may be out of date.
     Rediagnose,

@@ -338,7 +338,7 @@ impl Engine {
                 several: false,
             };
             let mut shape = Shape::clone(&member.base);
-            let (mut resolved, mut blocker) = self.resolve(&wanted, &mut shape);
+            let (mut resolved, mut blocker) = self.resolve_devices(&wanted, &mut shape);
             match self.volumes.resolve(&mut shape, Mounter::Pod(&pod.uid)) {
                 Ok(volumes) => resolved.volumes = volumes,
                 Err(problem) => blocker = blocker.or(Some(problem)),
@@ -389,8 +389,8 @@ impl Engine {
         self.effects
             .extend(notified.map(|old| Effect::Forget(old.pod.uid.clone())));
         match &old {
-            Role::Stray(id) => self.change_gang(*id, |gang| gang.strays -= 1),
-            Role::Member(member) if !unchanged => self.change_gang(member.gang, |gang| {
+            Role::Stray(id) => self.change_and_mark_stale(*id, |gang| gang.strays -= 1),
+            Role::Member(member) if !unchanged => self.change_and_mark_stale(member.gang, |gang| {
                 gang.members.remove(member);
                 if before.is_none() {
                     gang.run.note_departure(member);
@@ -400,9 +400,9 @@ impl Engine {
         }
         let now = self.now;
         match &mut new {
-            Role::Stray(id) => self.change_gang(*id, |gang| gang.strays += 1),
+            Role::Stray(id) => self.change_and_mark_stale(*id, |gang| gang.strays += 1),
             Role::Member(member) if !unchanged || member.state == State::Pending => {
-                self.change_gang(member.gang, |gang| {
+                self.change_and_mark_stale(member.gang, |gang| {
                     if !unchanged {
                         gang.members.insert(member);
                     }
@@ -419,7 +419,7 @@ impl Engine {
         new
     }
 
-    fn change_gang(&mut self, id: GangId, change: impl FnOnce(&mut Gang)) {
+    fn change_and_mark_stale(&mut self, id: GangId, change: impl FnOnce(&mut Gang)) {
         if let Some(gang) = self.gangs.get_mut(id) {
             change(gang);
             self.stale.insert(id);

@@ -13,7 +13,8 @@ use crate::planner::QueueKey;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     HalfBound,
-    /// A booking that lacks places which it had, or has nodes on order; or a gang that has devices or volumes.
+    /// A booking that lacks places which it had, or has nodes on order; or a gang that has devices
+    /// or nominations.
     Booked,
     Ordinary,
 }

@@ -18,7 +18,7 @@ pub struct Terms {
     pub needed: u32,
     /// How many of its workload's groups must be placed together. 0 if it waits for none.
     pub roles_needed: u32,
-    /// Not for use: a change only earns the gang another turn.
+    /// This and the revision are only compared, so that a change earns the gang another turn.
     may_preempt: bool,
     members_revision: u64,
 }

@@ -79,11 +79,12 @@ pub struct Booking {
     pub wake_at: Option<Time>,
 
     pub status: Provisioned,
-    /// What `status` words, if it is a refusal.
+    /// The refusal that `status` puts into words, if it is one.
     pub unmet: Option<Unmet>,
     pub provisioned_at: Option<Time>,
     /// Whether it has been provisioned, so that losing its places for good revokes it.
     pub promised: bool,
+    /// Whether it has waited for nodes, rather than found all its room free.
     pub bought: bool,
     pub ended: Option<(Ending, Notice)>,
     pub reported: Option<RequestReport>,

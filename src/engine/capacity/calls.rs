@@ -170,7 +170,7 @@ impl Engine {
             );
             supply.calls.change_failed(error, self.now);
             if is_final {
-                self.give_up(supply, &change);
+                self.give_up_change(supply, &change);
             }
             return;
         }
@@ -226,7 +226,7 @@ impl Engine {
         if supply.calls.failed_changes >= MAX_TRIES
             && (grows || matches!(supply.calls.change_error, Some(ProviderError::Refused(_))))
         {
-            self.give_up(supply, &change);
+            self.give_up_change(supply, &change);
             self.capacity
                 .stale_supplies
                 .insert(supply.spec.name.clone());
@@ -322,7 +322,7 @@ impl Engine {
     }
 
     /// Accepts that the provider will not make a change.
-    fn give_up(&mut self, supply: &mut Supply, change: &FleetChange) {
+    fn give_up_change(&mut self, supply: &mut Supply, change: &FleetChange) {
         let cause: Name = supply
             .calls
             .change_error

@@ -29,7 +29,7 @@ impl Engine {
         let blocker = template
             .blocker
             .clone()
-            .or_else(|| self.resolve(&wanted, &mut shape).1);
+            .or_else(|| self.resolve_devices(&wanted, &mut shape).1);
         blocker.map_or(Ok(()), Err)?;
         let mounter = match template.copied {
             Some(_) => Mounter::Copy,
@@ -39,8 +39,8 @@ impl Engine {
         Ok(shape)
     }
 
-    /// Classes or claim templates have changed, so requests that have no places yet are read anew.
-    pub(in crate::engine) fn claims_changed(&mut self) {
+    /// Device classes or claim templates have changed, so requests that have no places yet are read anew.
+    pub(in crate::engine) fn device_definitions_changed(&mut self) {
         self.reread_templates(|template| {
             !(template.claims.is_empty() && template.extended.is_empty())
         });
@@ -71,6 +71,7 @@ impl Engine {
         {
             let mut trial = self.cluster.trial();
             trial.release(place);
+            // If the node has no such devices the place is lost, and its booking looks for another.
             let _is_found = self
                 .planner
                 .framework()

@@ -4,9 +4,9 @@
 //!
 //! - An *asker* is a gang, or a batch of like pods, that does not fit. It makes a request.
 //! - A *booking* is a request's places: holds on real nodes, and on stand-ins for those to come.
-//! - A *supply* is a node group. Each node on order is a *slot* with a stand-in. A slot lives as long
-//!   as a booking has a place on it, and is given back otherwise. That one rule covers a cancelled
-//!   request, a failed sibling order and a plan that changed.
+//! - A *supply* is a node group. Each node on order is a *slot* with a stand-in. A slot that was
+//!   ordered for a request lives as long as a booking has a place on it, and is given back otherwise.
+//!   That one rule covers a cancelled request, a failed sibling order and a plan that changed.
 
 mod asker;
 mod asking;
@@ -48,7 +48,7 @@ use crate::planner::Offer;
 pub struct Capacity {
     supplies: BTreeMap<Name, supply::Supply>,
     stale_supplies: OrderedSet<Name>,
-    /// One for each supply that has answered.
+    /// One for each supply. That of a group from which nothing can be ordered says why.
     offers: Vec<Offer>,
     /// Whether a provider has yet to say what is on its way, so that nothing may be ordered.
     uncertain: bool,
@@ -162,7 +162,7 @@ impl Engine {
         }
     }
 
-    /// Whether askers have been left with work by the reviews so far, or have left work to others.
+    /// Whether a booking or an asker is still to be reviewed. Each review can call for the other.
     pub(super) fn capacity_is_stale(&self) -> bool {
         !(self.capacity.stale_bookings.is_empty() && self.capacity.stale_askers.is_empty())
     }

@@ -68,8 +68,8 @@ impl Nodes {
         }
     }
 
-    /// Returns whether its marks must change.
-    pub fn judge(&mut self, id: NodeId, usable: bool, removing: bool) -> bool {
+    /// Records what its supply has found of a node, and returns whether its marks must change.
+    pub fn set_standing(&mut self, id: NodeId, usable: bool, removing: bool) -> bool {
         self.states.get_mut(&id).is_some_and(|state| {
             state.has_been_usable |= usable;
             std::mem::replace(&mut state.removing, removing) != removing

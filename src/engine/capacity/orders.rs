@@ -165,7 +165,7 @@ impl Engine {
                 order
                     .slots
                     .iter()
-                    .filter_map(|slot| self.place_of(slot))
+                    .filter_map(|slot| self.node_of_slot(slot))
                     .any(|node| self.is_in_use(node))
             };
             let indivisible = supply.is_zero_or_max();
@@ -173,7 +173,7 @@ impl Engine {
                 booking.is_some_and(|booking| booking.status.holds) || (indivisible && has_work())
             });
             if served && order.is_delivered() {
-                self.close(supply, &order);
+                self.close_order(supply, &order);
                 continue;
             }
             // A booking that awaits its turn has no places, and may well want these again.
@@ -202,7 +202,7 @@ impl Engine {
         }
     }
 
-    fn close(&mut self, supply: &mut Supply, order: &Order) {
+    fn close_order(&mut self, supply: &mut Supply, order: &Order) {
         if order.is_bought() && !order.slots.is_empty() {
             supply.created = false;
             supply.backoff.take_if(|backoff| backoff.until <= self.now);
@@ -260,7 +260,7 @@ impl Engine {
         for slot in &order.slots {
             if let Some(stand_in) = slot.stand_in {
                 self.drop_stand_in(stand_in);
-            } else if let Some(node) = self.place_of(slot).filter(|_| own.is_some()) {
+            } else if let Some(node) = self.node_of_slot(slot).filter(|_| own.is_some()) {
                 self.drop_places(node, own);
             }
         }
@@ -287,14 +287,14 @@ impl Engine {
                 .any(|(_, hold)| hold.holder.booking().is_none())
     }
 
-    /// Where the slot's places are.
-    fn place_of(&self, slot: &Slot) -> Option<NodeId> {
+    /// Where the slot's places are: on its stand-in, or on its node once that is delivered.
+    fn node_of_slot(&self, slot: &Slot) -> Option<NodeId> {
         slot.stand_in
             .or_else(|| Some(self.cluster.find(slot.node.as_ref()?)?.0))
     }
 
     fn holders_of(&self, slot: &Slot) -> impl Iterator<Item = GangId> {
-        self.place_of(slot)
+        self.node_of_slot(slot)
             .into_iter()
             .flat_map(|node| self.cluster.holds_on(node))
             .filter_map(|(_, hold)| hold.holder.booking())

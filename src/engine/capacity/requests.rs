@@ -84,7 +84,7 @@ impl Engine {
                 self.set_booking_timer(id, None);
             }
             self.report_booking(id);
-            self.stale_orders_of(id);
+            self.wake_supplies_of(id);
             self.tell_asker(id, changed);
         }
     }
@@ -92,7 +92,7 @@ impl Engine {
     /// Ends all its places, and takes it out of the queue.
     pub(super) fn release_booking(&mut self, id: GangId) {
         self.queue.remove(id);
-        self.stale_orders_of(id);
+        self.wake_supplies_of(id);
         let Some(booking) = self.capacity.bookings.get_mut(id) else {
             return;
         };
@@ -105,7 +105,8 @@ impl Engine {
         }
     }
 
-    fn stale_orders_of(&mut self, id: GangId) {
+    /// Has the supplies reviewed that have an order for the booking.
+    fn wake_supplies_of(&mut self, id: GangId) {
         let Some(booking) = self.capacity.bookings.get(id) else {
             return;
         };
@@ -121,7 +122,7 @@ impl Engine {
 
     fn serves(&self, booking: &Booking) -> bool {
         let request = &booking.request;
-        let addressed = match request.class {
+        let is_our_class = match request.class {
             RequestClass::AtomicScaleUp => true,
             RequestClass::CheckCapacity => request
                 .processor
@@ -133,7 +134,7 @@ impl Engine {
         let is_duty = self.is_autoscaler()
             || (self.settings.provisioning == Provisioning::Auto && booking.is_accepted());
         is_duty
-            && addressed
+            && is_our_class
             && booking.addressed
             && request.stored.acceptor != Some(Acceptor::Other)
             && !request.deleting

@@ -296,7 +296,7 @@ impl Engine {
             };
             let usable =
                 supply.resumed && stage == Stage::Usable && supply.why_unusable(node).is_none();
-            if self.capacity.nodes.judge(id, usable, removing) {
+            if self.capacity.nodes.set_standing(id, usable, removing) {
                 self.capacity.stale_nodes.insert(id);
             }
             self.cluster.set_stage(id, stage);

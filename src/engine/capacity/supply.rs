@@ -122,11 +122,13 @@ pub struct Supply {
     /// For each node that has one, its index in the fleet's instances.
     pub instance_of: Map<Name, usize>,
 
+    /// The size that the provider is to have. `None` while Muster has no change under way.
     pub target: Option<u32>,
     pub orders: Vec<Order>,
     pub removing: OrderedMap<Name, Removal>,
     /// Members that the provider has agreed to delete.
     pub removed: Set<Name>,
+    /// Whether the group is being created for the open orders, and is destroyed if none is delivered.
     pub created: bool,
     pub backoff: Option<Backoff>,
     /// Foreign nodes that did not come in time, and are no longer counted on.

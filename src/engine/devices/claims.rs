@@ -43,7 +43,7 @@ pub struct ClaimState {
     in_flight: bool,
     /// Whether a write got no answer, and none has succeeded since. What it allocates may be taken.
     in_doubt: bool,
-    /// No write before this time, or before a version later than this one.
+    /// No write until this time, unless a version later than this one shows first.
     pause: Option<(Time, u64)>,
     failures: u32,
 

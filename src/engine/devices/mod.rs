@@ -173,7 +173,7 @@ impl Engine {
                 .filter(|member| !(member.pod.claims.is_empty() && member.pod.extended.is_empty()));
             let members: Vec<_> = members.map(|member| member.pod.uid.clone()).collect();
             self.devices.stale_members.extend(members);
-            self.claims_changed();
+            self.device_definitions_changed();
         }
         while self.devices.is_stale() {
             self.review_claims();

@@ -93,7 +93,7 @@ impl Engine {
     }
 
     /// Adds the claims to `shape`. On a blocker the result is incomplete, but `keeps_devices` holds.
-    pub(in crate::engine) fn resolve(
+    pub(in crate::engine) fn resolve_devices(
         &self,
         wanted: &Wanted<'_>,
         shape: &mut Shape,

@@ -20,7 +20,7 @@ pub struct Pledge {
     /// Whether the API server has shown the plan.
     written: bool,
     in_flight: bool,
-    /// No write before this time, or before a version later than this one.
+    /// No write until this time, unless a version later than this one shows first.
     pause: Option<(Time, u64)>,
     failures: u32,
     refusal: Option<Name>,
