@@ -25,6 +25,8 @@ mod starts;
 mod storage;
 mod topology;
 mod victims;
+mod volume_capacity;
+mod volume_histories;
 mod volumes;
 mod waking;
 mod world;

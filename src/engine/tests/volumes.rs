@@ -3,18 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use proptest::prelude::*;
-
 use super::claims::slow;
-use super::market::BOOT;
 use super::storage::{DRIVER, HOST, ZONE, at, mounting};
 use super::world::{VOLUME_TIMEOUT, World, key};
 use crate::engine::{ClaimOutcome, StorageKind, StorageObject};
 use crate::model::{
-    AccessModes, Ending, Mounts, Phase, PodPhase, Shape, StorageCapacity, VolumeAttachment,
-    VolumeRequest,
+    AccessModes, Mounts, Phase, PodPhase, Shape, StorageCapacity, VolumeAttachment,
 };
-use crate::planner::tests::builders::{GPU, labels, seeded, shape};
+use crate::planner::tests::builders::{GPU, shape};
 
 const SECOND: Duration = Duration::from_secs(1);
 const ONE_NODE: AccessModes = AccessModes::ONE_NODE;
@@ -442,176 +438,6 @@ fn an_attach_limit_counts_held_bound_and_undetached_volumes() {
     );
     world.put_storage(limit(2));
     assert!(world.selected("r").is_some());
-}
-
-/// No nodes, and a node group in each of the zones `a` and `b`.
-fn with_zonal_groups() -> World {
-    let mut world = World::with_storage(&[]);
-    for zone in ["a", "b"] {
-        world.add_node_group(zone, 4);
-        world.edit_node_group(zone, |group| {
-            group.template.labels = labels(&[(ZONE, zone)])
-        });
-    }
-    world
-}
-
-fn bought(world: &mut World) -> [u32; 2] {
-    world.wait(2 * BOOT);
-    ["a", "b"].map(|zone| world.cloud(zone).bought)
-}
-
-#[test]
-fn a_gang_buys_once_and_in_the_zones_of_its_volumes() {
-    let mut world = with_zonal_groups();
-    world.add_gang_with_volumes("g", 3, "disk");
-    for (claim, zone) in [("g-0", "b"), ("g-1", "a"), ("g-2", "b")] {
-        world.provision_in(claim, zone);
-    }
-    while world.step_storage() {}
-    assert_eq!(bought(&mut world), [1, 2]);
-    assert_eq!((world.bound("g"), world.market.requests_made), (3, 1));
-}
-
-#[test]
-fn free_volumes_that_appear_in_an_empty_zone_have_nodes_bought_for_them() {
-    let mut world = with_zonal_groups();
-    world.add_gang_with_volumes("g", 2, "local");
-    world.add_volume("u", at(ZONE, "b"), |_| {});
-    assert_eq!(bought(&mut world), [0, 0]);
-    world.add_volume("v", at(ZONE, "b"), |_| {});
-    world.wait(SECOND);
-    assert_eq!(world.store.writes, 0);
-    assert_eq!((bought(&mut world), world.bound("g")), ([0, 2], 2));
-}
-
-#[test]
-fn a_request_foresees_its_ephemeral_volumes_and_the_attach_limits_of_new_nodes() {
-    let mut world = with_zonal_groups();
-    world.add_class("disk", |class| {
-        (class.default, class.nodes) = (true, at(ZONE, "b"))
-    });
-    let templates = vec![VolumeRequest::default()];
-    let volumes = Some(Arc::new(Mounts {
-        templates,
-        ..Mounts::default()
-    }));
-    let pod = Shape {
-        volumes,
-        ..shape(&[(GPU, 1)])
-    };
-    world.add_request_with("first", &[(pod.clone(), 3)], |_| {});
-    assert_eq!(bought(&mut world), [0, 1]);
-    world.put_storage(StorageObject::Limits(
-        "b.1".into(),
-        vec![(DRIVER.into(), 2)],
-    ));
-    assert_eq!(bought(&mut world), [0, 2]);
-    world.put_storage(StorageObject::Limits(
-        "b.2".into(),
-        vec![(DRIVER.into(), 2)],
-    ));
-    world.add_request_with("second", &[(pod, 5)], |_| {});
-    assert_eq!(bought(&mut world), [0, 4]);
-    assert_eq!(world.progress("second"), "CapacityIsProvisioned");
-}
-
-#[test]
-fn a_booking_holds_a_free_volume_and_replaces_it_when_it_is_taken() {
-    let mut world = World::with_storage(&["a1", "a2"]);
-    world.add_node_group("none", 0);
-    world.add_volume("u", at(HOST, "a1"), |_| {});
-    world.add_volume_claim("c", "local", ONE_NODE);
-    world.add_request_with("r", &[(mounting(1, &["c"]), 1)], |_| {});
-    assert_eq!(world.progress("r"), "CapacityIsFound");
-    world.add_gang_with_volumes("g", 1, "local");
-    assert_eq!((world.bound("g"), world.store.writes), (0, 0));
-    world.delete_pod("g-0");
-
-    world.add_volume("v", at(HOST, "a2"), |_| {});
-    let take = |world: &mut World, name: &str| {
-        let mut volume = world.store.volumes[name].clone();
-        volume.claim = Some((key("theirs"), None));
-        world.put_storage(StorageObject::Volume(volume));
-    };
-    take(&mut world, "u");
-    assert_eq!(world.ending("r"), None);
-    assert_eq!(
-        world.market.requests["r"].stored.booking.places[0].node,
-        "a2"
-    );
-    take(&mut world, "v");
-    assert_eq!(world.ending("r").unwrap().0, Ending::CapacityRevoked);
-}
-
-/// The claims that have a selected node and no volume.
-fn unprovisioned(world: &World) -> Vec<String> {
-    let waits = |name: &&String| {
-        let claim = &world.store.claims[*name];
-        claim.selected_node.is_some()
-            && !world
-                .store
-                .volumes
-                .values()
-                .any(|volume| volume.is_for(claim))
-    };
-    world.store.claims.keys().filter(waits).cloned().collect()
-}
-
-/// One step of the world. A binding may be in flight only if its whole gang has its volumes.
-fn checked_step(world: &mut World) -> bool {
-    world.decide();
-    for binding in &world.in_flight {
-        let (name, claims) = (binding.pod.key.name.as_str(), &world.store.claims);
-        let mut gang = claims.iter().filter(|(claim, _)| claim[..1] == name[..1]);
-        assert!(
-            gang.all(|(_, claim)| claim.bound_to().is_some()),
-            "{name} is early"
-        );
-        let volume = &world.store.volumes[claims[name].bound_to().unwrap().as_str()];
-        assert!(
-            volume.reaches(&world.nodes[binding.node.as_str()]),
-            "{name} is misplaced"
-        );
-    }
-    world.step()
-}
-
-proptest! {
-    #![proptest_config(seeded(150))]
-
-    #[test]
-    fn gangs_start_whole_whatever_befalls_their_volumes(moves in prop::collection::vec(0..14usize, 0..60)) {
-        let nodes = ["a1", "a2", "a3", "a4", "a5", "a6", "a7"];
-        let mut world = World::with_storage(&nodes);
-        (0..4).for_each(|index| world.add_volume(&format!("v{index}"), at(ZONE, "a"), |_| {}));
-        for (name, size, class) in [("f", 2, "local"), ("g", 3, "disk"), ("h", 2, "local")] {
-            world.add_gang_with_volumes(name, size, class);
-        }
-        for chosen in moves {
-            let waiting = unprovisioned(&world).pop();
-            match (chosen, waiting) {
-                (0, _) => world.restart(),
-                (1, _) => world.lag(StorageKind::Claim),
-                (2, _) => world.lag(StorageKind::Volume),
-                (3, _) => world.catch_up(),
-                (4, _) => world.now = world.now + 2 * SECOND,
-                (5 | 6, _) => world.store.faults.push_back((ClaimOutcome::Unknown("lost".into()), chosen == 5)),
-                (7, Some(claim)) => world.edit_volume_claim(&claim, |claim| claim.selected_node = None),
-                (8, Some(claim)) => world.provision_in(&claim, "a"),
-                _ => _ = checked_step(&mut world),
-            }
-        }
-        world.catch_up();
-        world.store.faults.clear();
-        for _ in 0..5 {
-            while checked_step(&mut world) {}
-            unprovisioned(&world).iter().for_each(|claim| world.provision_in(claim, "a"));
-            world.now = world.now + 31 * SECOND;
-        }
-        prop_assert_eq!((world.bound(""), world.engine.cluster.hold_count()), (7, 0));
-        prop_assert_eq!(world.store.volumes.values().filter(|volume| volume.claim.is_some()).count(), 7);
-    }
 }
 
 #[test]
