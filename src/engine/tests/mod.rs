@@ -9,6 +9,7 @@ mod derived;
 mod extenders;
 mod gangs;
 mod limits;
+mod lost_places;
 mod market;
 mod orders;
 mod peer_stakes;
