@@ -114,9 +114,14 @@ impl Engine {
 
     fn node_pictures(&self) -> Vec<NodePicture> {
         let mut runs_on: Map<&Name, &Gang> = Map::default();
-        let mut by_uid: Map<&Uid, GangId> = Map::default();
+        let mut by_buyer: Map<(&Name, Uid), GangId> = Map::default();
         for gang in self.gangs.iter().filter(|gang| gang.key.is_some()) {
-            by_uid.extend(gang.group.as_ref().map(|group| (&group.uid, gang.id)));
+            if let Some(group) = &gang.group {
+                let first = by_buyer
+                    .entry((&group.key.namespace, group.buyer()))
+                    .or_insert(gang.id);
+                *first = gang.id.min(*first);
+            }
             let members = gang
                 .members
                 .all()
@@ -129,12 +134,16 @@ impl Engine {
         }
         let holder = |hold: &Hold| match &hold.holder {
             Holder::Gang(id) => self.gangs.get(*id),
-            Holder::Booking(id) => self.gangs.get(*by_uid.get(self.booked_for(*id)?)?),
-            Holder::Preemptor(_) | Holder::Reservation(_) | Holder::Nominee(_) => None,
+            Holder::Booking(id) => self.gangs.get(*by_buyer.get(&self.booked_for(*id)?)?),
+            Holder::Preemptor(id) | Holder::Reservation(id) => {
+                self.gangs.get(self.stakes.lead_of(*id)?)
+            }
+            Holder::Nominee(_) => None,
         };
         let nodes = self.cluster.nodes().map(|(id, node)| {
             let hold = self.cluster.holds_on(id).next().map(|(_, hold)| hold);
-            let gang = hold.map_or_else(|| runs_on.get(&node.spec.name).copied(), holder);
+            let gang = (hold.and_then(holder).filter(|gang| gang.key.is_some()))
+                .or_else(|| runs_on.get(&node.spec.name).copied());
             NodePicture {
                 name: node.spec.name.clone(),
                 labels: node.spec.labels.clone(),

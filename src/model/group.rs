@@ -30,6 +30,16 @@ pub struct Group {
     pub never_preempts: bool,
 }
 
+impl Group {
+    /// Whom its requests are for: itself by its UID, or its workload's roles by `w.` and that name.
+    pub fn buyer(&self) -> Uid {
+        match &self.role {
+            Some(role) => Uid(format!("w.{}", role.workload).into()),
+            None => self.uid.clone(),
+        }
+    }
+}
+
 /// Makes a group start together with the others in its namespace that name the same workload.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RoleOf {

@@ -6,8 +6,7 @@ use super::booking::Booking;
 use crate::engine::gang::Gang;
 use crate::engine::{Timer, Timers, backoff};
 use crate::model::{
-    GangId, Labels, Name, Notice, ObjectKey, OrderedSet, Origin, RequestClass, RoleOf, ShapeRef,
-    Time, Uid,
+    GangId, Labels, Name, Notice, ObjectKey, OrderedSet, Origin, RequestClass, ShapeRef, Time, Uid,
 };
 
 /// A request or template that the watch has not shown by then is taken not to exist.
@@ -15,8 +14,7 @@ pub const CREATE_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum AskerKey {
-    /// A gang, by its PodGroup's UID, or the roles of a workload, by `w.` and its name. They ask for all
-    /// that they lack.
+    /// A gang, or the roles of a workload, as `Group::buyer` names them. They ask for all that they lack.
     Gang { namespace: Name, group: Uid },
     /// Like pods that do not wait for each other. They ask together, for as many as can be had.
     Pods {
@@ -47,10 +45,9 @@ impl AskerKey {
                 let group = group.filter(|group| {
                     group.provisioning.is_some() && (group.basic || gang.missing() > 0)
                 })?;
-                let of_workload = |role: &RoleOf| Uid(format!("w.{}", role.workload).into());
                 return Some(Self::Gang {
                     namespace: namespace.clone(),
-                    group: gang.role().map_or_else(|| group.uid.clone(), of_workload),
+                    group: group.buyer(),
                 });
             }
         };

@@ -138,9 +138,10 @@ impl Engine {
     }
 
     /// The PodGroup that a booking was made for.
-    pub(super) fn booked_for(&self, booking: GangId) -> Option<&Uid> {
-        match &self.capacity.bookings.get(booking)?.request.origin {
-            Origin::Gang(group) => Some(group),
+    pub(super) fn booked_for(&self, booking: GangId) -> Option<(&Name, Uid)> {
+        let request = &self.capacity.bookings.get(booking)?.request;
+        match &request.origin {
+            Origin::Gang(buyer) => Some((&request.key.namespace, buyer.clone())),
             Origin::User | Origin::Pods => None,
         }
     }

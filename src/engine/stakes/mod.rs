@@ -118,6 +118,11 @@ impl Stakes {
         self.of(gang)?.nominations.get(member)
     }
 
+    /// The first of the gangs that a stake is for.
+    pub fn lead_of(&self, stake: GangId) -> Option<GangId> {
+        self.by_id.get(&stake)?.gangs.first().copied()
+    }
+
     pub fn is_reserving(&self, gang: GangId) -> bool {
         self.of(gang)
             .is_some_and(|stake| stake.purpose == Purpose::Reservation)
@@ -252,7 +257,7 @@ impl Engine {
     }
 
     pub(super) fn wake_stake(&mut self, id: GangId) {
-        if let Some(gang) = self.stakes.by_id.get(&id).map(|stake| stake.gangs[0]) {
+        if let Some(gang) = self.stakes.lead_of(id) {
             self.retry(gang);
         }
     }

@@ -14,6 +14,7 @@ mod market;
 mod orders;
 mod peer_stakes;
 mod peers;
+mod picture;
 mod plugins;
 mod preemption;
 mod races;
