@@ -3,14 +3,14 @@
 use super::{Labels, Name};
 
 /// The nodes that agree in this label, and in those of the levels above, are one *domain*.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Level {
     pub key: Name,
     pub required: bool,
 }
 
 /// Nested levels, widest first.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Topology(pub Vec<Level>);
 
 impl Topology {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::ceiling::Ceilings;
+use super::layouts::Layouts;
 use super::rankings::Rankings;
 use super::search::{self, Item, Verdict};
 use super::{Framework, PlannerConfig, Profile, Timing, volumes};
@@ -33,6 +34,7 @@ pub struct Planner {
     pub(super) config: PlannerConfig,
     rankings: Rankings,
     pub(super) ceilings: Ceilings,
+    pub(super) layouts: Layouts,
 }
 
 impl Planner {
@@ -45,6 +47,7 @@ impl Planner {
             framework: Framework::built_in(config, profiles),
             rankings: Rankings::default(),
             ceilings: Ceilings::default(),
+            layouts: Layouts::default(),
             config: config.clone(),
         }
     }

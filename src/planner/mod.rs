@@ -9,6 +9,7 @@ mod diagnosis;
 mod framework;
 mod gang;
 mod handover;
+mod layouts;
 mod peers;
 mod plugins;
 mod preemption;

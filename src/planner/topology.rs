@@ -4,11 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::framework::Placement;
 use super::{Ask, Planner, Role};
-use crate::model::{Closest, Labels, Name, NodeId, OrderedMap, Shortfall, Tally, Trial};
+use crate::model::{Closest, Labels, NodeId, OrderedMap, Shortfall, Tally, Trial};
 
 /// Domains are tried most promising first, and the best of the first so many that work is taken.
 const MAX_CANDIDATES: usize = 16;
@@ -129,27 +127,25 @@ impl Planner {
         nodes: &[NodeId],
         depth: usize,
     ) -> Vec<Domain> {
-        type Path<'a> = SmallVec<[Option<&'a Name>; 4]>;
-        let path = |id: NodeId| -> Option<Path<'_>> {
-            let labels = &trial.node(id)?.spec.labels;
-            (role.topology.admits(labels)).then(|| role.topology.path(depth, labels).collect())
-        };
+        let layout = self.layouts.of(trial, &role.topology, depth);
         let mut members = Tally::default();
-        (role.placed_on.iter().filter_map(|id| path(*id))).for_each(|path| _ = members.add(path));
-        let mut by_path: OrderedMap<Path<'_>, Vec<NodeId>> = OrderedMap::default();
-        for (path, id) in nodes.iter().filter_map(|id| Some((path(*id)?, *id))) {
-            by_path.entry(path).or_default().push(id);
+        (role.placed_on.iter().filter_map(|id| layout.domain_of(*id)))
+            .for_each(|domain| _ = members.add(domain));
+        let mut by_domain: OrderedMap<_, Vec<NodeId>> = OrderedMap::default();
+        for run in nodes.chunk_by(|a, b| layout.domain_of(*a) == layout.domain_of(*b)) {
+            if let Some(domain) = layout.domain_of(run[0]) {
+                by_domain.entry(domain).or_default().extend(run);
+            }
         }
-        let mut domains: Vec<_> = (by_path.into_iter())
-            .map(|(path, nodes)| Domain {
+        let mut domains: Vec<_> = (by_domain.into_iter())
+            .map(|(domain, nodes)| Domain {
                 nodes: nodes.into(),
-                named: path.last().is_none_or(Option::is_some),
-                members: members.count(&path),
+                named: layout.is_named(domain),
+                members: members.count(&domain),
                 fit: 0,
                 room: 0,
             })
             .collect();
-        drop(members);
         for domain in &mut domains {
             (domain.fit, domain.room) = self.within(trial, &domain.nodes, |planner, trial| {
                 planner.measure(trial, &role.ask)
