@@ -65,16 +65,6 @@ pub fn member<'a>(pods: &'a Map<Uid, Tracked>, uid: &Uid) -> Option<&'a Member> 
     pods.get(uid)?.role.member()
 }
 
-/// Where a bound pod is, what it takes there, and its record if it is a member.
-pub fn footprint<'a>(
-    pods: &'a Map<Uid, Tracked>,
-    uid: &Uid,
-) -> Option<(NodeId, &'a ShapeRef, Option<&'a Member>)> {
-    let pod = pods.get(uid)?;
-    let footprint = pod.footprint.as_ref()?;
-    Some((footprint.node, &footprint.shape, pod.role.member()))
-}
-
 /// Whether evicting the pod of this name, in the budget's namespace, would count against it.
 pub fn is_covered(
     pods: &Map<Uid, Tracked>,
@@ -157,7 +147,7 @@ impl Engine {
                 footprint.as_ref().map(|footprint| &footprint.shape),
             );
         }
-        self.follow_resident(&pod);
+        self.follow_resident(&pod, footprint.as_ref().map(|own| (own.node, &own.shape)));
         let consumes = self.follow_consumer(&pod, &shape, footprint.as_ref(), old.consumes);
         let mounts = shape.volumes.clone();
         let mut role = self.role_of(pod, shape, old.role.member());
@@ -224,6 +214,7 @@ impl Engine {
         if let Some(Footprint { node, shape, .. }) = &mut tracked.footprint {
             let new = with_peer(shape);
             self.cluster.reshape(*node, shape, &new);
+            self.stakes.reshape_resident(uid, &new);
             *shape = new;
         } else if let Role::Member(member) = &mut tracked.role {
             member.base = with_peer(&member.base);

@@ -25,6 +25,7 @@ pub struct Resources {
 }
 
 impl Resources {
+    #[inline]
     pub fn get(&self, name: &str) -> Amount {
         match name {
             CPU => self.cpu,

@@ -138,6 +138,18 @@ impl<'a> Trial<'a> {
         self.log.push(Step::Supposed(occupant, !present));
     }
 
+    /// Drops the log of suppositions that have all been taken back, which would only be undone in vain.
+    pub fn forget_cancelled(&mut self, since: Checkpoint) {
+        debug_assert!({
+            let balance = self.log[since.0..].iter().map(|step| match step {
+                Step::Supposed(_, before) => Some(if *before { 1 } else { -1 }),
+                _ => None,
+            });
+            balance.sum::<Option<i64>>() == Some(0)
+        });
+        self.log.truncate(since.0);
+    }
+
     /// Adds a node that could be bought.
     pub fn imagine(&mut self, blueprint: &Blueprint) -> NodeId {
         let node = self.cluster.imagine(blueprint);

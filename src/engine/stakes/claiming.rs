@@ -7,7 +7,7 @@ use crate::engine::attempt::Turn;
 use crate::engine::queue::Urgency;
 use crate::engine::review::Terms;
 use crate::engine::{Engine, Eviction};
-use crate::model::{GangId, Holder, Map, NodeId, Occupant, OrderedSet, Set, Time, Uid};
+use crate::model::{GangId, Holder, Map, NodeId, Occupant, Set, Time};
 use crate::planner::Cast;
 
 /// What a turn that found no room has set in motion.
@@ -80,7 +80,7 @@ impl Engine {
         if likeness.is_some_and(|likeness| self.stakes.futile.contains(&likeness)) {
             return None;
         }
-        let (prey, uids, is_incomplete) = self.prey(purpose, turn, old, scope.is_some());
+        let (prey, residents, is_incomplete) = self.prey(purpose, turn, old, scope.is_some());
         self.stakes.effort = self
             .stakes
             .effort
@@ -131,11 +131,8 @@ impl Engine {
         if !yielding.is_empty() {
             self.displace_stakes(&holds.concat(), |hold| yielding.contains(&hold));
         }
-        let awaited: OrderedSet<Uid> = clearance
-            .victims
-            .iter()
-            .map(|index| uids[*index].clone())
-            .collect();
+        let victims = clearance.victims.iter().map(|index| residents[*index]);
+        let awaited = self.uids_at(victims).cloned().collect();
         let stake = Stake {
             purpose,
             gangs: turn.gangs.clone(),

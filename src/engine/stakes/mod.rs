@@ -20,7 +20,7 @@ use super::review::Terms;
 use super::{Engine, ObjectId, Timer};
 use crate::model::{
     Cluster, DisruptionBudget, GangId, HoldId, Map, Name, NodeId, ObjectKey, OrderedMap,
-    OrderedSet, Presence, Set, Tally, Time, Uid,
+    OrderedSet, Presence, Set, ShapeRef, Tally, Time, Uid,
 };
 
 /// Gangs that could not stake a claim try again this long after something has changed.
@@ -77,7 +77,7 @@ pub struct Stakes {
     /// Gangs whose reservation has lapsed.
     pauses: Map<GangId, reservation::Pause>,
 
-    residents: Map<Uid, residents::Resident>,
+    residents: OrderedMap<Uid, residents::Resident>,
     priorities: Tally<i32>,
     /// Residents that were found marked as preempted, and not yet deleted.
     marked: Vec<Uid>,
@@ -111,6 +111,12 @@ impl Stakes {
         };
         if budgets.is_empty() {
             self.budgets.remove(&key.namespace);
+        }
+    }
+
+    pub fn reshape_resident(&mut self, uid: &Uid, shape: &ShapeRef) {
+        if let Some(resident) = self.residents.get_mut(uid) {
+            resident.shape = shape.clone();
         }
     }
 

@@ -239,7 +239,7 @@ impl Engine {
             .get_mut(uid)
             .filter(|resident| !resident.fate.is_leaving(self.now))?;
         resident.fate = Fate::Evicted(self.now);
-        let key = resident.key.clone();
+        let (key, node) = (resident.key.clone(), resident.node);
         // Their controller takes a moment to count this, and the next preemptor may not.
         let budgets = self
             .stakes
@@ -251,7 +251,7 @@ impl Engine {
         {
             budget.allowed = budget.allowed.saturating_sub(1);
         }
-        let node = self.cluster.name_of(pods::footprint(&self.pods, uid)?.0)?;
+        let node = self.cluster.name_of(node)?;
         Some(Eviction {
             pod: PodRef {
                 key,

@@ -22,14 +22,14 @@ struct Indexes<'a> {
 }
 
 impl Engine {
-    /// Also returns each victim's UID, and whether any pod is left out only for the time being.
+    /// Also returns each victim's index among the residents, and whether any pod is left out only for the time being.
     pub(super) fn prey(
         &self,
         purpose: Purpose,
         turn: &Turn,
         old: Option<&Stake>,
         only_leaving: bool,
-    ) -> (Prey, Vec<Uid>, bool) {
+    ) -> (Prey, Vec<usize>, bool) {
         let own: OrderedSet<_> = (self
             .gangs
             .of(&turn.gangs)
@@ -41,25 +41,26 @@ impl Engine {
             .pauses
             .get(&turn.gangs[0])
             .map(|pause| &pause.lingerers);
-        let (mut prey, mut uids, mut indexes) = (Prey::default(), Vec::new(), Indexes::default());
+        let (mut prey, mut residents, mut indexes) =
+            (Prey::default(), Vec::new(), Indexes::default());
         prey.victims.reserve(self.stakes.residents.len());
         let mut has_protected = false;
-        for (uid, resident) in &self.stakes.residents {
+        for (at, (uid, resident)) in self.stakes.residents.iter().enumerate() {
             has_protected |= matches!(resident.fate, Fate::Protected(until) if self.now < until);
             let leaving = resident.fate.is_leaving(self.now);
             if resident.fate.is_stuck(self.now) || (only_leaving && !leaving) {
                 continue;
             }
-            let footprint = pods::footprint(&self.pods, uid);
-            let Some((node, shape, member)) =
-                footprint.filter(|(node, ..)| self.cluster.node(*node).is_some())
-            else {
+            if self.cluster.node(resident.node).is_none() {
                 continue;
-            };
-            let gang = member.and_then(|member| self.gangs.get(member.gang));
+            }
+            let member = resident.names_group.then(|| pods::member(&self.pods, uid));
+            let gang = member
+                .flatten()
+                .and_then(|member| self.gangs.get(member.gang));
             let mut victim = Victim {
-                node,
-                shape: shape.clone(),
+                node: resident.node,
+                shape: resident.shape.clone(),
                 priority: 0,
                 started: resident.created,
                 leaving,
@@ -87,23 +88,31 @@ impl Engine {
                     victim.gang = gang.filter(|gang| !is_loose(gang)).map(|gang| {
                         let entry = indexes.gangs.entry(gang.id);
                         let index = entry.index();
-                        entry.or_default().push(uids.len());
+                        entry.or_default().push(residents.len());
                         index
                     });
                 }
             }
             prey.victims.push(victim);
-            uids.push(uid.clone());
+            residents.push(at);
         }
         prey.budgets = indexes.budgets.values().copied().collect();
         let gangs = indexes.gangs.keys().filter_map(|id| self.gangs.get(*id));
         prey.gangs = gangs.map(|gang| self.prey_gang(gang, &indexes)).collect();
         if turn.cast.shapes().any(|shape| !shape.needs.is_empty()) {
             let old = old.filter(|old| self.now < old.deadline || !old.awaited.is_empty());
-            self.add_claims(&mut prey, &uids, old);
+            self.add_claims(&mut prey, &residents, old);
         }
         let has_starting = indexes.priorities.values().any(Option::is_none);
-        (prey, uids, has_protected || has_starting)
+        (prey, residents, has_protected || has_starting)
+    }
+
+    /// The indexes hold until a resident goes.
+    pub(super) fn uids_at(
+        &self,
+        residents: impl Iterator<Item = usize>,
+    ) -> impl Iterator<Item = &Uid> {
+        residents.filter_map(|at| Some(self.stakes.residents.get_index(at)?.0))
     }
 
     /// A member has its gang's priority. A gang that is being started is left alone until it has.
@@ -183,8 +192,8 @@ impl Engine {
     }
 
     /// Adds the claims that nobody but victims has a use for.
-    fn add_claims(&self, prey: &mut Prey, uids: &[Uid], old: Option<&Stake>) {
-        let victims: Map<&Uid, usize> = uids.iter().zip(0..).collect();
+    fn add_claims(&self, prey: &mut Prey, residents: &[usize], old: Option<&Stake>) {
+        let victims: Map<&Uid, usize> = self.uids_at(residents.iter().copied()).zip(0..).collect();
         let has_departed = |user: &Uid| old.is_some_and(|old| old.departed.contains(user));
         for (users, devices) in self.devices.reserved_claims() {
             let staying = users.iter().filter(|user| !has_departed(user));

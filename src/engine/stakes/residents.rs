@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Purpose;
 use crate::engine::{Engine, Timer};
-use crate::model::{Holder, ObjectKey, Pod, PodPhase, Shape, Time, Uid};
+use crate::model::{Holder, NodeId, ObjectKey, Pod, PodPhase, Shape, ShapeRef, Time, Uid};
 
 /// A pod that is still there so long after its grace period is not waited for any longer.
 const OVERDUE_AFTER: Duration = Duration::from_secs(300);
@@ -14,6 +14,10 @@ const DEVICES_FREED_WITHIN: Duration = Duration::from_secs(60);
 /// A bound pod that has not ended, other than a DaemonSet's or a mirror pod: those would be back at once.
 pub struct Resident {
     pub key: ObjectKey,
+    /// As the engine counts the pod. A preemptor looks at every resident, and would otherwise look each up.
+    pub node: NodeId,
+    pub shape: ShapeRef,
+    pub names_group: bool,
     pub priority: i32,
     pub created: Time,
     /// Whether it has `DisruptionTarget` for a preemption.
@@ -56,10 +60,15 @@ impl Fate {
 }
 
 impl Engine {
-    pub(in crate::engine) fn follow_resident(&mut self, pod: &Pod) {
-        if pod.node.is_none() || pod.phase != PodPhase::Active || pod.ambient {
+    /// `footprint` is `None` unless the pod is bound and has not ended.
+    pub(in crate::engine) fn follow_resident(
+        &mut self,
+        pod: &Pod,
+        footprint: Option<(NodeId, &ShapeRef)>,
+    ) {
+        let Some((node, shape)) = footprint.filter(|_| !pod.ambient) else {
             return self.end_residence(&pod.uid);
-        }
+        };
         let stakes = &mut self.stakes;
         let known = stakes
             .residents
@@ -78,6 +87,9 @@ impl Engine {
         stakes.priorities.add(pod.priority);
         let resident = Resident {
             key: pod.key.clone(),
+            node,
+            shape: shape.clone(),
+            names_group: pod.group.is_some(),
             priority: pod.priority,
             created: pod.created,
             marked: pod.preempted,
@@ -94,7 +106,7 @@ impl Engine {
     }
 
     fn end_residence(&mut self, uid: &Uid) {
-        let Some(resident) = self.stakes.residents.remove(uid) else {
+        let Some(resident) = self.stakes.residents.swap_remove(uid) else {
             return;
         };
         self.stakes.priorities.remove(&resident.priority);

@@ -145,15 +145,20 @@ fn steps_on(
         return Vec::new();
     }
     let (mut steps, mut gone, first) = (Vec::new(), Vec::new(), room(scene));
-    let mut before = first;
+    let (mut before, start) = (first, scene.trial.checkpoint());
     while before - first < deficit && !victims.is_empty() {
-        gone.push(victims.remove(0));
-        scene.suppose(gone[gone.len() - 1], true);
+        let last = victims.remove(0);
+        gone.push(last);
+        scene.suppose(last, true);
         let after = room(scene);
         if after <= before {
             continue;
         }
         for at in (0..gone.len() - 1).rev() {
+            // With its twin in its place there was no more room, a moment ago.
+            if are_twins(scene.prey, gone[at], last) {
+                continue;
+            }
             scene.suppose(gone[at], false);
             if room(scene) >= after {
                 victims.insert(0, gone.remove(at));
@@ -170,8 +175,15 @@ fn steps_on(
     for index in steps.iter().flat_map(|step| &step.victims).chain(&gone) {
         scene.suppose(*index, false);
     }
+    scene.trial.forget_cancelled(start);
     victims.append(&mut gone);
     steps
+}
+
+/// Whether two victims on one node free the same.
+fn are_twins(prey: &Prey, a: usize, b: usize) -> bool {
+    let (a, b) = (&prey.victims[a], &prey.victims[b]);
+    a.shape == b.shape && a.claims == b.claims
 }
 
 /// Takes the cheapest step of any node again and again. Returns what covering the deficit costs that
