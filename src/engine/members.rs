@@ -111,7 +111,8 @@ pub struct Members {
     /// Changes whenever `ready` does.
     revision: u64,
     live_priorities: Tally<i32>,
-    pending_jobs: Tally<Option<Uid>>,
+    pending_jobs: Tally<Uid>,
+    pending_without_job: u32,
     pending_requests: Tally<Name>,
     tasks: Tally<Name>,
     /// The earliest creation among members that have been pending since none was.
@@ -121,6 +122,12 @@ pub struct Members {
 impl Members {
     pub fn insert(&mut self, member: &Member) {
         let pod = &member.pod;
+        // Most gangs are lone pods, and a table would otherwise begin with room for three.
+        if self.all.capacity() == 0 {
+            self.all.reserve_exact(1);
+            self.ready
+                .reserve_exact(usize::from(member.state == State::Pending));
+        }
         self.all.insert(pod.uid.clone());
         if let Some(task) = member.counted_task() {
             self.tasks.add(task.clone());
@@ -139,7 +146,10 @@ impl Members {
             } else {
                 self.pending_since.min(pod.created)
             };
-            self.pending_jobs.add(pod.job.clone());
+            match &pod.job {
+                Some(job) => _ = self.pending_jobs.add(job.clone()),
+                None => self.pending_without_job += 1,
+            }
             if let Some(request) = &pod.request {
                 self.pending_requests.add(request.clone());
             }
@@ -148,7 +158,7 @@ impl Members {
             } else {
                 self.ready
                     .entry(member.shape.clone())
-                    .or_default()
+                    .or_insert_with(|| OrderedSet::with_capacity_and_hasher(1, Default::default()))
                     .insert(pod.uid.clone());
                 self.revision += 1;
             }
@@ -170,7 +180,10 @@ impl Members {
             self.never_preempting -= u32::from(pod.never_preempts);
         }
         if member.state == State::Pending {
-            self.pending_jobs.remove(&pod.job);
+            match &pod.job {
+                Some(job) => _ = self.pending_jobs.remove(job),
+                None => self.pending_without_job -= 1,
+            }
             if let Some(request) = &pod.request {
                 self.pending_requests.remove(request);
             }
@@ -251,8 +264,9 @@ impl Members {
     }
 
     /// The Jobs of the pending members; `None` stands for members without one.
-    pub fn pending_jobs(&self) -> impl Iterator<Item = &Option<Uid>> {
-        self.pending_jobs.values()
+    pub fn pending_jobs(&self) -> impl Iterator<Item = Option<&Uid>> {
+        let none = (self.pending_without_job > 0).then_some(None);
+        none.into_iter().chain(self.pending_jobs.values().map(Some))
     }
 
     /// The ProvisioningRequests that pending members say they consume.

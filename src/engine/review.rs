@@ -156,7 +156,7 @@ impl Engine {
         if run.record.number > 1 && run.is_fresh(members) && members.count(State::Pending) > 0 {
             self.following_jobs.insert(id);
             let remaining = members.pending_jobs().try_fold(0u32, |sum, job| {
-                Some(sum.saturating_add(*self.objects.remaining_completions.get(job.as_ref()?)?))
+                Some(sum.saturating_add(*self.objects.remaining_completions.get(job?)?))
             });
             run.record.minimum =
                 remaining.filter(|remaining| (1..group.min_count).contains(remaining));
