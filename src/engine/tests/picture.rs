@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use super::world::World;
-use crate::engine::NodeState;
+use crate::engine::picture::NodeState;
+use crate::model::Name;
 
-fn assert_all_are(world: &World, count: usize, state: NodeState, gang: &str) {
-    let nodes = world.engine.picture(0).unwrap().nodes;
-    let shown = (nodes.iter()).map(|node| (node.state, node.gang.as_ref().map(|key| &*key.name)));
-    assert_eq!(Vec::from_iter(shown), vec![(state, Some(gang)); count]);
+fn gangs_of_nodes(world: &World, state: NodeState) -> Vec<Name> {
+    let nodes = world.engine.picture(0).unwrap().nodes.into_iter();
+    let nodes = nodes.filter(|node| node.state == state);
+    Vec::from_iter(nodes.map(|node| node.gang.unwrap_or_default().name))
 }
 
 #[test]
@@ -17,7 +18,7 @@ fn nodes_on_order_for_a_workload_show_its_first_role() {
     world.add_node_group("a", 9);
     world.add_job(2);
     world.wait(Duration::from_secs(5));
-    assert_all_are(&world, 3, NodeState::Ordered, "lead");
+    assert_eq!(gangs_of_nodes(&world, NodeState::Ordered), ["lead"; 3]);
 }
 
 #[test]
@@ -27,5 +28,5 @@ fn reserved_nodes_show_the_gang_that_waits_for_them() {
     world.restart();
     world.add_gang("g", 2);
     world.wait(Duration::from_secs(5));
-    assert_all_are(&world, 2, NodeState::Held, "g");
+    assert_eq!(gangs_of_nodes(&world, NodeState::Held), ["g"; 2]);
 }
