@@ -6,6 +6,7 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request, request};
 use kube::Client;
 use kube::client::Body;
+pub use muster::unstable::api::protobuf::MEDIA_TYPE as PROTOBUF;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -15,7 +16,6 @@ pub const PODS: &str = "/api/v1/namespaces/default/pods";
 pub const POD_GROUPS: &str = "/apis/scheduling.muster.dev/v1alpha1/namespaces/default/podgroups";
 pub const CLAIMS: &str = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims";
 pub const JSON: &str = "application/json";
-pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 /// How many objects are created at once.
 const CONCURRENCY: usize = 32;

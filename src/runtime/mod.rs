@@ -10,6 +10,7 @@ mod driver;
 pub mod election;
 mod gate;
 mod http;
+mod lull;
 mod metrics;
 pub mod nesting;
 mod shadow;
@@ -37,6 +38,7 @@ use counsel::Counsel;
 use driver::Driver;
 use election::Election;
 use gate::Gate;
+pub use lull::Lull;
 use metrics::Metrics;
 pub use shadow::{Decision, Shadow};
 pub use watch::{Entry, GroupKind, Snapshot, Unreadable, Watched};
@@ -63,6 +65,8 @@ pub struct Options {
     /// The gate never opens, and a shadow takes the effects in place of the writer.
     pub dry_run: bool,
     pub extenders: Extenders,
+    /// The one that the calling runtime rests by.
+    pub lull: Lull,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -164,6 +168,7 @@ pub async fn run(
         replies,
         metrics.clone(),
         settings.scheduler_names.clone(),
+        options.lull,
     );
     let mut writer = tokio::spawn(async move {
         while options.dry_run && order_inbox.recv().await.is_some() {}

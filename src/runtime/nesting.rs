@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use http_body_util::BodyExt;
 use kube::client::{Body, DynBody};
 use tower::Service;
@@ -32,8 +32,11 @@ where
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        // Most bytes are of these two, whose slim forms skip all that is free-form, at any depth.
-        let is_slim = matches!(request.uri().path(), "/api/v1/pods" | "/api/v1/nodes");
+        // Most bytes are of these. Their slim forms skip all that is free-form, at any depth, and the
+        // replies to events are not read.
+        let path = request.uri().path();
+        let is_slim = matches!(path, "/api/v1/pods" | "/api/v1/nodes")
+            || (request.method() == Method::POST && path.starts_with("/apis/events.k8s.io/"));
         let trim = move |body: Box<DynBody>| -> Box<DynBody> {
             if is_slim {
                 return body;

@@ -79,7 +79,7 @@ pub fn replace_status(write: &ClaimWrite, mut claim: Map<String, Value>) -> Writ
     status.insert("reservedFor".into(), consumers.into());
     claim.insert("status".into(), status.into());
     let path = target(write).subresource("status");
-    request(Method::PUT, &path, JSON, &claim.into())
+    request(Method::PUT, &path, JSON, &claim)
 }
 
 /// Creates the claim for a pod's extended resources.

@@ -1,14 +1,16 @@
 //! The requests that the scheduler sends.
 
 mod ask;
+mod binding;
 pub mod claims;
 mod derived;
+mod events;
 mod marks;
 pub mod pod_devices;
 pub mod volumes;
 
 use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{Method, Request};
+use http::{HeaderValue, Method, Request};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod, PodTemplate};
 use k8s_openapi::api::resource::v1::ResourceClaim;
@@ -17,26 +19,33 @@ use serde::Serialize;
 use serde_json::json;
 
 pub use self::ask::{provisioning_request, template_copy};
+pub use self::binding::binding;
 pub use self::derived::derived_group;
+pub use self::events::{Happening, event};
 pub use self::marks::MarkedNode;
-use super::names::{MUSTER, START_ANNOTATION};
+use super::names::MUSTER;
 use super::node_group::NodeGroup;
 use super::pod_group::PodGroup;
 use super::provisioning_request::ProvisioningRequest;
-use super::start;
-use crate::model::{Amount, Dialect, Name, Notice, ObjectKey, StartRecord, Uid};
+use crate::engine::PodRef;
+use crate::model::{Amount, Dialect, Name, Notice, ObjectKey, Uid};
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
 const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 
-/// The API server refuses an event whose note is longer.
-const MAX_NOTE_BYTES: usize = 1024;
+pub type Write = Result<Request<Vec<u8>>, Error>;
 
-/// Leaves room for a suffix within the 253 characters of a name.
-const MAX_EVENT_PREFIX: usize = 230;
-
-pub type Write = Result<Request<Vec<u8>>, http::Error>;
+/// Why a request cannot be made.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Its path is not one.
+    #[error(transparent)]
+    Head(#[from] http::Error),
+    /// Its body is not JSON.
+    #[error(transparent)]
+    Body(#[from] serde_json::Error),
+}
 
 /// An object that can be written to or about.
 #[derive(Clone, Debug)]
@@ -124,32 +133,10 @@ impl Target {
     }
 }
 
-/// An event, before it has a name.
-#[derive(Clone, Debug)]
-pub struct Happening {
-    pub regarding: Target,
-    pub at: Timestamp,
-    pub warning: bool,
-    pub action: &'static str,
-    pub reason: Name,
-    pub note: String,
-    pub reporter: Name,
-}
-
-/// The UID makes the server refuse a namesake of the pod.
-pub fn binding(pod: &Target, node: &str, record: Option<&StartRecord>, dry_run: bool) -> Write {
-    let mut metadata = json!({"name": pod.key.name, "uid": pod.uid.0});
-    if let Some(record) = record {
-        metadata["annotations"] = json!({START_ANNOTATION: start::encode(record)});
+impl From<&PodRef> for Target {
+    fn from(pod: &PodRef) -> Self {
+        Self::pod(pod.key.clone(), pod.uid.clone())
     }
-    let target = json!({"kind": "Node", "name": node});
-    let body =
-        json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target});
-    let mut write = request(Method::POST, &pod.subresource("binding"), JSON, &body)?;
-    if dry_run {
-        *write.uri_mut() = format!("{}&dryRun=All", write.uri()).parse()?;
-    }
-    Ok(write)
 }
 
 /// Sets `PodScheduled=False`, on that version of the pod only. `since` is `None` if it was false already.
@@ -241,54 +228,8 @@ pub fn delete(target: &Target) -> Write {
 
 /// For a write that needs more of an object than the watch keeps.
 pub fn read(target: &Target) -> Write {
-    Request::get(target.path())
-        .header(ACCEPT, JSON)
-        .body(Vec::new())
-}
-
-/// `serial` tells apart events of one object in one microsecond.
-pub fn event(happening: &Happening, instance: &str, serial: u64) -> Write {
-    let Happening {
-        regarding,
-        at,
-        warning,
-        action,
-        reason,
-        note,
-        reporter,
-    } = happening;
-    let ObjectKey { namespace, name } = &regarding.key;
-    let prefix = name[..name.floor_char_boundary(MAX_EVENT_PREFIX)].trim_end_matches(['-', '.']);
-    let body = json!({
-        "apiVersion": "events.k8s.io/v1",
-        "kind": "Event",
-        "metadata": {"name": format!("{prefix}.{:x}{:03x}", at.as_microsecond(), serial % 0x1000)},
-        "eventTime": format!("{at:.6}"),
-        "type": if *warning { "Warning" } else { "Normal" },
-        "action": action,
-        "reason": reason,
-        "note": note[..note.floor_char_boundary(MAX_NOTE_BYTES)],
-        "reportingController": reporter,
-        "reportingInstance": instance,
-        "regarding": {
-            "apiVersion": regarding.api_version,
-            "kind": regarding.kind,
-            "namespace": namespace,
-            "name": name,
-            "uid": regarding.uid.0,
-        },
-    });
-    let namespace = if namespace.is_empty() {
-        "default"
-    } else {
-        namespace
-    };
-    request(
-        Method::POST,
-        &format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"),
-        JSON,
-        &body,
-    )
+    let head = Request::get(target.path()).header(ACCEPT, JSON);
+    Ok(head.body(Vec::new())?)
 }
 
 /// Spells thousandths. The server shortens what it can, and keeps to binary suffixes if given one.
@@ -303,11 +244,11 @@ fn quantity(millis: Amount) -> String {
     }
 }
 
-fn request(method: Method, path: &str, content_type: &str, body: &serde_json::Value) -> Write {
-    Request::builder()
+fn request(method: Method, path: &str, content_type: &'static str, body: &impl Serialize) -> Write {
+    let head = Request::builder()
         .method(method)
         .uri(format!("{path}?fieldManager={MUSTER}"))
-        .header(CONTENT_TYPE, content_type)
-        .header(ACCEPT, JSON)
-        .body(body.to_string().into_bytes())
+        .header(CONTENT_TYPE, HeaderValue::from_static(content_type))
+        .header(ACCEPT, HeaderValue::from_static(JSON));
+    Ok(head.body(serde_json::to_vec(body)?)?)
 }

@@ -54,6 +54,6 @@ fn node_resources(claim: &ClaimResources, spelling: Spelling) -> Value {
 /// The UID makes the server refuse a namesake of the pod.
 fn patch_status(pod: &PodRef, status: Value) -> Write {
     let patch = json!({"metadata": {"uid": pod.uid.0}, "status": status});
-    let path = Target::pod(pod.key.clone(), pod.uid.clone()).subresource("status");
+    let path = Target::from(pod).subresource("status");
     request(Method::PATCH, &path, MERGE_PATCH, &patch)
 }

@@ -89,7 +89,7 @@ impl Errand {
             Self::Mark(_, marks, Some(node)) => node.mark(marks)?,
             Self::Ask(new, AskStep::ReadPod(index)) => {
                 let pod = &new.pod_sets[*index].example;
-                writes::read(&Target::pod(pod.key.clone(), pod.uid.clone()))
+                writes::read(&Target::from(pod))
             }
             Self::Ask(new, AskStep::CreateTemplate(index, pod)) => {
                 writes::template_copy(new, *index, pod.clone())
@@ -97,10 +97,7 @@ impl Errand {
             Self::Ask(new, AskStep::CreateRequest) => writes::provisioning_request(new),
             Self::Delete(target) => writes::delete(target),
             Self::Device(errand) => errand.write(),
-            Self::Nominate(pod, node) => writes::nominate(
-                &Target::pod(pod.key.clone(), pod.uid.clone()),
-                node.as_ref(),
-            ),
+            Self::Nominate(pod, node) => writes::nominate(&Target::from(pod), node.as_ref()),
             Self::Evict(errand) => errand.write(),
             Self::Group(write) => writes::derived_group(write),
         })

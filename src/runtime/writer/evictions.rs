@@ -16,7 +16,7 @@ pub struct EvictionErrand {
 impl EvictionErrand {
     pub(super) fn write(&self) -> Write {
         let Eviction { pod, notice, .. } = &*self.eviction;
-        let target = Target::pod(pod.key.clone(), pod.uid.clone());
+        let target = Target::from(pod);
         if self.is_marked {
             writes::delete(&target)
         } else {

@@ -14,6 +14,7 @@ pub struct Flow {
     answered: usize,
     paused_until: Instant,
     next_pause: Duration,
+    round_trip: Duration,
 }
 
 impl Flow {
@@ -23,6 +24,7 @@ impl Flow {
             answered: 0,
             paused_until: now,
             next_pause: FIRST_PAUSE,
+            round_trip: Duration::ZERO,
         }
     }
 
@@ -34,7 +36,13 @@ impl Flow {
         self.paused_until
     }
 
-    pub fn answered(&mut self) {
+    /// A moving average.
+    pub fn round_trip(&self) -> Duration {
+        self.round_trip
+    }
+
+    pub fn answered(&mut self, took: Duration) {
+        self.round_trip = (self.round_trip * 15 + took) / 16;
         self.next_pause = FIRST_PAUSE;
         self.answered += 1;
         if self.answered >= self.limit {
@@ -71,7 +79,7 @@ mod tests {
             (MAX_IN_FLIGHT / 2, now + second)
         );
 
-        (0..MAX_IN_FLIGHT * MAX_IN_FLIGHT).for_each(|_| flow.answered());
+        (0..MAX_IN_FLIGHT * MAX_IN_FLIGHT).for_each(|_| flow.answered(second));
         assert_eq!(flow.limit(), MAX_IN_FLIGHT);
     }
 }

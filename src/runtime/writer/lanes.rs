@@ -18,7 +18,7 @@ use super::errands::{Errand, ErrandJob, Errands};
 use super::evictions::EvictionErrand;
 use super::send::Reply;
 use super::statuses::{StatusJob, Statuses, Urgency, happening};
-use super::{Order, retry_delay};
+use super::{Lane, Order, retry_delay};
 use crate::api::names::MUSTER;
 use crate::api::writes::{self, Happening, Target, Write};
 use crate::controllers::node_group;
@@ -32,52 +32,6 @@ const CONDITION_LINGER: Duration = Duration::from_millis(500);
 
 /// Beyond this many waiting events the oldest are dropped.
 const MAX_EVENTS: usize = 20_000;
-
-/// In order of importance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
-    Binding,
-    /// The statuses that an order of nodes waits for.
-    Order,
-    Errand,
-    Status,
-    PodCondition,
-    Event,
-}
-
-impl Lane {
-    pub const ALL: [Lane; 6] = [
-        Lane::Binding,
-        Lane::Order,
-        Lane::Errand,
-        Lane::Status,
-        Lane::PodCondition,
-        Lane::Event,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Binding => "binding",
-            Self::Order => "order",
-            Self::Errand => "capacity",
-            Self::Status => "status",
-            Self::PodCondition => "pod_condition",
-            Self::Event => "event",
-        }
-    }
-
-    /// While a higher lane is busy, this one still gets a write so often, and never starves.
-    /// `None` for a lane that does not yield.
-    pub(super) fn trickle(self) -> Option<Duration> {
-        Some(Duration::from_millis(match self {
-            Self::Binding | Self::Order => return None,
-            Self::Errand => 10,
-            Self::Status => 50,
-            Self::PodCondition => 200,
-            Self::Event => 500,
-        }))
-    }
-}
 
 /// A write in flight, with what is needed once it has been answered.
 pub enum Job {
@@ -109,10 +63,6 @@ pub struct Lanes {
     /// Names this process in events.
     instance: String,
     started: Instant,
-}
-
-fn target(pod: &PodRef) -> Target {
-    Target::pod(pod.key.clone(), pod.uid.clone())
 }
 
 impl Lanes {
@@ -251,7 +201,7 @@ impl Lanes {
                 }
                 let binding = self.bindings.pop_front()?;
                 let write = writes::binding(
-                    &target(&binding.pod),
+                    &Target::from(&binding.pod),
                     &binding.node,
                     binding.start.as_ref(),
                     binding.dry_run,
@@ -270,7 +220,7 @@ impl Lanes {
                 let (_, (job, failures)) = self.conditions.pop()?;
                 let since = (!job.replaces).then(Timestamp::now);
                 let write = writes::pod_condition(
-                    &target(&job.pod),
+                    &Target::from(&job.pod),
                     &job.resource_version,
                     job.generation,
                     &job.notice,
@@ -373,7 +323,7 @@ impl Lanes {
     fn evict(&mut self, eviction: Box<Eviction>, now: Instant) {
         let Eviction { pod, event, .. } = &*eviction;
         self.record(Happening {
-            regarding: target(pod),
+            regarding: Target::from(pod),
             at: Timestamp::now(),
             warning: false,
             action: "Preempting",
@@ -410,8 +360,11 @@ impl Lanes {
         reason: &'static str,
         note: String,
     ) {
-        let (regarding, reason, reporter) =
-            (target(pod), Name::new_static(reason), pod.scheduler.clone());
+        let (regarding, reason, reporter) = (
+            Target::from(pod),
+            Name::new_static(reason),
+            pod.scheduler.clone(),
+        );
         self.record(Happening {
             regarding,
             at: Timestamp::now(),

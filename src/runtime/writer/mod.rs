@@ -12,6 +12,7 @@ mod flow;
 mod lanes;
 mod send;
 mod statuses;
+mod turns;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,10 +23,11 @@ use kube::Client;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-pub use lanes::Lane;
 pub use statuses::Stored;
+pub use turns::Lane;
 
 use super::calls::Calls;
+use super::lull::Lull;
 use super::metrics::Metrics;
 use crate::api::node_group::NodeGroup;
 use crate::api::wire::Spelling;
@@ -34,6 +36,7 @@ use crate::model::Name;
 use flow::Flow;
 use lanes::Lanes;
 use send::Reply;
+use turns::Turns;
 
 pub enum Order {
     Effects(Vec<Effect>),
@@ -52,9 +55,8 @@ pub struct Writer {
     metrics: Arc<Metrics>,
     lanes: Lanes,
     flow: Flow,
-    in_flight: [usize; Lane::ALL.len()],
-    /// When each lane last started a write.
-    last_started: [Instant; Lane::ALL.len()],
+    turns: Turns,
+    lull: Lull,
     /// Set once no more orders can come: nothing lingers any longer.
     flushing: bool,
 }
@@ -66,6 +68,7 @@ impl Writer {
         engine: mpsc::UnboundedSender<Event>,
         metrics: Arc<Metrics>,
         scheduler_names: Vec<Name>,
+        lull: Lull,
     ) -> Self {
         let now = Instant::now();
         Self {
@@ -73,8 +76,8 @@ impl Writer {
             lanes: Lanes::new(calls, engine, metrics.clone(), scheduler_names),
             metrics,
             flow: Flow::new(now),
-            in_flight: Default::default(),
-            last_started: [now; Lane::ALL.len()],
+            turns: Turns::new(now),
+            lull,
             flushing: false,
         }
     }
@@ -91,16 +94,17 @@ impl Writer {
                 .find(|lane| self.next_start(*lane).is_some_and(|at| at <= now))
             {
                 if let Some((job, write)) = self.lanes.pop(lane) {
-                    self.in_flight[lane as usize] += 1;
-                    self.last_started[lane as usize] = now;
+                    self.turns.started(lane, now);
                     let is_read = write
                         .as_ref()
                         .is_ok_and(|request| request.method().is_safe());
-                    writes
-                        .push(async move { (lane, is_read, job, send::send(client, write).await) });
+                    writes.push(async move {
+                        (lane, now, is_read, job, send::send(client, write).await)
+                    });
                 }
             }
             self.update_gauges();
+            self.update_lull();
 
             let wake = Lane::ALL
                 .into_iter()
@@ -111,11 +115,11 @@ impl Writer {
                     Some(order) => self.lanes.accept(order, Instant::now()),
                     None => self.flushing = true,
                 },
-                Some((lane, is_read, job, reply)) = writes.next() => {
+                Some((lane, started, is_read, job, reply)) = writes.next() => {
                     if !is_read {
                         self.metrics.wrote(lane, reply.name());
                     }
-                    self.account(lane, &reply);
+                    self.account(lane, &reply, started.elapsed());
                     self.lanes.finish(job, reply, Instant::now());
                 }
                 () = tokio::time::sleep_until(wake.unwrap_or(now)), if wake.is_some() => {}
@@ -131,45 +135,33 @@ impl Writer {
         if !self.flushing {
             at = at.max(due);
         }
-        let (limit, in_flight) = (self.flow.limit(), self.in_flight.iter().sum::<usize>());
-        let share = limit.div_ceil(LOWER_LANES_SHARE);
-        let Some(trickle) = lane.trickle() else {
-            let own_limit = if lane == Lane::Binding { limit } else { share };
-            return (self.in_flight[lane as usize] < own_limit).then_some(at);
-        };
-        let busy_above = Lane::ALL[..lane as usize]
-            .iter()
-            .any(|higher| self.in_flight[*higher as usize] > 0);
-        if busy_above {
-            let trickle = self.last_started[lane as usize] + trickle;
-            // A busy server is slow to answer, and a preemptor must not wait for lesser pods' bindings.
-            let own_limit = if lane == Lane::Errand { share } else { 1 };
-            (self.in_flight[lane as usize] < own_limit).then_some(at.max(trickle))
-        } else {
-            (in_flight < share).then_some(at)
-        }
+        self.turns.next_start(lane, at, self.flow.limit())
     }
 
-    fn account(&mut self, lane: Lane, reply: &Reply) {
-        self.in_flight[lane as usize] -= 1;
+    fn account(&mut self, lane: Lane, reply: &Reply, took: Duration) {
+        self.turns.ended(lane);
         match reply {
             Reply::Throttled(retry_after) => self.flow.back_off(Instant::now(), *retry_after),
             Reply::Lost(_) => self.flow.back_off(Instant::now(), None),
-            _ => self.flow.answered(),
+            _ => self.flow.answered(took),
         }
+    }
+
+    fn update_lull(&self) {
+        let is_queueing = self.turns.is_busy(self.flow.limit())
+            && Lane::ALL.iter().any(|lane| self.lanes.len(*lane) > 0);
+        self.lull
+            .follow(is_queueing.then(|| self.flow.round_trip()));
     }
 
     fn update_gauges(&self) {
         for lane in Lane::ALL {
             self.metrics
-                .set_writes_pending(lane, self.lanes.len(lane) + self.in_flight[lane as usize]);
+                .set_writes_pending(lane, self.lanes.len(lane) + self.turns.in_flight(lane));
         }
         self.metrics.write_concurrency.set(self.flow.limit() as i64);
     }
 }
-
-/// Lower lanes use this fraction of the limit at most, so that a new binding finds the server free.
-const LOWER_LANES_SHARE: usize = 4;
 
 /// A quarter of a second, doubling up to half a minute.
 fn retry_delay(failures: u32) -> Duration {

@@ -6,9 +6,9 @@
 use serde::Deserialize;
 use tracing::warn;
 
-use super::{Job, Lanes, target};
+use super::{Job, Lanes};
 use crate::api::wire::Meta;
-use crate::api::writes::{self, Write};
+use crate::api::writes::{self, Target, Write};
 use crate::engine::{BindOutcome, Binding, Event};
 use crate::model::Name;
 use crate::runtime::writer::send::Reply;
@@ -36,7 +36,7 @@ struct ReadSpec {
 impl Lanes {
     pub(super) fn pop_doubt(&mut self) -> Option<(Job, Write)> {
         let doubt = self.doubts.pop_front()?;
-        let read = writes::read(&target(&doubt.binding.pod));
+        let read = writes::read(&Target::from(&doubt.binding.pod));
         Some((Job::Doubt(Box::new(doubt)), read))
     }
 
