@@ -25,6 +25,11 @@ pub trait DesiredStatus: Send {
     fn finalizer(&self) -> Option<(&'static str, bool)> {
         None
     }
+
+    /// The numbers of the run and the start, if it tells of a gang that has no binding left to wait for.
+    fn completed_start(&self) -> Option<(u32, u32)> {
+        None
+    }
 }
 
 pub struct Draft {

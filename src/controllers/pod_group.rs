@@ -22,6 +22,11 @@ impl DesiredStatus for GroupReport {
             status: serde_json::to_value(status).unwrap_or_default(),
         })
     }
+
+    fn completed_start(&self) -> Option<(u32, u32)> {
+        let start = self.run.whole_start.filter(|_| self.counts.held == 0)?;
+        Some((self.run.number, start))
+    }
 }
 
 /// Every pool's instance sees every group. It stays with one until another has more to say of it,

@@ -112,7 +112,8 @@ fn members_beyond_the_minimum_bind_as_room_allows() {
     cluster.create(gang("g", 2));
     cluster.await_running("g", 3);
     assert_eq!(cluster.ever_bound("g"), 3);
-    assert_eq!(cluster.await_phase("g", Phase::Scheduled).pods.pending, 2);
+    cluster.await_phase("g", Phase::Scheduled);
+    eventually_eq(|| cluster.group_status("g").pods.pending, 2);
 
     cluster.create_all(gpu_nodes(4).skip(3));
     cluster.await_running("g", 4);

@@ -51,6 +51,8 @@ pub enum Urgency {
     /// Nothing, so it lingers.
     #[default]
     None,
+    /// Whoever waits for the gang to have started. It does not linger, and still yields to bindings.
+    Start,
     /// The request's orders, if it needs any.
     Acceptance,
     /// A call to a provider.
@@ -62,8 +64,10 @@ struct Entry {
     /// Versions that Muster has written over, and that the watch may still deliver.
     superseded: Vec<Name>,
     desired: Option<Box<dyn DesiredStatus>>,
-    /// It lasts until nothing is left to write.
+    /// A ledger's lasts until nothing is left to write, and the others' for one write.
     urgency: Urgency,
+    /// The latest that a status has told of.
+    completed_start: Option<(u32, u32)>,
     /// Whether `stored` is the server's answer to `desired`. Comparing the two again would never
     /// end on a server whose older CRD prunes a field.
     answered: bool,
@@ -133,6 +137,7 @@ impl Statuses {
                 superseded: Vec::new(),
                 desired: None,
                 urgency: Urgency::None,
+                completed_start: None,
                 answered: false,
                 in_flight: false,
                 overtaken: false,
@@ -165,6 +170,12 @@ impl Statuses {
         now: Instant,
     ) {
         if let Some(entry) = self.entries.get_mut(&uid) {
+            if let Some(start) = desired.completed_start()
+                && entry.completed_start.replace(start) != Some(start)
+            {
+                entry.urgency = Urgency::Start;
+                self.lingering.cancel(&uid);
+            }
             entry.desired = Some(desired);
             entry.urgency = entry.urgency.max(urgency);
             (entry.answered, entry.overtaken) = (false, entry.in_flight);
@@ -179,6 +190,7 @@ impl Statuses {
         };
         let due = match entry.urgency {
             Urgency::None => return self.lingering.put(uid, (), now + pause.max(LINGER)),
+            Urgency::Start => return self.lingering.put(uid, (), now + pause),
             Urgency::Ledger if pause.is_zero() => self.started,
             Urgency::Ledger | Urgency::Acceptance => now + pause,
         };
@@ -215,6 +227,9 @@ impl Statuses {
             return None;
         };
         (entry.in_flight, entry.overtaken) = (true, false);
+        if entry.urgency == Urgency::Start {
+            entry.urgency = Urgency::None;
+        }
         let base = entry.stored.resource_version.clone();
         Some((
             StatusJob {

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::model::NodeGroupReport;
+use crate::model::{Counts, GroupReport, NodeGroupReport, ObjectKey, Phase, RunRecord};
 
 fn stored(name: &str, version: &str) -> Stored {
     let metadata = Meta {
@@ -112,4 +112,43 @@ fn a_ledger_goes_ahead_of_acceptances_and_of_its_own_lingering_turn() {
     }
     assert_eq!(due(&mut statuses).1["metadata"]["name"], "g");
     assert_eq!(statuses.queue(false).len(), 0);
+}
+
+#[test]
+fn only_the_first_news_of_a_completed_start_skips_the_linger() {
+    let now = Instant::now();
+    let mut statuses = Statuses::new(now);
+    statuses.store(stored("g", "1"), now);
+    let lingers = |statuses: &mut Statuses, run, held| {
+        let report = GroupReport {
+            key: ObjectKey::new("default", "g"),
+            uid: Uid("g".into()),
+            generation: 1,
+            foreign_version: None,
+            phase: Phase::Scheduled,
+            counts: Counts {
+                held,
+                ..Counts::default()
+            },
+            run: RunRecord {
+                number: run,
+                whole_start: Some(1),
+                ..RunRecord::default()
+            },
+            waiting: None,
+            shortfall: None,
+            instance: None,
+        };
+        statuses.desire(report.uid.clone(), Box::new(report), Urgency::None, now);
+        assert_eq!(statuses.queue(true).len(), 0);
+        statuses.queue(false).next_due().unwrap() > now
+    };
+    assert!(lingers(&mut statuses, 1, 3));
+    assert!(!lingers(&mut statuses, 1, 0));
+
+    let (job, _) = statuses.pop(false).unwrap();
+    answer(&mut statuses, job, "2", &json!([]));
+    assert!(lingers(&mut statuses, 1, 1));
+    assert!(lingers(&mut statuses, 1, 0));
+    assert!(!lingers(&mut statuses, 2, 0));
 }
