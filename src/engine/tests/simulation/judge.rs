@@ -179,6 +179,7 @@ impl Judge {
                         }
                         old => {
                             self.check_place(world, binding);
+                            self.check_record(binding);
                             begun.extend(old.is_none().then_some(uid));
                         }
                     }
@@ -235,6 +236,16 @@ impl Judge {
                 pod.key
             );
         }
+    }
+
+    /// Promise 2: the other checks of it go by these records, and would see nothing without them.
+    fn check_record(&self, Binding { pod, start, .. }: &Binding) {
+        let is_member = self.process.pod(&pod.uid).pod.group.is_some();
+        assert!(
+            start.is_some() || !is_member,
+            "{} is bound without a record of its start",
+            pod.key
+        );
     }
 
     /// Promise 1: the minimum of its gang, and of each role that it starts with.
