@@ -130,7 +130,8 @@ impl Engine {
                     let mut roles = gang
                         .into_iter()
                         .flat_map(|gang| self.gangs.roles_with(gang));
-                    if place.clearance == Clearance::Unasked
+                    // A dry run that has begun is seen through, since its end checks the minimum again.
+                    if (place.clearance, place.tries) == (Clearance::Unasked, 0)
                         && roles.all(|role| role.run.record.rollbacks == 0)
                     {
                         place.clearance = Clearance::Granted;
