@@ -75,6 +75,7 @@ impl Engine {
     }
 
     pub(super) fn rediagnose(&mut self) {
+        self.stakes.forget_futility();
         self.rediagnosis_due = false;
         self.queue
             .parked_gangs()

@@ -221,10 +221,8 @@ impl Engine {
     }
 
     fn evict_members(&mut self, members: &[Uid], cause: &Name) {
-        for member in members
-            .iter()
-            .filter_map(|uid| pods::member(&self.pods, uid))
-        {
+        let staying = (members.iter()).filter(|uid| !self.stakes.is_leaving(uid, self.now));
+        for member in staying.filter_map(|uid| pods::member(&self.pods, uid)) {
             self.effects.push(Effect::Evict(Box::new(Eviction {
                 pod: (&member.pod).into(),
                 notice: notice("PartialGangTimeout", cause.clone()),

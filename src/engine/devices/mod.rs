@@ -161,6 +161,8 @@ impl Engine {
 
     pub(super) fn forgive_device(&mut self, device: &DeviceKey) {
         self.cluster.set_avoided(device, false);
+        // Even where it frees no room, it may be what a preemptor lacked.
+        self.nodes_changed();
     }
 
     pub(super) fn review_devices(&mut self) {

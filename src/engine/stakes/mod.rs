@@ -97,6 +97,16 @@ pub struct Stakes {
 }
 
 impl Stakes {
+    /// For when nodes or devices have changed, so that what was futile may no longer be.
+    pub(super) fn forget_futility(&mut self) {
+        self.futile.clear();
+    }
+
+    /// Whether the pod is on its way out, perhaps as a victim that the watch does not show yet.
+    pub(super) fn is_leaving(&self, pod: &Uid, now: Time) -> bool {
+        (self.residents.get(pod)).is_some_and(|resident| resident.fate.is_leaving(now))
+    }
+
     pub fn known(&self) -> impl Iterator<Item = ObjectId> {
         let budgets = self.budgets.values().flat_map(|budgets| budgets.values());
         (budgets.map(|budget| ObjectId::Budget(budget.key.clone())))
