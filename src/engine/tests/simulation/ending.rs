@@ -232,8 +232,18 @@ impl History {
             let usable = nodes.len() - if is_surplus { headroom as usize } else { 0 };
             let room =
                 || most_that_fit(&nodes[..usable], &mut on.clone(), &Vec::from_iter(&shapes));
+            // A role with members to spare is not searched together with the others, and says so.
+            let has_spares = |(group, missing): (&&Group, &usize)| {
+                self.members(group).filter(|pod| is_pending(pod)).count() > *missing
+            };
+            let has_given_up = cast.len() > 1
+                && cast.iter().zip(&missing).any(has_spares)
+                && cast.iter().all(|group| {
+                    let shortfall = &self.world.reports[group.key.name.as_str()].shortfall;
+                    shortfall.as_ref().is_some_and(|it| !it.proved)
+                });
             assert!(
-                shapes.len() < needed || room() < needed,
+                has_given_up || shapes.len() < needed || room() < needed,
                 "{} could run: {:?}",
                 pod.key,
                 pod.notice

@@ -183,7 +183,9 @@ fn every_promise_holds_through_every_history() {
 /// Each shows a fault that is too rare for the first thousand. A change to the dice can blunt them.
 #[test]
 fn the_promises_hold_through_rare_histories() {
-    for seed in [2041, 5185, 5657, 6871, 6898, 7197] {
+    for seed in [
+        2041, 5185, 5657, 6871, 6898, 7197, 18238, 60313, 72648, 82095, 88806, 98499,
+    ] {
         println!("{SEEDS}={seed}");
         History::new(seed).play();
     }
