@@ -176,7 +176,7 @@ spec:
             type: object
         required:
         - spec
-        title: ProvisioningRequest
+        title: ProvisioningRequest, as defined by Muster
         type: object
     served: true
     storage: true
@@ -345,7 +345,7 @@ spec:
             type: object
         required:
         - spec
-        title: ProvisioningRequest
+        title: ProvisioningRequest, as defined by Muster
         type: object
     served: true
     storage: false

@@ -7,7 +7,9 @@ resources:
 - rbac-election.yaml
 - rbac-capacity.yaml
 - rbac-jobs.yaml
-- rbac-simulated.yaml
+- rbac-revoked.yaml
+- request-crd.yaml
+- own-marks.yaml
 - user-roles.yaml
 - flow-schema.yaml
 - deployment.yaml

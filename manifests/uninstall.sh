@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Removes Muster from a cluster, with its taints, finalizers and unused allocations.
 # Bound pods keep running, and the nodes that they use stay.
+# After an install with Helm, set HELM_RELEASE, and MUSTER_NAMESPACE to that release's namespace.
 set -euo pipefail
 
 if [[ $# != 1 ]]; then
@@ -10,6 +11,15 @@ fi
 export KUBECONFIG=$1
 own=scheduling.muster.dev
 timeout=${UNINSTALL_TIMEOUT:-10m}
+home=${MUSTER_NAMESPACE:-muster-system}
+
+# A Muster that went on running would undo each step below.
+elsewhere=$(kubectl get deployments --all-namespaces --selector=app.kubernetes.io/name=muster \
+  --field-selector="metadata.namespace!=$home" --output=jsonpath='{.items[*].metadata.namespace}')
+if [[ $elsewhere ]]; then
+  echo "error: Muster runs in the namespace $elsewhere, not in $home; set MUSTER_NAMESPACE" >&2
+  exit 1
+fi
 
 is_served() { [[ $(kubectl get crd "$1" --ignore-not-found --output=name) ]]; }
 
@@ -24,7 +34,7 @@ if is_served "nodegroups.$own"; then
 fi
 
 echo "Stopping Muster."
-kubectl --namespace=muster-system delete deployment --selector=app.kubernetes.io/name=muster \
+kubectl --namespace="$home" delete deployment --selector=app.kubernetes.io/name=muster \
   --cascade=foreground --timeout="$timeout"
 
 echo "Deleting the requests and templates that it made."
@@ -65,7 +75,21 @@ if [[ $(kubectl api-resources --api-group=resource.k8s.io --output=name) ]]; the
   done <<<"$claims"
 fi
 
-echo "Deleting its CRDs, roles and namespace."
-for directory in tenants cluster-api .; do
+if [[ ${HELM_RELEASE:-} ]]; then
+  echo "Deleting its Helm release and its CRDs."
+  helm uninstall --namespace="$home" --ignore-not-found -- "$HELM_RELEASE"
+  directories=(../crds)
+else
+  echo "Deleting its CRDs, roles and namespace."
+  directories=(simulated cluster-api .)
+fi
+for directory in "${directories[@]}"; do
   kubectl delete --kustomize="$(dirname "$0")/$directory" --ignore-not-found --timeout="$timeout"
 done
+
+# Even Muster's own stays: users' requests would go with it, and Kueue or an autoscaler may rely on it.
+requests=provisioningrequests.autoscaling.x-k8s.io
+title=$(kubectl get crd "$requests" --ignore-not-found --output=jsonpath='{.spec.versions[0].schema.openAPIV3Schema.title}')
+if [[ $title == "ProvisioningRequest, as defined by Muster" ]]; then
+  echo "Muster's ProvisioningRequest CRD stays. To delete it and every request: kubectl delete crd $requests"
+fi

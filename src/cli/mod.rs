@@ -44,7 +44,7 @@ enum Command {
     Simulate(simulate::Args),
     /// Take a tour on a throwaway local control plane
     Demo(demo::Args),
-    /// Print the CustomResourceDefinitions
+    /// Print the CustomResourceDefinitions of Workload, PodGroup and NodeGroup
     Crds(crds::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },

@@ -13,6 +13,7 @@ mod http;
 mod lull;
 mod metrics;
 pub mod nesting;
+mod request_crd;
 mod shadow;
 mod watch;
 mod writer;
@@ -30,7 +31,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::engine::Settings;
+use crate::engine::{Provisioning, Settings};
 use crate::extensions::{ConnectError, Extenders};
 use crate::{controllers, providers};
 use calls::Calls;
@@ -143,6 +144,14 @@ pub async fn run(
         metrics.leader.set(1);
         true
     };
+
+    // In the other modes, requests are another autoscaler's business, or nobody's.
+    if matches!(
+        settings.provisioning,
+        Provisioning::Auto | Provisioning::Builtin
+    ) {
+        tasks.spawn(request_crd::install(client.clone(), gate.clone()));
+    }
 
     let (events, event_inbox) = mpsc::channel(EVENT_BUFFER);
     let (replies, reply_inbox) = mpsc::unbounded_channel();

@@ -6,12 +6,16 @@ use muster::unstable::api::crds;
 use crate::support::*;
 
 #[test]
-fn prints_every_definition() {
-    let output = muster_command().arg("crds").output().unwrap();
-    assert!(output.status.success());
-    let yaml = String::from_utf8(output.stdout).unwrap();
-    let printed: Vec<CustomResourceDefinition> = serde_saphyr::from_multiple(&yaml).unwrap();
-    assert_eq!(printed, crds::all());
+fn prints_the_definition_that_may_be_anothers_only_when_asked() {
+    let printed = |arguments: &[&str]| -> Vec<CustomResourceDefinition> {
+        let output = muster_command().args(arguments).output().unwrap();
+        assert!(output.status.success());
+        serde_saphyr::from_multiple(&String::from_utf8(output.stdout).unwrap()).unwrap()
+    };
+    let mut all = crds::all();
+    assert_eq!(printed(&["crds", "--all"]), all);
+    all.retain(|crd| crd.spec.names.kind != "ProvisioningRequest");
+    assert_eq!(printed(&["crds"]), all);
 }
 
 #[test]

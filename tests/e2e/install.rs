@@ -1,11 +1,11 @@
 //! The manifests, and the smoke suite.
 
+mod empty_cluster;
+
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::flowcontrol::v1::{FlowSchema, PriorityLevelConfiguration};
 use k8s_openapi::api::rbac::v1::ClusterRole;
-use kube::api::ListParams;
-use kube::{Api, Client};
-use muster::unstable::sandbox::{ControlPlane, Options};
+use kube::Client;
 
 use crate::support::*;
 
@@ -17,46 +17,6 @@ fn can(cluster: &Cluster, user: &str, request: &str) -> bool {
         Err(answer) if answer.starts_with("no\n") => false,
         Err(error) => panic!("{error}"),
     }
-}
-
-#[test]
-fn one_apply_installs_everything_on_an_empty_cluster() {
-    let options = Options {
-        controller_manager: true,
-        ..Options::default()
-    };
-    let plane = block_on(ControlPlane::start(options)).unwrap();
-    let kubectl = |arguments: &[&str]| block_on(plane.run_kubectl(arguments)).unwrap();
-    let manifests = project_file("manifests");
-    kubectl(&[
-        "apply",
-        "--warnings-as-errors",
-        "-k",
-        manifests.to_str().unwrap(),
-    ]);
-    kubectl(&["wait", "--for=condition=Established", "crd", "--all"]);
-    kubectl(&["get", "workloads,podgroups,nodegroups"]);
-    // It may be another autoscaler's.
-    assert!(!kubectl(&["get", "crd"]).contains("provisioningrequests"));
-
-    // The pod exists only if it has passed the namespace's `restricted` Pod Security Standard.
-    let pods = Api::<Pod>::namespaced(block_on(async { plane.client() }), "muster-system");
-    let pod = eventually("the Deployment's pod", || {
-        block_on(pods.list(&ListParams::default()))
-            .unwrap()
-            .items
-            .pop()
-    });
-    let spec = pod.spec.unwrap();
-    assert_eq!(spec.service_account_name.unwrap(), "muster");
-
-    let arguments = spec.containers[0].args.clone().unwrap();
-    let parsed = muster_command()
-        .args(arguments)
-        .arg("--help")
-        .output()
-        .unwrap();
-    assert!(parsed.status.success(), "{parsed:?}");
 }
 
 #[test]

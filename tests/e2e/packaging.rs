@@ -9,7 +9,7 @@ use muster::unstable::sandbox::{ControlPlane, Options};
 use regex::Regex;
 use serde_json::Value;
 
-use crate::support::*;
+use crate::capacity::prelude::*;
 
 fn read(path: &str) -> String {
     std::fs::read_to_string(project_file(path)).unwrap()
@@ -94,14 +94,25 @@ fn with_tools_the_chart_is_the_manifests_and_installs_upgrades_and_uninstalls() 
     let release = format!("trial {directory}/muster-{version}.tgz --namespace=gangs");
     helm(&format!("install {release} --create-namespace")).unwrap();
     let as_muster = "--as=system:serviceaccount:gangs:muster";
+    let patch_crd = format!("patch crd/{REQUEST_CRD} --all-namespaces");
     let may = |request: &str| {
         let arguments = format!("auth can-i {request} {as_muster}");
         run(plane.kubectl().args(arguments.split(' '))).is_ok()
     };
     eventually_eq(
-        || ["update leases -n gangs", "create nodes"].map(may),
-        [true, true],
+        || ["update leases -n gangs", &patch_crd, "create nodes"].map(may),
+        [true, true, false],
     );
+    kubectl("create serviceaccount tenant");
+    kubectl("create role pods --verb=create --resource=pods");
+    kubectl("create rolebinding tenant --role=pods --serviceaccount=default:tenant");
+    eventually("the policy to refuse a forged mark", || {
+        let forge = "run p --image=i --dry-run=server --annotations=scheduling.muster.dev/start=1 \
+                     --as=system:serviceaccount:default:tenant";
+        let refusal = run(plane.kubectl().args(forge.split(' '))).err()?;
+        refusal.find("only Muster may set")
+    });
+    assert!(may("set marks.scheduling.muster.dev --all-namespaces"));
     let pod = || {
         let deployments =
             Api::<Deployment>::namespaced(block_on(async { plane.client() }), "gangs");
@@ -111,7 +122,7 @@ fn with_tools_the_chart_is_the_manifests_and_installs_upgrades_and_uninstalls() 
 
     let values = "--set=image=example.com/muster:1,extraArgs={--provisioning=off},config.scoring.packGpus=false \
                   --set=pod.tolerations[0].operator=Exists,container.resources.requests.cpu=2 \
-                  --set=providers.simulated=false,providers.clusterApi=true,provisioningRequestCRD=true \
+                  --set=providers.simulated=true,providers.clusterApi=true,provisioningRequestCRD=true \
                   --set=monitoring.grafana=true";
     helm(&format!("upgrade {release} {values}")).unwrap();
     let after = pod();
@@ -132,11 +143,127 @@ fn with_tools_the_chart_is_the_manifests_and_installs_upgrades_and_uninstalls() 
         &kubectl(&format!("get configmap {config} -n gangs -oyaml")),
         "packGpus: false",
     );
-    eventually_eq(|| may("create nodes"), false);
+    eventually_eq(|| ["create nodes", &patch_crd].map(may), [true, false]);
 
     helm("uninstall trial --namespace=gangs").unwrap();
     assert!(!kubectl("get clusterroles -oname").contains("muster"));
     kubectl("get workloads,provisioningrequests");
+}
+
+/// The objects that the chart makes of these values.
+fn rendered(values: &Value) -> Result<BTreeMap<String, Value>, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, values.to_string()).unwrap();
+    let mut helm = Command::new("helm");
+    helm.args(["template", "charts/muster", "--values"]);
+    run(helm.arg(file.path())).map(|yaml| objects(&yaml))
+}
+
+fn pod_spec(values: Value) -> Value {
+    let deployment = &rendered(&values).unwrap()[r#""Deployment" "muster""#];
+    deployment["spec"]["template"]["spec"].clone()
+}
+
+/// The JSON pointer of each list that is reached through objects alone.
+fn lists(value: &Value, at: &str) -> Vec<String> {
+    match value {
+        Value::Array(_) => vec![at.into()],
+        Value::Object(fields) => (fields.iter())
+            .flat_map(|(name, field)| lists(field, &format!("{at}/{name}")))
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn with_tools_no_list_value_drops_what_the_manifests_have() {
+    let default = pod_spec(json!({}));
+    let mut tried = 0;
+    for (value, root) in [("pod", ""), ("container", "/containers/0")] {
+        for list in lists(default.pointer(root).unwrap(), "") {
+            let path = format!("{root}{list}");
+            let own = default.pointer(&path).unwrap().as_array().unwrap();
+            let extra = match own[0] {
+                Value::String(_) => json!("extra"),
+                _ => json!({"name": "extra", "mountPath": "/extra"}),
+            };
+            let with = |items: Value| {
+                let nest = |inner, name: &str| json!({name: inner});
+                pod_spec(json!({value: list[1..].rsplit('/').fold(items, nest)}))
+            };
+            let mut longer = default.clone();
+            *longer.pointer_mut(&path).unwrap() = own.iter().chain([&extra]).cloned().collect();
+            assert_eq!(with(json!([extra])), longer, "{path}");
+            for same in [json!([]), json!(null), json!(own)] {
+                assert_eq!(with(same), default, "{path}");
+            }
+            tried += 1;
+        }
+    }
+    assert_eq!(tried, 8);
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn with_tools_values_merge_by_key_and_may_be_false_zero_or_null() {
+    let values = json!({
+        "imagePullSecrets": [{"name": "a"}],
+        "extraArgs": ["--listen", "[::]:8080", "--scheduler-name=b"],
+        "container": {
+            "args": ["run", "--log-format=text", "--scheduler-name=a"],
+            "ports": [{"containerPort": 8080, "hostPort": 80}, {"name": "other", "containerPort": 8080}],
+            "volumeMounts": [{"name": "config", "mountPath": "/again"}],
+            "securityContext": {"readOnlyRootFilesystem": false},
+        },
+        "pod": {
+            "imagePullSecrets": [{"name": "b"}, {"name": "a"}],
+            "containers": [{"name": "muster", "env": [{"name": "POD_NAME", "value": "x"}]}],
+            "volumes": [{"name": "config", "configMap": {"defaultMode": 256}}],
+            "terminationGracePeriodSeconds": 0,
+            "priorityClassName": "",
+            "affinity": null,
+        },
+    });
+    let mut pod = pod_spec(json!({}));
+    pod["imagePullSecrets"] = json!([{"name": "a"}, {"name": "b"}]);
+    pod["volumes"][0]["configMap"]["defaultMode"] = json!(256);
+    pod["terminationGracePeriodSeconds"] = json!(0);
+    pod["priorityClassName"] = json!("");
+    pod.as_object_mut().unwrap().remove("affinity");
+    let container = &mut pod["containers"][0];
+    container["args"] = json!([
+        "run",
+        "--dashboard=127.0.0.1:8081",
+        "--config=/etc/muster/config.yaml",
+        "--leader-elect-identity=$(POD_NAME)",
+        "--log-format=text",
+        "--scheduler-name=a",
+        "--listen",
+        "[::]:8080",
+        "--scheduler-name=b",
+    ]);
+    container["env"] = json!([{"name": "POD_NAME", "value": "x"}]);
+    container["ports"] = json!([
+        {"name": "http", "containerPort": 8080, "hostPort": 80},
+        {"name": "other", "containerPort": 8080},
+    ]);
+    let mounts = container["volumeMounts"].as_array_mut().unwrap();
+    mounts.push(json!({"name": "config", "mountPath": "/again"}));
+    container["securityContext"]["readOnlyRootFilesystem"] = json!(false);
+    assert_eq!(pod_spec(values), pod);
+
+    let config = json!({"scoring": {"packGpus": false, "strategy": null}});
+    let all = rendered(&json!({"replicas": 0, "config": config, "admissionPolicies": false}));
+    let all = all.unwrap();
+    assert_eq!(all[r#""Deployment" "muster""#]["spec"]["replicas"], 0);
+    assert_eq!(
+        all[r#""ConfigMap" "hashed""#]["data"]["config.yaml"],
+        json!({"scoring": {"packGpus": false}})
+    );
+    assert!(!all.keys().any(|name| name.contains("Admission")));
+    let misshapen = rendered(&json!({"pod": {"volumes": {"name": "v"}}}));
+    assert_contains(&misshapen.unwrap_err(), "volumes must be a list");
 }
 
 #[test]

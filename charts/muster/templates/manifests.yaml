@@ -13,17 +13,26 @@ links beside Chart.yaml, and changes only what the values ask for.
   {{- $files = append $files (print "manifests/" .) }}
 {{- end }}
 {{- if .Values.provisioningRequestCRD }}
-  {{- $files = append $files "definitions/provisioningrequests.yaml" }}
+  {{- $files = append (without $files "manifests/request-crd.yaml") "definitions/provisioningrequests.yaml" }}
 {{- end }}
 {{- if .Values.providers.clusterApi }}
   {{- $files = append $files "manifests/cluster-api/rbac.yaml" }}
 {{- end }}
-{{- if not .Values.providers.simulated }}
-  {{- $files = without $files "manifests/rbac-simulated.yaml" }}
+{{- if .Values.providers.simulated }}
+  {{- $files = append $files "manifests/simulated/rbac.yaml" }}
+{{- end }}
+
+{{- /* Helm keeps its own record in the namespace, which must therefore exist already. */}}
+{{- $leftOut := list "Namespace" }}
+{{- /* An upgrade with --reuse-values lacks this value, and must get the policies too. */}}
+{{- if eq (toString .Values.admissionPolicies) "false" }}
+  {{- $leftOut = concat $leftOut (list "ValidatingAdmissionPolicy" "ValidatingAdmissionPolicyBinding") }}
 {{- end }}
 
 {{- /* As with kustomize, a new name restarts the pods when the config changes. */}}
-{{- $config := mergeOverwrite (.Files.Get "manifests/config.yaml" | fromYaml) .Values.config | toYaml }}
+{{- $config := .Files.Get "manifests/config.yaml" | fromYaml }}
+{{- include "muster.merge" (dict "into" $config "from" .Values.config) }}
+{{- $config = toYaml $config }}
 {{- $configName := printf "muster-%s" (sha256sum $config | trunc 10) }}
 apiVersion: v1
 kind: ConfigMap
@@ -46,17 +55,18 @@ data:
 {{- else if eq $object.kind "Deployment" }}
   {{- $pod := $object.spec.template.spec }}
   {{- $container := first $pod.containers }}
-  {{- $_ := set $object.spec "replicas" $.Values.replicas }}
+  {{- include "muster.merge" (dict "into" $object.spec "from" (dict "replicas" $.Values.replicas)) }}
   {{- $_ := set $container "image" $.Values.image }}
-  {{- $_ := set $container "args" (concat $container.args $.Values.extraArgs) }}
   {{- $_ := set (first $pod.volumes).configMap "name" $configName }}
   {{- with $.Values.imagePullSecrets }}{{ $_ := set $pod "imagePullSecrets" . }}{{ end }}
-  {{- $_ := mergeOverwrite $container $.Values.container }}
-  {{- $_ := mergeOverwrite $pod $.Values.pod }}
+  {{- $changes := deepCopy ($.Values.container | default dict) }}
+  {{- /* In one list, so that a flag that may be repeated can be in both. */}}
+  {{- $_ := set $changes "args" (concat ($changes.args | default list) ($.Values.extraArgs | default list)) }}
+  {{- include "muster.merge" (dict "into" $container "from" $changes) }}
+  {{- include "muster.merge" (dict "into" $pod "from" $.Values.pod) }}
 {{- end }}
 
-{{- /* Helm keeps its own record in the namespace, which must therefore exist already. */}}
-{{- if ne $object.kind "Namespace" }}
+{{- if not (has $object.kind $leftOut) }}
 ---
 {{ toYaml $object }}
 {{- end }}

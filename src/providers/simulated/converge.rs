@@ -15,11 +15,11 @@ use serde_json::json;
 
 use super::books::{Books, Serial};
 use super::nodes::{Blueprint, Stage};
-use super::{Cloud, now, slices};
+use super::{Cloud, api_error, now, slices};
 use crate::api::names::NODE_GROUP_LABEL;
 use crate::api::with_backoff;
 use crate::model::{ProviderError, Time};
-use crate::providers::errors::{api_error, unless_gone, went_through, within};
+use crate::providers::errors::{unless_gone, went_through, within};
 
 const PARALLEL_WRITES: usize = 16;
 const SHORTEST_RETRY: Duration = Duration::from_millis(200);

@@ -8,6 +8,7 @@ mod converge;
 mod nodes;
 mod slices;
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ use tokio::task::JoinHandle;
 
 pub use self::books::{BOOKS_ANNOTATION, Books};
 use self::nodes::Blueprint;
-use super::errors::{api_error, refused, went_through, within};
+use super::errors::{self, refused, went_through, within};
 use super::{Provider, Settings};
 use crate::api::node_group::NodeGroup;
 use crate::model::{Fleet, FleetChange, ProviderError, Time};
@@ -112,6 +113,21 @@ impl Cloud {
                 return Ok((books, blueprint));
             }
         }
+    }
+}
+
+/// The default install leaves out this provider's role, so a lack of rights comes with the remedy.
+fn api_error(step: impl Display) -> impl FnOnce(kube::Error) -> ProviderError {
+    move |error| match error {
+        // Admission answers 403 too, but only the authorizer's refusal names the user.
+        kube::Error::Api(status) if status.code == 403 && status.message.contains(": User \"") => {
+            refused(format_args!(
+                "Muster lacks the right to simulate nodes; run `kubectl apply -k manifests/simulated`, \
+                 or set the Helm value providers.simulated=true ({step}: {})",
+                status.message
+            ))
+        }
+        error => errors::api_error(step)(error),
     }
 }
 

@@ -6,9 +6,9 @@ use kube::api::{ApiResource, DynamicObject, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 
+use super::api_error;
 use crate::api::node_group::{Devices, devices_by_driver};
 use crate::model::ProviderError;
-use crate::providers::errors::api_error;
 
 /// The node owns them, so the garbage collector removes them with it.
 pub async fn publish(client: &Client, node: &Node, all: &[Devices]) -> Result<(), ProviderError> {

@@ -273,6 +273,10 @@ fn log_failure(resource: &str, error: &watcher::Error) {
         watcher::Error::WatchError(status) if status.code == 410 => {
             debug!(resource, "watch expired; listing again")
         }
+        _ if is_not_served(error) && resource.starts_with("provisioningrequests.") => warn!(
+            resource,
+            "not served; a leader installs this CRD as it starts, unless --provisioning is external"
+        ),
         _ if is_not_served(error) => warn!(
             resource,
             "not served; install the CRDs with `muster crds | kubectl apply -f -`"

@@ -26,7 +26,8 @@ fn off_touches_nothing_and_needs_no_permission_for_capacity() {
     let mut market = Market::without_muster();
     market.never_reuse();
     market.delete::<ClusterRoleBinding>("muster-capacity");
-    market.delete::<ClusterRoleBinding>("muster-simulated");
+    market.delete::<ClusterRoleBinding>("muster-simulated-nodes");
+    market.delete::<ClusterRoleBinding>("muster-crd");
     let group = market.create(gpu_group("g", 4).spec(json!({"minSize": 1})));
     let untouched = market.create(request("r", 1));
     market.start_muster(&["--provisioning=off"]);
@@ -82,7 +83,9 @@ fn muster_schedules_without_the_crds_of_capacity_and_follows_them_as_they_come_a
         cluster.delete::<CustomResourceDefinition>("nodegroups.scheduling.muster.dev");
     };
     remove_crds(&cluster);
+    let refusal = cluster.refuse_muster("customresourcedefinitions", "true");
     cluster.start_muster(&["--provisioning=builtin"]);
+    refusal.await_use(&cluster);
     cluster.create(node("a"));
     cluster.create(pod("before"));
     cluster.await_bound("before");

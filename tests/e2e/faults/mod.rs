@@ -2,6 +2,7 @@
 
 mod absurd;
 mod failover;
+mod marks;
 mod neighbours;
 mod pools;
 mod server;

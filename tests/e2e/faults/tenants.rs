@@ -1,7 +1,7 @@
 //! What a user with rights in one namespace can and cannot do to the others.
 
 use k8s_openapi::api::core::v1::Namespace;
-use muster::unstable::api::names::{POD_GROUP_LABEL, REQUESTED_FOR_LABEL, START_ANNOTATION};
+use muster::unstable::api::names::POD_GROUP_LABEL;
 use serde_json::Value;
 
 use crate::capacity::prelude::*;
@@ -29,7 +29,7 @@ fn read_in(cluster: &Cluster, namespace: &str, object: &str) -> Value {
 }
 
 #[test]
-fn a_tenant_reaches_no_other_namespaces_gang_booking_or_names_and_forges_no_mark() {
+fn a_tenant_reaches_no_other_namespaces_gang_booking_or_names() {
     let mut market = Market::without_muster();
     let other = format!("{}-other", market.namespace);
     market.create(Draft::<Namespace>::new(&other));
@@ -42,7 +42,6 @@ fn a_tenant_reaches_no_other_namespaces_gang_booking_or_names_and_forges_no_mark
         "--clusterrole=edit",
         "--user=tenant",
     ]);
-    let policy = market.refuse_forged_marks();
     market.create_all(gpu_nodes(2));
     market.start_muster_with_config(&format!("heldPerNamespace: {{{other}: {{gpus: 8}}}}"));
     market.add_group(
@@ -92,18 +91,4 @@ fn a_tenant_reaches_no_other_namespaces_gang_booking_or_names_and_forges_no_mark
     apply_in(&market, &other, request_of("large", &[("vip", 2)])).unwrap();
     says("provisioningrequest/large", "NamespaceLimitExceeded");
     market.await_provisioned("secret-booking");
-
-    let start = json!({"metadata": {"annotations": {START_ANNOTATION: "{}"}}});
-    let forged = apply_in(&market, &other, pod("forged").with(start)).unwrap_err();
-    assert_contains(&forged, "only Muster may set");
-    let forged = request_of("forged", &[("vip", 1)]).label(REQUESTED_FOR_LABEL, "pods");
-    assert_contains(
-        &apply_in(&market, &other, forged).unwrap_err(),
-        "only Muster may set",
-    );
-    // The policy lets Muster's own marks be, also when someone else updates their pod.
-    market.create(pod("second-member").group("secret-gang"));
-    market.await_running("secret-gang", 2);
-    market.patch::<Pod>("second-member", json!({"metadata": {"labels": {"a": "b"}}}));
-    policy.lift(&market);
 }

@@ -56,7 +56,9 @@ fn an_uninstall_leaves_no_taint_finalizer_or_allocation_and_no_pod_is_harmed() {
     market.patch::<Node>("a", marks);
     let release = kube::api::Patch::Merge(json!({"metadata": {"finalizers": null}}));
     block_on(deployments.patch("muster", &Default::default(), &release)).unwrap();
-    block_on(script.output()).unwrap();
+    let output = block_on(script.output()).unwrap();
+    assert_contains(&output, "ProvisioningRequest CRD stays");
+    assert!(market.get::<ProvisioningRequest>("booked").is_some());
 
     for node in market.list::<Node>() {
         assert!(
@@ -74,7 +76,8 @@ fn an_uninstall_leaves_no_taint_finalizer_or_allocation_and_no_pod_is_harmed() {
     assert!(!market.any_pod_was_deleted());
     let left = market.kubectl(&[
         "get",
-        "crd,clusterroles,flowschemas,namespaces,provisioningrequests,podtemplates",
+        "crd,clusterroles,clusterrolebindings,flowschemas,namespaces,provisioningrequests,podtemplates,\
+         validatingadmissionpolicies,validatingadmissionpolicybindings",
         "--output=name",
     ]);
     assert!(

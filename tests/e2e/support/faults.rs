@@ -4,14 +4,13 @@ use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
 use k8s_openapi::api::core::v1::{Binding, Secret};
-use muster::unstable::api::names::START_ANNOTATION;
 use serde_json::Value;
 
 use super::admission::DRY_RUN;
 use super::cluster::unique_name;
 use super::{
     Build, Cluster, Draft, Pod, PodGroup, SERVICE_ACCOUNT, block_on, eventually, eventually_eq,
-    gang, json, pod, project_file,
+    gang, json,
 };
 
 /// Makes a dry run of the refused write.
@@ -82,22 +81,6 @@ impl Cluster {
             let secret = Draft::<Secret>::new("probe").into_object();
             block_on(cluster.api::<Secret>().create(&DRY_RUN, &secret)).err()
         })
-    }
-
-    /// Applies `manifests/tenants`, which refuses Muster's marks from anyone else.
-    pub fn refuse_forged_marks(&self) -> Refusal {
-        let manifests = project_file("manifests/tenants");
-        self.kubectl(&["apply", "-k", manifests.to_str().unwrap()]);
-        let refusal = Refusal {
-            policy: "muster-own-marks".into(),
-            message: "only Muster may set",
-            probe: Box::new(|cluster: &Cluster| {
-                let mark = json!({"metadata": {"annotations": {START_ANNOTATION: "{}"}}});
-                let forged = pod("probe").with(mark).into_object();
-                block_on(cluster.api::<Pod>().create(&DRY_RUN, &forged)).err()
-            }),
-        };
-        refusal.once_in_force(self)
     }
 
     fn refuse(

@@ -32,7 +32,8 @@ const MOST_PLANES: usize = 4;
 
 /// What the API server and the manifests create, as a field selector that leaves it out.
 const MADE_BY_TESTS: &str = "metadata.namespace!=muster-system,\
-    metadata.name!=system-cluster-critical,metadata.name!=system-node-critical";
+    metadata.name!=system-cluster-critical,metadata.name!=system-node-critical,\
+    metadata.name!=muster-own-marks,metadata.name!=muster-crd";
 
 static POOL: Mutex<Pool> = Mutex::new(Pool {
     idle: Vec::new(),
@@ -89,9 +90,11 @@ impl Plane {
                 ..Options::default()
             })
             .await?;
-            let manifests = project_file("manifests");
-            let apply = ["apply".as_ref(), "-k".as_ref(), manifests.as_os_str()];
-            let applied = control.run_kubectl(apply).await?;
+            let mut applied = String::new();
+            for manifests in ["manifests", "manifests/simulated"].map(project_file) {
+                let apply = ["apply".as_ref(), "-k".as_ref(), manifests.as_os_str()];
+                applied += &control.run_kubectl(apply).await?;
+            }
             // A test's kube-scheduler would put its pod on a node that is meant to be idle.
             let delete = "delete deployment/muster --namespace=muster-system --cascade=foreground";
             control.run_kubectl(delete.split(' ')).await?;

@@ -1,8 +1,8 @@
-# The simulated provider plays cloud and kubelet. Where no NodeGroup uses it, leave this out.
+# The simulated provider plays cloud and kubelet.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: muster-simulated
+  name: muster-simulated-nodes
 rules:
 - apiGroups: [scheduling.muster.dev]
   resources: [nodegroups]
@@ -20,11 +20,11 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: muster-simulated
+  name: muster-simulated-nodes
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: muster-simulated
+  name: muster-simulated-nodes
 subjects:
 - kind: ServiceAccount
   name: muster
