@@ -79,6 +79,7 @@ pub struct Provisioned {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Failed,
+    /// Only ever read: another controller or an earlier release wrote it.
     CapacityRevoked,
     BookingExpired,
 }

@@ -212,6 +212,16 @@ mod tests {
     }
 
     #[test]
+    fn a_stored_revocation_is_an_ending() {
+        let conditions = json!([{
+            "type": "CapacityRevoked", "status": "True", "reason": "CapacityRevoked", "message": "",
+            "lastTransitionTime": "2026-01-01T00:00:00Z",
+        }]);
+        let stored = request(json!({}), json!({"conditions": conditions})).stored;
+        assert_eq!(stored.ended.unwrap().0, Ending::CapacityRevoked);
+    }
+
+    #[test]
     fn conditions_without_the_mark_are_another_controllers() {
         let conditions = json!([{
             "type": "Failed", "status": "True", "reason": "Expired", "message": "",

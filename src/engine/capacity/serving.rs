@@ -164,7 +164,8 @@ impl Engine {
         let may_buy = booking.may_buy();
         let notice = notices::not_found(&unmet, may_buy);
         if booking.promised {
-            return booking.end(Ending::CapacityRevoked, notices::revoked(&notice));
+            // Kueue retries on `Failed`, and deactivates the job for good on `CapacityRevoked`.
+            return booking.end(Ending::Failed, notices::revoked(&notice));
         }
         if booking.request.no_retry && !may_buy {
             return booking.end(Ending::Failed, notice);

@@ -134,7 +134,7 @@ fn a_consumer_that_is_cut_otherwise_still_gets_the_room() {
 }
 
 #[test]
-fn room_that_is_lost_is_replaced_or_else_revoked() {
+fn room_that_is_lost_is_replaced_or_else_fails_the_request() {
     let squat = |world: &mut World| {
         world.add_pod_with("squatter", shape(&[(GPU, 1)]), |pod| {
             pod.node = Some("a.1".into())
@@ -160,7 +160,7 @@ fn room_that_is_lost_is_replaced_or_else_revoked() {
         lose(&mut world);
         assert_eq!(
             world.ending("r"),
-            Some((Ending::CapacityRevoked, "CapacityRevoked".into()))
+            Some((Ending::Failed, "CapacityRevoked".into()))
         );
         assert_eq!(world.engine.capacity_gauges().places_held, 0);
     }

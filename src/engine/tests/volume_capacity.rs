@@ -109,5 +109,5 @@ fn a_booking_holds_a_free_volume_and_replaces_it_when_it_is_taken() {
         "a2"
     );
     take(&mut world, "v");
-    assert_eq!(world.ending("r").unwrap().0, Ending::CapacityRevoked);
+    assert_eq!(world.ending("r").unwrap().0, Ending::Failed);
 }

@@ -87,7 +87,7 @@ fn a_booked_node_that_is_lost_is_replaced() {
         !market
             .request_history()
             .iter()
-            .any(|state| holds(state, "CapacityRevoked"))
+            .any(|state| holds(state, "Failed"))
     );
 }
 
@@ -106,13 +106,13 @@ fn room_that_another_scheduler_takes_is_replaced() {
 }
 
 #[test]
-fn room_that_cannot_be_replaced_is_reported_as_revoked_and_the_rest_is_freed() {
+fn room_that_cannot_be_replaced_fails_the_request_and_the_rest_is_freed() {
     let market = Market::with([gpu_group("g", 0)]);
     market.create_all(gpu_nodes(2));
     market.create(request("r", 2));
     market.await_provisioned("r");
     market.delete::<Node>("gpu-0");
-    eventually_eq(|| holds(&market.get("r").unwrap(), "CapacityRevoked"), true);
+    market.await_condition("r", "Failed", "CapacityRevoked");
     market.create(pod("stranger").gpus(8));
     market.await_bound("stranger");
 }
