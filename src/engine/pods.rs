@@ -245,10 +245,11 @@ impl Engine {
         footprint: Option<&Footprint>,
         before: Option<Box<ObjectKey>>,
     ) -> Option<Box<ObjectKey>> {
+        // Kueue names a preempted job's next request as the last, which its terminating pods name.
         let request = pod
             .request
             .clone()
-            .filter(|_| pod.phase == PodPhase::Active);
+            .filter(|_| pod.phase == PodPhase::Active && !pod.deleting);
         let request = request.map(|name| Box::new(ObjectKey::new(pod.key.namespace.clone(), name)));
         if let Some(before) = before.filter(|before| Some(before) != request.as_ref()) {
             self.set_consumer(&before, &pod.uid, None);

@@ -311,3 +311,21 @@ fn a_consumer_that_came_while_muster_was_down_counts_beside_one_that_has_gone() 
         Some((Ending::BookingExpired, "CapacityBookingConsumed".into()))
     );
 }
+
+#[test]
+fn terminating_pods_do_not_consume_a_new_request_of_the_same_name() {
+    let mut world = serving(2);
+    world.add_request("r", 1);
+    add_consumer(&mut world, "old", "muster");
+    assert_eq!(world.bound("old"), 1);
+    world.edit_pod("old", |pod| pod.deleting = true);
+    world.delete_request("r");
+    world.add_request("r", 1);
+    assert_eq!(
+        (
+            world.ending("r"),
+            world.engine.capacity_gauges().places_held
+        ),
+        (None, 1)
+    );
+}
