@@ -28,11 +28,7 @@ pub enum AskerKey {
 impl AskerKey {
     /// `None` for a gang that has nothing to ask for, or does not ask.
     pub(super) fn of(gang: &Gang, namespace: &Name) -> Option<Self> {
-        let (shape, _) = gang
-            .members
-            .ready()
-            .first()
-            .filter(|_| gang.members.pending_requests().next().is_none())?;
+        let (shape, _) = gang.members.ready().first()?;
         let class = match (&gang.key, gang.group.as_deref()) {
             (None, _) => RequestClass::AtomicScaleUp,
             (_, Some(group))

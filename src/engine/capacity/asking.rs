@@ -132,7 +132,13 @@ impl Engine {
     }
 
     fn asker_key_of(&self, gang: &Gang) -> Option<AskerKey> {
-        AskerKey::of(gang, &self.namespace_of(gang)?)
+        let namespace = self.namespace_of(gang)?;
+        // Nobody asks again for the consumers of a booking that is over, so they ask themselves.
+        let has_lapsed = |name: &Name| {
+            let key = ObjectKey::new(namespace.clone(), name.clone());
+            (self.capacity.bookings.named(&key)).is_some_and(Booking::has_lapsed)
+        };
+        AskerKey::of(gang, &namespace).filter(|_| gang.members.pending_requests().all(has_lapsed))
     }
 
     fn requests_of(&self, asker: &Asker) -> impl Iterator<Item = &Booking> {

@@ -150,6 +150,11 @@ impl Booking {
         }
     }
 
+    /// Whether the API server shows that a request which could buy was used up, or ran out.
+    pub fn has_lapsed(&self) -> bool {
+        self.may_buy() && matches!(self.request.stored.ended, Some((Ending::BookingExpired, _)))
+    }
+
     pub fn is_waiting_for_nodes(&self) -> bool {
         self.usable.len() < self.holds.len()
     }

@@ -166,6 +166,14 @@ impl Engine {
         }
     }
 
+    pub(super) fn retry_waiting_consumers(&mut self, request: &ObjectKey) {
+        let waiting = (self.capacity.consumers.of(request)).filter(|(_, pod)| pod.node.is_none());
+        let gangs = waiting.filter_map(|(uid, _)| Some(pods::member(&self.pods, uid)?.gang));
+        for gang in Vec::from_iter(gangs) {
+            self.retry(gang);
+        }
+    }
+
     /// Retries the gangs that could use the places which have become usable.
     pub(super) fn wake_consumers(&mut self, id: GangId) {
         let Some(booking) = self.capacity.bookings.get(id) else {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::booking::{BookedSet, Booking, Turn};
+use super::booking::{BookedSet, Booking, Bookings, Turn};
 use super::notices;
 use super::places::usable_node_of;
 use crate::engine::{Effect, Engine, Provisioning, Timer};
@@ -39,9 +39,14 @@ impl Engine {
         }
         let Some(request) = request else { return };
         let id = same.unwrap_or_else(|| self.gangs.new_id());
+        let has_lapsed = |bookings: &Bookings| bookings.get(id).is_some_and(Booking::has_lapsed);
+        let had_lapsed = has_lapsed(&self.capacity.bookings);
         match self.capacity.bookings.get_mut(id) {
             Some(booking) => booking.request = request,
             None => self.capacity.bookings.insert(Booking::new(id, request)),
+        }
+        if !had_lapsed && has_lapsed(&self.capacity.bookings) {
+            self.retry_waiting_consumers(key);
         }
         self.capacity.stale_bookings.insert(id);
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::market::SCALE_DOWN_AFTER;
 use super::world::{BOOKING_DURATION, World};
 use crate::engine::{Object, Provisioning};
-use crate::model::{Acceptor, Ending, NodeSpec, RequestClass, Template};
-use crate::planner::tests::builders::{GPU, shape};
+use crate::model::{Acceptor, Ending, NodeSpec, Request, RequestClass, Template};
+use crate::planner::tests::builders::{GPU, labels, shape};
 
 const A_WHILE: Duration = Duration::from_secs(60);
 
@@ -328,4 +328,41 @@ fn terminating_pods_do_not_consume_a_new_request_of_the_same_name() {
         ),
         (None, 1)
     );
+}
+
+#[test]
+fn a_consumer_buys_for_itself_once_the_booking_is_used_up_or_has_run_out() {
+    let mut world = provisioned(3);
+    for name in ["c1", "c2", "c3"] {
+        add_consumer(&mut world, name, "muster");
+    }
+    world.wait(A_WHILE);
+    assert_eq!((world.bound("c"), world.cloud("a").bought), (3, 3));
+
+    let mut world = provisioned(2);
+    world.add_node_group("b", 1);
+    let mut elsewhere = shape(&[(GPU, 8)]);
+    elsewhere.node_selector = labels(&[("kind", "b")]);
+    world.add_pod_with("c", elsewhere, |pod| pod.request = Some("r".into()));
+    world.wait(A_WHILE);
+    assert_eq!(world.cloud("b").bought, 0);
+    world.wait(BOOKING_DURATION);
+    assert_eq!((world.bound("c"), world.cloud("b").bought), (1, 1));
+}
+
+#[test]
+fn consumers_of_a_capacity_check_or_of_a_failed_request_never_buy() {
+    let check: fn(&mut Request) = |request| request.class = RequestClass::CheckCapacity;
+    let invalid: fn(&mut Request) = |request| request.invalid = Some("bad".into());
+    for edit in [check, invalid] {
+        let mut world = World::with_nodes(1);
+        world.add_node_group("a", 9);
+        world.add_request_with("r", &[(shape(&[(GPU, 8)]), 1)], edit);
+        world.run();
+        add_consumer(&mut world, "c1", "muster");
+        add_consumer(&mut world, "c2", "muster");
+        world.wait(A_WHILE);
+        assert!(world.ending("r").is_some());
+        assert_eq!((world.bound("c"), world.cloud("a").bought), (1, 0));
+    }
 }
