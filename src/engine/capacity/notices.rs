@@ -51,6 +51,13 @@ pub fn ordered(replacing: bool) -> Provisioned {
     unprovisioned(notice)
 }
 
+pub fn being_freed() -> Provisioned {
+    unprovisioned(notice(
+        "CapacityIsBeingFreed",
+        "terminating pods are about to free room for it, so nothing is ordered yet",
+    ))
+}
+
 pub fn unprovisioned(notice: Notice) -> Provisioned {
     Provisioned {
         holds: false,

@@ -7,11 +7,14 @@ use super::notices;
 use super::supply::{Order, Owner, Progress, Slot, Supply};
 use crate::engine::queue::{Position, Urgency};
 use crate::engine::{Engine, Timer};
-use crate::model::{Ending, GangId, HoldId, Holder, Occupant, OrderedMap};
+use crate::model::{Ending, GangId, HoldId, Holder, Occupant, OrderedMap, Origin};
 use crate::planner::{Ask, Demand, Purchase, QueuedGang, Unmet};
 
 /// How often a request that its namespace's limit holds back looks again.
 const ALLOWANCE_PAUSE: Duration = Duration::from_secs(10);
+
+/// For how long after its creation a request waits for terminating pods rather than buy their room.
+const PATIENCE_WITH_TERMINATING: Duration = Duration::from_secs(120);
 
 impl Engine {
     /// Gives a booking that lacks places its turn, unless it has had it and nothing has changed.
@@ -48,6 +51,9 @@ impl Engine {
     }
 
     pub(in crate::engine) fn serve_booking(&mut self, id: GangId) {
+        if self.wait_for_terminating(id) {
+            return;
+        }
         let Some(booking) = self.capacity.bookings.get(id) else {
             return;
         };
@@ -118,6 +124,41 @@ impl Engine {
         let owner = Owner::Request(booking.request.key.clone(), booking.request.uid.clone());
         self.file_places(id, holds);
         self.plan_orders(&owner, &purchases);
+    }
+
+    /// Parks a new request that needs fewer nodes once terminating pods have gone, and says so.
+    /// Kueue asks for a preemptor's room as soon as its victims are told to stop.
+    fn wait_for_terminating(&mut self, id: GangId) -> bool {
+        let may_wait = |it: &&Booking| it.may_buy() && it.request.origin == Origin::User;
+        let Some(booking) = self.capacity.bookings.get(id).filter(may_wait) else {
+            return false;
+        };
+        let position = self.position_of(booking);
+        let until = booking.request.created + PATIENCE_WITH_TERMINATING;
+        if position.urgency != Urgency::Ordinary || until <= self.now {
+            return false;
+        }
+        let leaving = self.stakes.leaving(self.now);
+        if leaving.is_empty() {
+            return false;
+        }
+        let missing = ask_for(booking, BookedSet::missing);
+        let mut nodes_without = |gone: Vec<Occupant>| {
+            let mut trial = self.cluster.trial();
+            gone.into_iter().for_each(|pod| trial.suppose(pod, false));
+            let plan = (self.planner).provision(&mut trial, &missing, &self.capacity.offers);
+            plan.map_or(usize::MAX, |purchases| purchases.len())
+        };
+        if nodes_without(leaving) >= nodes_without(Vec::new()) {
+            return false;
+        }
+        if let Some(booking) = self.capacity.bookings.get_mut(id) {
+            (booking.status, booking.unmet) = (notices::being_freed(), None);
+        }
+        self.capacity.stale_bookings.insert(id);
+        self.timers.insert((until, Timer::Gang(id)));
+        self.park_booking(id, position, Turn::Refused);
+        true
     }
 
     /// Gives each new hold to a pod set that lacks one of its shape.

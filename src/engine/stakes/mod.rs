@@ -19,7 +19,7 @@ use super::queue::{Position, Urgency};
 use super::review::Terms;
 use super::{Engine, ObjectId, Timer};
 use crate::model::{
-    Cluster, DisruptionBudget, GangId, HoldId, Map, Name, NodeId, ObjectKey, OrderedMap,
+    Cluster, DisruptionBudget, GangId, HoldId, Map, Name, NodeId, ObjectKey, Occupant, OrderedMap,
     OrderedSet, Presence, Set, ShapeRef, Tally, Time, Uid,
 };
 
@@ -105,6 +105,14 @@ impl Stakes {
     /// Whether the pod is on its way out, perhaps as a victim that the watch does not show yet.
     pub(super) fn is_leaving(&self, pod: &Uid, now: Time) -> bool {
         (self.residents.get(pod)).is_some_and(|resident| resident.fate.is_leaving(now))
+    }
+
+    /// The room of every pod that is on its way out.
+    pub(super) fn leaving(&self, now: Time) -> Vec<Occupant> {
+        (self.residents.values())
+            .filter(|resident| resident.fate.is_leaving(now))
+            .map(|resident| Occupant::Pod(resident.node, resident.shape.clone()))
+            .collect()
     }
 
     pub fn known(&self) -> impl Iterator<Item = ObjectId> {

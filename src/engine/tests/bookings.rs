@@ -366,3 +366,42 @@ fn consumers_of_a_capacity_check_or_of_a_failed_request_never_buy() {
         assert_eq!((world.bound("c"), world.cloud("a").bought), (1, 0));
     }
 }
+
+#[test]
+fn a_request_waits_two_minutes_for_terminating_pods_before_it_buys_their_room() {
+    let waiting = |count| {
+        let mut world = World::with_nodes(1);
+        world.add_node_group("a", 9);
+        world.add_pod("victim");
+        assert_eq!(world.bound("victim"), 1);
+        world.edit_pod("victim", |pod| pod.deleting = true);
+        world.add_request("r", count);
+        world.wait(A_WHILE);
+        assert_eq!(world.progress("r"), "CapacityIsBeingFreed");
+        world
+    };
+    for (count, leaves, bought) in [(1, true, 0), (3, true, 2), (1, false, 1)] {
+        let mut world = waiting(count);
+        if leaves {
+            world.delete_pod("victim");
+        } else {
+            world.wait(A_WHILE);
+        }
+        world.wait(A_WHILE - Duration::from_secs(1));
+        let places = world.engine.capacity_gauges().places_held;
+        assert_eq!((places as u32, world.cloud("a").bought), (count, bought));
+    }
+}
+
+#[test]
+fn a_request_does_not_wait_for_terminating_pods_that_free_too_little() {
+    let mut world = World::with_nodes(1);
+    world.add_node_group("a", 9);
+    for name in ["leaves", "stays"] {
+        world.add_pod_with(name, shape(&[(GPU, 4)]), |_| {});
+    }
+    world.run();
+    world.edit_pod("leaves", |pod| pod.deleting = true);
+    world.add_request("r", 1);
+    assert_eq!(world.progress("r"), "CapacityIsOrdered");
+}
