@@ -26,6 +26,17 @@ const DAEMON_TOLERATIONS: [(&str, &str); 6] = [
     ("node.kubernetes.io/unschedulable", "NoSchedule"),
 ];
 
+/// Labels that name a pod's job and that Kueue's templates lack, each with the job's kind as Kueue
+/// spells it in a template's name. A group of plain pods has none.
+const JOB_LABELS: [(&str, Option<&str>); 6] = [
+    ("kueue.x-k8s.io/pod-group-name", None),
+    ("job-name", Some("job")),
+    ("jobset.sigs.k8s.io/jobset-name", Some("jobset")),
+    ("training.kubeflow.org/job-name", Some("pytorchjob")),
+    ("training.kubeflow.org/job-name", Some("mpijob")),
+    ("ray.io/cluster", Some("raycluster")),
+];
+
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]
 pub struct WireTemplate {
@@ -82,7 +93,11 @@ impl WireTemplate {
         let priority_class = spec.priority_class_name.take();
         let (claims, extended) = (spec.claims(&PodStatus::default()), spec.extended_requests());
         let volumes = mounts(&spec.volumes, &metadata.namespace, None);
-        let (peer, bad_term) = (self.template).peer(&metadata.namespace, copied.is_some(), false);
+        let (mut peer, bad_term) =
+            (self.template).peer(&metadata.namespace, copied.is_some(), false);
+        if metadata.labels.contains_key("kueue.x-k8s.io/managed") {
+            restore_job_labels(Arc::make_mut(&mut peer), &metadata.name);
+        }
         let (shape, problem) = shape(spec, peer);
         let invalid = admitted
             .err()
@@ -103,6 +118,34 @@ impl WireTemplate {
             extended,
         }
     }
+}
+
+/// Gives the pods of Kueue's `template` the labels by which their terms select their own job. Without
+/// them, pods that must be apart would be booked together, and pods that must be together nowhere.
+fn restore_job_labels(peer: &mut Peer, template: &str) {
+    let selectors = peer.terms().all().filter_map(|term| term.labels.as_ref());
+    let selected = selectors.flatten().flat_map(|requirement| {
+        let values = match &requirement.operator {
+            Operator::In(values) => values.as_slice(),
+            _ => &[],
+        };
+        values.iter().map(|job| (&requirement.key, job))
+    });
+    let own = selected.filter(|(key, job)| {
+        (JOB_LABELS.iter()).any(|(label, kind)| key == label && is_made_for(template, *kind, job))
+    });
+    let own = own.map(|(key, job)| (key.clone(), job.clone()));
+    peer.labels = peer.labels.iter().cloned().chain(own).collect();
+}
+
+/// Kueue's templates are `ppt-<workload>-…`, and a workload is a pod group or `<kind>-<job>-<hash>`.
+fn is_made_for(template: &str, kind: Option<&str>, job: &str) -> bool {
+    let Some(kind) = kind else {
+        return template.starts_with(&format!("ppt-{job}-"));
+    };
+    let rest = template.strip_prefix(&format!("ppt-{kind}-{job}-"));
+    let hash = rest.and_then(|rest| rest.split('-').next());
+    hash.is_some_and(|hash| hash.len() == 5 && hash.bytes().all(|b| b.is_ascii_hexdigit()))
 }
 
 #[derive(Deserialize, Clone, Debug, Default)]

@@ -239,3 +239,33 @@ fn a_template_that_names_its_node_is_pinned() {
     let template = read::<WireTemplate>(&template).to_model(&Admission::default());
     assert!(template.shape.is_pinned());
 }
+
+#[test]
+fn kueues_template_gets_the_label_by_which_it_selects_its_own_job() {
+    let label_of = |name: &str, marks: Value, key: &str| {
+        let term = json!({"topologyKey": "zone", "labelSelector": {"matchLabels": {key: "train"}}});
+        let near = json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]});
+        let template = json!({
+            "metadata": {"name": name, "labels": marks},
+            "template": {"spec": {"affinity": {"podAffinity": near}}},
+        });
+        let template = read::<WireTemplate>(&template).to_model(&Admission::default());
+        template.shape.peer.unwrap().labels.get(key).cloned()
+    };
+    let group = "kueue.x-k8s.io/pod-group-name";
+    let job_set = "jobset.sigs.k8s.io/jobset-name";
+    for (name, key, is_own) in [
+        ("ppt-job-train-0a1b2-check-1-main", "job-name", true),
+        ("ppt-jobset-train-0a1b2-check-1-workers", job_set, true),
+        ("ppt-train-check-1-0a1b2c3d", group, true),
+        ("ppt-job-train-eval-0a1b2-check-1-main", "job-name", false),
+        ("ppt-job-train-0a1b2-check-1-main", job_set, false),
+        ("ppt-job-train-0a1b2-check-1-main", "app", false),
+        ("ppt-other-check-1-0a1b2c3d", group, false),
+    ] {
+        let managed = json!({"kueue.x-k8s.io/managed": "true"});
+        let expected = is_own.then(|| "train".into());
+        assert_eq!(label_of(name, managed, key), expected, "{name} {key}");
+        assert_eq!(label_of(name, json!({}), key), None);
+    }
+}
