@@ -45,7 +45,7 @@ pub mod unstable {
         pub use crate::model::*;
     }
     pub mod planner {
-        pub use crate::planner::{Ask, Demand, Offer, Planner, PlannerConfig};
+        pub use crate::planner::{Ask, Demand, ExpansionOption, Planner, PlannerConfig};
     }
     pub mod providers {
         pub use crate::providers::*;

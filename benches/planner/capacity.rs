@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use criterion::Criterion;
 use muster::unstable::model::{
-    Amount, Blueprint, CPU, Cluster, MEMORY, NodeSpec, PODS, Resources, Shape, Shapes,
+    Amount, CPU, Cluster, MEMORY, NodeSpec, PODS, Resources, Shape, Shapes, TemplateNode,
 };
-use muster::unstable::planner::{Ask, Demand, Offer, Planner, PlannerConfig};
+use muster::unstable::planner::{Ask, Demand, ExpansionOption, Planner, PlannerConfig};
 
 use crate::ratios::Ratio;
 
@@ -44,16 +44,16 @@ fn full_cluster() -> Cluster {
 }
 
 /// No two groups are similar, so each is weighed by itself.
-fn offer(index: u32, max_size: u32) -> Offer {
+fn option(index: u32, max_size: u32) -> ExpansionOption {
     let step = Amount::from(index);
     let node = NodeSpec {
         name: format!("group-{index}").into(),
         allocatable: amounts(40 + 4 * step, 320 + 32 * step, 8, 110),
         ..NodeSpec::default()
     };
-    Offer {
+    ExpansionOption {
         group: node.name.clone(),
-        blueprint: Ok(Blueprint {
+        template_node: Ok(TemplateNode {
             daemons: Vec::new(),
             slices: Vec::new(),
             node,
@@ -71,7 +71,7 @@ fn offer(index: u32, max_size: u32) -> Offer {
 pub fn provision(criterion: &mut Criterion) -> Ratio {
     Ratio::measure(criterion, "plan new nodes", [100, 1_000], 15.0, |nodes| {
         let mut cluster = full_cluster();
-        let offers = Vec::from_iter((0..GROUPS).map(|index| offer(index, nodes / GROUPS)));
+        let options = Vec::from_iter((0..GROUPS).map(|index| option(index, nodes / GROUPS)));
         let ask = Ask {
             demands: vec![Demand {
                 shape: Shapes::default().intern(taking(amounts(8, 64, 2, 1))),
@@ -83,7 +83,7 @@ pub fn provision(criterion: &mut Criterion) -> Ratio {
             let began = Instant::now();
             for _ in 0..operations {
                 let mut planner = Planner::new(&PlannerConfig::default());
-                let bought = planner.provision(&mut cluster.trial(), &ask, &offers);
+                let bought = planner.provision(&mut cluster.trial(), &ask, &options);
                 assert_eq!(bought.map(|bought| bought.len()), Ok(nodes as usize));
             }
             began.elapsed()

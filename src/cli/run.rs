@@ -153,7 +153,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Error> {
         ..providers::Settings::default()
     };
     let election = args.election.settings(&settings.scheduler_names);
-    let lull = runtime::Lull::default();
+    let batch_delay = runtime::BatchDelay::default();
     let options = runtime::Options {
         address: args.listen,
         dashboard: args.dashboard,
@@ -162,11 +162,11 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Error> {
         dry_run: args.dry_run,
         extenders,
         watch_timeout: args.watch_timeout,
-        lull: lull.clone(),
+        batch_delay: batch_delay.clone(),
     };
     let tokio = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .on_thread_park(move || lull.rest())
+        .on_thread_park(move || batch_delay.rest())
         .build()
         .map_err(Error::Setup)?;
     tokio.block_on(async {

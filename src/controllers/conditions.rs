@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use crate::model::Notice;
+use crate::model;
 
 /// A condition, without its type and times.
 #[derive(Clone)]
@@ -22,8 +22,8 @@ impl Verdict {
         }
     }
 
-    pub fn of(holds: bool, notice: &Notice) -> Self {
-        Self::new(holds, notice.reason.as_str(), notice.message.as_str())
+    pub fn of(holds: bool, condition: &model::Condition) -> Self {
+        Self::new(holds, condition.reason.as_str(), condition.message.as_str())
     }
 }
 

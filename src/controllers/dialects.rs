@@ -85,8 +85,10 @@ fn volcano(report: &GroupReport, stored: &Value, now: Timestamp) -> Value {
         (Phase::Scheduled | Phase::Finished, _) => {
             ("Scheduled", "tasks in gang are ready to be scheduled", "")
         }
-        (Phase::Waiting, Some(notice)) => ("Unschedulable", "NotEnoughTasks", &*notice.message),
-        (_, Some(notice)) => ("Unschedulable", "NotEnoughResources", &*notice.message),
+        (Phase::Waiting, Some(condition)) => {
+            ("Unschedulable", "NotEnoughTasks", &*condition.message)
+        }
+        (_, Some(condition)) => ("Unschedulable", "NotEnoughResources", &*condition.message),
         (_, None) => return status,
     };
     let is_ours = |old: &&Value| old["type"] == "Scheduled" || old["type"] == "Unschedulable";

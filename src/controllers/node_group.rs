@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::conditions::{self, Verdict};
 use super::{Announcement, DesiredStatus, Draft};
 use crate::api::node_group::{NodeGroupStatus, ORDERS_FINALIZER, READY};
-use crate::engine::{Milestone, MilestoneKind};
+use crate::engine::{ScalingEvent, ScalingEventKind};
 use crate::model::NodeGroupReport;
 
 impl DesiredStatus for NodeGroupReport {
@@ -43,23 +43,25 @@ impl DesiredStatus for NodeGroupReport {
     }
 }
 
-pub fn announce(Milestone { kind, nodes, .. }: &Milestone) -> Announcement {
+pub fn announce(ScalingEvent { kind, nodes, .. }: &ScalingEvent) -> Announcement {
     let nodes = match nodes {
         1 => "1 node".into(),
         count => format!("{count} nodes"),
     };
     let (reason, note) = match kind {
-        MilestoneKind::Ordered => ("Ordered", format!("ordered {nodes}")),
-        MilestoneKind::Delivered(took) => {
+        ScalingEventKind::Ordered => ("Ordered", format!("ordered {nodes}")),
+        ScalingEventKind::Delivered(took) => {
             let took = humantime::format_duration(Duration::from_secs(took.as_secs()));
             ("Delivered", format!("{nodes} became usable in {took}"))
         }
-        MilestoneKind::Failed(why) => ("OrderFailed", format!("an order of {nodes} failed: {why}")),
-        MilestoneKind::GivenBack => ("GivenBack", format!("gave back {nodes}")),
-        MilestoneKind::ScaledDown => ("ScaledDown", format!("scaled down by {nodes}")),
+        ScalingEventKind::Failed(why) => {
+            ("OrderFailed", format!("an order of {nodes} failed: {why}"))
+        }
+        ScalingEventKind::GivenBack => ("GivenBack", format!("gave back {nodes}")),
+        ScalingEventKind::ScaledDown => ("ScaledDown", format!("scaled down by {nodes}")),
     };
     Announcement {
-        warning: matches!(kind, MilestoneKind::Failed(_)),
+        warning: matches!(kind, ScalingEventKind::Failed(_)),
         action: "Provisioning",
         reason: reason.into(),
         note,

@@ -8,7 +8,7 @@ use super::conditions::{self, Verdict};
 use super::{Announcement, DesiredStatus, Draft, dialects};
 use crate::api::names::POD_GROUP_SCHEDULED;
 use crate::api::pod_group::{Domain, Phase, PodCounts, PodGroupStatus, Rejection, Run, Waiting};
-use crate::model::{self, Dialect, GroupReport, Notice};
+use crate::model::{self, Condition, Dialect, GroupReport};
 
 impl DesiredStatus for GroupReport {
     fn draft(&self, stored: &Value, now: Timestamp) -> Option<Draft> {
@@ -70,7 +70,7 @@ fn status(report: &GroupReport, stored: &PodGroupStatus, now: Timestamp) -> PodG
         waiting: report
             .waiting
             .as_ref()
-            .map(|notice| waiting(notice, report)),
+            .map(|condition| waiting(condition, report)),
         run: Some(Run {
             number: int32(run.number),
             minimum: run.minimum.map(int32),
@@ -87,7 +87,7 @@ pub(super) fn verdict(report: &GroupReport) -> Verdict {
         _ if report.run.whole_start.is_some() => {
             Verdict::new(true, "Scheduled", "the gang has started whole")
         }
-        Some(notice) => Verdict::of(false, notice),
+        Some(condition) => Verdict::of(false, condition),
         None => Verdict::new(
             false,
             "Binding",
@@ -96,14 +96,14 @@ pub(super) fn verdict(report: &GroupReport) -> Verdict {
     }
 }
 
-fn waiting(notice: &Notice, report: &GroupReport) -> Waiting {
+fn waiting(condition: &Condition, report: &GroupReport) -> Waiting {
     let shortfall = report.shortfall.as_ref();
     let rejections = shortfall
         .into_iter()
         .flat_map(|shortfall| &shortfall.diagnosis.rejections);
     Waiting {
-        reason: notice.reason.to_string(),
-        message: notice.message.to_string(),
+        reason: condition.reason.to_string(),
+        message: condition.message.to_string(),
         needed: shortfall.map(|shortfall| int32(shortfall.needed)),
         fit: shortfall.map(|shortfall| int32(shortfall.fit)),
         proved: shortfall.map(|shortfall| shortfall.proved),
@@ -130,7 +130,7 @@ pub(super) fn announce(report: &GroupReport) -> Announcement {
         (model::Phase::Finished, _) => format!("{} members succeeded", counts.succeeded),
         (_, waiting) => waiting
             .as_ref()
-            .map(|notice| notice.message.to_string())
+            .map(|condition| condition.message.to_string())
             .unwrap_or_default(),
     };
     let reason = format!("{:?}", phase(report.phase)).into();

@@ -26,10 +26,10 @@ impl DesiredStatus for RequestReport {
         };
         let accepted = Verdict::new(true, reason::ACCEPTED, "Muster serves this request");
         set(condition::ACCEPTED, accepted);
-        let Provisioned { holds, notice } = &self.provisioned;
-        set(condition::PROVISIONED, Verdict::of(*holds, notice));
-        if let Some((ending, notice)) = &self.ended {
-            set(ending_condition(*ending), Verdict::of(true, notice));
+        let Provisioned { holds, condition } = &self.provisioned;
+        set(condition::PROVISIONED, Verdict::of(*holds, condition));
+        if let Some((ending, condition)) = &self.ended {
+            set(ending_condition(*ending), Verdict::of(true, condition));
         }
         booking::encode(&self.booking, &mut status.provisioning_class_details);
         (status != stored).then(|| Draft {
@@ -44,7 +44,7 @@ fn announce(
     old: &ProvisioningRequestStatus,
     new: &ProvisioningRequestStatus,
 ) -> Vec<Announcement> {
-    let not_found = report.provisioned.notice.reason == reason::CAPACITY_IS_NOT_FOUND;
+    let not_found = report.provisioned.condition.reason == reason::CAPACITY_IS_NOT_FOUND;
     let ending = (report.ended.as_ref())
         .map(|(ending, _)| (ending_condition(*ending), *ending != Ending::BookingExpired));
     [(condition::PROVISIONED, not_found)]
@@ -60,10 +60,10 @@ fn announce(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{BookingRecord, Notice, Uid};
+    use crate::model::{BookingRecord, Condition, Uid};
 
     fn report(reason: &str, message: &str) -> RequestReport {
-        let notice = Notice {
+        let condition = Condition {
             reason: reason.into(),
             message: message.into(),
         };
@@ -72,7 +72,7 @@ mod tests {
             generation: 1,
             provisioned: Provisioned {
                 holds: false,
-                notice,
+                condition,
             },
             ended: None,
             booking: BookingRecord::default(),

@@ -9,7 +9,7 @@ use super::review::Terms;
 use super::start::Share;
 use super::{Effect, Engine, Timer, pods};
 use crate::model::{GangId, HoldId, Holder, Name, Occupant, OrderedSet, Shortfall, Trial, Wait};
-use crate::planner::{Ask, Cast, Demand, Point, Role};
+use crate::planner::{Ask, Demand, GangSet, Point, Role};
 
 /// A search that gave up is the costliest attempt there is, so it is not repeated at once.
 const REST_AFTER_GIVING_UP: Duration = Duration::from_secs(1);
@@ -30,7 +30,7 @@ pub struct Attempt {
 pub struct Turn {
     /// One for each role of the cast.
     pub gangs: Vec<GangId>,
-    pub cast: Cast,
+    pub gang_set: GangSet,
     /// Those of the gang that the queue chose.
     pub terms: Terms,
 }
@@ -88,7 +88,7 @@ impl Engine {
             Ok(placed) => attempt.placed = placed,
             Err(_) if self.clear_own_devices(&turn) => return None,
             Err(shortfall) => {
-                attempt.refused = turn.cast.roles.iter().map(Role::pending).sum();
+                attempt.refused = turn.gang_set.roles.iter().map(Role::pending).sum();
                 attempt.victims = self.refuse(&turn, shortfall);
             }
         }
@@ -131,11 +131,15 @@ impl Engine {
         };
         let roles = (self.gangs.of(&gangs))
             .filter_map(|gang| Some(self.role_for(gang, gang.terms?.needed)));
-        let cast = Cast {
+        let gang_set = GangSet {
             roles: roles.collect(),
             needed: terms.roles_needed.max(1) as usize,
         };
-        Some(Turn { gangs, cast, terms })
+        Some(Turn {
+            gangs,
+            gang_set,
+            terms,
+        })
     }
 
     /// Returns how many members it has given a place.
@@ -146,9 +150,9 @@ impl Engine {
         let yielding = self.holds_yielding_to(turn, reserved().chain(booked.clone()));
         let mut trial = self.cluster.trial();
         (reserved().chain(self.stakes.holds_of(&turn.gangs))).for_each(|hold| trial.release(hold));
-        let mut outcome = self
-            .planner
-            .plan_with_booking(&mut trial, &turn.cast, booked.clone());
+        let mut outcome =
+            self.planner
+                .plan_with_booking(&mut trial, &turn.gang_set, booked.clone());
         let overrides = outcome.is_err() && !yielding.is_empty();
         if overrides {
             yielding
@@ -156,7 +160,7 @@ impl Engine {
                 .for_each(|hold| trial.suppose(Occupant::Hold(hold), false));
             outcome = self
                 .planner
-                .plan_with_booking(&mut trial, &turn.cast, booked);
+                .plan_with_booking(&mut trial, &turn.gang_set, booked);
         } else {
             drop(booked);
         }
@@ -176,14 +180,13 @@ impl Engine {
             self.queue.remove(*id);
             self.retry(*id);
         }
-        let shares =
-            (turn.gangs.iter().zip(&turn.cast.roles).zip(holds)).map(|((gang, role), holds)| {
-                Share {
-                    gang: *gang,
-                    holds,
-                    needed: role.ask.needed,
-                }
-            });
+        let shares = (turn.gangs.iter().zip(&turn.gang_set.roles).zip(holds)).map(
+            |((gang, role), holds)| Share {
+                gang: *gang,
+                holds,
+                needed: role.ask.needed,
+            },
+        );
         let shares: Vec<_> = shares.filter(|share| !share.holds.is_empty()).collect();
         let chosen = self.start_binding(&shares);
         self.lend_places(released, &chosen);
@@ -287,7 +290,7 @@ impl Engine {
             .for_each(|hold| trial.release(*hold));
         let gathers = half_bound && self.stakes.holds_of(&turn.gangs).is_empty();
         let owners = if gathers {
-            self.planner.fill_cast(&mut trial, &turn.cast)
+            self.planner.fill_gang_set(&mut trial, &turn.gang_set)
         } else {
             Vec::new()
         };

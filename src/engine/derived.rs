@@ -9,39 +9,14 @@ use super::members::State;
 use super::pods::group_key;
 use super::{Effect, Engine, Timer, backoff};
 use crate::model::{
-    Blocker, GangId, Group, Map, Name, ObjectKey, ObservedPod, OrderedSet, Owner, OwnerKey,
-    OwnerKind, Pod, Time, Uid, Wait,
+    Blocker, GangId, Group, GroupWrite, Map, Name, NewGroup, ObjectKey, ObservedPod, OrderedSet,
+    Owner, OwnerKey, OwnerKind, Pod, Time, Uid, Wait,
 };
 
 /// A group that was made, and that the watch has not shown by then, is made again.
 const CREATION_PATIENCE: Duration = Duration::from_secs(30);
 /// A group that is owned by its pods goes when this many of the first have.
 const MAX_POD_OWNERS: usize = 16;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum GroupWrite {
-    /// A refusal is answered by [`Event::GroupRefused`](super::Event::GroupRefused).
-    Create(NewGroup),
-    /// Keep trying until the group has this minimum, or has gone.
-    Resize(ObjectKey, Uid, u32),
-}
-
-impl GroupWrite {
-    pub fn key(&self) -> &ObjectKey {
-        let (Self::Create(NewGroup { key, .. }) | Self::Resize(key, ..)) = self;
-        key
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NewGroup {
-    pub key: ObjectKey,
-    pub min_count: u32,
-    pub derived_from: OwnerKey,
-    /// The version and kind of `owners`.
-    pub owner_type: (Name, &'static str),
-    pub owners: Vec<(Name, Uid)>,
-}
 
 #[derive(Default)]
 pub struct Derived {

@@ -7,9 +7,9 @@ use super::{
     VolumeEffect,
 };
 use crate::model::{
-    Claim, ClaimSpec, DeviceClass, Dialect, DisruptionBudget, Fleet, FleetChange, Group,
-    GroupReport, Job, Labels, Name, NodeGroup, NodeGroupReport, NodeMarks, NodeSpec, Notice,
-    ObjectKey, ObservedPod, Origin, Owner, OwnerKind, Pod, ProviderError, Request, RequestClass,
+    Claim, ClaimSpec, Condition, DeviceClass, Dialect, DisruptionBudget, Group, GroupReport, Job,
+    Labels, Name, NewRequest, NodeGroup, NodeGroupReport, NodeMarks, NodeSpec, ObjectKey,
+    ObservedPod, Owner, OwnerKind, PodRef, ProviderChange, ProviderError, ProviderStatus, Request,
     RequestReport, Shape, Slice, StartRecord, TaintRule, Template, Uid,
 };
 
@@ -192,8 +192,8 @@ pub enum Event {
     },
     /// The answer to an [`Effect::Call`]. Each gets exactly one.
     CallDone(Box<CallOutcome>),
-    /// An [`Effect::Ask`] could not be carried out. One that could is seen through the watch.
-    AskFailed {
+    /// An [`Effect::CreateRequest`] could not be carried out. One that could is seen through the watch.
+    RequestRefused {
         request: ObjectKey,
         why: Name,
     },
@@ -216,8 +216,8 @@ pub enum Event {
         pod: Uid,
         failure: Option<Name>,
     },
-    /// The answer to a [`Consultation`](super::Consultation).
-    Advised {
+    /// The answer to a [`ExtenderCall`](super::ExtenderCall).
+    ExtenderDone {
         pod: Uid,
         answer: Answer,
     },
@@ -234,7 +234,7 @@ pub struct Call {
     pub group: Name,
     pub uid: Uid,
     /// `None` only looks.
-    pub change: Option<FleetChange>,
+    pub change: Option<ProviderChange>,
 }
 
 #[derive(Clone, Debug)]
@@ -244,42 +244,20 @@ pub struct CallOutcome {
     /// `Ok` if there was no change to make.
     pub changed: Result<(), ProviderError>,
     /// Read after the change, whatever came of that.
-    pub fleet: Result<Fleet, ProviderError>,
-}
-
-/// A ProvisioningRequest for Muster to create, after a PodTemplate for each pod set.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NewRequest {
-    pub key: ObjectKey,
-    pub class: RequestClass,
-    pub origin: Origin,
-    /// The PodGroup for [`Origin::Gang`], else pods. They own the templates too.
-    pub owners: Vec<(Name, Uid)>,
-    /// The PodGroup's `apiVersion`, if it is another project's.
-    pub foreign_version: Option<Name>,
-    pub pod_sets: Vec<NewPodSet>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NewPodSet {
-    /// The pod to copy.
-    pub example: PodRef,
-    pub count: u32,
-    /// Labels to add to the copy's node selector.
-    pub domain: Labels,
+    pub provider_status: Result<ProviderStatus, ProviderError>,
 }
 
 /// Something that happened to a group's nodes, for metrics, logs and events.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Milestone {
+pub struct ScalingEvent {
     pub group: Name,
     pub uid: Uid,
-    pub kind: MilestoneKind,
+    pub kind: ScalingEventKind,
     pub nodes: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum MilestoneKind {
+pub enum ScalingEventKind {
     Ordered,
     /// An order's nodes are all usable, so long after it was placed.
     Delivered(Duration),
@@ -308,7 +286,7 @@ pub enum Effect {
     /// A pod that the engine placed is now bound.
     Bound(Bound),
     /// A pod's `PodScheduled` condition is not what it should be.
-    Notify(PodNotice),
+    Notify(PodCondition),
     /// Sets or clears `nominatedNodeName`; the latest wins. It has no answer.
     Nominate(PodRef, Option<Name>),
     /// Keep trying until the pod is being deleted.
@@ -323,32 +301,15 @@ pub enum Effect {
     Call(Call),
     /// Give the node these marks, and keep trying until it has them or has gone.
     Mark(Name, NodeMarks),
-    Ask(Box<NewRequest>),
+    CreateRequest(Box<NewRequest>),
     /// Delete a request that Muster made, and keep trying until it has gone.
     DeleteRequest(ObjectKey, Uid),
     /// Likewise for a template.
     DeleteTemplate(ObjectKey, Uid),
-    Note(Milestone),
+    Note(ScalingEvent),
 
     Devices(Box<DeviceEffect>),
     Volumes(Box<VolumeEffect>),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PodRef {
-    pub key: ObjectKey,
-    pub uid: Uid,
-    pub scheduler: Name,
-}
-
-impl From<&Pod> for PodRef {
-    fn from(pod: &Pod) -> Self {
-        Self {
-            key: pod.key.clone(),
-            uid: pod.uid.clone(),
-            scheduler: pod.scheduler.clone(),
-        }
-    }
 }
 
 /// A pod to mark with `DisruptionTarget`, and then to delete.
@@ -357,9 +318,9 @@ pub struct Eviction {
     /// With the scheduler that evicts it.
     pub pod: PodRef,
     /// The condition's.
-    pub notice: Notice,
+    pub condition: Condition,
     /// The event's.
-    pub event: Notice,
+    pub event: Condition,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -384,13 +345,13 @@ pub struct Bound {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PodNotice {
+pub struct PodCondition {
     pub pod: PodRef,
     /// The notice holds for this version only. Written to a later one, it could undo the
     /// `PodScheduled=True` of a binding.
     pub resource_version: Name,
     pub generation: i64,
-    pub notice: Notice,
+    pub condition: Condition,
     /// Whether the pod shows `PodScheduled=False` already, so that its transition time stays.
     pub replaces: bool,
 }

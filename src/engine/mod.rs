@@ -4,21 +4,20 @@
 //! carries out [`Engine::take_effects`]. Events only record facts and mark gangs for review, so a
 //! burst of them costs one decision.
 
+mod affinity;
 mod attempt;
 mod binding;
 mod capacity;
-mod counsel;
 mod derived;
 mod devices;
 mod dialects;
 mod event;
+mod extender_calls;
 mod faults;
 mod gang;
 mod members;
 mod notices;
 mod objects;
-mod peers;
-mod picture;
 mod pods;
 mod publish;
 mod queue;
@@ -26,6 +25,7 @@ mod review;
 mod roles;
 mod rollback;
 mod run;
+mod snapshot;
 mod stakes;
 mod start;
 mod tenants;
@@ -37,22 +37,21 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::model::{
+    GroupWrite, NewPodSet, NewRequest, PodRef, StorageId, StorageKind, StorageObject,
+};
 pub use attempt::Attempt;
 pub use capacity::CapacityGauges;
-pub use counsel::{Answer, Consultation};
-pub use derived::{GroupWrite, NewGroup};
-pub use devices::{
-    AllocationChange, ClaimOutcome, ClaimResources, ClaimWrite, DeviceEffect, DeviceWait,
-    ExtendedClaim, PodDevices, WaitEnd,
-};
+pub use devices::{ClaimOutcome, DeviceEffect, DeviceWait, WaitEnd};
 pub use event::{
-    BindOutcome, Binding, Bound, Call, CallOutcome, Effect, Event, Eviction, Kind, Milestone,
-    MilestoneKind, NewPodSet, NewRequest, Object, ObjectId, PodNotice, PodRef,
+    BindOutcome, Binding, Bound, Call, CallOutcome, Effect, Event, Eviction, Kind, Object,
+    ObjectId, PodCondition, ScalingEvent, ScalingEventKind,
 };
-pub use picture::{GangPicture, Picture};
+pub use extender_calls::{Answer, ExtenderCall};
 pub use publish::Backlog;
+pub use snapshot::{ClusterSnapshot, GangSnapshot};
 pub use stakes::IdleGpus;
-pub use volumes::{StorageId, StorageKind, StorageObject, VolumeEffect, VolumePlan, VolumeWrite};
+pub use volumes::VolumeEffect;
 
 use crate::model::{
     Cluster, DeviceKey, GangId, Labels, Map, Name, NodeId, ObjectKey, OrderedSet, Requirement,
@@ -119,7 +118,7 @@ enum Timer {
     /// Plugins that failed may be tried again.
     Pardon,
     /// Ask the extenders about the pod again.
-    Advice(Uid),
+    ExtenderResult(Uid),
     /// Nodes changed, so some may not have been offered to the extenders.
     AdviceOnNodes,
 }
@@ -135,7 +134,7 @@ pub struct Engine {
 
     objects: objects::Objects,
     pods: Map<Uid, pods::Tracked>,
-    peers: peers::Peers,
+    affinities: affinity::Peers,
     gangs: gang::Gangs,
     derived: derived::Derived,
     /// Gangs whose facts changed since they were last reviewed.
@@ -150,7 +149,7 @@ pub struct Engine {
     capacity: capacity::Capacity,
     devices: devices::Devices,
     volumes: volumes::Volumes,
-    counsel: counsel::Counsel,
+    extender_calls: extender_calls::ExtenderCalls,
 
     timers: Timers,
     rediagnosis_due: bool,
@@ -168,7 +167,7 @@ impl Engine {
             shapes: Shapes::default(),
             objects: objects::Objects::default(),
             pods: Map::default(),
-            peers: peers::Peers::default(),
+            affinities: affinity::Peers::default(),
             gangs: gang::Gangs::default(),
             derived: derived::Derived::default(),
             stale: OrderedSet::default(),
@@ -181,7 +180,7 @@ impl Engine {
             capacity: capacity::Capacity::default(),
             devices: devices::Devices::default(),
             volumes: volumes::Volumes::default(),
-            counsel: counsel::Counsel::default(),
+            extender_calls: extender_calls::ExtenderCalls::default(),
             timers: BTreeSet::new(),
             rediagnosis_due: false,
             pardon_due: false,
@@ -202,12 +201,12 @@ impl Engine {
                 self.eviction_refused(&pod);
             }
             Event::CallDone(outcome) => self.call_done(*outcome),
-            Event::AskFailed { request, why } => self.ask_failed(&request, why),
+            Event::RequestRefused { request, why } => self.ask_failed(&request, why),
             Event::GroupRefused { group, why } => self.group_refused(&group, why),
             Event::ClaimDone { claim, outcome } => self.claim_done(&claim, outcome),
             Event::PrepareDone { pod, failure } => self.prepare_done(&pod, failure),
             Event::VolumeDone { claim, outcome } => self.volume_done(claim, outcome),
-            Event::Advised { pod, answer } => self.take_advice(&pod, answer),
+            Event::ExtenderDone { pod, answer } => self.take_advice(&pod, answer),
             Event::Applied(object) => self.apply(object),
             Event::Deleted(id) => self.delete(id),
             Event::BindDone { pod, outcome } => self.bind_done(&pod, outcome),
@@ -232,7 +231,7 @@ impl Engine {
                 Some((_, Timer::Launch(id))) => self.wake_launch(id),
                 Some((_, Timer::Forgive(device))) => self.forgive_device(&device),
                 Some((_, Timer::Pardon)) => self.pardon(),
-                Some((_, Timer::Advice(pod))) => self.renew_advice(&pod),
+                Some((_, Timer::ExtenderResult(pod))) => self.renew_advice(&pod),
                 Some((_, Timer::AdviceOnNodes)) => self.renew_advice_on_nodes(),
                 None => {}
             }

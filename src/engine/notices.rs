@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::capacity::AskStatus;
-use crate::model::{Blocker, Closest, Diagnosis, Name, Notice, Pod, Shortfall, Wait};
+use crate::model::{Blocker, Closest, Condition, Diagnosis, Name, Pod, Shortfall, Wait};
 
 /// Autoscalers buy nodes for pods with this reason, so it is used only where more nodes would help.
 const UNSCHEDULABLE: &str = "Unschedulable";
@@ -11,36 +11,36 @@ const PREEMPTING: &str = "Preempting";
 const WAITING_FOR_MEMBERS: &str = "WaitingForMembers";
 const WAITING_FOR_CAPACITY: &str = "WaitingForCapacity";
 
-pub fn notice(reason: &'static str, message: impl Into<Name>) -> Notice {
-    Notice {
+pub fn condition(reason: &'static str, message: impl Into<Name>) -> Condition {
+    Condition {
         reason: Name::new_static(reason),
         message: message.into(),
     }
 }
 
 /// What the group's status says. `group` is its name.
-pub fn for_group(group: &str, wait: &Wait) -> Notice {
+pub fn for_group(group: &str, wait: &Wait) -> Condition {
     match wait {
-        Wait::GroupMissing => notice(
+        Wait::GroupMissing => condition(
             "PodGroupNotFound",
             format!("PodGroup {group} does not exist in this namespace"),
         ),
-        Wait::GroupRefused(why) => notice(
+        Wait::GroupRefused(why) => condition(
             "PodGroupNotFound",
             format!("Muster cannot create PodGroup {group} for the pod's owner: {why}"),
         ),
-        Wait::Unsupported(fields) => notice(
+        Wait::Unsupported(fields) => condition(
             "UnsupportedConstraint",
             format!(
                 "Muster cannot evaluate {} of PodGroup {group}; remove it or use another scheduler",
                 fields.join(", ")
             ),
         ),
-        Wait::Task { task, minimum } => notice(
+        Wait::Task { task, minimum } => condition(
             WAITING_FOR_MEMBERS,
             format!("waiting until PodGroup {group} has {minimum} members of the task {task}"),
         ),
-        Wait::PriorityClassMissing(class) => notice(
+        Wait::PriorityClassMissing(class) => condition(
             "PriorityClassNotFound",
             format!("PodGroup {group} names PriorityClass {class}, which does not exist"),
         ),
@@ -57,11 +57,11 @@ pub fn for_group(group: &str, wait: &Wait) -> Notice {
                     "; {strays} more name the group but another spec.schedulerName"
                 );
             }
-            notice(WAITING_FOR_MEMBERS, message)
+            condition(WAITING_FOR_MEMBERS, message)
         }
         Wait::Blocked { member, blocker } => {
-            let Notice { reason, message } = for_blocker(blocker);
-            Notice {
+            let Condition { reason, message } = for_blocker(blocker);
+            Condition {
                 reason,
                 message: format!("member {member}: {message}").into(),
             }
@@ -72,28 +72,28 @@ pub fn for_group(group: &str, wait: &Wait) -> Notice {
                 .map_or("too few of them exist".into(), |group| {
                     format!("PodGroup {group} is not ready; its status says why")
                 });
-            notice(
+            condition(
                 "WaitingForGroups",
                 format!("{needed} groups of its workload must start together, and {why}"),
             )
         }
-        Wait::Attaching(device) => notice(
+        Wait::Attaching(device) => condition(
             "AttachingDevices",
             format!("waiting for the binding conditions of its devices, such as {device}"),
         ),
-        Wait::BindingVolume(claim) => notice(
+        Wait::BindingVolume(claim) => condition(
             "BindingVolumes",
             format!("waiting for its volumes to be bound, such as PersistentVolumeClaim {claim}"),
         ),
         Wait::NoRoom(Shortfall { diagnosis, .. })
             if let Some(fault) = diagnosis.selector_fault() =>
         {
-            notice("InvalidDeviceSelector", fault.clone())
+            condition("InvalidDeviceSelector", fault.clone())
         }
         Wait::NoRoom(Shortfall { diagnosis, .. }) if let Some(fault) = diagnosis.plugin_fault() => {
-            notice("PluginFailed", fault.clone())
+            condition("PluginFailed", fault.clone())
         }
-        Wait::NoRoom(shortfall) => notice(
+        Wait::NoRoom(shortfall) => condition(
             if shortfall.pinned {
                 "PinnedNodeUnavailable"
             } else {
@@ -101,39 +101,39 @@ pub fn for_group(group: &str, wait: &Wait) -> Notice {
             },
             no_room(shortfall),
         ),
-        Wait::Preempting(0) => notice(
+        Wait::Preempting(0) => condition(
             PREEMPTING,
             "waiting for the devices of preempted pods to be freed",
         ),
-        Wait::Preempting(pods) => notice(
+        Wait::Preempting(pods) => condition(
             PREEMPTING,
             format!("its room is held, and free once {pods} terminating pod(s) have gone"),
         ),
-        Wait::EvictionRefused => notice(
+        Wait::EvictionRefused => condition(
             "SchedulerError",
             "the API server refused to evict a pod of lower priority; Muster's log has the cause",
         ),
-        Wait::TooManyShapes(limit) => notice(
+        Wait::TooManyShapes(limit) => condition(
             "TooManyShapes",
             format!(
                 "the pending members of PodGroup {group} have more than {limit} different requests or constraints"
             ),
         ),
-        Wait::RolledBack(cause) => notice("StartRolledBack", cause.clone()),
-        Wait::BindingFailed(why) => notice("SchedulerError", format!("binding failed: {why}")),
+        Wait::RolledBack(cause) => condition("StartRolledBack", cause.clone()),
+        Wait::BindingFailed(why) => condition("SchedulerError", format!("binding failed: {why}")),
     }
 }
 
 /// What the members say that could be planned but for the gang's wait.
-pub fn for_members(group: &str, wait: &Wait) -> Notice {
+pub fn for_members(group: &str, wait: &Wait) -> Condition {
     match wait {
         // Without the number present, or each new member would rewrite all the others.
-        Wait::Members { minimum, .. } => notice(
+        Wait::Members { minimum, .. } => condition(
             WAITING_FOR_MEMBERS,
             format!("waiting until PodGroup {group} has {minimum} members"),
         ),
-        Wait::Preempting(_) => notice(PREEMPTING, "waiting for preempted pods to exit"),
-        Wait::Blocked { .. } => notice(
+        Wait::Preempting(_) => condition(PREEMPTING, "waiting for preempted pods to exit"),
+        Wait::Blocked { .. } => condition(
             WAITING_FOR_MEMBERS,
             format!(
                 "other members of PodGroup {group} cannot be scheduled yet; its status says why"
@@ -144,18 +144,18 @@ pub fn for_members(group: &str, wait: &Wait) -> Notice {
 }
 
 /// Adds what has come of asking for capacity to the notice of a gang that lacks room.
-pub fn with_capacity(lack: Notice, asked: Option<&AskStatus>, for_group: bool) -> Notice {
+pub fn with_capacity(lack: Condition, asked: Option<&AskStatus>, for_group: bool) -> Condition {
     match asked.filter(|_| lack.reason == UNSCHEDULABLE) {
         None => lack,
-        Some(AskStatus::Unavailable(why)) => Notice {
+        Some(AskStatus::Unavailable(why)) => Condition {
             message: format!("{} {why}", lack.message).into(),
             ..lack
         },
         Some(AskStatus::Requested {
             request,
-            progress: Some(Notice { reason, message }),
+            progress: Some(Condition { reason, message }),
             stuck: true,
-        }) if for_group => Notice {
+        }) if for_group => Condition {
             reason: reason.clone(),
             message: format!("ProvisioningRequest {request}: {message}").into(),
         },
@@ -166,7 +166,7 @@ pub fn with_capacity(lack: Notice, asked: Option<&AskStatus>, for_group: bool) -
                 .as_ref()
                 .map(|progress| format!(": {}", progress.message))
                 .unwrap_or_default();
-            notice(
+            condition(
                 WAITING_FOR_CAPACITY,
                 format!("waiting for ProvisioningRequest {request}{progress}"),
             )
@@ -174,8 +174,8 @@ pub fn with_capacity(lack: Notice, asked: Option<&AskStatus>, for_group: bool) -
     }
 }
 
-pub fn with_reservation(lack: Notice) -> Notice {
-    Notice {
+pub fn with_reservation(lack: Condition) -> Condition {
+    Condition {
         message: format!(
             "{} Room is reserved for it as running work ends.",
             lack.message
@@ -186,12 +186,16 @@ pub fn with_reservation(lack: Notice) -> Notice {
 }
 
 /// What one pending pod says. `None` leaves its condition alone.
-pub fn for_pod(pod: &Pod, blocker: Option<&Blocker>, of_gang: Option<&Notice>) -> Option<Notice> {
+pub fn for_pod(
+    pod: &Pod,
+    blocker: Option<&Blocker>,
+    of_gang: Option<&Condition>,
+) -> Option<Condition> {
     match (blocker, &pod.request) {
         // The API server has said so already.
         (Some(Blocker::Gates(_)), _) => None,
         (Some(blocker), _) => Some(for_blocker(blocker)),
-        (None, Some(request)) if of_gang?.reason == UNSCHEDULABLE => Some(notice(
+        (None, Some(request)) if of_gang?.reason == UNSCHEDULABLE => Some(condition(
             WAITING_FOR_CAPACITY,
             format!(
                 "waiting for ProvisioningRequest {request}. {}",
@@ -202,29 +206,29 @@ pub fn for_pod(pod: &Pod, blocker: Option<&Blocker>, of_gang: Option<&Notice>) -
     }
 }
 
-pub fn for_blocker(blocker: &Blocker) -> Notice {
+pub fn for_blocker(blocker: &Blocker) -> Condition {
     const UNSUPPORTED: &str = "UnsupportedConstraint";
     match blocker {
-        Blocker::Gates(gates) => notice(
+        Blocker::Gates(gates) => condition(
             "SchedulingGated",
             format!("scheduling gates are set: {}", gates.join(", ")),
         ),
-        Blocker::Invalid(problem) => notice("InvalidPod", problem.clone()),
-        Blocker::Unsupported(fields) => notice(
+        Blocker::Invalid(problem) => condition("InvalidPod", problem.clone()),
+        Blocker::Unsupported(fields) => condition(
             UNSUPPORTED,
             format!(
                 "Muster cannot evaluate {}; remove it or use another scheduler",
                 fields.join(", ")
             ),
         ),
-        Blocker::OwnerMissing(owner) => notice(
+        Blocker::OwnerMissing(owner) => condition(
             "OwnerNotFound",
             format!("its gang follows from {owner}, which does not exist or cannot be read"),
         ),
-        Blocker::ClaimMissing(what) => notice("WaitingForResourceClaim", what.clone()),
-        Blocker::Volume(what) => notice("WaitingForVolumeClaim", what.clone()),
-        Blocker::ClaimCrowded(what) => notice("TooManyClaimUsers", what.clone()),
-        Blocker::ClaimUnsupported(what) => notice(
+        Blocker::ClaimMissing(what) => condition("WaitingForResourceClaim", what.clone()),
+        Blocker::Volume(what) => condition("WaitingForVolumeClaim", what.clone()),
+        Blocker::ClaimCrowded(what) => condition("TooManyClaimUsers", what.clone()),
+        Blocker::ClaimUnsupported(what) => condition(
             UNSUPPORTED,
             format!("Muster cannot evaluate one of its claims: {what}"),
         ),

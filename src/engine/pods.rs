@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
+use super::affinity::Identity;
 use super::capacity::Consumer;
 use super::devices::Wanted;
 use super::gang::Gang;
 use super::members::{History, Member, State};
-use super::peers::Identity;
 use super::volumes::Mounter;
 use super::{Effect, Engine};
 use crate::model::{
-    Blocker, DisruptionBudget, GangId, Labels, Map, Name, NodeId, ObjectKey, ObservedPod, Peer,
-    Pod, PodPhase, Shape, ShapeRef, Uid,
+    AffinityInfo, Blocker, DisruptionBudget, GangId, Labels, Map, Name, NodeId, ObjectKey,
+    ObservedPod, Pod, PodPhase, Shape, ShapeRef, Uid,
 };
 
 /// A pod that takes room or belongs to a gang. Others are not kept.
@@ -109,10 +109,10 @@ impl Engine {
         }
         self.follow_nominee(&pod, &shape);
         let is_ours = self.settings.scheduler_names.contains(&pod.scheduler);
-        self.peers.describe(&pod, is_ours, &mut shape);
+        self.affinities.describe(&pod, is_ours, &mut shape);
         if pod.node.is_none() {
             let profiles = self.planner.framework().profiles();
-            profiles.treat(&pod.scheduler, &pod.key, &pod.labels, &mut shape);
+            profiles.set_plugin_state(&pod.scheduler, &pod.key, &pod.labels, &mut shape);
         }
         let shape = self.shapes.intern(shape);
         self.put_pod(pod, shape);
@@ -121,7 +121,7 @@ impl Engine {
     pub(super) fn put_pod(&mut self, mut pod: Pod, shape: ShapeRef) {
         let uid = pod.uid.clone();
         let old = self.pods.remove(&uid).unwrap_or_default();
-        let identity = self.peers.labels.identify(&pod, old.identity);
+        let identity = self.affinities.labels.identify(&pod, old.identity);
         if pod.node.is_some() {
             pod.labels = Labels::default();
         }
@@ -206,21 +206,22 @@ impl Engine {
     }
 
     /// Changes which labels a pod's shape shows, wherever the pod is counted.
-    pub(super) fn set_peer(&mut self, uid: &Uid, peer: Option<Arc<Peer>>) {
+    pub(super) fn set_peer(&mut self, uid: &Uid, affinity: Option<Arc<AffinityInfo>>) {
         let Some(tracked) = self.pods.get_mut(uid) else {
             return;
         };
-        let mut with_peer = |shape: &ShapeRef| self.shapes.intern(shape.with_peer(peer.clone()));
+        let mut with_affinity =
+            |shape: &ShapeRef| self.shapes.intern(shape.with_affinity(affinity.clone()));
         if let Some(Footprint { node, shape, .. }) = &mut tracked.footprint {
-            let new = with_peer(shape);
+            let new = with_affinity(shape);
             self.cluster.reshape(*node, shape, &new);
             self.stakes.reshape_resident(uid, &new);
             *shape = new;
         } else if let Role::Member(member) = &mut tracked.role {
-            member.base = with_peer(&member.base);
+            member.base = with_affinity(&member.base);
             if let Some(hold) = self.binder.hold_of(uid) {
-                member.shape = with_peer(&member.shape);
-                self.cluster.reshape_hold(hold, with_peer);
+                member.shape = with_affinity(&member.shape);
+                self.cluster.reshape_hold(hold, with_affinity);
             }
             self.refile(uid);
         }
@@ -339,9 +340,11 @@ impl Engine {
             member.blocker = member.blocker.take().or(blocker);
         }
         if member.state == State::Pending
-            && let Some(advised) = self.counsel.advised(&member.pod.uid, &member.shape)
+            && let Some(extender_score) = self
+                .extender_calls
+                .extender_score(&member.pod.uid, &member.shape)
         {
-            member.shape = self.shapes.intern(advised);
+            member.shape = self.shapes.intern(extender_score);
         }
     }
 

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use super::capacity::AskStatus;
 use super::gang::Gang;
 use super::members::{Member, State};
-use super::{Effect, Engine, PodNotice, Settings, dialects, notices, pods};
+use super::{Effect, Engine, PodCondition, Settings, dialects, notices, pods};
 use crate::model::{
-    Counts, GangId, Group, GroupReport, Notice, OrderedSet, Phase, Time, Uid, Wait,
+    Condition, Counts, GangId, Group, GroupReport, OrderedSet, Phase, Time, Uid, Wait,
 };
 
 const TIMELINE_LENGTH: usize = 12;
@@ -35,7 +35,7 @@ impl Backlog {
 pub struct Published {
     report: Option<Box<GroupReport>>,
     /// What its ready members have been told.
-    notice: Option<Notice>,
+    condition: Option<Condition>,
     /// Members whose pod changed since their condition was last compared.
     unchecked: OrderedSet<Uid>,
     backlog: Backlog,
@@ -87,13 +87,13 @@ impl Engine {
             .as_ref()
             .filter(|_| gang.members.ready_count() > 0);
         let asked = self.capacity.ask_status(gang);
-        let notice = waiting
+        let condition = waiting
             .map(|wait| notices::with_capacity(notices::for_members(name, wait), asked, false));
-        if notice != gang.published.notice {
+        if condition != gang.published.condition {
             gang.published
                 .unchecked
                 .extend(gang.members.ready().values().flatten().cloned());
-            gang.published.notice = notice;
+            gang.published.condition = condition;
         }
         for uid in std::mem::take(&mut gang.published.unchecked) {
             let member = pods::member_mut(&mut self.pods, &uid)
@@ -112,15 +112,18 @@ impl Engine {
                 self.effects
                     .push(Effect::Nominate((&*pod).into(), nomination.cloned()));
             }
-            let notice = notices::for_pod(pod, blocker.as_ref(), gang.published.notice.as_ref());
-            if let Some(notice) = notice.filter(|notice| pod.notice.as_ref() != Some(notice)) {
+            let condition =
+                notices::for_pod(pod, blocker.as_ref(), gang.published.condition.as_ref());
+            if let Some(condition) =
+                condition.filter(|condition| pod.condition.as_ref() != Some(condition))
+            {
                 history.notified = true;
-                self.effects.push(Effect::Notify(PodNotice {
+                self.effects.push(Effect::Notify(PodCondition {
                     pod: (&*pod).into(),
                     resource_version: pod.resource_version.clone(),
                     generation: pod.generation,
-                    notice,
-                    replaces: pod.notice.is_some(),
+                    condition,
+                    replaces: pod.condition.is_some(),
                 }));
             }
         }
@@ -189,12 +192,12 @@ fn report(
         },
         run: gang.run.record,
         waiting: gang.wait.as_ref().map(|wait| {
-            let notice =
+            let condition =
                 notices::with_capacity(notices::for_group(&group.key.name, wait), asked, true);
             if reserves {
-                notices::with_reservation(notice)
+                notices::with_reservation(condition)
             } else {
-                notice
+                condition
             }
         }),
         shortfall: match &gang.wait {

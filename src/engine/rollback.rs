@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::gang::Gang;
 use super::members::{Member, State};
-use super::notices::notice;
+use super::notices::condition;
 use super::{Effect, Engine, Eviction, Timer, pods};
 use crate::model::{GangId, Map, Name, Time, Uid, Wait};
 
@@ -124,9 +124,9 @@ impl Engine {
 
     /// The gang, and the roles whose starts lead to it.
     fn started_with<'a>(&'a self, gang: &'a Gang) -> Vec<&'a Gang> {
-        let mut cast = vec![gang];
+        let mut gang_set = vec![gang];
         loop {
-            let is_in = |id: GangId| cast.iter().any(|role| role.id == id);
+            let is_in = |id: GangId| gang_set.iter().any(|role| role.id == id);
             let leads_in = |role: &&Gang| {
                 let next = role
                     .run
@@ -139,8 +139,8 @@ impl Engine {
             };
             let mut roles = self.gangs.roles_with(gang);
             match roles.find(leads_in) {
-                Some(role) => cast.push(role),
-                None => return cast,
+                Some(role) => gang_set.push(role),
+                None => return gang_set,
             }
         }
     }
@@ -225,8 +225,8 @@ impl Engine {
         for member in staying.filter_map(|uid| pods::member(&self.pods, uid)) {
             self.effects.push(Effect::Evict(Box::new(Eviction {
                 pod: (&member.pod).into(),
-                notice: notice("PartialGangTimeout", cause.clone()),
-                event: notice("StartRolledBack", cause.clone()),
+                condition: condition("PartialGangTimeout", cause.clone()),
+                event: condition("StartRolledBack", cause.clone()),
             })));
         }
     }

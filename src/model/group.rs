@@ -1,6 +1,6 @@
 //! Pod groups: what they ask for, and what is reported on them.
 
-use super::{Name, Notice, ObjectKey, Owner, RequestClass, Shortfall, Time, Topology, Uid};
+use super::{Condition, Name, ObjectKey, Owner, RequestClass, Shortfall, Time, Topology, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Group {
@@ -117,7 +117,7 @@ pub struct GroupReport {
     pub phase: Phase,
     pub counts: Counts,
     pub run: RunRecord,
-    pub waiting: Option<Notice>,
+    pub waiting: Option<Condition>,
     /// The figures behind `waiting`, where room is what is short.
     pub shortfall: Option<Shortfall>,
     /// The instance that reports, if the cluster is split into pools.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Amount, Attached, HostPort, ImageSpread, Images, Inventory, Labels, Name, NodeTerm, Peer,
-    Resources, Shape, Site, Slice, Storage, Taint, Tally, Time,
+    AffinityInfo, Amount, Attached, HostPort, ImageSpread, Images, Inventory, Labels, Name,
+    NodeTerm, Resources, Shape, Site, Slice, Storage, Taint, Tally, Time,
 };
 
 /// What a node offers.
@@ -76,12 +76,12 @@ pub struct NodeMarks {
 
 /// A node that a group would deliver.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Blueprint {
+pub struct TemplateNode {
     pub node: NodeSpec,
     /// What its DaemonSet pods will take together.
     pub overhead: Shape,
     /// Those pods, as the terms of others see them.
-    pub daemons: Vec<Arc<Peer>>,
+    pub daemons: Vec<Arc<AffinityInfo>>,
     pub slices: Vec<Slice>,
 }
 
@@ -96,7 +96,7 @@ pub struct Usage {
     pub pods_without_cpu: u32,
     pub pods_without_memory: u32,
     pub volumes: Attached,
-    pub peers: Tally<Arc<Peer>>,
+    pub affinities: Tally<Arc<AffinityInfo>>,
 }
 
 impl Usage {
@@ -108,8 +108,8 @@ impl Usage {
 
     pub fn add(&mut self, shape: &Shape) {
         self.requested += &shape.requests;
-        if let Some(peer) = &shape.peer {
-            self.peers.add(peer.clone());
+        if let Some(affinity) = &shape.affinity {
+            self.affinities.add(affinity.clone());
         }
         self.pods_without_cpu += u32::from(shape.requests.cpu == 0);
         self.pods_without_memory += u32::from(shape.requests.memory == 0);
@@ -121,8 +121,8 @@ impl Usage {
 
     pub(super) fn remove(&mut self, shape: &Shape) {
         self.requested -= &shape.requests;
-        if let Some(peer) = &shape.peer {
-            self.peers.remove(peer);
+        if let Some(affinity) = &shape.affinity {
+            self.affinities.remove(affinity);
         }
         self.pods_without_cpu -= u32::from(shape.requests.cpu == 0);
         self.pods_without_memory -= u32::from(shape.requests.memory == 0);

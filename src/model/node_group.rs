@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Name, NodeTemplate, Notice, ObjectKey, Price, Time, Uid};
+use super::{Condition, Name, NodeTemplate, ObjectKey, Price, Time, Uid};
 
 /// The node label that names its NodeGroup.
 pub const NODE_GROUP_LABEL: &str = "scheduling.muster.dev/node-group";
@@ -26,14 +26,14 @@ pub struct NodeGroup {
     pub zero_or_max: bool,
     /// Why the spec cannot be used.
     pub invalid: Option<Name>,
-    pub stored: Ledger,
+    pub stored: ScalingRecord,
     pub has_finalizer: bool,
 }
 
 /// What must survive a restart of the changes under way to a group. It is stored before the
 /// provider hears of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Ledger {
+pub struct ScalingRecord {
     /// The size that the group must end up with. `None` while nothing is under way.
     pub target: Option<u32>,
     pub orders: Vec<OrderRecord>,
@@ -41,7 +41,7 @@ pub struct Ledger {
     pub removing: Vec<Name>,
     /// Whether the provider's group was created for these orders, and goes if they all do.
     pub created: bool,
-    pub backoff: Option<Backoff>,
+    pub backoff: Option<OrderBackoff>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,7 +57,7 @@ pub struct OrderRecord {
 
 /// A pause after a failed order. A change of the spec ends it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Backoff {
+pub struct OrderBackoff {
     /// In whole seconds.
     pub until: Time,
     pub failures: u32,
@@ -70,7 +70,7 @@ pub struct Backoff {
 pub struct NodeGroupReport {
     pub uid: Uid,
     pub generation: i64,
-    pub ledger: Ledger,
+    pub scaling: ScalingRecord,
     /// Whether it needs its finalizer: added before the ledger is written, and removed after.
     pub finalizer: bool,
     /// Whether a provider call waits for this to be stored.
@@ -80,5 +80,5 @@ pub struct NodeGroupReport {
     pub registered: u32,
     pub usable: u32,
     /// Why no nodes can be ordered from it.
-    pub problem: Option<Notice>,
+    pub problem: Option<Condition>,
 }

@@ -53,7 +53,7 @@ pub struct Pod {
     /// Why its requests could not be read.
     pub invalid: Option<Name>,
     /// Its `PodScheduled=False` condition.
-    pub notice: Option<Notice>,
+    pub condition: Option<Condition>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,7 +67,7 @@ pub enum PodPhase {
 
 /// Why something waits, for programs and for people.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Notice {
+pub struct Condition {
     pub reason: Name,
     pub message: Name,
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Blocker, ExtendedRequest, Labels, Name, Notice, ObjectKey, PodClaim, Shape, Time, Uid,
+    Blocker, Condition, ExtendedRequest, Labels, Name, ObjectKey, PodClaim, Shape, Time, Uid,
 };
 
 /// A ProvisioningRequest.
@@ -59,7 +59,7 @@ pub struct StoredRequest {
     pub acceptor: Option<Acceptor>,
     /// Its `Provisioned` condition, and since when that has had its value.
     pub provisioned: Option<(Provisioned, Time)>,
-    pub ended: Option<(Ending, Notice)>,
+    pub ended: Option<(Ending, Condition)>,
     pub booking: BookingRecord,
 }
 
@@ -72,7 +72,7 @@ pub enum Acceptor {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Provisioned {
     pub holds: bool,
-    pub notice: Notice,
+    pub condition: Condition,
 }
 
 /// The conditions after which nothing more happens to a request.
@@ -106,7 +106,7 @@ pub struct RequestReport {
     pub uid: Uid,
     pub generation: i64,
     pub provisioned: Provisioned,
-    pub ended: Option<(Ending, Notice)>,
+    pub ended: Option<(Ending, Condition)>,
     pub booking: BookingRecord,
 }
 

@@ -6,8 +6,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::{
-    Amount, HostPort, ImageId, Labels, Map, Mounts, Name, Need, NodeSpec, NodeTerm, Operator, Peer,
-    Presence, Resources, Taint, Toleration, Treatment, VolumeNeed,
+    AffinityInfo, Amount, HostPort, ImageId, Labels, Map, Mounts, Name, Need, NodeSpec, NodeTerm,
+    Operator, PluginState, Presence, Resources, Taint, Toleration, VolumeNeed,
 };
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -24,7 +24,7 @@ pub struct Shape {
     pub preferred_nodes: Vec<(u32, NodeTerm)>,
     pub tolerations: Vec<Toleration>,
     /// What it is to other pods, and they to it.
-    pub peer: Option<Arc<Peer>>,
+    pub affinity: Option<Arc<AffinityInfo>>,
     /// Whether it may go on nodes that do not exist yet, as a booking's places may.
     pub can_wait: bool,
     /// For each resource that the pod requests as a whole, what its containers leave of that. What its
@@ -38,36 +38,40 @@ pub struct Shape {
     /// Of each of its containers.
     pub images: Vec<ImageId>,
     /// `None` if its scheduler name has no profile.
-    pub treatment: Option<Arc<Treatment>>,
+    pub plugin_state: Option<Arc<PluginState>>,
 }
 
 impl Shape {
-    pub fn with_peer(&self, peer: Option<Arc<Peer>>) -> Shape {
+    pub fn with_affinity(&self, affinity: Option<Arc<AffinityInfo>>) -> Shape {
         Shape {
-            peer,
+            affinity,
             ..self.clone()
         }
     }
 
     /// The shape of a booking's place for such a pod.
     pub fn booked(&self, can_wait: bool) -> Shape {
-        let peer = self.peer.as_ref();
+        let affinity = self.affinity.as_ref();
         // Extenders know only the nodes that exist.
-        let unadvised = |own: &Arc<Treatment>| Treatment {
-            advice: None,
-            unadvised: None,
-            ..Treatment::clone(own)
+        let before_extenders = |own: &Arc<PluginState>| PluginState {
+            extender_result: None,
+            before_extenders: None,
+            ..PluginState::clone(own)
         };
         Shape {
             can_wait,
-            treatment: self.treatment.as_ref().map(unadvised).map(Arc::new),
-            ..self.with_peer(peer.map(|peer| peer.with_presence(Presence::Booked)))
+            plugin_state: self
+                .plugin_state
+                .as_ref()
+                .map(before_extenders)
+                .map(Arc::new),
+            ..self.with_affinity(affinity.map(|affinity| affinity.with_presence(Presence::Booked)))
         }
     }
 
     /// Whether placing other pods can open a node to it, so that the order of placing matters.
     pub fn needs_company(&self) -> bool {
-        let terms = self.peer.as_ref().map(|peer| peer.terms());
+        let terms = self.affinity.as_ref().map(|affinity| affinity.terms());
         terms.is_some_and(|terms| {
             !terms.affinity.is_empty() || terms.required_spread().next().is_some()
         })
@@ -180,11 +184,11 @@ impl ShapeRef {
     }
 
     /// Without what extenders say of the pod, as the shape of a copy of it is.
-    pub fn unadvised(&self) -> &ShapeRef {
+    pub fn before_extenders(&self) -> &ShapeRef {
         let before = self
-            .treatment
+            .plugin_state
             .as_ref()
-            .and_then(|own| own.unadvised.as_ref());
+            .and_then(|own| own.before_extenders.as_ref());
         before.unwrap_or(self)
     }
 }

@@ -4,8 +4,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::{
-    AllocatedDevice, Blueprint, Cluster, Grant, Hold, HoldId, Holder, NodeId, Pick, Resources,
-    ShapeRef, Source, Stage, Taker, Tally, VolumeNeed, VolumePick,
+    AllocatedDevice, Cluster, Grant, Hold, HoldId, Holder, NodeId, Pick, Resources, ShapeRef,
+    Source, Stage, Taker, Tally, TemplateNode, VolumeNeed, VolumePick,
 };
 
 /// One change, with all that is needed to undo it. Undoing cannot fail.
@@ -151,8 +151,8 @@ impl<'a> Trial<'a> {
     }
 
     /// Adds a node that could be bought.
-    pub fn imagine(&mut self, blueprint: &Blueprint) -> NodeId {
-        let node = self.cluster.imagine(blueprint);
+    pub fn imagine(&mut self, template_node: &TemplateNode) -> NodeId {
+        let node = self.cluster.imagine(template_node);
         self.log.push(Step::Imagined(node));
         node
     }

@@ -1,6 +1,6 @@
 //! Whether a gang would fit an empty cluster. Nothing here looks at a running pod.
 
-use super::{Cast, Demand, Planner, Role, volumes};
+use super::{Demand, GangSet, Planner, Role, volumes};
 use crate::model::{Cluster, Map, ShapeRef, Version};
 
 const MAX_SHAPES: usize = 1024;
@@ -14,14 +14,14 @@ pub struct Ceilings {
 
 impl Planner {
     /// A "no" is certain: neither evicting nor waiting can make room on the nodes that exist.
-    pub fn could_ever_fit(&mut self, cluster: &Cluster, cast: &Cast) -> bool {
+    pub fn could_ever_fit(&mut self, cluster: &Cluster, gang_set: &GangSet) -> bool {
         let could_fit = |Role { ask, .. }: &&Role| {
             let at_most = |Demand { shape, count }: &Demand| {
                 self.ceiling(cluster, shape).min((*count).into())
             };
             ask.demands.iter().map(at_most).sum::<u64>() >= ask.needed.into()
         };
-        cast.roles.iter().filter(could_fit).count() >= cast.needed
+        gang_set.roles.iter().filter(could_fit).count() >= gang_set.needed
     }
 
     fn ceiling(&mut self, cluster: &Cluster, shape: &ShapeRef) -> u64 {

@@ -7,12 +7,12 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use super::peers::{Clause, Selected, Standings, Survey};
+use super::affinity::{Clause, Selected, Standings, Survey};
 use super::profiles::Profiles;
 use super::{Ask, Point, Timing};
 use crate::model::{
-    Blocker, Cluster, NodeId, NodeSpec, NodeView, Peer, Pod, Rejection, Shape, ShapeRef, Tally,
-    Time, Trial,
+    AffinityInfo, Blocker, Cluster, NodeId, NodeSpec, NodeView, Pod, Rejection, Shape, ShapeRef,
+    Tally, Time, Trial,
 };
 
 /// What decides a gang's turn.
@@ -76,9 +76,9 @@ pub trait RoomFilter: Send {
 /// node can reverse its answer, either way.
 ///
 /// It only says what to count and what the count must be. The framework keeps the counts.
-pub trait PeerRule: Send {
+pub trait AffinityRule: Send {
     /// `pod` is the shape's peer. The first clause that refuses a node gives the reason.
-    fn clauses(&self, shape: &Shape, pod: &Arc<Peer>, selected: &Selected) -> Vec<Clause>;
+    fn clauses(&self, shape: &Shape, pod: &Arc<AffinityInfo>, selected: &Selected) -> Vec<Clause>;
 }
 
 /// Rates a node that has room, from 0 to 1. Ratings are not normalised across nodes, so a change
@@ -182,7 +182,7 @@ impl Framework {
 
     pub fn filter(&self, shape: &Shape, node: &NodeSpec) -> Result<(), Rejection> {
         self.built_in_filter(shape, node)?;
-        (shape.treatment.as_ref()).map_or(Ok(()), |own| self.profiles.filter(own, node))
+        (shape.plugin_state.as_ref()).map_or(Ok(()), |own| self.profiles.filter(own, node))
     }
 
     /// Tells the shape's plugins which nodes are about to be filtered and scored.
@@ -191,10 +191,11 @@ impl Framework {
         shape: &Shape,
         nodes: impl Fn() -> I,
     ) {
-        if let Some(treatment) = &shape.treatment {
+        if let Some(plugin_state) = &shape.plugin_state {
             let suits = |node: &NodeView<'_>| self.built_in_filter(shape, node.spec).is_ok();
             self.timing.of(Point::Filter, || {
-                self.profiles.prepare(treatment, || nodes().filter(suits))
+                self.profiles
+                    .prepare(plugin_state, || nodes().filter(suits))
             });
         }
     }
@@ -236,11 +237,11 @@ impl Framework {
     pub fn fits(&self, shape: &Shape, node: NodeView<'_>) -> bool {
         self.room(shape, node) > 0
             && self.filter(shape, node.spec).is_ok()
-            && self.refusal_by_peers(shape, node).is_none()
+            && self.refusal_by_affinity(shape, node).is_none()
     }
 
     /// Why other pods keep one more of this shape off the node, if they do.
-    pub fn refusal_by_peers(&self, shape: &Shape, node: NodeView<'_>) -> Option<Rejection> {
+    pub fn refusal_by_affinity(&self, shape: &Shape, node: NodeView<'_>) -> Option<Rejection> {
         let site = node.site?;
         self.survey(site.cluster, shape, |survey| survey.refusal(site.id))?
     }
@@ -261,7 +262,7 @@ impl Framework {
             return report(rejection);
         }
         if let Some(rejection) = self
-            .refusal_by_peers(shape, node)
+            .refusal_by_affinity(shape, node)
             .filter(|_| self.room(shape, node) > 0)
         {
             return report(rejection);
@@ -286,30 +287,30 @@ impl Framework {
                 first = first.take().or(Some(rejection))
             });
         }
-        first.or_else(|| self.refusal_by_peers(shape, node))
+        first.or_else(|| self.refusal_by_affinity(shape, node))
     }
 
     /// The weighted mean of all scores, from 0 to 1.
     pub fn score(&self, shape: &Shape, node: NodeView<'_>) -> f64 {
-        match &shape.treatment {
+        match &shape.plugin_state {
             None => self.scorers.node(shape, node),
-            Some(treatment) => self.profiles.score(treatment, shape, node),
+            Some(plugin_state) => self.profiles.score(plugin_state, shape, node),
         }
     }
 
     /// How much the shape's scores weigh together, as a multiple of what the rules between pods assume.
     pub(super) fn relative_weight(&self, shape: &Shape) -> f64 {
-        shape.treatment.as_ref().map_or(1.0, |own| {
+        shape.plugin_state.as_ref().map_or(1.0, |own| {
             self.profiles.weight(own) / self.scorers.node_weight().max(1.0)
         })
     }
 
     /// Rates the trial's last placements, by the profile of the ask's first shape.
     pub fn score_placement(&self, trial: &Trial<'_>, ask: &Ask, placement: &Placement) -> f64 {
-        let Some(treatment) = ask
+        let Some(plugin_state) = ask
             .demands
             .first()
-            .and_then(|own| own.shape.treatment.as_ref())
+            .and_then(|own| own.shape.plugin_state.as_ref())
         else {
             return self.scorers.placement(placement);
         };
@@ -318,7 +319,7 @@ impl Framework {
         (trial.placements().skip(earlier)).for_each(|(node, _)| _ = members.add(node));
         let nodes =
             (members.into_counts()).filter_map(|(id, count)| Some((trial.node(id)?.spec, count)));
-        (self.profiles).score_placement(treatment, placement, &Vec::from_iter(nodes))
+        (self.profiles).score_placement(plugin_state, placement, &Vec::from_iter(nodes))
     }
 
     /// Places one pod. If that fails, the trial is as it was.

@@ -64,11 +64,11 @@ impl Planner {
     pub fn plan(&mut self, trial: &mut Trial<'_>, ask: &Ask) -> Result<(), Shortfall> {
         let start = trial.checkpoint();
         let outcome = self.plan_trusting_plugins(trial, ask);
-        let mut treatments = ask
+        let mut plugin_states = ask
             .demands
             .iter()
-            .filter_map(|own| own.shape.treatment.as_ref());
-        let Some(fault) = treatments.find_map(|own| self.framework.profiles.fault(own)) else {
+            .filter_map(|own| own.shape.plugin_state.as_ref());
+        let Some(fault) = plugin_states.find_map(|own| self.framework.profiles.fault(own)) else {
             return outcome;
         };
         // Evictions and purchases rest on plans too, so a broken plugin causes neither.
@@ -95,7 +95,7 @@ impl Planner {
             [Demand { shape, count }]
                 if shape.volume_needs().is_empty()
                     && self.room(trial, shape, *count) < ask.needed
-                    && !self.is_bound_by_peers(trial, &demands) =>
+                    && !self.is_bound_by_affinity(trial, &demands) =>
             {
                 (
                     self.room(trial, shape, *count),
@@ -115,7 +115,7 @@ impl Planner {
                     .unwrap_or_default();
                 trial.roll_back(start);
                 // If no member can be the first, there is no order to search for.
-                let verdict = if fit == 0 && self.is_bound_by_peers(trial, &demands) {
+                let verdict = if fit == 0 && self.is_bound_by_affinity(trial, &demands) {
                     Verdict::Impossible
                 } else {
                     self.search(trial, &mut demands, ask.needed)
@@ -230,7 +230,7 @@ impl Planner {
         }
         let budget = self.config.search_budget / if trial.probing { PROBES_PER_BUDGET } else { 1 };
         if self.is_entangled(trial, demands) {
-            return self.search_among_peers(trial, demands, needed, budget);
+            return self.search_with_affinity(trial, demands, needed, budget);
         }
         let items = (demands.iter_mut())
             .map(|Demand { shape, count }| {

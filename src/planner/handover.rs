@@ -1,22 +1,22 @@
 //! Places a gang on room that a booking holds for it.
 
-use super::{Ask, Cast, Demand, Planner};
+use super::{Ask, Demand, GangSet, Planner};
 use crate::model::{HoldId, Shape, Shortfall, Stage, Trial};
 
 impl Planner {
-    /// Like [`plan_cast`](Self::plan_cast), but the cast may take the `booked` places, which the trial
+    /// Like [`plan_gang_set`](Self::plan_gang_set), but the cast may take the `booked` places, which the trial
     /// then releases.
     pub fn plan_with_booking(
         &mut self,
         trial: &mut Trial<'_>,
-        cast: &Cast,
+        gang_set: &GangSet,
         booked: impl Iterator<Item = HoldId> + Clone,
     ) -> Result<Vec<usize>, Shortfall> {
         if booked.clone().next().is_none() {
-            return self.plan_cast(trial, cast);
+            return self.plan_gang_set(trial, gang_set);
         }
         let (start, first) = (trial.checkpoint(), trial.placements().count());
-        if let [role] = cast.roles.as_slice()
+        if let [role] = gang_set.roles.as_slice()
             && role.topology.depth() == 0
         {
             if self.plan_place_by_place(trial, &role.ask, booked.clone()) {
@@ -32,7 +32,7 @@ impl Planner {
         };
         let usable: Vec<_> = booked.filter(is_usable).collect();
         usable.iter().for_each(|hold| trial.release(*hold));
-        self.plan_cast(trial, cast)
+        self.plan_gang_set(trial, gang_set)
             .inspect_err(|_| trial.roll_back(start))
     }
 

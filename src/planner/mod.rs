@@ -1,16 +1,16 @@
 //! Pure decisions: where a gang's members go, or why they cannot.
 
+mod affinity;
 mod capacity;
-mod cast;
 mod ceiling;
 mod config;
 mod devices;
 mod diagnosis;
 mod framework;
 mod gang;
+mod gang_set;
 mod handover;
 mod layouts;
-mod peers;
 mod plugins;
 mod preemption;
 mod profiles;
@@ -23,8 +23,7 @@ mod timing;
 mod topology;
 mod volumes;
 
-pub use capacity::{Offer, Purchase, Unmet};
-pub use cast::{Cast, Role};
+pub use capacity::{ExpansionOption, Purchase, Unmet};
 #[cfg(test)]
 pub use config::HeldLimits;
 pub use config::{ConfigError, PlannerConfig, Scoring, ScoringChanges};
@@ -32,6 +31,7 @@ pub use config::{ConfigError, PlannerConfig, Scoring, ScoringChanges};
 pub use devices::cel;
 pub use framework::{Framework, Placement, QueueKey, QueuedGang};
 pub use gang::{Ask, Demand, Planner};
-pub use preemption::{Prey, PreyClaim, PreyGang, Victim};
+pub use gang_set::{GangSet, Role};
+pub use preemption::{CandidateClaim, CandidateGang, Victim, VictimCandidates};
 pub use profiles::{Enabled, ExtenderTerms, Extension, PodFacts, Profile, TOP_SCORE, tidy};
 pub use timing::{Point, Stopwatch, Timing};

@@ -18,7 +18,7 @@ use self::errors::refused;
 use self::external_grpc::ExternalGrpc;
 use self::simulated::Simulated;
 use crate::api::node_group::NodeGroup;
-use crate::model::{Fleet, FleetChange, ProviderError};
+use crate::model::{ProviderChange, ProviderError, ProviderStatus};
 
 /// One group's nodes, at whoever makes them.
 ///
@@ -27,14 +27,14 @@ use crate::model::{Fleet, FleetChange, ProviderError};
 #[async_trait]
 pub trait Provider: Send {
     /// The group as it is now. It reflects each change that has returned `Ok`.
-    async fn inspect(&mut self) -> Result<Fleet, ProviderError>;
+    async fn inspect(&mut self) -> Result<ProviderStatus, ProviderError>;
 
     /// Returns once the back end has accepted the change, not once nodes have come or gone.
     ///
     /// `Grow` never lowers the size. `Shrink` never raises it, and is refused if it would cost an
     /// instance. `Remove` skips instances that are gone or going, and is refused as a whole if one
     /// belongs to another group.
-    async fn change(&mut self, change: FleetChange) -> Result<(), ProviderError>;
+    async fn change(&mut self, change: ProviderChange) -> Result<(), ProviderError>;
 }
 
 /// What the operator of Muster decides, rather than the author of a NodeGroup.

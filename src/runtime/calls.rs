@@ -14,7 +14,7 @@ use super::gate::Gate;
 use super::metrics::Metrics;
 use crate::api::node_group::NodeGroup;
 use crate::engine::{Call, CallOutcome, Event};
-use crate::model::{Fleet, FleetChange, Map, ProviderError, Uid};
+use crate::model::{Map, ProviderChange, ProviderError, ProviderStatus, Uid};
 use crate::providers::{self, Provider};
 
 /// What all calls share.
@@ -44,7 +44,10 @@ pub struct Calls {
     lines: Map<Uid, Line>,
 }
 
-type Answers = (Result<(), ProviderError>, Result<Fleet, ProviderError>);
+type Answers = (
+    Result<(), ProviderError>,
+    Result<ProviderStatus, ProviderError>,
+);
 
 fn failure(error: ProviderError) -> Answers {
     (Err(error.clone()), Err(error))
@@ -83,7 +86,7 @@ impl Calls {
                 change,
             } = call;
             let only_looks = change.is_none();
-            let (changed, fleet) = match line {
+            let (changed, provider_status) = match line {
                 None => failure(ProviderError::Refused("the NodeGroup has gone".into())),
                 Some((group, connection)) => {
                     let mut connection = connection.lock().await;
@@ -104,7 +107,7 @@ impl Calls {
                 group: name,
                 uid,
                 changed,
-                fleet,
+                provider_status,
             };
             let _ = context.engine.send(Event::CallDone(Box::new(outcome)));
         });
@@ -116,7 +119,7 @@ impl Context {
         &self,
         group: NodeGroup,
         slot: &mut Option<Connection>,
-        change: Option<FleetChange>,
+        change: Option<ProviderChange>,
     ) -> Answers {
         let name = group.name_any();
         let generation = group.metadata.generation;
@@ -176,12 +179,12 @@ impl Context {
 }
 
 /// The `method` label, and the new size or the number of instances to remove.
-fn describe(change: &FleetChange) -> (&'static str, Option<u32>, Option<usize>) {
+fn describe(change: &ProviderChange) -> (&'static str, Option<u32>, Option<usize>) {
     match change {
-        FleetChange::Create => ("create", None, None),
-        FleetChange::Destroy => ("destroy", None, None),
-        FleetChange::Grow { to } => ("grow", Some(*to), None),
-        FleetChange::Shrink { to } => ("shrink", Some(*to), None),
-        FleetChange::Remove { instances } => ("remove", None, Some(instances.len())),
+        ProviderChange::Create => ("create", None, None),
+        ProviderChange::Destroy => ("destroy", None, None),
+        ProviderChange::Grow { to } => ("grow", Some(*to), None),
+        ProviderChange::Shrink { to } => ("shrink", Some(*to), None),
+        ProviderChange::Remove { instances } => ("remove", None, Some(instances.len())),
     }
 }

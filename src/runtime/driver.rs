@@ -12,8 +12,8 @@ use super::EVENT_BUFFER;
 use super::dashboard::{MOST_GANGS, Viewer};
 use super::metrics::{Laps, Metrics};
 use super::shadow::{Decision, Shadow};
-use super::writer::Order;
-use crate::engine::{Attempt, Consultation, Engine, Event, Settings};
+use super::writer::WriterInput;
+use crate::engine::{Attempt, Engine, Event, ExtenderCall, Settings};
 use crate::model::Time;
 
 /// How long a shutdown waits for the bindings that have been decided.
@@ -36,8 +36,8 @@ pub struct Driver {
     pub events: mpsc::Receiver<Event>,
     /// Apart from the watches' events, so that the writer never waits for the engine.
     pub replies: mpsc::UnboundedReceiver<Event>,
-    pub writer: mpsc::UnboundedSender<Order>,
-    pub consultations: mpsc::UnboundedSender<Consultation>,
+    pub writer: mpsc::UnboundedSender<WriterInput>,
+    pub extender_calls: mpsc::UnboundedSender<ExtenderCall>,
     pub viewers: mpsc::Receiver<Viewer>,
     /// In a dry run.
     pub shadow: Option<Shadow>,
@@ -132,7 +132,7 @@ impl Driver {
             }
         };
         if let Some(viewer) = viewer {
-            let _ = viewer.send(engine.picture(MOST_GANGS));
+            let _ = viewer.send(engine.snapshot(MOST_GANGS));
         }
         engine.advance(clock.now());
         let replies = std::iter::from_fn(|| self.replies.try_recv().ok());
@@ -183,8 +183,8 @@ impl Driver {
     fn hand_on(&mut self, engine: &mut Engine, now: Time) -> bool {
         self.metrics.set_backlog(engine.backlog());
         // They write nothing, so a dry run has them too.
-        for consultation in engine.take_consultations() {
-            let _ = self.consultations.send(consultation);
+        for call in engine.take_extender_calls() {
+            let _ = self.extender_calls.send(call);
         }
         if let Some(shadow) = &mut self.shadow {
             let decisions = shadow.answer(engine, now);
@@ -194,7 +194,7 @@ impl Driver {
         let effects = engine.take_effects();
         if !effects.is_empty() {
             // If the writer has gone, the process is on its way out.
-            let _ = self.writer.send(Order::Effects(effects));
+            let _ = self.writer.send(WriterInput::Effects(effects));
         }
         false
     }

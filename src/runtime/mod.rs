@@ -3,14 +3,14 @@
 //! The engine has a thread to itself, so that a long plan delays no watch, write or probe. All I/O
 //! shares the other one.
 
+mod batch_delay;
 mod calls;
-mod counsel;
 mod dashboard;
 mod driver;
 pub mod election;
+mod extender_calls;
 mod gate;
 mod http;
-mod lull;
 mod metrics;
 pub mod nesting;
 mod request_crd;
@@ -34,12 +34,12 @@ use tracing::{info, warn};
 use crate::engine::{Provisioning, Settings};
 use crate::extensions::{ConnectError, Extenders};
 use crate::{controllers, providers};
+pub use batch_delay::BatchDelay;
 use calls::Calls;
-use counsel::Counsel;
 use driver::Driver;
 use election::Election;
+use extender_calls::ExtenderCalls;
 use gate::Gate;
-pub use lull::Lull;
 use metrics::Metrics;
 pub use shadow::{Decision, Shadow};
 pub use watch::{Entry, GroupKind, Snapshot, Unreadable, Watched};
@@ -67,7 +67,7 @@ pub struct Options {
     pub dry_run: bool,
     pub extenders: Extenders,
     /// The one that the calling runtime rests by.
-    pub lull: Lull,
+    pub batch_delay: BatchDelay,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -158,10 +158,10 @@ pub async fn run(
     let (orders, mut order_inbox) = mpsc::unbounded_channel();
 
     let watching = watcher::Config::default().timeout(options.watch_timeout);
-    let (consultations, questions) = mpsc::unbounded_channel();
+    let (extender_calls, questions) = mpsc::unbounded_channel();
     let mut nodes = watching.clone();
     nodes.label_selector.clone_from(&options.node_labels);
-    tasks.spawn(Counsel::new(panel, client.clone()).serve(nodes, questions, replies.clone()));
+    tasks.spawn(ExtenderCalls::new(panel, client.clone()).serve(nodes, questions, replies.clone()));
 
     let calls = Calls::new(calls::Context {
         client: client.clone(),
@@ -177,7 +177,7 @@ pub async fn run(
         replies,
         metrics.clone(),
         settings.scheduler_names.clone(),
-        options.lull,
+        options.batch_delay,
     );
     let mut writer = tokio::spawn(async move {
         while options.dry_run && order_inbox.recv().await.is_some() {}
@@ -219,7 +219,7 @@ pub async fn run(
         events: event_inbox,
         replies: reply_inbox,
         writer: orders,
-        consultations,
+        extender_calls,
         viewers: viewer_inbox,
         shadow: options.dry_run.then(Shadow::default),
         metrics,

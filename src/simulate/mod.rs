@@ -1,8 +1,8 @@
 //! The offline driver: the scheduler's own engine, on objects from files or a copy of a cluster.
 
-mod counsel;
 mod defaults;
 mod expand;
+mod extender_calls;
 mod files;
 mod json;
 mod json_stream;
@@ -17,7 +17,7 @@ mod tree;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use self::counsel::Counsel;
+use self::extender_calls::ExtenderCalls;
 pub use self::outcome::Outcome;
 use self::store::Store;
 use crate::api::wire::WirePod;
@@ -109,7 +109,7 @@ impl Simulation {
             .new_ones("autoscaling.x-k8s.io", "ProvisioningRequest")?;
         let uid = |own: &store::Object| Uid(json::text(&own.value["metadata"]["uid"]).into());
         let mut new = Set::from_iter(requests.iter().map(uid));
-        let counsel = Counsel::new(extenders, &self.store)?;
+        let extender_calls = ExtenderCalls::new(extenders, &self.store)?;
         let (snapshot, new_pods) = self.store.into_snapshot();
 
         let (mode, schedulers) = (settings.provisioning, settings.scheduler_names.clone());
@@ -129,7 +129,7 @@ impl Simulation {
         }
 
         let mut outcome = Outcome::default();
-        play(&mut engine, &mut shadow, &counsel, now, &mut outcome).await;
+        play(&mut engine, &mut shadow, &extender_calls, now, &mut outcome).await;
         outcome.finish(&engine, &shadow, &new, &schedulers);
         Ok(outcome)
     }
@@ -138,7 +138,7 @@ impl Simulation {
 async fn play(
     engine: &mut Engine,
     shadow: &mut Shadow,
-    counsel: &Counsel,
+    extender_calls: &ExtenderCalls,
     mut now: Time,
     outcome: &mut Outcome,
 ) {
@@ -146,7 +146,7 @@ async fn play(
     while now <= end {
         engine.advance(now);
         while engine.attempt_next().is_some() {}
-        if counsel.answer_all(engine).await {
+        if extender_calls.answer_all(engine).await {
             continue;
         }
         let Some(decisions) = shadow.answer(engine, now) else {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::engine::Engine;
-use crate::model::{Map, Name, Notice, ObjectKey, Pod, PodPhase, Set, Uid};
+use crate::model::{Condition, Map, Name, ObjectKey, Pod, PodPhase, Set, Uid};
 use crate::runtime::{Decision, Shadow};
 
 #[derive(Serialize, Debug, Default, PartialEq)]
@@ -19,7 +19,7 @@ pub struct Outcome {
     /// The new ProvisioningRequests.
     pub requests: Vec<Request>,
     #[serde(skip)]
-    reasons: Map<ObjectKey, Notice>,
+    reasons: Map<ObjectKey, Condition>,
     #[serde(skip)]
     placed: Set<Uid>,
 }
@@ -105,13 +105,13 @@ impl Outcome {
                     }),
                 }
             }
-            Decision::Evict(pod, notice) => self.evictions.push(Eviction {
+            Decision::Evict(pod, condition) => self.evictions.push(Eviction {
                 namespace: pod.namespace,
                 pod: pod.name,
-                message: notice.message,
+                message: condition.message,
             }),
             Decision::Report(report) => match report.waiting {
-                Some(notice) => drop(self.reasons.insert(report.key, notice)),
+                Some(condition) => drop(self.reasons.insert(report.key, condition)),
                 None => drop(self.reasons.remove(&report.key)),
             },
             Decision::Remove { .. } | Decision::Wait(..) => {}
@@ -128,15 +128,19 @@ impl Outcome {
     ) {
         for request in shadow.requests().filter(|own| new.contains(&own.uid)) {
             let status = request.stored.provisioned.as_ref().map(|(own, _)| own);
-            let ending = request.stored.ended.as_ref().map(|(_, notice)| notice);
-            let notice = ending.or(status.map(|own| &own.notice));
+            let ending = request
+                .stored
+                .ended
+                .as_ref()
+                .map(|(_, condition)| condition);
+            let condition = ending.or(status.map(|own| &own.condition));
             let unserved =
                 "Muster does not serve it: no NodeGroup exists, or its class is another's";
             self.requests.push(Request {
                 namespace: request.key.namespace.clone(),
                 name: request.key.name.clone(),
                 provisioned: status.is_some_and(|own| own.holds),
-                message: notice.map_or(unserved.into(), |own| own.message.clone()),
+                message: condition.map_or(unserved.into(), |own| own.message.clone()),
             });
         }
         self.requests
@@ -149,7 +153,7 @@ impl Outcome {
             if is_pending && (is_new || is_ours) {
                 self.all_placed &= !(is_new || new.is_empty());
                 let group = engine.group_of(&pod.uid).cloned();
-                let Notice { reason, message } = self.reason(pod, group.as_ref(), is_ours);
+                let Condition { reason, message } = self.reason(pod, group.as_ref(), is_ours);
                 self.waiting.push(Waiting {
                     namespace: pod.key.namespace.clone(),
                     pod: pod.key.name.clone(),
@@ -172,29 +176,29 @@ impl Outcome {
     }
 
     /// A group's own status says more than its members' conditions.
-    fn reason(&self, pod: &Pod, group: Option<&Name>, is_ours: bool) -> Notice {
-        let notice = |reason: &str, message: String| Notice {
+    fn reason(&self, pod: &Pod, group: Option<&Name>, is_ours: bool) -> Condition {
+        let condition = |reason: &str, message: String| Condition {
             reason: reason.into(),
             message: message.into(),
         };
         let key = group.map(|name| ObjectKey::new(pod.key.namespace.clone(), name.clone()));
         match key
             .and_then(|key| self.reasons.get(&key))
-            .or(pod.notice.as_ref())
+            .or(pod.condition.as_ref())
         {
-            _ if !is_ours => notice(
+            _ if !is_ours => condition(
                 "OtherScheduler",
                 format!(
                     "its spec.schedulerName is {0}; change that, or pass --scheduler-name={0}",
                     pod.scheduler
                 ),
             ),
-            _ if !pod.gates.is_empty() => notice(
+            _ if !pod.gates.is_empty() => condition(
                 "SchedulingGated",
                 format!("scheduling gates are set: {}", pod.gates.join(", ")),
             ),
             Some(known) => known.clone(),
-            None => notice(
+            None => condition(
                 "Undecided",
                 "the simulation ended before its turn did".into(),
             ),

@@ -11,7 +11,9 @@ use super::{
     RequestReference, Template,
 };
 use crate::api::quantity::{self, QuantityError};
-use crate::model::{self, Ledger, Name, NodeGroupReport, ObjectKey, OrderRecord, Price, Uid};
+use crate::model::{
+    self, Name, NodeGroupReport, ObjectKey, OrderRecord, Price, ScalingRecord, Uid,
+};
 
 impl NodeGroup {
     /// A spec that cannot be used fills `invalid`, so that the group's orders can still settle.
@@ -39,7 +41,7 @@ impl NodeGroup {
             price: price.ok().flatten(),
             zero_or_max: spec.zero_or_max,
             invalid,
-            stored: (self.status.as_ref().map(NodeGroupStatus::ledger)).unwrap_or_default(),
+            stored: (self.status.as_ref().map(NodeGroupStatus::scaling)).unwrap_or_default(),
             has_finalizer: self.finalizers().iter().any(|f| f == ORDERS_FINALIZER),
         }
     }
@@ -71,7 +73,7 @@ impl NodeGroupSpec {
 impl NodeGroupStatus {
     /// The status that shows a report, without conditions.
     pub fn from_report(report: &NodeGroupReport) -> Self {
-        let ledger = &report.ledger;
+        let scaling = &report.scaling;
         let order = |order: &OrderRecord| Order {
             request: order.request.as_ref().map(|(key, uid)| RequestReference {
                 namespace: key.namespace.to_string(),
@@ -87,11 +89,11 @@ impl NodeGroupStatus {
             size: report.size.map(signed),
             registered: signed(report.registered),
             usable: signed(report.usable),
-            target_size: ledger.target.map(signed),
-            orders: ledger.orders.iter().map(order).collect(),
-            removing: converted(&ledger.removing),
-            created: ledger.created,
-            backoff: ledger.backoff.as_ref().map(|backoff| Backoff {
+            target_size: scaling.target.map(signed),
+            orders: scaling.orders.iter().map(order).collect(),
+            removing: converted(&scaling.removing),
+            created: scaling.created,
+            backoff: scaling.backoff.as_ref().map(|backoff| Backoff {
                 until: wire_time(backoff.until),
                 failures: signed(backoff.failures),
                 generation: backoff.generation,
@@ -102,7 +104,7 @@ impl NodeGroupStatus {
     }
 
     /// The part of the status that a restart resumes from.
-    pub fn ledger(&self) -> Ledger {
+    pub fn scaling(&self) -> ScalingRecord {
         let order = |order: &Order| OrderRecord {
             request: order.request.as_ref().map(|request| {
                 let key = ObjectKey::new(&request.namespace, &request.name);
@@ -112,12 +114,12 @@ impl NodeGroupStatus {
             placed_at: model::Time(order.placed_at.0.as_millisecond()),
             nodes: converted(&order.nodes),
         };
-        Ledger {
+        ScalingRecord {
             target: self.target_size.map(unsigned),
             orders: self.orders.iter().map(order).collect(),
             removing: converted(&self.removing),
             created: self.created,
-            backoff: self.backoff.as_ref().map(|backoff| model::Backoff {
+            backoff: self.backoff.as_ref().map(|backoff| model::OrderBackoff {
                 until: model::Time(backoff.until.0.as_millisecond()),
                 failures: unsigned(backoff.failures),
                 generation: backoff.generation,
@@ -223,27 +225,27 @@ mod tests {
             nodes,
         };
         let request = (ObjectKey::new("team", "train"), Uid("u".into()));
-        let full = Ledger {
+        let full = ScalingRecord {
             target: Some(0),
             orders: vec![order(Some(request), vec!["a".into()]), order(None, vec![])],
             removing: vec!["b".into()],
             created: true,
-            backoff: Some(model::Backoff {
+            backoff: Some(model::OrderBackoff {
                 until: model::Time(1_800_000_300_000),
                 failures: 3,
                 generation: 7,
                 cause: "out of stock".into(),
             }),
         };
-        for ledger in [full, Ledger::default()] {
+        for scaling in [full, ScalingRecord::default()] {
             let report = NodeGroupReport {
-                ledger,
+                scaling,
                 ..NodeGroupReport::default()
             };
             let written = serde_json::to_value(NodeGroupStatus::from_report(&report)).unwrap();
             let mut group = group(json!({}));
             group.status = serde_json::from_value(written).unwrap();
-            assert_eq!(group.to_model().stored, report.ledger);
+            assert_eq!(group.to_model().stored, report.scaling);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::peers::PodAffinity;
+use super::affinity::PodAffinity;
 use super::selectors::{NodeSelector, NodeSelectorTerm};
 use crate::model::{self, HostPort, Name, NodeTerm, TaintEffect};
 

@@ -3,6 +3,7 @@
 //! All other fields are skipped while decoding, so whole objects never exist in memory.
 
 mod admission;
+mod affinity;
 mod budget;
 mod constraints;
 mod devices;
@@ -14,7 +15,6 @@ mod membership;
 mod meta;
 mod node;
 pub mod owners;
-mod peers;
 mod pod;
 mod pod_devices;
 mod provisioning;
@@ -27,6 +27,7 @@ mod tests;
 mod volumes;
 
 pub use admission::{Admission, WireLimitRange, WireRuntimeClass};
+pub use affinity::WireNamespace;
 pub use budget::WireBudget;
 pub use constraints::taint_effect;
 pub use devices::{
@@ -36,7 +37,6 @@ pub use group::WireGroup;
 pub use job::{WireJob, WirePriorityClass};
 pub use meta::Meta;
 pub use node::WireNode;
-pub use peers::WireNamespace;
 pub use pod::WirePod;
 pub use provisioning::{
     WireNodeGroup, WireRequest, acceptor, class_name, ending_condition, request_status,

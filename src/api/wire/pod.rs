@@ -7,18 +7,18 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::admission::Admission;
+use super::affinity::{SpreadConstraint, TermReader};
 use super::constraints::{Affinity, Port, Toleration};
 use super::images::ImageName;
 use super::membership;
 use super::meta::{Condition, Meta, condition, or_default, those_set};
-use super::peers::{SpreadConstraint, TermReader};
 use super::pod_devices::{ClaimEntry, NodeResourceStatus};
 use super::requests::{Reader, Requirements, ResourceList};
 use super::volumes::{PodVolume, mounts};
 use crate::api::start;
-use crate::engine::PodRef;
+use crate::model::PodRef;
 use crate::model::{
-    HostPort, Name, Notice, ObservedPod, Peer, PeerTerms, Pod, PodPhase, Shape, Time,
+    AffinityInfo, AffinityTerms, HostPort, Name, ObservedPod, Pod, PodPhase, Shape, Time,
 };
 
 #[derive(Deserialize, Clone, Debug, Default)]
@@ -182,11 +182,11 @@ impl PodSpec {
     }
 
     /// Its terms about other pods. Spread concerns only where it goes, so a placed pod has none.
-    pub fn peer_terms(
+    pub fn affinity_terms(
         &self,
         reader: &mut TermReader<'_>,
         is_placed: bool,
-    ) -> Option<Arc<PeerTerms>> {
+    ) -> Option<Arc<AffinityTerms>> {
         let spread = if is_placed {
             &[]
         } else {
@@ -292,12 +292,12 @@ impl WirePod {
         observed.shape.volumes = mounts(&spec.volumes, &metadata.namespace, Some(&metadata.name));
         let joined = membership::join(&mut observed.pod, metadata, spec.native_group());
         let mut terms = TermReader::new(&metadata.namespace, &metadata.labels, true);
-        observed.shape.peer = spec
-            .peer_terms(&mut terms, observed.pod.node.is_some())
+        observed.shape.affinity = spec
+            .affinity_terms(&mut terms, observed.pod.node.is_some())
             .map(|terms| {
-                Arc::new(Peer {
+                Arc::new(AffinityInfo {
                     terms: Some(terms),
-                    ..Peer::default()
+                    ..AffinityInfo::default()
                 })
             });
         if observed.pod.node.is_some() {
@@ -326,9 +326,9 @@ impl WirePod {
         if let Err(problem) = spec.constrain(shape) {
             pod.invalid = Some(problem);
         }
-        pod.notice = condition(&status.conditions, "PodScheduled")
+        pod.condition = condition(&status.conditions, "PodScheduled")
             .filter(|scheduled| scheduled.status == "False")
-            .map(|scheduled| Notice {
+            .map(|scheduled| crate::model::Condition {
                 reason: scheduled.reason.clone(),
                 message: scheduled.message.clone(),
             });

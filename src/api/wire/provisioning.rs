@@ -13,7 +13,7 @@ use crate::api::provisioning_request::{
     ProvisioningRequestSpec, ProvisioningRequestStatus, class, condition, parameter,
 };
 use crate::model::{
-    Acceptor, Ending, Name, Notice, Origin, PodSet, Provisioned, Request, RequestClass,
+    Acceptor, Condition, Ending, Name, Origin, PodSet, Provisioned, Request, RequestClass,
     StoredRequest, Time, Uid,
 };
 
@@ -134,20 +134,20 @@ fn no_retry(text: &str) -> Result<bool, Name> {
 fn stored(status: &ProvisioningRequestStatus) -> StoredRequest {
     let find = |type_: &str| {
         let found = status.conditions.iter().find(|c| c.type_ == type_)?;
-        let notice = Notice {
+        let condition = Condition {
             reason: Name::new(&found.reason),
             message: Name::new(&found.message),
         };
         let since = Time(found.last_transition_time.0.as_millisecond());
-        Some((found.status == "True", notice, since))
+        Some((found.status == "True", condition, since))
     };
     StoredRequest {
         acceptor: acceptor(status),
         provisioned: find(condition::PROVISIONED)
-            .map(|(holds, notice, since)| (Provisioned { holds, notice }, since)),
+            .map(|(holds, condition, since)| (Provisioned { holds, condition }, since)),
         ended: ENDINGS.into_iter().find_map(|ending| {
-            let (holds, notice, _) = find(ending_condition(ending))?;
-            holds.then_some((ending, notice))
+            let (holds, condition, _) = find(ending_condition(ending))?;
+            holds.then_some((ending, condition))
         }),
         booking: booking::decode(&status.provisioning_class_details),
     }

@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use super::meta::{Meta, count, or_default};
 use super::selectors::{LabelSelector, NodeSelector};
 use super::volumes::{ClaimSpec, InTree, Size, access_modes, bytes};
-use crate::engine::StorageObject;
+use crate::model::StorageObject;
 use crate::model::{
     DiskKind, Handle, Name, NodeTerm, ObjectKey, Operator, Requirement, StorageCapacity,
     StorageClass, Uid, Volume, VolumeAttachment, VolumeClaim,

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::admission::{Admission, NOT_READY, UNREACHABLE};
+use super::affinity::TermReader;
 use super::constraints::Toleration;
 use super::meta::Meta;
-use super::peers::TermReader;
 use super::pod::{PodSpec, PodStatus};
 use super::requests::Reader;
 use super::volumes::mounts;
-use crate::model::{Blocker, Copied, Name, NodeTerm, Operator, Peer, Shape, Template};
+use crate::model::{AffinityInfo, Blocker, Copied, Name, NodeTerm, Operator, Shape, Template};
 
 #[cfg(test)]
 mod tests;
@@ -62,16 +62,21 @@ struct PodTemplateSpec {
 
 impl PodTemplateSpec {
     /// Its pods as terms see them, with all their labels; and what could not be read of their own.
-    fn peer(&self, namespace: &Name, admitted: bool, is_placed: bool) -> (Arc<Peer>, Option<Name>) {
+    fn affinity(
+        &self,
+        namespace: &Name,
+        admitted: bool,
+        is_placed: bool,
+    ) -> (Arc<AffinityInfo>, Option<Name>) {
         let labels = &self.metadata.labels;
         let mut reader = TermReader::new(namespace, labels, admitted);
-        let peer = Peer {
+        let affinity = AffinityInfo {
             namespace: namespace.clone(),
             labels: labels.clone().into_iter().collect(),
-            terms: self.spec.peer_terms(&mut reader, is_placed),
-            ..Peer::default()
+            terms: self.spec.affinity_terms(&mut reader, is_placed),
+            ..AffinityInfo::default()
         };
-        (Arc::new(peer), reader.problem)
+        (Arc::new(affinity), reader.problem)
     }
 }
 
@@ -93,12 +98,12 @@ impl WireTemplate {
         let priority_class = spec.priority_class_name.take();
         let (claims, extended) = (spec.claims(&PodStatus::default()), spec.extended_requests());
         let volumes = mounts(&spec.volumes, &metadata.namespace, None);
-        let (mut peer, bad_term) =
-            (self.template).peer(&metadata.namespace, copied.is_some(), false);
+        let (mut affinity, bad_term) =
+            (self.template).affinity(&metadata.namespace, copied.is_some(), false);
         if metadata.labels.contains_key("kueue.x-k8s.io/managed") {
-            restore_job_labels(Arc::make_mut(&mut peer), &metadata.name);
+            restore_job_labels(Arc::make_mut(&mut affinity), &metadata.name);
         }
-        let (shape, problem) = shape(spec, peer);
+        let (shape, problem) = shape(spec, affinity);
         let invalid = admitted
             .err()
             .or(problem)
@@ -122,8 +127,11 @@ impl WireTemplate {
 
 /// Gives the pods of Kueue's `template` the labels by which their terms select their own job. Without
 /// them, pods that must be apart would be booked together, and pods that must be together nowhere.
-fn restore_job_labels(peer: &mut Peer, template: &str) {
-    let selectors = peer.terms().all().filter_map(|term| term.labels.as_ref());
+fn restore_job_labels(affinity: &mut AffinityInfo, template: &str) {
+    let selectors = affinity
+        .terms()
+        .all()
+        .filter_map(|term| term.labels.as_ref());
     let selected = selectors.flatten().flat_map(|requirement| {
         let values = match &requirement.operator {
             Operator::In(values) => values.as_slice(),
@@ -135,7 +143,7 @@ fn restore_job_labels(peer: &mut Peer, template: &str) {
         (JOB_LABELS.iter()).any(|(label, kind)| key == label && is_made_for(template, *kind, job))
     });
     let own = own.map(|(key, job)| (key.clone(), job.clone()));
-    peer.labels = peer.labels.iter().cloned().chain(own).collect();
+    affinity.labels = affinity.labels.iter().cloned().chain(own).collect();
 }
 
 /// Kueue's templates are `ppt-<workload>-…`, and a workload is a pod group or `<kind>-<job>-<hash>`.
@@ -171,16 +179,16 @@ impl WireDaemonSet {
             spec.tolerations.push(Toleration::of(taint, effect));
         }
         admission.admit(&self.metadata.namespace, &mut spec).ok()?;
-        let (peer, _) = (self.spec.template).peer(&self.metadata.namespace, false, true);
-        Some(shape(spec, peer).0)
+        let (affinity, _) = (self.spec.template).affinity(&self.metadata.namespace, false, true);
+        Some(shape(spec, affinity).0)
     }
 }
 
 /// Also gives the first thing in the spec that could not be read.
-fn shape(mut spec: PodSpec, peer: Arc<Peer>) -> (Shape, Option<Name>) {
+fn shape(mut spec: PodSpec, affinity: Arc<AffinityInfo>) -> (Shape, Option<Name>) {
     let mut reader = Reader::default();
     let mut shape = spec.footprint(&PodStatus::default(), &mut reader);
-    shape.peer = Some(peer);
+    shape.affinity = Some(affinity);
     let node = spec.node_name.take().filter(|name| !name.is_empty());
     let problem = spec.constrain(&mut shape).err().or(reader.problem);
     if let Some(node) = node {

@@ -9,7 +9,7 @@ use crate::api::names::{
     REQUESTED_FOR_LABEL,
 };
 use crate::api::wire::{class_name, ephemeral_claim_name};
-use crate::engine::NewRequest;
+use crate::model::NewRequest;
 use crate::model::{ObjectKey, Origin, Uid};
 
 const MAX_NAME_BYTES: usize = 253;

@@ -9,10 +9,10 @@ use super::{JSON, STRATEGIC_PATCH, Target, Write, quantity, request};
 use crate::api::names::{
     ALLOCATED_BY_ANNOTATION, CLAIM_FINALIZER, EXTENDED_CLAIM_ANNOTATION, MUSTER,
 };
-use crate::engine::{AllocationChange, ClaimWrite, ExtendedClaim};
 use crate::model::{
     AllocatedConfig, AllocatedDevice, Allocation, Name, NodeTerm, Operator, Requirement, Uid,
 };
+use crate::model::{AllocationChange, ClaimWrite, ExtendedClaim};
 
 fn target(write: &ClaimWrite) -> Target {
     Target::claim(write.key.clone(), write.uid.clone())

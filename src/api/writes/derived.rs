@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::{JSON, MERGE_PATCH, Target, Write, request};
 use crate::api::names::{DERIVED_FROM_ANNOTATION, MUSTER};
-use crate::engine::{GroupWrite, NewGroup};
 use crate::model::Uid;
+use crate::model::{GroupWrite, NewGroup};
 
 pub fn derived_group(write: &GroupWrite) -> Write {
     let spec = |min_count| json!({"schedulingPolicy": {"gang": {"minCount": min_count}}});

@@ -27,8 +27,8 @@ use super::names::MUSTER;
 use super::node_group::NodeGroup;
 use super::pod_group::PodGroup;
 use super::provisioning_request::ProvisioningRequest;
-use crate::engine::PodRef;
-use crate::model::{Amount, Dialect, Name, Notice, ObjectKey, Uid};
+use crate::model::PodRef;
+use crate::model::{Amount, Condition, Dialect, Name, ObjectKey, Uid};
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -144,14 +144,14 @@ pub fn pod_condition(
     pod: &Target,
     resource_version: &str,
     generation: i64,
-    notice: &Notice,
+    condition: &Condition,
     since: Option<Timestamp>,
 ) -> Write {
     let mut condition = json!({
         "type": "PodScheduled",
         "status": "False",
-        "reason": notice.reason,
-        "message": notice.message,
+        "reason": condition.reason,
+        "message": condition.message,
         "observedGeneration": generation,
     });
     if let Some(since) = since {
@@ -168,12 +168,12 @@ pub fn pod_condition(
 
 /// Sets `DisruptionTarget=True`, which tells a Job's failure policy that the pod is not to blame.
 /// The UID makes the server refuse a namesake.
-pub fn disruption_target(pod: &Target, notice: &Notice, now: Timestamp) -> Write {
+pub fn disruption_target(pod: &Target, condition: &Condition, now: Timestamp) -> Write {
     let condition = json!({
         "type": "DisruptionTarget",
         "status": "True",
-        "reason": notice.reason,
-        "message": notice.message,
+        "reason": condition.reason,
+        "message": condition.message,
         "lastTransitionTime": format!("{now:.0}"),
     });
     let body = json!({"metadata": {"uid": pod.uid.0}, "status": {"conditions": [condition]}});

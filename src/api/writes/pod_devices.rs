@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{MERGE_PATCH, Target, Write, quantity, request};
 use crate::api::wire::Spelling;
-use crate::engine::{ClaimResources, PodDevices, PodRef};
+use crate::model::{ClaimResources, PodDevices, PodRef};
 
 /// Also clears what an earlier attempt has left.
 pub fn prepare(devices: &PodDevices, spelling: Spelling) -> Write {

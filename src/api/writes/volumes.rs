@@ -5,8 +5,8 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use serde_json::json;
 
 use super::{MERGE_PATCH, Target, Write, request};
-use crate::engine::{VolumePlan, VolumeWrite};
 use crate::model::ObjectKey;
+use crate::model::{VolumePlan, VolumeWrite};
 
 /// The resource version makes the server refuse what another scheduler has got to first.
 pub fn bind(write: &VolumeWrite) -> Write {

@@ -210,16 +210,16 @@ fn by_members<'a>(
             _ if pod.node.is_some() => &mut counts.bound,
             _ => &mut counts.pending,
         } += 1;
-        waits.extend(pod.notice.as_ref().filter(|_| is_pending(pod)));
+        waits.extend(pod.condition.as_ref().filter(|_| is_pending(pod)));
     }
     // A member that waits for the others does not know why they do.
-    let notice = waits
+    let condition = waits
         .iter()
-        .min_by_key(|notice| notice.reason == "WaitingForMembers");
-    let (reason, message) = notice
-        .map_or(("NotSeen", "no scheduler has reported on it"), |notice| {
-            (&notice.reason, &notice.message)
-        });
+        .min_by_key(|condition| condition.reason == "WaitingForMembers");
+    let (reason, message) = condition.map_or(
+        ("NotSeen", "no scheduler has reported on it"),
+        |condition| (&condition.reason, &condition.message),
+    );
     let is_met =
         minimum.is_some_and(|minimum| (counts.bound + counts.succeeded).unsigned_abs() >= minimum);
     let phase = match reason {
@@ -259,10 +259,10 @@ impl<'a> Supply<'a> {
 impl<'a> Booking<'a> {
     fn of(request: &'a Request) -> Self {
         let stored = &request.stored;
-        let (state, notice) = match (&stored.ended, &stored.provisioned) {
-            (Some((ending, notice)), _) => (ending_condition(*ending), Some(notice)),
-            (_, Some((own, _))) if own.holds => ("Provisioned", Some(&own.notice)),
-            (_, own) => ("Pending", own.as_ref().map(|(own, _)| &own.notice)),
+        let (state, condition) = match (&stored.ended, &stored.provisioned) {
+            (Some((ending, condition)), _) => (ending_condition(*ending), Some(condition)),
+            (_, Some((own, _))) if own.holds => ("Provisioned", Some(&own.condition)),
+            (_, own) => ("Pending", own.as_ref().map(|(own, _)| &own.condition)),
         };
         Self {
             namespace: &request.key.namespace,
@@ -270,8 +270,8 @@ impl<'a> Booking<'a> {
             state,
             pods: (request.pod_sets.iter().map(|set| set.count)).fold(0, u32::saturating_add),
             created: timestamp(request.created),
-            reason: notice.map_or("", |own| &own.reason),
-            message: notice.map_or("", |own| &own.message),
+            reason: condition.map_or("", |own| &own.reason),
+            message: condition.map_or("", |own| &own.message),
             origin: &request.origin,
         }
     }

@@ -6,7 +6,8 @@ use super::booking::Booking;
 use crate::engine::gang::Gang;
 use crate::engine::{Timer, Timers, backoff};
 use crate::model::{
-    GangId, Labels, Name, Notice, ObjectKey, OrderedSet, Origin, RequestClass, ShapeRef, Time, Uid,
+    Condition, GangId, Labels, Name, ObjectKey, OrderedSet, Origin, RequestClass, ShapeRef, Time,
+    Uid,
 };
 
 /// A request or template that the watch has not shown by then is taken not to exist.
@@ -49,7 +50,7 @@ impl AskerKey {
         };
         Some(Self::Pods {
             namespace: namespace.clone(),
-            shape: shape.unadvised().clone(),
+            shape: shape.before_extenders().clone(),
             priority: gang.members.lowest_priority()?,
             class,
         })
@@ -83,7 +84,7 @@ impl AskerKey {
     }
 
     pub(super) fn asks_for(&self, wanted: &ShapeRef) -> bool {
-        !matches!(self, Self::Pods { shape, .. } if shape != wanted.unadvised())
+        !matches!(self, Self::Pods { shape, .. } if shape != wanted.before_extenders())
     }
 }
 
@@ -93,7 +94,7 @@ pub enum AskStatus {
     Requested {
         request: Name,
         /// What its `Provisioned` condition says.
-        progress: Option<Notice>,
+        progress: Option<Condition>,
         /// Whether Muster has found that it cannot be met now.
         stuck: bool,
     },

@@ -223,7 +223,7 @@ impl Engine {
             };
             let ready = gang.members.ready().iter();
             for (shape, alike) in ready.filter(|(shape, _)| key.asks_for(shape)) {
-                let shape = shape.unadvised();
+                let shape = shape.before_extenders();
                 let count = missing.min(alike.len() as u32);
                 missing -= count;
                 if let Some(want) = wants

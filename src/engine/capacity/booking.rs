@@ -2,7 +2,7 @@
 
 use super::{AskerKey, notices};
 use crate::model::{
-    Acceptor, Ending, GangId, HoldId, Map, Name, Notice, ObjectKey, OrderedMap, OrderedSet,
+    Acceptor, Condition, Ending, GangId, HoldId, Map, Name, ObjectKey, OrderedMap, OrderedSet,
     Provisioned, Request, RequestClass, RequestReport, Set, ShapeRef, Time, Uid,
 };
 use crate::planner::Unmet;
@@ -86,7 +86,7 @@ pub struct Booking {
     pub promised: bool,
     /// Whether it has waited for nodes, rather than found all its room free.
     pub bought: bool,
-    pub ended: Option<(Ending, Notice)>,
+    pub ended: Option<(Ending, Condition)>,
     pub reported: Option<RequestReport>,
 }
 
@@ -97,7 +97,7 @@ impl Booking {
             .provisioned
             .as_ref()
             .map(|(status, _)| status.clone());
-        let status = status.unwrap_or(notices::unprovisioned(Notice::default()));
+        let status = status.unwrap_or(notices::unprovisioned(Condition::default()));
         Self {
             id,
             addressed: false,
@@ -118,7 +118,7 @@ impl Booking {
                 .as_ref()
                 .filter(|_| status.holds)
                 .map(|(_, since)| *since),
-            promised: status.holds || status.notice.reason == notices::BEING_REPLACED,
+            promised: status.holds || status.condition.reason == notices::BEING_REPLACED,
             bought: notices::implies_purchase(&status),
             ended: stored.ended.clone(),
             reported: None,
@@ -142,7 +142,7 @@ impl Booking {
     }
 
     /// How it has ended, by Muster's account or by that of whoever serves it.
-    pub fn ending(&self) -> Option<&(Ending, Notice)> {
+    pub fn ending(&self) -> Option<&(Ending, Condition)> {
         if self.served {
             self.ended.as_ref()
         } else {
@@ -164,11 +164,11 @@ impl Booking {
     }
 
     /// `Provisioned=True` outlasts a booking that runs its course, and no other ending.
-    pub fn end(&mut self, ending: Ending, notice: Notice) {
+    pub fn end(&mut self, ending: Ending, condition: Condition) {
         if ending != Ending::BookingExpired {
-            self.status = notices::unprovisioned(notice.clone());
+            self.status = notices::unprovisioned(condition.clone());
         }
-        self.ended = Some((ending, notice));
+        self.ended = Some((ending, condition));
     }
 
     pub fn sum(&self, of: impl Fn(&BookedSet) -> u32) -> u32 {

@@ -4,8 +4,8 @@ use std::cmp::{Ordering, Reverse};
 use std::time::Duration;
 
 use super::supply::{Owner, Progress, Supply};
-use crate::engine::{Call, CallOutcome, Effect, Engine, MilestoneKind, backoff};
-use crate::model::{FleetChange, InstanceState, Name, ProviderError, Set, Time};
+use crate::engine::{Call, CallOutcome, Effect, Engine, ScalingEventKind, backoff};
+use crate::model::{InstanceState, Name, ProviderChange, ProviderError, Set, Time};
 
 /// How often a provider is asked for its state, to learn of failed instances and others' changes.
 const LOOK_WHILE_BUSY: Duration = Duration::from_secs(10);
@@ -20,7 +20,7 @@ const MAX_TRIES: u32 = 4;
 #[derive(Default)]
 pub struct Calls {
     /// `Some(None)` while the provider is only being asked for its state.
-    in_flight: Option<Option<FleetChange>>,
+    in_flight: Option<Option<ProviderChange>>,
     answered_at: Option<Time>,
     /// Whether the fleet came in since the last review.
     just_looked: bool,
@@ -31,7 +31,7 @@ pub struct Calls {
     failed_looks: u32,
 
     /// The latest change, while it has not shown its effect.
-    last_change: Option<FleetChange>,
+    last_change: Option<ProviderChange>,
     pub change_error: Option<ProviderError>,
     failed_changes: u32,
     retry_at: Time,
@@ -90,7 +90,7 @@ impl Engine {
             group,
             uid,
             changed,
-            fleet,
+            provider_status,
         }: CallOutcome,
     ) {
         let Some(mut supply) = self.capacity.supplies.remove(&group) else {
@@ -101,29 +101,32 @@ impl Engine {
         {
             let calls = &mut supply.calls;
             calls.answered_at = Some(self.now);
-            calls.in_doubt &= calls.look_soon && fleet.is_ok();
-            calls.just_looked = fleet.is_ok();
-            calls.look_error = fleet.as_ref().err().map(|error| error.to_string().into());
-            calls.failed_looks = if fleet.is_ok() {
+            calls.in_doubt &= calls.look_soon && provider_status.is_ok();
+            calls.just_looked = provider_status.is_ok();
+            calls.look_error = provider_status
+                .as_ref()
+                .err()
+                .map(|error| error.to_string().into());
+            calls.failed_looks = if provider_status.is_ok() {
                 0
             } else {
                 calls.failed_looks.saturating_add(1)
             };
-            if fleet.is_err() {
+            if provider_status.is_err() {
                 calls.retry_at = self.now + backoff(calls.failed_looks);
             }
 
             // What was planned on another size, or cannot be ordered now, is planned again.
-            let resized = fleet
-                .as_ref()
-                .is_ok_and(|fleet| supply.target.is_none() && fleet.size != supply.size());
-            if resized || fleet.is_err() {
+            let resized = provider_status.as_ref().is_ok_and(|provider_status| {
+                supply.target.is_none() && provider_status.size != supply.size()
+            });
+            if resized || provider_status.is_err() {
                 self.cancel_orders(&mut supply, |order| order.progress == Progress::Planned);
             }
             if let Some(change) = change {
                 self.change_done(&mut supply, change, changed);
             }
-            supply.fleet = fleet.ok().or(supply.fleet);
+            supply.provider_status = provider_status.ok().or(supply.provider_status);
             self.capacity.stale_supplies.insert(group.clone());
         }
         self.capacity.supplies.insert(group, supply);
@@ -157,14 +160,14 @@ impl Engine {
     fn change_done(
         &mut self,
         supply: &mut Supply,
-        change: FleetChange,
+        change: ProviderChange,
         changed: Result<(), ProviderError>,
     ) {
         if let Err(error) = changed {
             let is_final = matches!(
                 (&change, &error),
                 (
-                    FleetChange::Create | FleetChange::Grow { .. },
+                    ProviderChange::Create | ProviderChange::Grow { .. },
                     ProviderError::Refused(_)
                 )
             );
@@ -174,7 +177,7 @@ impl Engine {
             }
             return;
         }
-        if let FleetChange::Remove { instances } = &change {
+        if let ProviderChange::Remove { instances } = &change {
             let ids: Set<_> = instances.iter().map(|instance| &instance.id).collect();
             let is_done = |name: &&Name| {
                 supply
@@ -196,7 +199,7 @@ impl Engine {
         supply.calls.last_change = Some(change);
     }
 
-    fn next_change(&mut self, supply: &mut Supply) -> Option<FleetChange> {
+    fn next_change(&mut self, supply: &mut Supply) -> Option<ProviderChange> {
         supply.target?;
         // The size is read again before any retry.
         if (supply.calls.change_error.is_some() || supply.calls.look_error.is_some())
@@ -222,7 +225,7 @@ impl Engine {
             return None;
         }
         // Giving back is tried for as long as it may work, or the nodes would be paid for unseen.
-        let grows = matches!(change, FleetChange::Create | FleetChange::Grow { .. });
+        let grows = matches!(change, ProviderChange::Create | ProviderChange::Grow { .. });
         if supply.calls.failed_changes >= MAX_TRIES
             && (grows || matches!(supply.calls.change_error, Some(ProviderError::Refused(_))))
         {
@@ -235,10 +238,10 @@ impl Engine {
         Some(change)
     }
 
-    fn wanted_change(&mut self, supply: &mut Supply) -> Option<FleetChange> {
+    fn wanted_change(&mut self, supply: &mut Supply) -> Option<ProviderChange> {
         let (size, target) = (supply.size(), supply.target?);
-        if supply.fleet.as_ref()?.absent {
-            return (target > 0).then_some(FleetChange::Create);
+        if supply.provider_status.as_ref()?.absent {
+            return (target > 0).then_some(ProviderChange::Create);
         }
         // Until they are done, the size does not say whether it includes the nodes being removed.
         if !supply.removing.is_empty() {
@@ -246,21 +249,21 @@ impl Engine {
             let to = (target.saturating_add(supply.removing.len() as u32))
                 .max(supply.live_instances().count() as u32);
             if to < size && supply.calls.change_error.is_none() {
-                return has_just_looked(supply).then_some(FleetChange::Shrink { to });
+                return has_just_looked(supply).then_some(ProviderChange::Shrink { to });
             }
             let instances = self.ripe_removals(supply);
-            return (!instances.is_empty()).then_some(FleetChange::Remove { instances });
+            return (!instances.is_empty()).then_some(ProviderChange::Remove { instances });
         }
         match size.cmp(&target) {
-            Ordering::Less => Some(FleetChange::Grow { to: target }),
+            Ordering::Less => Some(ProviderChange::Grow { to: target }),
             Ordering::Greater => self.shed_surplus(supply, size - target),
-            Ordering::Equal => (supply.created && target == 0).then_some(FleetChange::Destroy),
+            Ordering::Equal => (supply.created && target == 0).then_some(ProviderChange::Destroy),
         }
     }
 
     /// Gives back what costs least to lose: failed instances, then size without instances, then
     /// instances without nodes, then the newest idle nodes.
-    fn shed_surplus(&mut self, supply: &mut Supply, surplus: u32) -> Option<FleetChange> {
+    fn shed_surplus(&mut self, supply: &mut Supply, surplus: u32) -> Option<ProviderChange> {
         if !has_just_looked(supply) {
             return None;
         }
@@ -274,7 +277,7 @@ impl Engine {
             .partition(|instance| matches!(instance.state, InstanceState::Failed(_)));
         if failed.is_empty() && size > instances {
             let to = instances.max(size - surplus);
-            return Some(FleetChange::Shrink { to });
+            return Some(ProviderChange::Shrink { to });
         }
         let mut instances = if failed.is_empty() { starting } else { failed };
         instances.truncate(surplus as usize);
@@ -282,7 +285,7 @@ impl Engine {
             self.remove_spare_nodes(supply, surplus);
             return None;
         }
-        Some(FleetChange::Remove { instances })
+        Some(ProviderChange::Remove { instances })
     }
 
     fn remove_spare_nodes(&mut self, supply: &mut Supply, surplus: u32) {
@@ -305,7 +308,7 @@ impl Engine {
         spare.truncate(surplus.min(size.saturating_sub(supply.min_size())) as usize);
         // What has work stays, and is left to scale-down.
         supply.target = Some(size);
-        self.note(supply, MilestoneKind::GivenBack, spare.len() as u32);
+        self.note(supply, ScalingEventKind::GivenBack, spare.len() as u32);
         self.cancel_orders(supply, |order| {
             order.owner == Owner::Foreign
                 && order
@@ -322,7 +325,7 @@ impl Engine {
     }
 
     /// Accepts that the provider will not make a change.
-    fn give_up_change(&mut self, supply: &mut Supply, change: &FleetChange) {
+    fn give_up_change(&mut self, supply: &mut Supply, change: &ProviderChange) {
         let cause: Name = supply
             .calls
             .change_error
@@ -332,7 +335,7 @@ impl Engine {
             .into();
         supply.calls.forget_failures();
         match change {
-            FleetChange::Create | FleetChange::Grow { .. } => {
+            ProviderChange::Create | ProviderChange::Grow { .. } => {
                 let unconfirmed = supply
                     .orders
                     .extract_if(.., |order| order.progress == Progress::Recorded);
@@ -345,10 +348,10 @@ impl Engine {
                 }
                 supply.target = supply.target.min(Some(supply.size()));
             }
-            FleetChange::Shrink { .. } | FleetChange::Remove { .. } => {
+            ProviderChange::Shrink { .. } | ProviderChange::Remove { .. } => {
                 self.note(
                     supply,
-                    MilestoneKind::Failed(
+                    ScalingEventKind::Failed(
                         format!("the provider did not remove the nodes: {cause}").into(),
                     ),
                     1,
@@ -358,7 +361,7 @@ impl Engine {
                 }
                 supply.target = supply.target.max(Some(supply.size()));
             }
-            FleetChange::Destroy => supply.created = false,
+            ProviderChange::Destroy => supply.created = false,
         }
     }
 

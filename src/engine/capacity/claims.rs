@@ -25,7 +25,7 @@ impl Engine {
         let mut shape = template.shape.clone();
         let pod = ObjectKey::new(template.key.namespace.clone(), template.pod_name.clone());
         let profiles = self.planner.framework().profiles();
-        profiles.treat(&template.scheduler, &pod, &template.pod_labels, &mut shape);
+        profiles.set_plugin_state(&template.scheduler, &pod, &template.pod_labels, &mut shape);
         let blocker = template
             .blocker
             .clone()

@@ -5,7 +5,7 @@ use super::asker::Want;
 use super::notices;
 use crate::engine::Engine;
 use crate::model::{Cluster, GangId, Labels, Name, NodeSpec, OrderedSet};
-use crate::planner::{Ask, Demand, Offer, Role};
+use crate::planner::{Ask, Demand, ExpansionOption, Role};
 
 impl Engine {
     /// Gives each want of a gang with a topology its domain. `may_buy` is whether Muster's own node
@@ -21,14 +21,14 @@ impl Engine {
         if may_buy && self.capacity.uncertain {
             return Err("A domain is chosen once every provider has answered.".into());
         }
-        let (mut trial, mut offers) = (self.cluster.trial(), self.capacity.offers.clone());
+        let (mut trial, mut options) = (self.cluster.trial(), self.capacity.options.clone());
         for (id, role) in roles {
             let mut own: Vec<_> = wants
                 .iter_mut()
                 .filter(|want| want.confined == Some(id))
                 .collect();
             let domain = if may_buy {
-                let mut domains = domains_on_offer(&trial, &role, &offers);
+                let mut domains = domains_on_offer(&trial, &role, &options);
                 let mut ask_in = |domain: &Labels| {
                     let demand = |want: &&mut Want| Demand {
                         shape: self
@@ -42,17 +42,17 @@ impl Engine {
                     }
                 };
                 let asks: Vec<_> = domains.iter().map(&mut ask_in).collect();
-                let (best, unmet) = (self.planner.best_to_provision(&mut trial, &asks, &offers))
+                let (best, unmet) = (self.planner.best_to_provision(&mut trial, &asks, &options))
                     .ok_or_else(|| notices::no_domain_on_offer(&role))?;
                 if let Some(unmet) = unmet {
                     return Err(notices::obstacles_in(&domains[best], &unmet));
                 }
                 // The next role must not count on the same room.
-                let purchases = self.planner.provision(&mut trial, &asks[best], &offers);
+                let purchases = self.planner.provision(&mut trial, &asks[best], &options);
                 purchases
                     .into_iter()
                     .flatten()
-                    .for_each(|purchase| offers[purchase.offer].size += 1);
+                    .for_each(|purchase| options[purchase.option].size += 1);
                 domains.swap_remove(best)
             } else {
                 let is_selected =
@@ -71,7 +71,7 @@ impl Engine {
 }
 
 /// The selectors of the domains that a node group can add to, the narrowest first.
-fn domains_on_offer(cluster: &Cluster, role: &Role, offers: &[Offer]) -> Vec<Labels> {
+fn domains_on_offer(cluster: &Cluster, role: &Role, options: &[ExpansionOption]) -> Vec<Labels> {
     let topology = &role.topology;
     let is_admitted = |node: &&NodeSpec| topology.admits(&node.labels);
     let running = (role.placed_on.iter()).filter_map(|id| Some(cluster.node(*id)?.spec));
@@ -80,9 +80,9 @@ fn domains_on_offer(cluster: &Cluster, role: &Role, offers: &[Offer]) -> Vec<Lab
     for depth in (topology.required_depth()..=topology.depth()).rev() {
         let selector = |node: &NodeSpec| topology.selector(depth, &node.labels);
         let occupied: OrderedSet<_> = running.iter().copied().map(selector).collect();
-        let on_offer = offers
+        let on_offer = options
             .iter()
-            .filter_map(Offer::node)
+            .filter_map(ExpansionOption::node)
             .filter(is_admitted)
             .map(selector);
         let agrees = |domain: &Labels| {

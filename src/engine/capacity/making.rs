@@ -61,7 +61,7 @@ impl Engine {
             key: request.key.clone(),
             give_up_at: self.now + CREATE_TIMEOUT,
         });
-        self.effects.push(Effect::Ask(Box::new(request)));
+        self.effects.push(Effect::CreateRequest(Box::new(request)));
         Ok(())
     }
 
@@ -77,7 +77,7 @@ impl Engine {
         };
         match self
             .planner
-            .provision(&mut self.cluster.trial(), &ask, &self.capacity.offers)
+            .provision(&mut self.cluster.trial(), &ask, &self.capacity.options)
         {
             Ok(_) => Ok(want.count),
             Err(unmet) if unmet.fit > 0 => Ok(unmet.fit),
@@ -123,7 +123,7 @@ impl Engine {
                 let alike = self
                     .gangs_of(asker)
                     .flat_map(|gang| gang.members.ready())
-                    .filter_map(|(own, alike)| (own.unadvised() == shape).then_some(alike));
+                    .filter_map(|(own, alike)| (own.before_extenders() == shape).then_some(alike));
                 let mut owners: Vec<_> = alike.flatten().filter_map(pod).collect();
                 // The youngest start last. The request would go with owners that finish early.
                 owners.sort_by_key(|pod| Reverse(pod.created));

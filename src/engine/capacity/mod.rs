@@ -8,6 +8,7 @@
 //!   ordered for a request lives as long as a booking has a place on it, and is given back otherwise.
 //!   That one rule covers a cancelled request, a failed sibling order and a plan that changed.
 
+mod affinity;
 mod asker;
 mod asking;
 mod booking;
@@ -19,7 +20,6 @@ mod making;
 mod nodes;
 mod notices;
 mod orders;
-mod peers;
 mod places;
 mod pool;
 mod removal;
@@ -39,17 +39,17 @@ pub use consumers::Consumer;
 
 use super::{Engine, ObjectId, Provisioning};
 use crate::model::{
-    Blueprint, GangId, Map, Name, NodeId, ObjectKey, OrderedMap, OrderedSet, Origin, Shape,
-    Template, Uid,
+    GangId, Map, Name, NodeId, ObjectKey, OrderedMap, OrderedSet, Origin, Shape, Template,
+    TemplateNode, Uid,
 };
-use crate::planner::Offer;
+use crate::planner::ExpansionOption;
 
 #[derive(Default)]
 pub struct Capacity {
     supplies: BTreeMap<Name, supply::Supply>,
     stale_supplies: OrderedSet<Name>,
     /// One for each supply. That of a group from which nothing can be ordered says why.
-    offers: Vec<Offer>,
+    options: Vec<ExpansionOption>,
     /// Whether a provider has yet to say what is on its way, so that nothing may be ordered.
     uncertain: bool,
     daemons: BTreeMap<Uid, Shape>,
@@ -133,8 +133,8 @@ impl Engine {
     }
 
     /// What a new node of a group would be.
-    pub fn blueprint(&self, group: &Name) -> Option<&Blueprint> {
-        Some(&self.capacity.supplies.get(group)?.blueprint)
+    pub fn template_node(&self, group: &Name) -> Option<&TemplateNode> {
+        Some(&self.capacity.supplies.get(group)?.template_node)
     }
 
     /// The PodGroup that a booking was made for.

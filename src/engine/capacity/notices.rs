@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::AskStatus;
 use super::booking::{Booking, Turn};
 use super::supply::{Order, Supply};
-use crate::engine::notices::{for_blocker, nodes_available, notice};
-use crate::model::{Blocker, Ending, Labels, Name, Notice, Provisioned, Time};
+use crate::engine::notices::{condition, for_blocker, nodes_available};
+use crate::model::{Blocker, Condition, Ending, Labels, Name, Provisioned, Time};
 use crate::planner::{Role, Unmet};
 
 pub const BEING_REPLACED: &str = "CapacityIsBeingReplaced";
@@ -18,11 +18,11 @@ const CONSUMED: &str = "CapacityBookingConsumed";
 const MAX_OBSTACLES: usize = 5;
 
 pub fn implies_purchase(status: &Provisioned) -> bool {
-    [BEING_REPLACED, ORDERED, PROVISIONED].contains(&status.notice.reason.as_str())
+    [BEING_REPLACED, ORDERED, PROVISIONED].contains(&status.condition.reason.as_str())
 }
 
-pub fn was_consumed(ended: Option<&(Ending, Notice)>) -> bool {
-    ended.is_some_and(|(_, notice)| notice.reason == CONSUMED)
+pub fn was_consumed(ended: Option<&(Ending, Condition)>) -> bool {
+    ended.is_some_and(|(_, condition)| condition.reason == CONSUMED)
 }
 
 pub fn provisioned(bought: bool) -> Provisioned {
@@ -33,39 +33,39 @@ pub fn provisioned(bought: bool) -> Provisioned {
     };
     Provisioned {
         holds: true,
-        notice: notice(reason, "room for every pod is booked on usable nodes"),
+        condition: condition(reason, "room for every pod is booked on usable nodes"),
     }
 }
 
 pub fn ordered(replacing: bool) -> Provisioned {
-    let notice = match replacing {
-        true => notice(
+    let condition = match replacing {
+        true => condition(
             BEING_REPLACED,
             "booked room was lost, and nodes are on their way to replace it",
         ),
-        false => notice(
+        false => condition(
             ORDERED,
             "nodes are on their way, and room for every pod is booked on them",
         ),
     };
-    unprovisioned(notice)
+    unprovisioned(condition)
 }
 
 pub fn being_freed() -> Provisioned {
-    unprovisioned(notice(
+    unprovisioned(condition(
         "CapacityIsBeingFreed",
         "terminating pods are about to free room for it, so nothing is ordered yet",
     ))
 }
 
-pub fn unprovisioned(notice: Notice) -> Provisioned {
+pub fn unprovisioned(condition: Condition) -> Provisioned {
     Provisioned {
         holds: false,
-        notice,
+        condition,
     }
 }
 
-pub fn not_found(unmet: &Unmet, may_buy: bool) -> Notice {
+pub fn not_found(unmet: &Unmet, may_buy: bool) -> Condition {
     let (needed, fit) = (unmet.shortfall.needed, unmet.fit);
     let why = if may_buy {
         obstacles(unmet)
@@ -80,7 +80,7 @@ pub fn not_found(unmet: &Unmet, may_buy: bool) -> Notice {
     } else {
         ""
     };
-    notice(
+    condition(
         "CapacityIsNotFound",
         format!("room can be had for {fit} of {needed} pods{ordered}. {why}"),
     )
@@ -137,38 +137,38 @@ pub fn no_domain_known(role: &Role) -> Name {
     .into()
 }
 
-pub fn template_missing(name: &Name) -> Notice {
-    notice(
+pub fn template_missing(name: &Name) -> Condition {
+    condition(
         "PodTemplateNotFound",
         format!("waiting for PodTemplate {name}, which does not exist in this namespace"),
     )
 }
 
-pub fn template_blocked(name: &Name, blocker: &Blocker) -> Notice {
-    let Notice { reason, message } = for_blocker(blocker);
-    Notice {
+pub fn template_blocked(name: &Name, blocker: &Blocker) -> Condition {
+    let Condition { reason, message } = for_blocker(blocker);
+    Condition {
         reason,
         message: format!("PodTemplate {name}: {message}").into(),
     }
 }
 
-pub fn over_limit(limit: &str) -> Notice {
-    notice(
+pub fn over_limit(limit: &str) -> Condition {
+    condition(
         "NamespaceLimitExceeded",
         format!("more {limit} would be held for this namespace than heldPerNamespace allows"),
     )
 }
 
-pub fn invalid(why: Name) -> Notice {
-    notice("InvalidRequest", why)
+pub fn invalid(why: Name) -> Condition {
+    condition("InvalidRequest", why)
 }
 
-pub fn unbookable(problem: &Notice) -> Notice {
-    notice("FailedToBookCapacity", problem.message.clone())
+pub fn unbookable(problem: &Condition) -> Condition {
+    condition("FailedToBookCapacity", problem.message.clone())
 }
 
-pub fn expired(validity: Duration) -> Notice {
-    notice(
+pub fn expired(validity: Duration) -> Condition {
+    condition(
         "Expired",
         format!(
             "it was not provisioned within {} s of its creation",
@@ -177,19 +177,19 @@ pub fn expired(validity: Duration) -> Notice {
     )
 }
 
-pub fn booking_expired() -> Notice {
-    notice(
+pub fn booking_expired() -> Condition {
+    condition(
         "CapacityReservationTimeExpired",
         "the booking has run out, and what was left of its room is free again",
     )
 }
 
-pub fn consumed() -> Notice {
-    notice(CONSUMED, "every booked place has been used")
+pub fn consumed() -> Condition {
+    condition(CONSUMED, "every booked place has been used")
 }
 
-pub fn revoked(cause: &Notice) -> Notice {
-    notice(
+pub fn revoked(cause: &Condition) -> Condition {
+    condition(
         "CapacityRevoked",
         format!(
             "booked room was lost and cannot be replaced: {}",
@@ -201,7 +201,7 @@ pub fn revoked(cause: &Notice) -> Notice {
 pub fn withdrawn(booking: &Booking) -> String {
     let why = booking
         .ending()
-        .map_or(&booking.status.notice, |(_, notice)| notice);
+        .map_or(&booking.status.condition, |(_, condition)| condition);
     let name = &booking.request.key.name;
     format!("ProvisioningRequest {name} was withdrawn: {}", why.message)
 }
@@ -221,36 +221,36 @@ pub fn requested(booking: &Booking) -> AskStatus {
     AskStatus::Requested {
         request: booking.request.key.name.clone(),
         progress: status
-            .map(|status| status.notice.clone())
-            .filter(|notice| !notice.reason.is_empty()),
+            .map(|status| status.condition.clone())
+            .filter(|condition| !condition.reason.is_empty()),
         stuck: booking.turn != Turn::None && booking.unmet.is_some(),
     }
 }
 
 /// Why nothing can be ordered from a group now.
-pub fn why_closed(supply: &Supply, now: Time) -> Option<Notice> {
+pub fn why_closed(supply: &Supply, now: Time) -> Option<Condition> {
     let backoff = supply
         .backoff
         .as_ref()
         .filter(|backoff| now < backoff.until);
     Some(if supply.spec.deleting {
-        notice("Deleting", "it is being deleted")
+        condition("Deleting", "it is being deleted")
     } else if let Some(why) = &supply.spec.invalid {
-        notice("InvalidSpec", why.clone())
+        condition("InvalidSpec", why.clone())
     } else if let Some(error) = &supply.calls.look_error {
-        notice(
+        condition(
             "ProviderUnavailable",
             format!("its provider does not answer: {error}"),
         )
     } else if !supply.resumed {
-        notice("ProviderUnavailable", "its provider has not answered yet")
+        condition("ProviderUnavailable", "its provider has not answered yet")
     } else if !supply.has_template() {
-        notice(
+        condition(
             "TemplateUnknown",
             "its provider does not say what a new node has; set spec.template.allocatable",
         )
     } else {
-        notice(
+        condition(
             "BackingOff",
             format!(
                 "it is backing off after a failed order ({})",
@@ -260,9 +260,9 @@ pub fn why_closed(supply: &Supply, now: Time) -> Option<Notice> {
     })
 }
 
-pub fn call_failure(supply: &Supply) -> Option<Notice> {
+pub fn call_failure(supply: &Supply) -> Option<Condition> {
     supply.calls.change_error.as_ref().map(|error| {
-        notice(
+        condition(
             "ProviderError",
             format!("a change failed and is being retried: {error}"),
         )

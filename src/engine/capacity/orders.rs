@@ -2,25 +2,25 @@
 
 use super::notices;
 use super::supply::{Order, Owner, Progress, Slot, Supply};
-use crate::engine::{Effect, Engine, Milestone, MilestoneKind};
+use crate::engine::{Effect, Engine, ScalingEvent, ScalingEventKind};
 use crate::model::{GangId, InstanceState, Name, NodeId};
 
 impl Engine {
     /// Orders what the group lacks of its minimum, as far as the cluster's limits allow.
     pub(super) fn keep_minimum(&mut self, supply: &mut Supply) {
         let lacking = supply.min_size().saturating_sub(supply.committed());
-        let offer = self.offer(supply);
-        if lacking == 0 || offer.blueprint.is_err() {
+        let option = self.option(supply);
+        if lacking == 0 || option.template_node.is_err() {
             return;
         }
-        let headroom = self.planner.headroom(&self.cluster, &offer);
-        let count = if offer.zero_or_max {
+        let headroom = self.planner.headroom(&self.cluster, &option);
+        let count = if option.zero_or_max {
             headroom
         } else {
             lacking.min(headroom)
         };
         let slots: Vec<_> = (0..count)
-            .map(|_| Slot::open(self.cluster.expect(&supply.blueprint)))
+            .map(|_| Slot::open(self.cluster.expect(&supply.template_node)))
             .collect();
         if !slots.is_empty() {
             supply.orders.push(Order {
@@ -49,8 +49,11 @@ impl Engine {
             if order.progress == Progress::Planned && is_ours && open_ledger(supply) {
                 supply.orders[index].progress = Progress::Recorded;
                 supply.move_target(nodes.try_into().unwrap_or(i32::MAX));
-                supply.created |= supply.fleet.as_ref().is_some_and(|fleet| fleet.absent);
-                self.note(supply, MilestoneKind::Ordered, nodes);
+                supply.created |= supply
+                    .provider_status
+                    .as_ref()
+                    .is_some_and(|provider_status| provider_status.absent);
+                self.note(supply, ScalingEventKind::Ordered, nodes);
             }
         }
         // Nodes that are being removed make the size look as if it had grown.
@@ -136,7 +139,7 @@ impl Engine {
     pub(super) fn fail_order(&mut self, supply: &mut Supply, order: Order, cause: Name) {
         self.note(
             supply,
-            MilestoneKind::Failed(cause.clone()),
+            ScalingEventKind::Failed(cause.clone()),
             order.slots.len() as u32,
         );
         supply.back_off(cause, self.now);
@@ -208,7 +211,7 @@ impl Engine {
             supply.backoff.take_if(|backoff| backoff.until <= self.now);
             self.note(
                 supply,
-                MilestoneKind::Delivered(self.now.since(order.placed_at)),
+                ScalingEventKind::Delivered(self.now.since(order.placed_at)),
                 order.slots.len() as u32,
             );
         }
@@ -275,7 +278,7 @@ impl Engine {
                 given_back += 1;
             }
         }
-        self.note(supply, MilestoneKind::GivenBack, given_back);
+        self.note(supply, ScalingEventKind::GivenBack, given_back);
     }
 
     /// Whether pods are on the node, or being bound to it.
@@ -300,10 +303,10 @@ impl Engine {
             .filter_map(|(_, hold)| hold.holder.booking())
     }
 
-    pub(super) fn note(&mut self, supply: &Supply, kind: MilestoneKind, nodes: u32) {
+    pub(super) fn note(&mut self, supply: &Supply, kind: ScalingEventKind, nodes: u32) {
         if nodes > 0 {
             let (group, uid) = (supply.spec.name.clone(), supply.spec.uid.clone());
-            self.effects.push(Effect::Note(Milestone {
+            self.effects.push(Effect::Note(ScalingEvent {
                 group,
                 uid,
                 kind,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::orders::open_ledger;
 use super::supply::{Removal, Supply};
-use crate::engine::{Engine, MilestoneKind};
+use crate::engine::{Engine, ScalingEventKind};
 use crate::model::{Instance, Name};
 
 /// Another scheduler may have chosen the node just before the taint, and its binding takes a moment.
@@ -50,7 +50,7 @@ impl Engine {
             .take_while(|(since, _)| self.is_due(supply, *since + after))
             .collect();
         if !due.is_empty() && open_ledger(supply) {
-            self.note(supply, MilestoneKind::ScaledDown, due.len() as u32);
+            self.note(supply, ScalingEventKind::ScaledDown, due.len() as u32);
             due.into_iter()
                 .for_each(|(_, name)| self.begin_removal(supply, name));
         }

@@ -7,8 +7,8 @@ use super::notices;
 use super::places::usable_node_of;
 use crate::engine::{Effect, Engine, Provisioning, Timer};
 use crate::model::{
-    Acceptor, BookedPlace, BookingRecord, Ending, GangId, Notice, ObjectKey, Request, RequestClass,
-    RequestReport, Tally, Time,
+    Acceptor, BookedPlace, BookingRecord, Condition, Ending, GangId, ObjectKey, Request,
+    RequestClass, RequestReport, Tally, Time,
 };
 
 /// Upstream's limit on how long a request may stay unprovisioned.
@@ -146,16 +146,16 @@ impl Engine {
             && !booking.withdrawn
     }
 
-    fn review_open_booking(&mut self, id: GangId, problem: Option<Notice>) {
+    fn review_open_booking(&mut self, id: GangId, problem: Option<Condition>) {
         let ended = self.ending(id, problem.as_ref());
         let Some(booking) = self.capacity.bookings.get_mut(id) else {
             return;
         };
-        if let Some((ending, notice)) = ended {
-            return booking.end(ending, notice);
+        if let Some((ending, condition)) = ended {
+            return booking.end(ending, condition);
         }
-        if let Some(notice) = problem {
-            booking.status = notices::unprovisioned(notice);
+        if let Some(condition) = problem {
+            booking.status = notices::unprovisioned(condition);
             return self.release_booking(id);
         }
         self.follow_consumers(id);
@@ -190,7 +190,7 @@ impl Engine {
     }
 
     /// Why the request is over, if it is. Otherwise sets the timer for when it will be.
-    fn ending(&mut self, id: GangId, problem: Option<&Notice>) -> Option<(Ending, Notice)> {
+    fn ending(&mut self, id: GangId, problem: Option<&Condition>) -> Option<(Ending, Condition)> {
         let booking = self.capacity.bookings.get(id)?;
         let request = &booking.request;
         let (deadline, ending) = match booking.provisioned_at {
@@ -198,7 +198,7 @@ impl Engine {
                 Some(at + self.settings.booking_duration),
                 (Ending::BookingExpired, notices::booking_expired()),
             ),
-            None if booking.promised => (None, (Ending::Failed, Notice::default())),
+            None if booking.promised => (None, (Ending::Failed, Condition::default())),
             None => {
                 let validity = request.valid_for.unwrap_or(DEFAULT_VALIDITY);
                 (
@@ -221,7 +221,7 @@ impl Engine {
             .filter(|_| booking.promised)
             .map(notices::unbookable));
         self.set_booking_timer(id, deadline);
-        failure.map(|notice| (Ending::Failed, notice))
+        failure.map(|condition| (Ending::Failed, condition))
     }
 
     pub(super) fn set_booking_timer(&mut self, id: GangId, at: Option<Time>) {

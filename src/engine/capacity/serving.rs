@@ -72,8 +72,8 @@ impl Engine {
             |supply: &Supply| !supply.resumed && supply.has_order_for(&booking.request.uid);
         let must_wait = self.capacity.supplies.values().any(is_unresumed)
             || (booking.may_buy() && self.capacity.uncertain);
-        let offers = if booking.may_buy() && !must_wait {
-            self.capacity.offers.as_slice()
+        let options = if booking.may_buy() && !must_wait {
+            self.capacity.options.as_slice()
         } else {
             &[]
         };
@@ -88,7 +88,7 @@ impl Engine {
             .into_iter()
             .for_each(|hold| trial.suppose(Occupant::Hold(hold), false));
         let missing = ask_for(booking, BookedSet::missing);
-        let mut outcome = self.planner.provision(&mut trial, &missing, offers);
+        let mut outcome = self.planner.provision(&mut trial, &missing, options);
         if outcome.is_err() && must_wait {
             // Its nodes may have come while Muster was down, and strangers do not wait for providers.
             if position.urgency == Urgency::Booked {
@@ -102,7 +102,7 @@ impl Engine {
         if afresh {
             booking.holds.keys().for_each(|hold| trial.release(*hold));
             let all = ask_for(booking, BookedSet::remaining);
-            outcome = self.planner.provision(&mut trial, &all, offers);
+            outcome = self.planner.provision(&mut trial, &all, options);
         }
         let purchases = match outcome {
             Ok(purchases) => purchases,
@@ -146,7 +146,7 @@ impl Engine {
         let mut nodes_without = |gone: Vec<Occupant>| {
             let mut trial = self.cluster.trial();
             gone.into_iter().for_each(|pod| trial.suppose(pod, false));
-            let plan = (self.planner).provision(&mut trial, &missing, &self.capacity.offers);
+            let plan = (self.planner).provision(&mut trial, &missing, &self.capacity.options);
             plan.map_or(usize::MAX, |purchases| purchases.len())
         };
         if nodes_without(leaving) >= nodes_without(Vec::new()) {
@@ -180,11 +180,11 @@ impl Engine {
 
     fn plan_orders(&mut self, owner: &Owner, purchases: &[Purchase]) {
         let mut slots: OrderedMap<usize, Vec<Slot>> = OrderedMap::default();
-        for Purchase { offer, node } in purchases {
-            slots.entry(*offer).or_default().push(Slot::open(*node));
+        for Purchase { option, node } in purchases {
+            slots.entry(*option).or_default().push(Slot::open(*node));
         }
-        for (offer, slots) in slots {
-            let group = &self.capacity.offers[offer].group;
+        for (option, slots) in slots {
+            let group = &self.capacity.options[option].group;
             if let Some(supply) = self.capacity.supplies.get_mut(group) {
                 supply.orders.push(Order {
                     owner: owner.clone(),
@@ -203,13 +203,13 @@ impl Engine {
             return;
         };
         let may_buy = booking.may_buy();
-        let notice = notices::not_found(&unmet, may_buy);
+        let condition = notices::not_found(&unmet, may_buy);
         if booking.promised {
             // Kueue retries on `Failed`, and deactivates the job for good on `CapacityRevoked`.
-            return booking.end(Ending::Failed, notices::revoked(&notice));
+            return booking.end(Ending::Failed, notices::revoked(&condition));
         }
         if booking.request.no_retry && !may_buy {
-            return booking.end(Ending::Failed, notice);
+            return booking.end(Ending::Failed, condition);
         }
         // As for a gang, figures alone are not worth a write.
         if booking
@@ -217,7 +217,7 @@ impl Engine {
             .as_ref()
             .is_none_or(|old| !old.has_same_cause(&unmet))
         {
-            (booking.status, booking.unmet) = (notices::unprovisioned(notice), Some(unmet));
+            (booking.status, booking.unmet) = (notices::unprovisioned(condition), Some(unmet));
         }
         booking.bought = false;
         // Its orders are about to be given back, and earn it no precedence.

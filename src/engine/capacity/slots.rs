@@ -59,7 +59,7 @@ impl Engine {
                 .filter(|name| supply.members.contains(name));
             let slots = (0..count).map(|_| Slot {
                 node: nodes.next(),
-                stand_in: Some(self.cluster.expect(&supply.blueprint)),
+                stand_in: Some(self.cluster.expect(&supply.template_node)),
             });
             let owner = request.map_or(Owner::Minimum, |(key, uid)| Owner::Request(key, uid));
             supply.orders.push(Order {
@@ -123,7 +123,7 @@ impl Engine {
                 let Some((node, _)) = slot.node.as_ref().and_then(|name| self.cluster.find(name))
                 else {
                     slot.stand_in
-                        .get_or_insert_with(|| self.cluster.expect(&supply.blueprint));
+                        .get_or_insert_with(|| self.cluster.expect(&supply.template_node));
                     continue;
                 };
                 if let Some(stand_in) = slot
@@ -210,7 +210,7 @@ impl Engine {
             {
                 let slot = Slot {
                     node: Some(name.clone()),
-                    stand_in: Some(self.cluster.expect(&supply.blueprint)),
+                    stand_in: Some(self.cluster.expect(&supply.template_node)),
                 };
                 supply.orders.push(Order {
                     owner: Owner::Foreign,
@@ -240,7 +240,7 @@ impl Engine {
         let coming = (coming - supply.overdue).min(MAX_GROUP_SIZE);
         if coming > expected {
             let slots =
-                (expected..coming).map(|_| Slot::open(self.cluster.expect(&supply.blueprint)));
+                (expected..coming).map(|_| Slot::open(self.cluster.expect(&supply.template_node)));
             let slots = slots.collect();
             supply.orders.push(Order {
                 owner: Owner::Foreign,

@@ -4,7 +4,7 @@ use super::notices;
 use super::supply::{Owner, Supply};
 use crate::engine::{Effect, Engine, Timer, Timers};
 use crate::model::{Name, NodeGroup, NodeGroupReport, NodeSpec, Shape, Stage, Time, Uid};
-use crate::planner::Offer;
+use crate::planner::ExpansionOption;
 
 impl Engine {
     pub(in crate::engine) fn set_node_group(&mut self, name: &Name, group: Option<NodeGroup>) {
@@ -35,7 +35,7 @@ impl Engine {
 
     pub(in crate::engine) fn set_daemon_set(&mut self, uid: Uid, mut shape: Option<Shape>) {
         if let Some(shape) = &mut shape {
-            self.peers.watch_terms_of(shape);
+            self.affinities.watch_terms_of(shape);
         }
         if self.capacity.daemons.get(&uid) != shape.as_ref() {
             match shape {
@@ -64,17 +64,17 @@ impl Engine {
             }
         }
         let supplies = self.capacity.supplies.values();
-        let offers: Vec<_> = supplies.clone().map(|supply| self.offer(supply)).collect();
+        let options: Vec<_> = supplies.clone().map(|supply| self.option(supply)).collect();
         let uncertain = supplies.clone().any(|supply| supply.calls.is_uncertain());
-        if (&offers, uncertain) != (&self.capacity.offers, self.capacity.uncertain) {
-            let may_help = !is_only_spent(&self.capacity.offers, &offers);
+        if (&options, uncertain) != (&self.capacity.options, self.capacity.uncertain) {
+            let may_help = !is_only_spent(&self.capacity.options, &options);
             let capacity = &mut self.capacity;
             if capacity.uncertain && !uncertain {
                 capacity
                     .stale_askers
                     .extend(capacity.askers.keys().filter(|key| key.is_gang()).cloned());
             }
-            (capacity.offers, capacity.uncertain) = (offers, uncertain);
+            (capacity.options, capacity.uncertain) = (options, uncertain);
             self.offers_changed(may_help);
         }
     }
@@ -98,25 +98,25 @@ impl Engine {
         deadline <= self.now
     }
 
-    pub(super) fn offer(&self, supply: &Supply) -> Offer {
-        Offer {
+    pub(super) fn option(&self, supply: &Supply) -> ExpansionOption {
+        ExpansionOption {
             group: supply.spec.name.clone(),
-            blueprint: notices::why_closed(supply, self.now)
-                .map_or_else(|| Ok(supply.blueprint.clone()), |why| Err(why.message)),
+            template_node: notices::why_closed(supply, self.now)
+                .map_or_else(|| Ok(supply.template_node.clone()), |why| Err(why.message)),
             size: supply.committed(),
             max_size: supply.max_size(),
             zero_or_max: supply.is_zero_or_max(),
             priority: supply.spec.priority,
-            price: supply
-                .spec
-                .price
-                .or(supply.fleet.as_ref().and_then(|fleet| fleet.price)),
+            price: supply.spec.price.or(supply
+                .provider_status
+                .as_ref()
+                .and_then(|provider_status| provider_status.price)),
         }
     }
 
     fn review_supply(&mut self, supply: &mut Supply) {
         supply.wake_at.take_if(|at| *at <= self.now);
-        supply.blueprint = self.planner.framework().blueprint(
+        supply.template_node = self.planner.framework().template_node(
             NodeSpec {
                 attach_limits: self.attach_limits_of(supply),
                 ..supply.new_node()
@@ -125,7 +125,7 @@ impl Engine {
             self.capacity.daemons.values(),
         );
         self.match_instances(supply);
-        if !supply.resumed && supply.fleet.is_some() {
+        if !supply.resumed && supply.provider_status.is_some() {
             self.resume_orders(supply);
         }
         self.follow_members(supply);
@@ -157,8 +157,8 @@ impl Engine {
                 node.spec.stage == Stage::Usable && supply.why_unusable(node).is_none()
             })
         };
-        let ledger = supply.ledger();
-        let finalizer = ledger.target.is_some()
+        let scaling = supply.scaling();
+        let finalizer = scaling.target.is_some()
             || supply
                 .orders
                 .iter()
@@ -168,8 +168,11 @@ impl Engine {
             generation: supply.spec.generation,
             finalizer,
             urgent: finalizer && !supply.is_stored(),
-            ledger,
-            size: supply.fleet.as_ref().map(|fleet| fleet.size),
+            scaling,
+            size: supply
+                .provider_status
+                .as_ref()
+                .map(|provider_status| provider_status.size),
             registered: supply.members.len() as u32,
             usable: supply.members.iter().filter(is_usable).count() as u32,
             problem: notices::why_closed(supply, self.now)
@@ -198,11 +201,11 @@ impl Engine {
 }
 
 /// Whether the offers are the same, except that some groups have grown.
-fn is_only_spent(before: &[Offer], after: &[Offer]) -> bool {
-    let has_only_grown = |(old, new): (&Offer, &Offer)| {
+fn is_only_spent(before: &[ExpansionOption], after: &[ExpansionOption]) -> bool {
+    let has_only_grown = |(old, new): (&ExpansionOption, &ExpansionOption)| {
         old.size <= new.size
             && *new
-                == Offer {
+                == ExpansionOption {
                     size: new.size,
                     ..old.clone()
                 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::calls::Calls;
 use crate::model::{
-    Backoff, Blueprint, Fleet, Instance, InstanceState, Ledger, Map, NODE_GROUP_LABEL, Name,
-    NodeGroup, NodeGroupReport, NodeId, NodeSpec, NodeTemplate, NodeView, ObjectKey, OrderRecord,
-    OrderedMap, OrderedSet, PODS, Set, Slice, Taint, Time, Uid,
+    Instance, InstanceState, Map, NODE_GROUP_LABEL, Name, NodeGroup, NodeGroupReport, NodeId,
+    NodeSpec, NodeTemplate, NodeView, ObjectKey, OrderBackoff, OrderRecord, OrderedMap, OrderedSet,
+    PODS, ProviderStatus, ScalingRecord, Set, Slice, Taint, TemplateNode, Time, Uid,
 };
 
 /// Each node on order costs memory, whatever number a spec or a provider names.
@@ -111,9 +111,9 @@ impl Removal {
 pub struct Supply {
     pub spec: NodeGroup,
     /// The provider's latest answer.
-    pub fleet: Option<Fleet>,
+    pub provider_status: Option<ProviderStatus>,
     pub calls: Calls,
-    pub blueprint: Blueprint,
+    pub template_node: TemplateNode,
     /// Whether the stored ledger has been taken up, which needs an answer from the provider.
     pub resumed: bool,
 
@@ -130,7 +130,7 @@ pub struct Supply {
     pub removed: Set<Name>,
     /// Whether the group is being created for the open orders, and is destroyed if none is delivered.
     pub created: bool,
-    pub backoff: Option<Backoff>,
+    pub backoff: Option<OrderBackoff>,
     /// Foreign nodes that did not come in time, and are no longer counted on.
     pub overdue: u32,
     /// Instances that had failed before the open orders, and say nothing of them.
@@ -143,7 +143,9 @@ pub struct Supply {
 
 impl Supply {
     pub fn size(&self) -> u32 {
-        self.fleet.as_ref().map_or(0, |fleet| fleet.size)
+        self.provider_status
+            .as_ref()
+            .map_or(0, |provider_status| provider_status.size)
     }
 
     /// The size once all that is under way or planned is done.
@@ -159,24 +161,32 @@ impl Supply {
 
     pub fn max_size(&self) -> u32 {
         let own = self.spec.max_size.min(MAX_GROUP_SIZE);
-        self.fleet
+        self.provider_status
             .as_ref()
-            .and_then(|fleet| fleet.max_size)
+            .and_then(|provider_status| provider_status.max_size)
             .map_or(own, |max| max.min(own))
     }
 
     pub fn min_size(&self) -> u32 {
-        self.spec
-            .min_size
-            .max(self.fleet.as_ref().map_or(0, |fleet| fleet.min_size))
+        self.spec.min_size.max(
+            self.provider_status
+                .as_ref()
+                .map_or(0, |provider_status| provider_status.min_size),
+        )
     }
 
     pub fn is_zero_or_max(&self) -> bool {
-        self.spec.zero_or_max || self.fleet.as_ref().is_some_and(|fleet| fleet.zero_or_max)
+        self.spec.zero_or_max
+            || self
+                .provider_status
+                .as_ref()
+                .is_some_and(|provider_status| provider_status.zero_or_max)
     }
 
     pub fn instances(&self) -> &[Instance] {
-        self.fleet.as_ref().map_or(&[], |fleet| &fleet.instances)
+        self.provider_status
+            .as_ref()
+            .map_or(&[], |provider_status| &provider_status.instances)
     }
 
     /// Those that are part of the provider's size, each with its index.
@@ -233,7 +243,7 @@ impl Supply {
                 .saturating_add(1);
             let minutes = (5u64 << (failures - 1).min(3)).min(30);
             let until = (now + Duration::from_secs(minutes * 60)).whole_seconds();
-            self.backoff = Some(Backoff {
+            self.backoff = Some(OrderBackoff {
                 until,
                 failures,
                 generation: self.spec.generation,
@@ -251,9 +261,9 @@ impl Supply {
             taints,
             ..
         } = self
-            .fleet
+            .provider_status
             .as_ref()
-            .and_then(|fleet| fleet.template.clone())
+            .and_then(|provider_status| provider_status.template.clone())
             .unwrap_or_default();
         own.allocatable
             .iter()
@@ -284,16 +294,16 @@ impl Supply {
     pub fn new_slices(&self) -> Vec<Slice> {
         let own = Some(&self.spec.template).filter(|own| !own.slices.is_empty());
         own.or(self
-            .fleet
+            .provider_status
             .as_ref()
-            .and_then(|fleet| fleet.template.as_ref()))
+            .and_then(|provider_status| provider_status.template.as_ref()))
             .map(|template| template.slices.clone())
             .unwrap_or_default()
     }
 
     /// Whether anything is known of a new node's resources. A provider may name only its pod limit.
     pub fn has_template(&self) -> bool {
-        let mut resources = self.blueprint.node.allocatable.iter();
+        let mut resources = self.template_node.node.allocatable.iter();
         resources.any(|(name, _)| name != PODS)
     }
 
@@ -316,7 +326,7 @@ impl Supply {
         {
             return Some(format!("still has the taint {}", taint.key));
         }
-        for slice in &self.blueprint.slices {
+        for slice in &self.template_node.slices {
             let (published, promised) = (
                 devices.published_on(&node.name, &slice.driver),
                 slice.devices.len(),
@@ -330,7 +340,7 @@ impl Supply {
         }
         // Device plugins publish extended resources, some time after the node is Ready.
         let mut promised = self
-            .blueprint
+            .template_node
             .node
             .allocatable
             .iter()
@@ -343,7 +353,7 @@ impl Supply {
         ))
     }
 
-    pub fn ledger(&self) -> Ledger {
+    pub fn scaling(&self) -> ScalingRecord {
         if !self.resumed {
             return self.spec.stored.clone();
         }
@@ -360,7 +370,7 @@ impl Supply {
                 .filter_map(|slot| slot.node.clone())
                 .collect(),
         };
-        Ledger {
+        ScalingRecord {
             target: self.target,
             orders: self
                 .orders
@@ -376,7 +386,7 @@ impl Supply {
 
     /// Whether the API server has all that a restart would need to finish or undo a change.
     pub fn is_stored(&self) -> bool {
-        let (wanted, stored) = (self.ledger(), &self.spec.stored);
+        let (wanted, stored) = (self.scaling(), &self.spec.stored);
         let same =
             |(a, b): (&OrderRecord, &OrderRecord)| (&a.request, a.count) == (&b.request, b.count);
         self.spec.has_finalizer

@@ -3,7 +3,7 @@
 use super::booking::{BookedSet, Booking};
 use super::notices;
 use crate::engine::{Effect, Engine};
-use crate::model::{GangId, Notice, ObjectKey, RequestClass, Template};
+use crate::model::{Condition, GangId, ObjectKey, RequestClass, Template};
 
 impl Engine {
     pub(in crate::engine) fn set_template(
@@ -12,7 +12,7 @@ impl Engine {
         mut template: Option<Template>,
     ) {
         if let Some(template) = &mut template {
-            self.peers.watch_terms_of(&mut template.shape);
+            self.affinities.watch_terms_of(&mut template.shape);
         }
         let capacity = &mut self.capacity;
         if capacity.templates.get(key) == template.as_ref() {
@@ -59,7 +59,7 @@ impl Engine {
     }
 
     /// Gives a booking its pod sets unless it has them. An error says which template is in the way.
-    pub(super) fn resolve_templates(&mut self, id: GangId) -> Result<(), Notice> {
+    pub(super) fn resolve_templates(&mut self, id: GangId) -> Result<(), Condition> {
         let Some(Booking { request, .. }) = self
             .capacity
             .bookings
@@ -84,7 +84,7 @@ impl Engine {
                 place: self.shapes.intern(shape.booked(can_wait)),
                 shape: self
                     .shapes
-                    .intern(shape.with_peer(self.peers.peer_of_pods(&shape))),
+                    .intern(shape.with_affinity(self.affinities.peer_of_pods(&shape))),
                 priority_class: template.priority_class.clone(),
                 pod_priority: template.copied.as_ref().map(|copied| copied.priority),
                 count: set.count,

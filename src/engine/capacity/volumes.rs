@@ -57,7 +57,7 @@ impl Engine {
         let mut known = nodes.map(|(_, node)| &node.spec.attach_limits);
         let limits = known.find(|limits| !limits.is_empty());
         limits
-            .unwrap_or(&supply.blueprint.node.attach_limits)
+            .unwrap_or(&supply.template_node.node.attach_limits)
             .clone()
     }
 }

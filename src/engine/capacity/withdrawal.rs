@@ -132,7 +132,7 @@ impl Engine {
                 .members
                 .ready()
                 .iter()
-                .filter(|(own, _)| is_copy(own.unadvised()));
+                .filter(|(own, _)| is_copy(own.before_extenders()));
             alike.map(|(_, alike)| alike.len() as u32).sum::<u32>()
         };
         self.gangs_of(asker).map(of).sum()

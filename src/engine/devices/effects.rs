@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::engine::PodRef;
-use crate::model::{Allocation, Amount, Claim, ExtendedRequest, Name, ObjectKey, Uid};
+use crate::model::{Claim, ClaimWrite, ExtendedClaim, Name, ObjectKey, PodDevices, PodRef, Uid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DeviceEffect {
@@ -23,28 +22,6 @@ pub enum DeviceEffect {
     Waited(DeviceWait),
 }
 
-/// A change to that version of a claim, and no other.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ClaimWrite {
-    pub key: ObjectKey,
-    pub uid: Uid,
-    pub resource_version: u64,
-    /// Whether to add the finalizer and Muster's annotation first, in a write of their own.
-    pub protect: bool,
-    pub allocation: AllocationChange,
-    /// Pods to add to `reservedFor`.
-    pub reserve: Vec<(Name, Uid)>,
-    pub unreserve: Vec<Uid>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum AllocationChange {
-    Keep,
-    Set(Allocation),
-    /// With `status.devices`.
-    Clear,
-}
-
 #[derive(Clone, Debug)]
 pub enum ClaimOutcome<T = Claim> {
     /// The object as it is now.
@@ -54,33 +31,6 @@ pub enum ClaimOutcome<T = Claim> {
     Refused(Name),
     /// It may or may not have been written.
     Unknown(Name),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ExtendedClaim {
-    pub key: ObjectKey,
-    pub pod: PodRef,
-    /// Each with the class that serves it.
-    pub requests: Vec<(ExtendedRequest, Name)>,
-}
-
-/// What a pod's status must say before the pod is bound.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PodDevices {
-    pub pod: PodRef,
-    /// The name of the claim for its extended resources, and the requests in it.
-    pub extended: Option<(Name, Vec<ExtendedRequest>)>,
-    pub node_resources: Vec<ClaimResources>,
-}
-
-/// What one claim's devices take of the node's own resources, in thousandths.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ClaimResources {
-    pub claim: Name,
-    pub containers: Vec<Name>,
-    pub mapped: Vec<(Name, Amount)>,
-    /// Each a resource, and its amounts per pod and per container.
-    pub overhead: Vec<(Name, Amount, Amount)>,
 }
 
 /// The end of one pod's wait for binding conditions, for metrics.

@@ -18,11 +18,9 @@ mod resolve;
 
 use std::collections::BTreeMap;
 
+use crate::model::{AllocationChange, ClaimResources, ClaimWrite, ExtendedClaim, PodDevices};
 pub(super) use claims::{CONFLICT_PAUSE, MAX_TRIES};
-pub use effects::{
-    AllocationChange, ClaimOutcome, ClaimResources, ClaimWrite, DeviceEffect, DeviceWait,
-    ExtendedClaim, PodDevices, WaitEnd,
-};
+pub use effects::{ClaimOutcome, DeviceEffect, DeviceWait, WaitEnd};
 pub use launch::LaunchId;
 pub use resolve::{Resolved, Wanted};
 

@@ -8,7 +8,7 @@ use crate::engine::queue::Urgency;
 use crate::engine::review::Terms;
 use crate::engine::{Engine, Eviction};
 use crate::model::{GangId, Holder, Map, NodeId, Occupant, Set, Time};
-use crate::planner::Cast;
+use crate::planner::GangSet;
 
 /// What a turn that found no room has set in motion.
 #[derive(Default)]
@@ -22,8 +22,8 @@ pub struct Claim {
 
 impl Engine {
     pub(in crate::engine) fn stake_claim(&mut self, turn: &Turn) -> Claim {
-        let cast = turn.cast.at_minimum();
-        if let Some(awaited) = self.keep_preempting(turn, &cast) {
+        let gang_set = turn.gang_set.at_minimum();
+        if let Some(awaited) = self.keep_preempting(turn, &gang_set) {
             return Claim {
                 awaited: Some(awaited),
                 ..Claim::default()
@@ -42,14 +42,14 @@ impl Engine {
         // There are several only if gangs that waited apart have become roles of one workload.
         let old = stakes.pop();
         stakes.iter().for_each(|stake| self.end_stake(stake));
-        if self.planner.could_ever_fit(&self.cluster, &cast) {
+        if self.planner.could_ever_fit(&self.cluster, &gang_set) {
             self.stakes.hopeful.extend(&turn.gangs);
             claim.hunted = may_preempt;
-            if may_preempt && self.preempt(turn, &cast, old.as_ref(), &mut claim) {
+            if may_preempt && self.preempt(turn, &gang_set, old.as_ref(), &mut claim) {
                 return claim;
             }
             if turn.terms.position.urgency != Urgency::HalfBound
-                && self.reserve(turn, &cast, old.as_ref())
+                && self.reserve(turn, &gang_set, old.as_ref())
             {
                 return claim;
             }
@@ -64,7 +64,7 @@ impl Engine {
         &mut self,
         purpose: Purpose,
         turn: &Turn,
-        cast: &Cast,
+        gang_set: &GangSet,
         old: Option<&Stake>,
         scope: Option<Arc<[NodeId]>>,
     ) -> Option<(GangId, Stake)> {
@@ -72,7 +72,7 @@ impl Engine {
         let is_lone = old.is_none()
             && scope.is_none()
             && self.gangs.of(&turn.gangs).all(|gang| gang.key.is_none());
-        let likeness = cast
+        let likeness = gang_set
             .shapes()
             .next()
             .filter(|_| is_lone)
@@ -80,7 +80,8 @@ impl Engine {
         if likeness.is_some_and(|likeness| self.stakes.futile.contains(&likeness)) {
             return None;
         }
-        let (prey, residents, is_incomplete) = self.prey(purpose, turn, old, scope.is_some());
+        let (candidates, residents, is_incomplete) =
+            self.candidates(purpose, turn, old, scope.is_some());
         self.stakes.effort = self
             .stakes
             .effort
@@ -109,8 +110,8 @@ impl Engine {
             .iter()
             .for_each(|hold| trial.suppose(Occupant::Hold(*hold), false));
         trial.scope = scope;
-        let frees_devices = prey.claims.iter().any(|claim| claim.users == 0);
-        let clearance = self.planner.clear_room(&mut trial, cast, &prey);
+        let frees_devices = candidates.claims.iter().any(|claim| claim.users == 0);
+        let clearance = self.planner.clear_room(&mut trial, gang_set, &candidates);
         let Some(clearance) =
             clearance.filter(|clearance| frees_devices || !clearance.victims.is_empty())
         else {
@@ -137,7 +138,7 @@ impl Engine {
             purpose,
             gangs: turn.gangs.clone(),
             terms,
-            demands: demands_of(cast),
+            demands: demands_of(gang_set),
             holds,
             nominations: Map::default(),
             departed: old.map_or_else(Set::default, |old| old.departed.clone()),
@@ -148,8 +149,8 @@ impl Engine {
     }
 }
 
-pub(super) fn demands_of(cast: &Cast) -> Vec<(u64, u32)> {
-    let mut demands: Vec<_> = (cast.roles.iter().flat_map(|role| &role.ask.demands))
+pub(super) fn demands_of(gang_set: &GangSet) -> Vec<(u64, u32)> {
+    let mut demands: Vec<_> = (gang_set.roles.iter().flat_map(|role| &role.ask.demands))
         .map(|demand| (demand.shape.id(), demand.count))
         .collect();
     demands.sort_unstable();

@@ -4,10 +4,10 @@
 //! full, so room goes to the gang as it frees up. A preemptor evicts the pods that it waits for, and a
 //! starving gang lets them finish. Each stake is planned around the others, so none waits for another.
 
+mod candidates;
 mod claiming;
 mod idle;
 mod preemption;
-mod prey;
 mod reservation;
 mod residents;
 
@@ -359,12 +359,12 @@ impl Engine {
 
     fn set_presence(&mut self, stake: &Stake, presence: Presence) {
         for hold in stake.holds() {
-            self.cluster.reshape_hold(hold, |shape| match &shape.peer {
-                Some(peer) => {
-                    (self.shapes).intern(shape.with_peer(Some(peer.with_presence(presence))))
-                }
-                None => shape.clone(),
-            });
+            self.cluster
+                .reshape_hold(hold, |shape| match &shape.affinity {
+                    Some(affinity) => (self.shapes)
+                        .intern(shape.with_affinity(Some(affinity.with_presence(presence)))),
+                    None => shape.clone(),
+                });
         }
     }
 

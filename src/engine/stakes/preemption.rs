@@ -10,10 +10,10 @@ use crate::engine::attempt::Turn;
 use crate::engine::capacity::AskStatus;
 use crate::engine::gang::Gang;
 use crate::engine::members::State;
-use crate::engine::notices::notice;
+use crate::engine::notices::condition;
 use crate::engine::{Effect, Engine, Eviction, PodRef, Timer, pods};
 use crate::model::{Map, Name, Uid, Wait};
-use crate::planner::Cast;
+use crate::planner::GangSet;
 
 /// A gang whose bindings admission keeps refusing would evict for nothing, again and again.
 const MAX_REFUSALS: u32 = 2;
@@ -44,7 +44,7 @@ impl Engine {
     }
 
     /// A plan stands while its victims are on their way out. Returns how many are.
-    pub(super) fn keep_preempting(&mut self, turn: &Turn, cast: &Cast) -> Option<u32> {
+    pub(super) fn keep_preempting(&mut self, turn: &Turn, gang_set: &GangSet) -> Option<u32> {
         let stake = self.stakes.of(*turn.gangs.first()?)?;
         let framework = self.planner.framework();
         let suits = |hold| {
@@ -60,7 +60,7 @@ impl Engine {
         let stands = stake.purpose == Purpose::Preemption
             && self.now < stake.deadline
             && (&stake.gangs, stake.terms.needed, &stake.demands)
-                == (&turn.gangs, turn.terms.needed, &demands_of(cast))
+                == (&turn.gangs, turn.terms.needed, &demands_of(gang_set))
             && stake.holds().all(suits)
             && stake.nominations.keys().all(is_pending);
         Some(stake.awaited.len() as u32).filter(|awaited| stands && *awaited > 0)
@@ -69,7 +69,7 @@ impl Engine {
     pub(super) fn preempt(
         &mut self,
         turn: &Turn,
-        cast: &Cast,
+        gang_set: &GangSet,
         old: Option<&Stake>,
         claim: &mut Claim,
     ) -> bool {
@@ -102,8 +102,9 @@ impl Engine {
             .flat_map(|old| old.nodes(&self.cluster));
         let before: BTreeSet<_> = nominated.chain(held).collect();
         let scope = (!before.is_empty()).then(|| before.into_iter().collect());
-        let again = scope
-            .and_then(|scope| self.plan_stake(Purpose::Preemption, turn, cast, old, Some(scope)));
+        let again = scope.and_then(|scope| {
+            self.plan_stake(Purpose::Preemption, turn, gang_set, old, Some(scope))
+        });
         let afresh = |engine: &mut Self| {
             // The members of a basic group do not wait for each other, but need not take turns at evicting.
             let sizes = std::iter::successors(Some(engine.most_at_once(turn)), |size| {
@@ -111,17 +112,17 @@ impl Engine {
             });
             (sizes.map(|size| {
                 if size > 1 {
-                    turn.cast.with_needed(size)
+                    turn.gang_set.with_needed(size)
                 } else {
-                    cast.clone()
+                    gang_set.clone()
                 }
             }))
-            .find_map(|cast| engine.plan_stake(Purpose::Preemption, turn, &cast, old, None))
+            .find_map(|gang_set| engine.plan_stake(Purpose::Preemption, turn, &gang_set, old, None))
         };
         let Some((id, mut stake)) = again.or_else(|| afresh(self)) else {
             return false;
         };
-        stake.demands = demands_of(cast);
+        stake.demands = demands_of(gang_set);
         stake.nominations = self.nominations(&stake);
         let evictions = stake
             .awaited
@@ -202,7 +203,7 @@ impl Engine {
 
     fn most_at_once(&self, turn: &Turn) -> u32 {
         match (
-            turn.cast.roles.as_slice(),
+            turn.gang_set.roles.as_slice(),
             self.gangs.of(&turn.gangs).all(Gang::is_basic),
         ) {
             ([role], true) => role.pending(),
@@ -258,11 +259,11 @@ impl Engine {
                 uid: uid.clone(),
                 scheduler: scheduler.clone(),
             },
-            notice: notice(
+            condition: condition(
                 "PreemptionByScheduler",
                 format!("{scheduler}: preempting to accommodate a higher priority pod"),
             ),
-            event: notice(
+            event: condition(
                 "Preempted",
                 format!("Preempted by {preemptor} on node {node}"),
             ),

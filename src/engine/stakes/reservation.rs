@@ -7,7 +7,7 @@ use crate::engine::gang::Gang;
 use crate::engine::review::Terms;
 use crate::engine::{Engine, Timer};
 use crate::model::{GangId, Name, OrderedSet, Shape, Time, Uid};
-use crate::planner::Cast;
+use crate::planner::GangSet;
 
 /// The pause after a lapse is the timeout, doubled for each earlier lapse up to this many.
 const MAX_DOUBLINGS: u32 = 3;
@@ -34,7 +34,7 @@ impl Engine {
             && !self.is_behind_a_reservation(gang, terms)
     }
 
-    pub(super) fn reserve(&mut self, turn: &Turn, cast: &Cast, old: Option<&Stake>) -> bool {
+    pub(super) fn reserve(&mut self, turn: &Turn, gang_set: &GangSet, old: Option<&Stake>) -> bool {
         let (lead, timeout) = (turn.gangs[0], self.settings.reserve_timeout);
         let old_reservation = old.filter(|old| old.purpose == Purpose::Reservation);
         if let Some(lapsed) = old_reservation.filter(|old| old.deadline <= self.now) {
@@ -58,9 +58,9 @@ impl Engine {
             .gangs
             .of(&turn.gangs)
             .all(|gang| self.may_reserve(gang, &turn.terms))
-            && self.is_allowed(&turn.gangs, cast);
+            && self.is_allowed(&turn.gangs, gang_set);
         let Some((id, mut stake)) = is_due
-            .then(|| self.plan_stake(Purpose::Reservation, turn, cast, old, None))
+            .then(|| self.plan_stake(Purpose::Reservation, turn, gang_set, old, None))
             .flatten()
         else {
             return false;
@@ -81,8 +81,8 @@ impl Engine {
     }
 
     /// Whether the namespace's caps leave room for the cast, whichever of its members are chosen.
-    fn is_allowed(&self, gangs: &[GangId], cast: &Cast) -> bool {
-        let wanted = cast.roles.iter().flat_map(|role| {
+    fn is_allowed(&self, gangs: &[GangId], gang_set: &GangSet) -> bool {
+        let wanted = gang_set.roles.iter().flat_map(|role| {
             let demands = role.ask.demands.iter();
             demands.map(|demand| (&*demand.shape, demand.count.min(role.ask.needed)))
         });

@@ -141,7 +141,12 @@ impl Engine {
         if node.is_none() && self.stakes.nominees.is_empty() {
             return;
         }
-        let place = node.map(|node| (node, self.shapes.intern(self.peers.place_of(pod, shape))));
+        let place = node.map(|node| {
+            (
+                node,
+                self.shapes.intern(self.affinities.place_of(pod, shape)),
+            )
+        });
         let held =
             (self.stakes.nominees.get(&pod.uid)).and_then(|(_, hold)| self.cluster.hold(*hold));
         let held = held.map(|hold| (self.cluster.name_of(hold.node), &hold.shape));

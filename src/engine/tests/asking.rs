@@ -6,7 +6,7 @@ use super::market::{BOOT, TIMEOUT};
 use super::world::{BOOKING_DURATION, World};
 use crate::engine::{Effect, Event, Kind, Provisioning};
 use crate::model::{
-    Acceptor, Ending, NodeSpec, Notice, Origin, Phase, PodPhase, Provisioned, RequestClass,
+    Acceptor, Condition, Ending, NodeSpec, Origin, Phase, PodPhase, Provisioned, RequestClass,
 };
 use crate::planner::tests::builders::{GPU, shape};
 
@@ -32,7 +32,7 @@ fn a_gang_gets_exactly_its_nodes_and_starts_when_the_last_is_usable() {
     );
     assert!(
         world
-            .notice("g-0")
+            .condition("g-0")
             .starts_with("WaitingForCapacity: waiting for ProvisioningRequest g-")
     );
     world.wait(2 * SECOND);
@@ -65,7 +65,7 @@ fn a_gang_that_cannot_be_bought_for_names_the_limit() {
             .ends_with("Node group a would exceed its maximum of 3 (maxSize)."),
         "{waiting:?}"
     );
-    assert!(world.notice("g-0").starts_with("WaitingForCapacity"));
+    assert!(world.condition("g-0").starts_with("WaitingForCapacity"));
 
     world.edit_group("g", |group| group.min_count = 3);
     world.wait(A_WHILE);
@@ -128,10 +128,10 @@ fn lone_pods_share_a_request_for_as_many_as_can_be_had() {
     (0..5).for_each(|index| world.add_pod(&format!("p{index}")));
     world.wait(A_WHILE);
     assert_eq!((world.bound("p"), world.market.requests_made), (3, 1));
-    let notice = world.notice("p4");
+    let condition = world.condition("p4");
     assert!(
-        notice.starts_with("Unschedulable") && notice.contains("maximum of 3"),
-        "{notice}"
+        condition.starts_with("Unschedulable") && condition.contains("maximum of 3"),
+        "{condition}"
     );
     world.edit_node_group("a", |group| group.max_size = 9);
     world.wait(A_WHILE);
@@ -173,7 +173,7 @@ fn those_who_opt_out_or_consume_a_request_make_none() {
     });
     world.wait(A_WHILE);
     assert_eq!(world.market.requests_made, 0);
-    assert!(world.notice("out-0").starts_with("Unschedulable"));
+    assert!(world.condition("out-0").starts_with("Unschedulable"));
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn without_the_crd_a_gang_says_so() {
     let mut world = with_group(9);
     world.engine.handle(Event::Absent(Kind::Request));
     world.add_gang("g", 2);
-    assert!(world.notice("g-0").contains("CRD is not installed"));
+    assert!(world.condition("g-0").contains("CRD is not installed"));
     world.relist();
     assert_eq!(world.phase("g"), Phase::Provisioning);
 }
@@ -200,7 +200,7 @@ fn an_external_autoscalers_yes_is_no_node_and_its_failure_is_retried() {
     request.stored.provisioned = Some((
         Provisioned {
             holds: true,
-            notice: Notice::default(),
+            condition: Condition::default(),
         },
         world.now,
     ));
@@ -216,7 +216,7 @@ fn an_external_autoscalers_yes_is_no_node_and_its_failure_is_retried() {
         (0, Phase::Provisioning, 1)
     );
 
-    request.stored.ended = Some((Ending::Failed, Notice::default()));
+    request.stored.ended = Some((Ending::Failed, Condition::default()));
     world.put_request(request);
     world.wait(A_WHILE);
     assert_eq!(

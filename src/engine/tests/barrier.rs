@@ -99,7 +99,11 @@ fn without_binding_conditions_a_pod_costs_one_claim_write_and_no_nomination() {
     world.add_pod_with_claim("p");
     assert_eq!((world.bound("p"), world.writes), (1, 1));
     world.add_pod_with_claim("q");
-    assert!(world.notice("q").ends_with("1 cannot allocate all claims."));
+    assert!(
+        world
+            .condition("q")
+            .ends_with("1 cannot allocate all claims.")
+    );
     world.delete_claim("p");
     assert_eq!(world.bound("q"), 1);
 }
@@ -228,7 +232,7 @@ fn a_refused_write_is_shown_and_backs_off() {
     world.wait(A_WHILE);
     assert!(
         world
-            .notice("g-0")
+            .condition("g-0")
             .contains("cannot write ResourceClaim g-")
             && world.writes < 100,
         "{} writes",
@@ -252,7 +256,7 @@ fn a_shared_claim_is_allocated_once_and_later_users_follow_it() {
         .for_each(|name| world.add_user(name, "c", shape(&[])));
     assert!(
         world
-            .notice("g-0")
+            .condition("g-0")
             .starts_with("WaitingForResourceClaim: ResourceClaim c does not exist")
     );
     world.add_claim("c");
@@ -276,7 +280,7 @@ fn a_gang_above_the_cap_on_one_claim_names_it() {
     (0..257).for_each(|index| world.add_user(&format!("g-{index}"), "c", shape(&[])));
     assert!(
         world
-            .notice("g-0")
+            .condition("g-0")
             .starts_with("TooManyClaimUsers: ResourceClaim c can be reserved for 256")
     );
 }
@@ -410,7 +414,7 @@ fn a_claim_in_use_whose_device_has_gone_is_left_alone_and_not_retried_at_once() 
     world.wait(A_WHILE);
     assert!(
         world
-            .notice("second")
+            .condition("second")
             .contains("a device of ResourceClaim c has gone")
             && world.writes < 30
     );

@@ -389,7 +389,7 @@ fn a_request_waits_two_minutes_for_terminating_pods_before_it_buys_their_room() 
         }
         world.wait(A_WHILE - Duration::from_secs(1));
         let places = world.engine.capacity_gauges().places_held;
-        assert_eq!((places as u32, world.cloud("a").bought), (count, bought));
+        assert_eq!((places, world.cloud("a").bought), (count, bought));
     }
 }
 

@@ -3,10 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::world::{World, key};
-use crate::engine::{
-    AllocationChange, ClaimOutcome, ClaimWrite, DeviceEffect, Event, ExtendedClaim, Object,
-    ObjectId, PodDevices, WaitEnd,
-};
+use crate::engine::{ClaimOutcome, DeviceEffect, Event, Object, ObjectId, WaitEnd};
+use crate::model::{AllocationChange, ClaimWrite, ExtendedClaim, PodDevices};
 use crate::model::{
     Attachment, Claim, ClaimSource, ClaimSpec, Device, DeviceClass, DeviceOption, PodClaim, Shape,
     Slice,

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::model::{Fleet, FleetChange, Instance, InstanceState, NodeSpec, ProviderError, Time};
+use crate::model::{
+    Instance, InstanceState, NodeSpec, ProviderChange, ProviderError, ProviderStatus, Time,
+};
 
 /// The cloud behind one group.
 #[derive(Default)]
@@ -35,20 +37,20 @@ pub struct Cloud {
 }
 
 impl Cloud {
-    pub fn change(&mut self, change: &FleetChange) {
+    pub fn change(&mut self, change: &ProviderChange) {
         match change {
-            FleetChange::Create => self.absent = false,
-            FleetChange::Destroy => self.absent = true,
-            FleetChange::Grow { to } => {
+            ProviderChange::Create => self.absent = false,
+            ProviderChange::Destroy => self.absent = true,
+            ProviderChange::Grow { to } => {
                 assert!(!self.absent);
                 self.bought += to.saturating_sub(self.size);
                 self.size = self.size.max(*to);
                 self.peak = self.peak.max(self.size);
             }
-            FleetChange::Shrink { to } => {
+            ProviderChange::Shrink { to } => {
                 self.size = self.size.min(*to).max(self.machines.len() as u32)
             }
-            FleetChange::Remove { instances } => {
+            ProviderChange::Remove { instances } => {
                 let before = self.machines.len();
                 self.machines
                     .retain(|(name, _)| !instances.iter().any(|instance| instance.id == name));
@@ -69,7 +71,7 @@ impl Cloud {
         }
     }
 
-    pub fn fleet(&self) -> Result<Fleet, ProviderError> {
+    pub fn provider_status(&self) -> Result<ProviderStatus, ProviderError> {
         if self.unreachable {
             return Err(ProviderError::Unknown("no route".into()));
         }
@@ -82,11 +84,11 @@ impl Cloud {
                 false => InstanceState::Running,
             },
         };
-        Ok(Fleet {
+        Ok(ProviderStatus {
             absent: self.absent,
             size: self.size,
             instances: self.machines.iter().map(instance).collect(),
-            ..Fleet::default()
+            ..ProviderStatus::default()
         })
     }
 }

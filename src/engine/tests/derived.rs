@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::world::{World, key};
-use crate::engine::{Effect, Event, GroupWrite, Kind, NewGroup, Object, ObjectId};
+use crate::engine::{Effect, Event, Kind, Object, ObjectId};
 use crate::model::{Dialect, Lineage, Owner, OwnerKey, OwnerKind, Phase, Uid, Wave};
+use crate::model::{GroupWrite, NewGroup};
 use crate::planner::tests::builders::{GPU, shape};
 
 const KIND: OwnerKind = OwnerKind::StatefulSet;
@@ -71,7 +72,7 @@ fn pods_wait_for_their_own_owner_and_then_for_each_other() {
     let mut world = World::with_nodes(3);
     put_owner(&mut world, "old", 1);
     add_pods(&mut world, "new", 0..2);
-    assert!(world.notice("new0").starts_with("OwnerNotFound"));
+    assert!(world.condition("new0").starts_with("OwnerNotFound"));
 
     put_owner(&mut world, "new", 3);
     let gone = ObjectId::Owner(KIND, Uid("old".into()));
@@ -129,7 +130,7 @@ fn a_group_that_is_refused_or_deleted_is_made_again() {
     add_pods(&mut world, "a", 0..2);
     let (group, why) = (asked_for(&mut world).key, "over quota".into());
     world.engine.handle(Event::GroupRefused { group, why });
-    assert!(world.notice("a0").ends_with("over quota"));
+    assert!(world.condition("a0").ends_with("over quota"));
     assert_eq!(writes(&mut world), []);
 
     world.now = world.now + Duration::from_secs(1);
@@ -173,7 +174,7 @@ fn a_gang_does_not_start_without_each_tasks_minimum() {
     });
     add_member(&mut world, "w0", &group, "worker");
     add_member(&mut world, "w1", &group, "worker");
-    assert!(world.notice("w0").ends_with("1 members of the task ps"));
+    assert!(world.condition("w0").ends_with("1 members of the task ps"));
 
     add_member(&mut world, "ps", &group, "ps");
     assert_eq!(world.bound("w"), 0, "the two oldest are both workers");
@@ -186,9 +187,9 @@ fn a_group_with_a_constraint_that_cannot_be_evaluated_waits_and_says_which() {
     let mut world = World::with_nodes(1);
     world.add_gang("g", 1);
     world.edit_group("g", |group| group.unsupported = vec!["spec.subGroupPolicy"]);
-    let notice = world.notice("g-0");
+    let condition = world.condition("g-0");
     assert!(
-        notice.starts_with("UnsupportedConstraint: Muster cannot evaluate spec.subGroupPolicy")
+        condition.starts_with("UnsupportedConstraint: Muster cannot evaluate spec.subGroupPolicy")
     );
     world.edit_group("g", |group| group.unsupported.clear());
     assert_eq!(world.bound("g"), 1);

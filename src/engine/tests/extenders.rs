@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::preemption::HIGH;
 use super::world::World;
-use crate::engine::{Consultation, Event};
+use crate::engine::{Event, ExtenderCall};
 use crate::extensions::Registry;
-use crate::model::Advice;
+use crate::model::ExtenderResult;
 use crate::planner::tests::builders::{GPU, shape};
 
 const LICENCE: &str = "example.com/licence";
@@ -29,13 +29,13 @@ impl World {
         });
     }
 
-    fn questions(&mut self) -> Vec<Consultation> {
+    fn questions(&mut self) -> Vec<ExtenderCall> {
         self.run();
-        self.engine.take_consultations()
+        self.engine.take_extender_calls()
     }
 
     /// Refuses all but these nodes.
-    fn allow(&mut self, question: Consultation, allowed: &[&str]) {
+    fn allow(&mut self, question: ExtenderCall, allowed: &[&str]) {
         let (pod, nodes) = (question.pod.uid, question.nodes);
         let verdict = |node: &str| {
             allowed
@@ -44,8 +44,8 @@ impl World {
                 .ok_or("unlicensed".into())
         };
         let verdicts = nodes.iter().map(|node| verdict(node)).collect();
-        let answer = Ok(Arc::new(Advice { nodes, verdicts }));
-        self.engine.handle(Event::Advised { pod, answer });
+        let answer = Ok(Arc::new(ExtenderResult { nodes, verdicts }));
+        self.engine.handle(Event::ExtenderDone { pod, answer });
     }
 
     /// Returns how many questions there were.
@@ -101,7 +101,7 @@ fn a_waiting_pod_is_asked_about_again_less_and_less_and_at_once_for_a_new_node()
         world.wait(Duration::from_secs(1));
     }
     assert_eq!((asked, world.attempts), (7, 1));
-    assert!(world.notice("pod").ends_with("1 unlicensed."));
+    assert!(world.condition("pod").ends_with("1 unlicensed."));
 
     world.add_node("n1");
     world.wait(Duration::from_secs(1));
@@ -119,9 +119,9 @@ fn a_failure_shows_and_evicts_nobody_and_advice_holds_under_preemption() {
         world.questions().remove(0).pod.uid,
         Err("it is down".into()),
     );
-    world.engine.handle(Event::Advised { pod, answer });
+    world.engine.handle(Event::ExtenderDone { pod, answer });
     world.wait(Duration::from_secs(1));
-    assert_eq!(world.notice("urgent"), "PluginFailed: it is down");
+    assert_eq!(world.condition("urgent"), "PluginFailed: it is down");
     assert!(world.evicted.is_empty());
 
     world.allow_all(&["n1"]);

@@ -17,7 +17,7 @@ fn a_gang_waits_until_all_of_it_fits() {
         (0, Phase::Unschedulable)
     );
     assert_eq!(
-        world.notice("g-0"),
+        world.condition("g-0"),
         "Unschedulable: the gang needs room for 2 members and found it for 1. \
          For the next, 0/2 nodes are available: 2 Insufficient nvidia.com/gpu."
     );
@@ -57,7 +57,7 @@ fn priority_goes_first_and_is_that_of_the_lowest_member_or_the_class() {
     world.edit_group("capped", |group| group.priority_class = Some("low".into()));
     assert!(
         world
-            .notice("capped-0")
+            .condition("capped-0")
             .starts_with("PriorityClassNotFound")
     );
     world.apply(Object::PriorityClass {
@@ -78,13 +78,13 @@ fn priority_goes_first_and_is_that_of_the_lowest_member_or_the_class() {
 fn each_wait_that_nodes_cannot_end_has_its_own_reason() {
     let mut world = World::with_nodes(4);
     world.add_pod("g-0");
-    assert!(world.notice("g-0").starts_with("PodGroupNotFound"));
+    assert!(world.condition("g-0").starts_with("PodGroupNotFound"));
 
     world.add_group("g", 2);
     world.add_pod_with("g-stray", shape(&[]), |pod| {
         pod.scheduler = "default-scheduler".into()
     });
-    assert!(world.notice("g-0").starts_with("WaitingForMembers"));
+    assert!(world.condition("g-0").starts_with("WaitingForMembers"));
     assert!(
         world.reports["g"]
             .waiting
@@ -99,14 +99,14 @@ fn each_wait_that_nodes_cannot_end_has_its_own_reason() {
     });
     assert!(
         world
-            .notice("g-1")
+            .condition("g-1")
             .starts_with("UnsupportedConstraint: Muster cannot evaluate spec.resourceClaims")
     );
-    assert!(world.notice("g-0").starts_with("WaitingForMembers"));
+    assert!(world.condition("g-0").starts_with("WaitingForMembers"));
 
     world.delete_pod("g-1");
     world.add_pod_with("g-1", shape(&[]), |pod| pod.gates = vec!["quota".into()]);
-    assert_eq!((world.notice("g-1").as_str(), world.bound("g")), ("", 0));
+    assert_eq!((world.condition("g-1").as_str(), world.bound("g")), ("", 0));
     assert_eq!(
         world.reports["g"].waiting.as_ref().unwrap().reason,
         "SchedulingGated"
@@ -122,7 +122,7 @@ fn a_pod_whose_capacity_has_been_requested_is_not_called_unschedulable() {
     world.add_pod_with("p", shape(&[]), |pod| pod.request = Some("r".into()));
     assert!(
         world
-            .notice("p")
+            .condition("p")
             .starts_with("WaitingForCapacity: waiting for ProvisioningRequest r")
     );
 }

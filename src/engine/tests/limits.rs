@@ -16,7 +16,7 @@ fn a_gang_of_ten_thousand_shapes_is_refused_without_an_attempt() {
     }
     world.add_pod("p");
     assert_eq!((world.bound("p"), world.attempts), (1, 1));
-    assert!(world.notice("g-0").starts_with("TooManyShapes: "));
+    assert!(world.condition("g-0").starts_with("TooManyShapes: "));
 }
 
 fn capped(gpus: u64) -> World {

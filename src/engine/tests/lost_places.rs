@@ -28,7 +28,7 @@ fn a_pod_backs_off_when_it_has_lost_sixteen_places_at_once() {
 
     let mut world = having_lost(16, Duration::ZERO);
     assert_eq!(
-        world.notice("p"),
+        world.condition("p"),
         "SchedulerError: binding failed: each place is lost as soon as it is found"
     );
     world.wait(SECOND - Duration::from_millis(1));

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use super::cloud::Cloud;
 use super::world::{World, key};
-use crate::engine::{
-    Call, CallOutcome, Effect, Event, NewPodSet, NewRequest, Object, ObjectId, Provisioning,
-};
+use crate::engine::{Call, CallOutcome, Effect, Event, Object, ObjectId, Provisioning};
 use crate::model::{
-    Acceptor, Copied, Ending, FleetChange, Name, NodeGroup, NodeGroupReport, NodeMarks, NodeSpec,
-    NodeTemplate, ObservedPod, Peer, PodSet, Request, RequestReport, Shape, Template, Time,
+    Acceptor, AffinityInfo, Copied, Ending, Name, NodeGroup, NodeGroupReport, NodeMarks, NodeSpec,
+    NodeTemplate, ObservedPod, PodSet, ProviderChange, Request, RequestReport, Shape, Template,
+    Time,
 };
+use crate::model::{NewPodSet, NewRequest};
 use crate::planner::tests::builders::{GPU, labels, node, shape};
 use crate::planner::{PlannerConfig, Profile};
 
@@ -186,14 +186,14 @@ impl World {
         stored
             .provisioned
             .as_ref()
-            .map(|(status, _)| status.notice.reason.to_string())
+            .map(|(status, _)| status.condition.reason.to_string())
             .unwrap_or_default()
     }
 
     pub fn ending(&mut self, request: &str) -> Option<(Ending, String)> {
         self.run();
         let ended = self.market.requests[request].stored.ended.as_ref();
-        ended.map(|(ending, notice)| (*ending, notice.reason.to_string()))
+        ended.map(|(ending, condition)| (*ending, condition.reason.to_string()))
     }
 
     /// Carries out one effect, or else lets the nodes catch up with the clouds.
@@ -207,7 +207,7 @@ impl World {
         ));
         match effect {
             Effect::Call(call) => self.answer_call(call),
-            Effect::ReportNodeGroup(report) => self.store_ledger(*report),
+            Effect::ReportNodeGroup(report) => self.store_scaling(*report),
             Effect::ReportRequest(report) => self.store_status(*report),
             Effect::Mark(name, marks) => {
                 if let Some(node) = self.nodes.get(name.as_str()) {
@@ -217,7 +217,7 @@ impl World {
                     });
                 }
             }
-            Effect::Ask(request) => self.create_request(*request),
+            Effect::CreateRequest(request) => self.create_request(*request),
             Effect::DeleteRequest(key, _) => self.delete_request(&key.name),
             Effect::DeleteTemplate(key, _) => self.delete_template(&key.name),
             _ => {}
@@ -238,25 +238,27 @@ impl World {
         }
         let cloud = self.cloud(&group);
         cloud.start_machines(&group, now);
-        let fleet = cloud.fleet();
+        let provider_status = cloud.provider_status();
         self.engine.handle(Event::CallDone(Box::new(CallOutcome {
             group,
             uid,
             changed,
-            fleet,
+            provider_status,
         })));
     }
 
     /// What must hold whenever a provider is asked for a change.
-    fn check_change(&self, group: &Name, change: &FleetChange) {
+    fn check_change(&self, group: &Name, change: &ProviderChange) {
         let group = &self.market.groups[group.as_str()];
         assert!(
             group.has_finalizer && group.stored.target.is_some(),
             "{change:?} was not recorded"
         );
         match change {
-            FleetChange::Grow { to } => assert!(*to <= group.max_size, "{to} exceeds the maximum"),
-            FleetChange::Remove { instances } => {
+            ProviderChange::Grow { to } => {
+                assert!(*to <= group.max_size, "{to} exceeds the maximum")
+            }
+            ProviderChange::Remove { instances } => {
                 for node in instances
                     .iter()
                     .filter_map(|instance| self.nodes.get(instance.id.as_str()))
@@ -283,7 +285,7 @@ impl World {
         }
     }
 
-    fn store_ledger(&mut self, report: NodeGroupReport) {
+    fn store_scaling(&mut self, report: NodeGroupReport) {
         let Some(group) = self
             .market
             .groups
@@ -292,7 +294,7 @@ impl World {
         else {
             return;
         };
-        (group.stored, group.has_finalizer) = (report.ledger.clone(), report.finalizer);
+        (group.stored, group.has_finalizer) = (report.scaling.clone(), report.finalizer);
         let group = Box::new(group.clone());
         self.market.reports.insert(group.name.to_string(), report);
         self.apply(Object::NodeGroup(group));
@@ -351,7 +353,7 @@ impl World {
         ) in pod_sets.into_iter().enumerate()
         {
             let Some(observed) = self.pods.get(example.key.name.as_str()).cloned() else {
-                return self.engine.handle(Event::AskFailed {
+                return self.engine.handle(Event::RequestRefused {
                     request: request_key,
                     why: "the pod has gone".into(),
                 });
@@ -439,11 +441,14 @@ impl World {
 
 /// As the watch reads a copy of the pod.
 pub fn template_shape(ObservedPod { pod, shape }: &ObservedPod) -> Shape {
-    let peer = Peer {
+    let affinity = AffinityInfo {
         namespace: pod.key.namespace.clone(),
         labels: pod.labels.clone(),
-        terms: shape.peer.as_ref().and_then(|peer| peer.terms.clone()),
-        ..Peer::default()
+        terms: shape
+            .affinity
+            .as_ref()
+            .and_then(|affinity| affinity.terms.clone()),
+        ..AffinityInfo::default()
     };
-    shape.with_peer(Some(peer.into()))
+    shape.with_affinity(Some(affinity.into()))
 }

@@ -1,5 +1,7 @@
 //! The engine, driven by hand.
 
+mod affinity;
+mod affinity_nominations;
 mod asking;
 mod barrier;
 mod bookings;
@@ -12,9 +14,6 @@ mod limits;
 mod lost_places;
 mod market;
 mod orders;
-mod peer_stakes;
-mod peers;
-mod picture;
 mod plugins;
 mod preemption;
 mod races;
@@ -23,6 +22,7 @@ mod roles;
 mod runs;
 mod scale_down;
 mod simulation;
+mod snapshot;
 mod starts;
 mod storage;
 mod topology;

@@ -141,7 +141,7 @@ fn a_filter_runs_once_for_a_class_and_names_itself() {
     world.add_ordered("last", 1, 0, "only n7");
     assert!(
         world
-            .notice("last")
+            .condition("last")
             .contains("49 node(s) were others (puppet)")
     );
 }
@@ -178,7 +178,7 @@ fn a_fault_fails_its_own_gang_whole_and_no_other() {
         world.add_ordered("other", 8, 0, "only r0n2");
         world.wait(Duration::from_secs(60));
         assert_eq!(
-            world.notice("g-0"),
+            world.condition("g-0"),
             format!("PluginFailed: plugin puppet failed: {why}")
         );
         assert_eq!((world.bound("g-"), world.bound("other")), (0, 1));
@@ -191,7 +191,7 @@ fn a_fault_evicts_and_buys_nothing_and_is_tried_again() {
     world.add_node_group("more", 5);
     world.add_ordered("urgent", 8, HIGH, "panic");
     world.wait(Duration::from_secs(5));
-    assert!(world.notice("urgent").starts_with("PluginFailed"));
+    assert!(world.condition("urgent").starts_with("PluginFailed"));
     assert_eq!((world.evicted.len(), world.market.requests_made), (0, 0));
     assert_eq!(puppet.calls.load(Ordering::Relaxed), 1);
 

@@ -66,7 +66,7 @@ fn one_victim_makes_room_and_nobody_is_bound_before_it_has_gone() {
         (world.victims(), world.bound("g"), world.phase("g")),
         (vec!["low0".into()], 0, Phase::Preempting)
     );
-    assert!(world.notice("g-0").starts_with("Preempting: "));
+    assert!(world.condition("g-0").starts_with("Preempting: "));
     let nominated = |name: &str| world.pods[name].pod.nominated.clone().unwrap();
     assert_ne!(nominated("g-0"), nominated("g-1"));
     assert_eq!(world.engine.idle_gpus().preemption, 8);
@@ -202,7 +202,7 @@ fn a_refused_eviction_is_shown_and_another_victim_is_tried_later() {
     world.add_pod_at("p", HIGH);
     assert!(
         world
-            .notice("p")
+            .condition("p")
             .starts_with("SchedulerError: the API server refused to evict")
     );
     world.wait(A_WHILE);

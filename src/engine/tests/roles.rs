@@ -35,7 +35,7 @@ fn no_role_starts_until_all_fit() {
         (world.bound(""), world.phase("lead")),
         (0, Phase::Unschedulable)
     );
-    assert!(world.notice("lead-0").starts_with(
+    assert!(world.condition("lead-0").starts_with(
         "Unschedulable: its workload's groups start together, and there is no room for lead, work: \
          the gang needs room for 4 members and found it for 3."
     ));
@@ -51,11 +51,11 @@ fn a_role_waits_for_the_others_groups_and_members() {
     let mut world = World::with_nodes(4);
     world.add_gang("lead", 1);
     world.join(&["lead"], 2);
-    assert!(world.notice("lead-0").ends_with("too few of them exist"));
+    assert!(world.condition("lead-0").ends_with("too few of them exist"));
     world.add_group("work", 2);
     world.join(&["work"], 2);
     world.add_pod("work-0");
-    assert!(world.notice("lead-0").starts_with(
+    assert!(world.condition("lead-0").starts_with(
         "WaitingForGroups: 2 groups of its workload must start together, and PodGroup work is not"
     ));
     assert_eq!(world.bound(""), 0);

@@ -91,7 +91,7 @@ fn a_half_bound_start_is_rolled_back_after_the_timeout() {
     assert_eq!((world.bound("g"), world.bound("rival")), (1, 0));
     world.wait(Duration::from_secs(2));
     assert_eq!((world.bound("g"), world.bound("rival")), (0, 1));
-    assert!(world.notice("g-1").starts_with("StartRolledBack: "));
+    assert!(world.condition("g-1").starts_with("StartRolledBack: "));
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn after_a_rollback_nobody_is_bound_until_the_dry_runs_pass_even_across_a_restar
     world.add_gang("g", 3);
     world.wait(PARTIAL_GANG_TIMEOUT + Duration::from_secs(1));
     assert_eq!(world.bound("g"), 0);
-    assert!(world.notice("g-2").ends_with("binding failed: denied"));
+    assert!(world.condition("g-2").ends_with("binding failed: denied"));
 
     ["g-0", "g-1"]
         .into_iter()
@@ -110,7 +110,7 @@ fn after_a_rollback_nobody_is_bound_until_the_dry_runs_pass_even_across_a_restar
     world.wait(4 * PARTIAL_GANG_TIMEOUT);
     assert_eq!((world.bound("g"), world.pods.len()), (0, 3));
     assert_eq!(
-        world.notice("g-0"),
+        world.condition("g-0"),
         "SchedulerError: binding failed: denied"
     );
     world.add_pod("p");
@@ -180,7 +180,7 @@ fn roles_that_need_each_other_are_rolled_back_and_rehearsed_together() {
     world.wait(PARTIAL_GANG_TIMEOUT);
     assert_eq!((world.bound(""), world.pods.len()), (0, 3));
     assert_eq!(
-        world.notice("a-0"),
+        world.condition("a-0"),
         "SchedulerError: binding failed: denied"
     );
     world.refused.clear();
@@ -194,7 +194,7 @@ fn a_refused_member_keeps_its_room_and_is_tried_again() {
     world.refused.insert("g-1".into());
     world.add_gang("g", 2);
     assert_eq!(
-        world.notice("g-1"),
+        world.condition("g-1"),
         "SchedulerError: binding failed: denied"
     );
     add_rival(&mut world, "rival");

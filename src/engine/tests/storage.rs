@@ -4,14 +4,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::world::{World, key};
-use crate::engine::{
-    ClaimOutcome, Event, Object, ObjectId, StorageKind, StorageObject, VolumeEffect, VolumePlan,
-    VolumeWrite,
-};
+use crate::engine::{ClaimOutcome, Event, Object, ObjectId, VolumeEffect};
 use crate::model::{
     AccessModes, Handle, Mounts, NodeSpec, NodeTerm, Operator, Requirement, Shape, StorageClass,
     Volume, VolumeClaim, VolumeRequest,
 };
+use crate::model::{StorageKind, StorageObject, VolumePlan, VolumeWrite};
 use crate::planner::tests::builders::{GPU, labels, node, shape};
 
 pub const HOST: &str = "kubernetes.io/hostname";

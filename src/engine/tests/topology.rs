@@ -86,7 +86,7 @@ fn a_gang_that_no_domain_holds_names_the_closest() {
         (0, Phase::Unschedulable)
     );
     assert_eq!(
-        world.notice("g-0"),
+        world.condition("g-0"),
         "Unschedulable: the gang needs room for 4 members in one rack; in the best, r1, it found it for 3. \
          There, 0/3 nodes are available: 3 Insufficient nvidia.com/gpu."
     );
@@ -99,7 +99,7 @@ fn a_gang_that_no_domain_holds_names_the_closest() {
     let mut world = gang_in(&[4], 2, &["switch"]);
     assert!(
         world
-            .notice("g-0")
+            .condition("g-0")
             .ends_with("in one switch, and no node has that label.")
     );
 }
@@ -128,7 +128,7 @@ fn running_members_pin_the_domain_also_after_a_restart() {
     world.restart();
     assert!(
         world
-            .notice("g-new")
+            .condition("g-new")
             .contains("in rack r0, where its others run")
     );
     world.put_node(lost);
@@ -212,10 +212,11 @@ fn nothing_is_bought_if_no_one_domain_can_be_filled() {
     world.add_node_group("anywhere", 9);
     world.wait(A_WHILE);
     assert_eq!(world.market.requests_made, 0);
-    let notice = world.notice("g-0");
+    let condition = world.condition("g-0");
     assert!(
-        notice.contains("room for 3 of 4 in rack=r0. Node group r0 would exceed its maximum of 3"),
-        "{notice}"
+        condition
+            .contains("room for 3 of 4 in rack=r0. Node group r0 would exceed its maximum of 3"),
+        "{condition}"
     );
     world.edit_node_group("r1", |group| group.max_size = 4);
     world.wait(A_WHILE);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::market::BOOT;
 use super::storage::{DRIVER, HOST, ZONE, at, mounting};
 use super::world::{World, key};
-use crate::engine::StorageObject;
+use crate::model::StorageObject;
 use crate::model::{AccessModes, Ending, Mounts, Shape, VolumeRequest};
 use crate::planner::tests::builders::{GPU, labels, shape};
 

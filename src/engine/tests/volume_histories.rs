@@ -6,7 +6,8 @@ use proptest::prelude::*;
 
 use super::storage::{ZONE, at};
 use super::world::World;
-use crate::engine::{ClaimOutcome, StorageKind};
+use crate::engine::ClaimOutcome;
+use crate::model::StorageKind;
 use crate::planner::tests::builders::seeded;
 
 const SECOND: Duration = Duration::from_secs(1);

@@ -6,10 +6,11 @@ use std::time::Duration;
 use super::claims::slow;
 use super::storage::{DRIVER, HOST, ZONE, at, mounting};
 use super::world::{VOLUME_TIMEOUT, World, key};
-use crate::engine::{ClaimOutcome, StorageKind, StorageObject};
+use crate::engine::ClaimOutcome;
 use crate::model::{
     AccessModes, Mounts, Phase, PodPhase, Shape, StorageCapacity, VolumeAttachment,
 };
+use crate::model::{StorageKind, StorageObject};
 use crate::planner::tests::builders::{GPU, shape};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -62,7 +63,7 @@ fn nothing_is_written_until_the_whole_gang_has_room_and_volumes() {
     world.add_volume("v1", at(HOST, "a1"), |_| {});
     world.add_gang_with_volumes("g", 2, "local");
     assert_says(
-        &world.notice("g-0"),
+        &world.condition("g-0"),
         "didn't find available persistent volumes to bind",
     );
     world.add_gang_with_volumes("big", 3, "disk");
@@ -95,7 +96,7 @@ fn each_claim_that_cannot_be_used_says_why_and_the_watch_ends_the_wait() {
     let mut world = World::with_storage(&["a1", "b1"]);
     let says = |world: &mut World, why: &str| {
         assert_says(
-            &world.notice("p"),
+            &world.condition("p"),
             &format!("WaitingForVolumeClaim: PersistentVolumeClaim c {why}"),
         );
     };
@@ -149,9 +150,9 @@ fn an_ephemeral_volumes_claim_must_be_the_pods_own() {
         },
         |_| {},
     );
-    assert_says(&world.notice("p"), "has yet to be made");
+    assert_says(&world.condition("p"), "has yet to be made");
     world.add_volume_claim("p-tmp", "disk", ONE_NODE);
-    assert_says(&world.notice("p"), "was not made for this pod");
+    assert_says(&world.condition("p"), "was not made for this pod");
     let owner = world.pods["p"].pod.uid.clone();
     world.edit_volume_claim("p-tmp", |claim| claim.pod = Some(owner));
     world.provision("p-tmp");
@@ -187,7 +188,7 @@ fn provisioning_follows_the_class_and_the_capacity_of_a_driver_that_publishes_it
     world.put_storage(StorageObject::Driver(DRIVER.into()));
     world.add_gang_with_volumes("g", 1, "disk");
     assert_says(
-        &world.notice("g-0"),
+        &world.condition("g-0"),
         "2 node(s) did not have enough free storage",
     );
     for (node, total) in [("a1", 99), ("b1", 9), ("b2", 10)] {
@@ -389,13 +390,13 @@ fn a_read_write_once_pod_claim_passes_from_one_pod_to_the_next() {
     world.run();
     world.add_pod_with("second", mounting(1, &["c"]), |_| {});
     assert_says(
-        &world.notice("second"),
+        &world.condition("second"),
         "another pod is about to be bound with it",
     );
     world.provision("c");
     for _ in 0..2 {
         assert_says(
-            &world.notice("second"),
+            &world.condition("second"),
             "ReadWriteOncePod access mode already in-use",
         );
         world.restart();
@@ -418,7 +419,7 @@ fn an_attach_limit_counts_held_bound_and_undetached_volumes() {
         world.add_volume_claim(name, "disk", ONE_NODE);
         world.add_pod_with(name, mounting(1, &[name]), |_| {});
     }
-    assert_says(&world.notice("q"), "exceed max volume count");
+    assert_says(&world.condition("q"), "exceed max volume count");
     world.provision("p");
     let (name, node, volume) = ("attached".into(), "a1".into(), "for-p".into());
     let attachment = world.put_storage(StorageObject::Attachment(VolumeAttachment {

@@ -63,7 +63,7 @@ fn the_reason_follows_the_nodes() {
     let mut world = World::with_nodes(0);
     world.add_pod("p");
     assert_eq!(
-        world.notice("p"),
+        world.condition("p"),
         "Unschedulable: no nodes available to schedule pods"
     );
     world.put_node(NodeSpec {
@@ -73,7 +73,7 @@ fn the_reason_follows_the_nodes() {
     world.wait(Duration::from_secs(5));
     assert!(
         world
-            .notice("p")
+            .condition("p")
             .ends_with("1 node(s) had untolerated taint {k: }.")
     );
     world.add_node("n");

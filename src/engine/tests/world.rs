@@ -282,7 +282,7 @@ impl World {
         });
         if outcome == BindOutcome::Bound {
             self.edit_pod(name, |pod| {
-                (pod.node, pod.start, pod.notice) = (Some(node), start, None)
+                (pod.node, pod.start, pod.condition) = (Some(node), start, None)
             });
         }
     }
@@ -346,11 +346,11 @@ impl World {
     }
 
     /// The reason and message of a pod's condition, after running.
-    pub fn notice(&mut self, pod: &str) -> String {
+    pub fn condition(&mut self, pod: &str) -> String {
         self.run();
-        let notice = self.pods[pod].pod.notice.as_ref();
-        notice
-            .map(|notice| format!("{}: {}", notice.reason, notice.message))
+        let condition = self.pods[pod].pod.condition.as_ref();
+        condition
+            .map(|condition| format!("{}: {}", condition.reason, condition.message))
             .unwrap_or_default()
     }
 
@@ -395,7 +395,7 @@ impl World {
                 if self.pods.get(name).is_some_and(|known| {
                     known.pod.uid == notify.pod.uid && known.pod.node.is_none()
                 }) {
-                    self.edit_pod(name, |pod| pod.notice = Some(notify.notice));
+                    self.edit_pod(name, |pod| pod.condition = Some(notify.condition));
                 }
             }
             Effect::Report(report) => {

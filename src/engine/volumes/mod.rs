@@ -16,8 +16,9 @@ mod resolve;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::model::{StorageId, StorageKind, StorageObject, VolumePlan, VolumeWrite};
 pub use barrier::Standing;
-pub use event::{StorageId, StorageKind, StorageObject, VolumeEffect, VolumePlan, VolumeWrite};
+pub use event::VolumeEffect;
 pub use resolve::{Mounter, UsedVolume};
 
 use super::members::State;

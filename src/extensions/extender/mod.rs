@@ -18,7 +18,7 @@ use tracing::warn;
 pub use self::config::{Config, ConfigError};
 use self::wire::{Args, FilterResult, HostPriority, List};
 use crate::api::with_causes;
-use crate::model::{Advice, Name};
+use crate::model::{ExtenderResult, Name};
 use crate::planner::{ExtenderTerms, tidy};
 
 /// An answer may repeat the question, and be this much longer.
@@ -112,7 +112,7 @@ impl Extenders {
 struct Hearing<'a> {
     pod: &'a RawValue,
     whole_nodes: &'a [Whole],
-    advice: Advice,
+    extender_result: ExtenderResult,
 }
 
 impl Panel {
@@ -129,18 +129,18 @@ impl Panel {
 
     /// Each filter sees the nodes that those before it left, and all scores those that are left in the
     /// end. `whole_nodes` match `nodes`, if one of the extenders takes them.
-    pub async fn advise(
+    pub async fn call_extenders(
         &self,
         ids: &[usize],
         pod: &RawValue,
         nodes: Arc<[Name]>,
         whole_nodes: &[Whole],
-    ) -> Result<Arc<Advice>, Name> {
+    ) -> Result<Arc<ExtenderResult>, Name> {
         let verdicts = vec![Ok(0); nodes.len()];
         let mut hearing = Hearing {
             pod,
             whole_nodes,
-            advice: Advice { nodes, verdicts },
+            extender_result: ExtenderResult { nodes, verdicts },
         };
         let chosen = || ids.iter().filter_map(|id| self.0.get(*id));
         for (extender, client) in chosen().filter(|(own, _)| !own.config.filter_verb.is_empty()) {
@@ -158,7 +158,7 @@ impl Panel {
                 warn!(extender = %name, %error, "going on without an extender's scores");
             }
         }
-        Ok(Arc::new(hearing.advice))
+        Ok(Arc::new(hearing.extender_result))
     }
 }
 
@@ -178,7 +178,7 @@ impl Hearing<'_> {
             let nodes = result.nodes.and_then(|list| list.items).unwrap_or_default();
             nodes.into_iter().map(|node| node.metadata.name).collect()
         });
-        let Advice { nodes, verdicts } = &mut self.advice;
+        let ExtenderResult { nodes, verdicts } = &mut self.extender_result;
         let mut accepted = vec![false; nodes.len()];
         for name in names {
             let at = nodes.binary_search(&name);
@@ -202,11 +202,11 @@ impl Hearing<'_> {
         let verb = &extender.config.prioritize_verb;
         let list = self.call::<Option<Vec<HostPriority>>>(extender, client, verb);
         let list = list.await?.flatten().unwrap_or_default();
-        let Advice { nodes, verdicts } = &mut self.advice;
+        let ExtenderResult { nodes, verdicts } = &mut self.extender_result;
         let mut scores = vec![0; nodes.len()];
         for HostPriority { host, score } in list {
             if let Ok(at) = nodes.binary_search(&host) {
-                scores[at] = score.max(0).unsigned_abs().min(Advice::TOP_SCORE);
+                scores[at] = score.max(0).unsigned_abs().min(ExtenderResult::TOP_SCORE);
             }
         }
         for (verdict, score) in verdicts.iter_mut().zip(scores) {
@@ -224,7 +224,7 @@ impl Hearing<'_> {
         client: &Client,
         verb: &str,
     ) -> Result<Option<T>, CallError> {
-        let Advice { nodes, verdicts } = &self.advice;
+        let ExtenderResult { nodes, verdicts } = &self.extender_result;
         if !verdicts.iter().any(Result::is_ok) {
             return Ok(None);
         }

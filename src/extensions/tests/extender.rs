@@ -63,11 +63,11 @@ async fn advise_in(directory: &Path, extenders: &[String]) -> Result<Vec<Result<
     let object = |name| Whole::from(to_raw_value(&json!({"metadata": {"name": name}})).unwrap());
     let (names, ids) = (["a", "b", "c"], Vec::from_iter(0..extenders.len()));
     let (panel, pod, nodes) = (loaded.connect().unwrap(), object("pod"), names.map(object));
-    let advice = panel.advise(&ids, &pod, names.map(Name::from).into(), &nodes);
-    Ok(advice.await?.verdicts.clone())
+    let extender_result = panel.call_extenders(&ids, &pod, names.map(Name::from).into(), &nodes);
+    Ok(extender_result.await?.verdicts.clone())
 }
 
-async fn advise(extenders: &[String]) -> Result<Vec<Result<u64, Name>>, Name> {
+async fn call_extenders(extenders: &[String]) -> Result<Vec<Result<u64, Name>>, Name> {
     advise_in(Path::new(""), extenders).await
 }
 
@@ -94,7 +94,7 @@ async fn each_extender_sees_what_the_filters_before_it_left() {
         refused("node(s) were refused (e1)"),
         refused("unfit (e0)"),
     ];
-    assert_eq!(advise(&extenders).await, Ok(expected));
+    assert_eq!(call_extenders(&extenders).await, Ok(expected));
     let named = |name| json!({"metadata": {"name": name}});
     let args = json!({"Pod": named("pod"), "Nodes": null, "NodeNames": ["a", "b", "c"]});
     assert_eq!(
@@ -124,9 +124,9 @@ async fn a_failed_filter_fails_the_pod_unless_it_is_ignorable_and_a_failed_score
     ] {
         let (url, _requests) = server(&[answer; 3], None);
         let with = |fields| [format!("{url}, nodeCacheCapable: true, {fields}")];
-        assert_fails(advise(&with("filterVerb: f")).await, complaint);
+        assert_fails(call_extenders(&with("filterVerb: f")).await, complaint);
         for lenient in ["filterVerb: f, ignorable: true", "prioritizeVerb: p"] {
-            assert_eq!(advise(&with(lenient)).await, Ok(vec![Ok(0); 3]));
+            assert_eq!(call_extenders(&with(lenient)).await, Ok(vec![Ok(0); 3]));
         }
     }
 }
@@ -136,7 +136,7 @@ async fn a_silent_extender_times_out() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = silent.local_addr().unwrap();
     let fields = format!("urlPrefix: 'http://{address}', filterVerb: f, httpTimeout: 20ms");
-    assert_fails(advise(&[fields]).await, "no answer within 20ms");
+    assert_fails(call_extenders(&[fields]).await, "no answer within 20ms");
 }
 
 #[tokio::test]

@@ -1,20 +1,20 @@
 //! The nodes of the cluster, with all that is bound to them or held on them.
 
+mod affinity;
 mod devices;
-mod peers;
 mod volumes;
 
 use std::sync::Arc;
 
-pub use peers::Site;
+pub use affinity::Site;
 use slab::Slab;
 
 use super::journal::Journal;
 use super::volumes::User;
 use super::{
-    Blueprint, HOSTNAME_LABEL, Hold, HoldId, Holder, ImageSpread, Images, Inventory, Map, Name,
-    Namespaces, NodeId, NodeSpec, NodeTerm, NodeView, Occupant, OrderedMap, OrderedSet, Peer,
-    Shape, ShapeRef, Stage, Storage, Trial, Usage, Version,
+    AffinityInfo, HOSTNAME_LABEL, Hold, HoldId, Holder, ImageSpread, Images, Inventory, Map, Name,
+    Namespaces, NodeId, NodeSpec, NodeTerm, NodeView, Occupant, OrderedMap, OrderedSet, Shape,
+    ShapeRef, Stage, Storage, TemplateNode, Trial, Usage, Version,
 };
 
 struct Slot {
@@ -54,7 +54,7 @@ pub struct Cluster {
     opened: OrderedSet<NodeId>,
     namespaces: Namespaces,
     /// By how many each kind of pod has grown on each node, where that is not zero.
-    moves: OrderedMap<(NodeId, Arc<Peer>), i64>,
+    moves: OrderedMap<(NodeId, Arc<AffinityInfo>), i64>,
 }
 
 impl Cluster {
@@ -152,8 +152,8 @@ impl Cluster {
     }
 
     /// Adds a stand-in for a node that is on its way.
-    pub fn expect(&mut self, blueprint: &Blueprint) -> NodeId {
-        let id = self.imagine(blueprint);
+    pub fn expect(&mut self, template_node: &TemplateNode) -> NodeId {
+        let id = self.imagine(template_node);
         self.set_stage(id, Stage::Expected);
         id
     }
@@ -259,8 +259,8 @@ impl Cluster {
     pub(super) fn add_usage(&mut self, id: NodeId, shape: &Shape) {
         self.slots[id.0].usage.add(shape);
         self.count_mounts(id, shape, User::Placed, true);
-        if let Some(peer) = &shape.peer {
-            self.note_move(id, peer, 1);
+        if let Some(affinity) = &shape.affinity {
+            self.note_move(id, affinity, 1);
         }
         self.journal.usage_changed(id);
     }
@@ -268,8 +268,8 @@ impl Cluster {
     pub(super) fn remove_usage(&mut self, id: NodeId, shape: &Shape) {
         self.slots[id.0].usage.remove(shape);
         self.count_mounts(id, shape, User::Placed, false);
-        if let Some(peer) = &shape.peer {
-            self.note_move(id, peer, -1);
+        if let Some(affinity) = &shape.affinity {
+            self.note_move(id, affinity, -1);
         }
         self.journal.usage_changed(id);
     }
@@ -330,12 +330,12 @@ impl Cluster {
 
     pub(super) fn imagine(
         &mut self,
-        Blueprint {
+        TemplateNode {
             node,
             overhead,
             daemons,
             slices,
-        }: &Blueprint,
+        }: &TemplateNode,
     ) -> NodeId {
         // Devices find their node by its name, and rules between pods by its hostname.
         let own_name: Name = format!("{}/{}", node.name, self.slots.vacant_key()).into();
@@ -351,7 +351,7 @@ impl Cluster {
         let id = NodeId(self.slots.insert(Slot::new(spec, true)));
         self.slots[id.0].usage.add(overhead);
         for daemon in daemons {
-            self.slots[id.0].usage.peers.add(daemon.clone());
+            self.slots[id.0].usage.affinities.add(daemon.clone());
         }
         self.journal.spec_changed(id);
         id

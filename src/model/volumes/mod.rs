@@ -5,6 +5,7 @@ mod mounts;
 mod objects;
 mod shelf;
 mod storage;
+mod watched;
 
 pub use attached::Attached;
 pub(super) use attached::User;
@@ -16,3 +17,4 @@ pub use objects::{
     VolumeRequest, Zone,
 };
 pub use storage::{Storage, Taker};
+pub use watched::{StorageId, StorageKind, StorageObject};

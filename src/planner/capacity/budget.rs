@@ -1,6 +1,6 @@
 //! How many more nodes a plan may buy: within each group's maximum, and the cluster's limits.
 
-use super::{Obstacle, Offer};
+use super::{ExpansionOption, Obstacle};
 use crate::model::{Amount, Cluster, NodeSpec, Stage};
 use crate::planner::PlannerConfig;
 
@@ -33,7 +33,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(config: &PlannerConfig, cluster: &Cluster, offers: &[Offer]) -> Self {
+    pub fn new(config: &PlannerConfig, cluster: &Cluster, options: &[ExpansionOption]) -> Self {
         let totals = |node: &NodeSpec| {
             let gpus = config
                 .gpu_resources
@@ -54,24 +54,24 @@ impl Budget {
                 add(&mut used, totals(node.spec));
             }
         }
-        let line = |offer: &Offer| Line {
-            size: offer.size,
+        let line = |option: &ExpansionOption| Line {
+            size: option.size,
             bought: 0,
-            max_size: offer.max_size,
-            zero_or_max: offer.zero_or_max,
-            per_node: offer.node().map(totals).unwrap_or_default(),
+            max_size: option.max_size,
+            zero_or_max: option.zero_or_max,
+            per_node: option.node().map(totals).unwrap_or_default(),
         };
         Self {
             caps,
             used,
-            lines: offers.iter().map(line).collect(),
+            lines: options.iter().map(line).collect(),
         }
     }
 
     /// How many more nodes of this offer may be bought; at least one.
-    pub fn headroom(&self, offer: usize) -> Result<u32, Obstacle> {
-        let line = &self.lines[offer];
-        let mut headroom = line.max_size.saturating_sub(self.size(offer));
+    pub fn headroom(&self, option: usize) -> Result<u32, Obstacle> {
+        let line = &self.lines[option];
+        let mut headroom = line.max_size.saturating_sub(self.size(option));
         if headroom == 0 {
             return Err(Obstacle::MaxSize(line.max_size));
         }
@@ -97,8 +97,8 @@ impl Budget {
     }
 
     /// Buys one node, for which there must be headroom.
-    pub fn spend(&mut self, offer: usize) {
-        let line = &mut self.lines[offer];
+    pub fn spend(&mut self, option: usize) {
+        let line = &mut self.lines[option];
         let charged = match (line.zero_or_max, line.bought) {
             (false, _) => 1,
             (true, 0) => line.max_size,
@@ -111,15 +111,15 @@ impl Budget {
         );
     }
 
-    pub fn size(&self, offer: usize) -> u32 {
-        self.lines[offer]
+    pub fn size(&self, option: usize) -> u32 {
+        self.lines[option]
             .size
-            .saturating_add(self.lines[offer].bought)
+            .saturating_add(self.lines[option].bought)
     }
 
     /// Whether the plan has begun on a group that must be bought whole, and not finished.
-    pub fn is_incomplete(&self, offer: usize) -> bool {
-        let line = &self.lines[offer];
+    pub fn is_incomplete(&self, option: usize) -> bool {
+        let line = &self.lines[option];
         line.zero_or_max && (1..line.max_size).contains(&line.bought)
     }
 }

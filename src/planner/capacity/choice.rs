@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::{Offer, Purchase};
+use super::{ExpansionOption, Purchase};
 use crate::model::{CPU, Cluster, MEMORY};
 use crate::planner::PlannerConfig;
 use crate::planner::config::Expander;
@@ -26,11 +26,11 @@ pub struct Merit {
 
 impl Merit {
     /// Of `purchases`, which are in the cluster with their pods, and give room to `pods` of the
-    /// shape that they are bought for. `offer` is any of the similar offers that they come from.
+    /// shape that they are bought for. `option` is any of the similar offers that they come from.
     pub fn of(
         config: &PlannerConfig,
         cluster: &Cluster,
-        offer: &Offer,
+        option: &ExpansionOption,
         purchases: &[Purchase],
         pods: u32,
     ) -> Self {
@@ -59,11 +59,11 @@ impl Merit {
         let gpus = gpus
             + purchases.iter().filter_map(idle_devices).sum::<f64>()
                 / purchases.len().max(1) as f64;
-        let price = offer
+        let price = option
             .price
             .map_or(f64::INFINITY, |price| price as f64 * purchases.len() as f64);
         Self {
-            priority: offer.priority,
+            priority: option.priority,
             waste: ((idle_share(CPU) + idle_share(MEMORY) + GPU_WEIGHT * gpus) / WASTE_STEP).round()
                 as u64,
             price_per_pod: price / f64::from(pods.max(1)),

@@ -1,12 +1,12 @@
 //! Decides which nodes to buy, by placing the pods on imagined ones with the scheduler's own rules.
 
-mod among_peers;
 mod budget;
 mod choice;
-mod offer;
+mod option;
 mod packing;
+mod with_affinity;
 
-pub use offer::{Obstacle, Offer};
+pub use option::{ExpansionOption, Obstacle};
 
 use super::{Ask, Demand, Planner};
 use crate::model::{Cluster, Map, Name, NodeId, Shortfall, Trial};
@@ -21,7 +21,7 @@ const MAX_NODES_TO_SEARCH: u64 = 5_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Purchase {
     /// An index into the offers.
-    pub offer: usize,
+    pub option: usize,
     pub node: NodeId,
 }
 
@@ -51,20 +51,20 @@ impl Planner {
         &mut self,
         trial: &mut Trial<'_>,
         ask: &Ask,
-        offers: &[Offer],
+        options: &[ExpansionOption],
     ) -> Result<Vec<Purchase>, Unmet> {
         let shortfall = match self.plan(trial, ask) {
             Ok(()) => return Ok(Vec::new()),
             Err(shortfall) => shortfall,
         };
         let start = trial.checkpoint();
-        let budget = Budget::new(&self.config, trial, offers);
+        let budget = Budget::new(&self.config, trial, options);
         let mut left = self.scarcest_first(trial, ask);
-        let bought = if self.is_bound_by_peers(trial, &left) {
-            self.buy_among_peers(trial, &mut left, offers, &budget)
+        let bought = if self.is_bound_by_affinity(trial, &left) {
+            self.buy_with_affinity(trial, &mut left, options, &budget)
         } else {
             self.place_greedily(trial, &mut left, u32::MAX);
-            self.packer(offers).buy(trial, &mut left, budget.clone())
+            self.packer(options).buy(trial, &mut left, budget.clone())
         };
         let obstacles = match bought {
             Ok(purchases) => return Ok(purchases),
@@ -79,7 +79,7 @@ impl Planner {
             !shape.volume_needs().is_empty() || shape.needs_company()
         };
         let searched = (ask.demands.len() > 1 || ask.demands.iter().any(can_mislead))
-            .then(|| self.search_offers(trial, ask, offers, budget))
+            .then(|| self.search_options(trial, ask, options, budget))
             .flatten();
         searched.ok_or_else(|| {
             trial.roll_back(start);
@@ -97,18 +97,18 @@ impl Planner {
         &mut self,
         trial: &mut Trial<'_>,
         asks: &[Ask],
-        offers: &[Offer],
+        options: &[ExpansionOption],
     ) -> Option<(usize, Option<Unmet>)> {
         let start = trial.checkpoint();
         let (mut met, mut unmet) = (Vec::new(), Vec::new());
         for (index, ask) in asks.iter().enumerate() {
-            match self.provision(trial, ask, offers) {
+            match self.provision(trial, ask, options) {
                 Ok(purchases) => {
                     let merit = |first: &Purchase| {
                         Merit::of(
                             &self.config,
                             trial,
-                            &offers[first.offer],
+                            &options[first.option],
                             &purchases,
                             ask.needed,
                         )
@@ -130,52 +130,53 @@ impl Planner {
     }
 
     /// How many nodes the limits allow a group to add.
-    pub fn headroom(&self, cluster: &Cluster, offer: &Offer) -> u32 {
-        Budget::new(&self.config, cluster, std::slice::from_ref(offer))
+    pub fn headroom(&self, cluster: &Cluster, option: &ExpansionOption) -> u32 {
+        Budget::new(&self.config, cluster, std::slice::from_ref(option))
             .headroom(0)
             .unwrap_or(0)
     }
 
-    fn packer<'a>(&'a self, offers: &'a [Offer]) -> Packer<'a> {
+    fn packer<'a>(&'a self, options: &'a [ExpansionOption]) -> Packer<'a> {
         Packer {
             framework: &self.framework,
             config: &self.config,
-            offers,
+            options,
         }
     }
 
     /// Where buying shape by shape dead-ends: imagines all that could be bought, lets the gang
     /// search place the pods there, and keeps the nodes that it used.
-    fn search_offers(
+    fn search_options(
         &mut self,
         trial: &mut Trial<'_>,
         ask: &Ask,
-        offers: &[Offer],
+        options: &[ExpansionOption],
         mut budget: Budget,
     ) -> Option<Vec<Purchase>> {
-        let useful = |offer: &Offer| {
+        let useful = |option: &ExpansionOption| {
             ask.demands
                 .iter()
-                .any(|Demand { shape, .. }| offer.room(&self.framework, trial, shape).is_ok())
+                .any(|Demand { shape, .. }| option.room(&self.framework, trial, shape).is_ok())
         };
         let most = |index| {
-            if useful(&offers[index]) {
+            if useful(&options[index]) {
                 budget.headroom(index).unwrap_or(0).min(ask.needed)
             } else {
                 0
             }
         };
-        let counts: Vec<u32> = (0..offers.len()).map(most).collect();
+        let counts: Vec<u32> = (0..options.len()).map(most).collect();
         if !(1..=MAX_NODES_TO_SEARCH).contains(&counts.iter().copied().map(u64::from).sum()) {
             return None;
         }
 
         let (start, placed_before) = (trial.checkpoint(), trial.placements().count());
-        let mut offer_of: Map<NodeId, usize> = Map::default();
-        for (index, (offer, count)) in offers.iter().zip(counts).enumerate() {
-            offer_of.extend(
-                (0..count)
-                    .filter_map(|_| Some((trial.imagine(offer.blueprint.as_ref().ok()?), index))),
+        let mut option_of: Map<NodeId, usize> = Map::default();
+        for (index, (option, count)) in options.iter().zip(counts).enumerate() {
+            option_of.extend(
+                (0..count).filter_map(|_| {
+                    Some((trial.imagine(option.template_node.as_ref().ok()?), index))
+                }),
             );
         }
         self.plan(trial, ask).ok()?;
@@ -186,13 +187,13 @@ impl Planner {
             .collect();
         trial.roll_back(start);
 
-        let packer = self.packer(offers);
+        let packer = self.packer(options);
         let (mut purchases, mut kept): (Vec<Purchase>, Map<NodeId, NodeId>) = Default::default();
         for (node, shape) in placements {
-            if let Some(&offer) = offer_of.get(&node).filter(|_| !kept.contains_key(&node)) {
+            if let Some(&option) = option_of.get(&node).filter(|_| !kept.contains_key(&node)) {
                 kept.insert(
                     node,
-                    packer.open_node(trial, offer, &mut budget, &mut purchases)?,
+                    packer.open_node(trial, option, &mut budget, &mut purchases)?,
                 );
             }
             self.framework

@@ -2,14 +2,14 @@
 
 use super::budget::Budget;
 use super::choice::Merit;
-use super::{Obstacle, Offer, Purchase};
+use super::{ExpansionOption, Obstacle, Purchase};
 use crate::model::{Cluster, Name, NodeId, Shape, Trial};
 use crate::planner::{Demand, Framework, PlannerConfig};
 
 pub struct Packer<'a> {
     pub framework: &'a Framework,
     pub config: &'a PlannerConfig,
-    pub offers: &'a [Offer],
+    pub options: &'a [ExpansionOption],
 }
 
 impl Packer<'_> {
@@ -31,7 +31,7 @@ impl Packer<'_> {
             let Some((_, best)) =
                 rated.min_by(|a, b| a.0.compare(&b.0, &self.config.capacity.expanders))
             else {
-                let of = |offer| self.obstacle(trial, offer, &left[0].shape, &budget);
+                let of = |option| self.obstacle(trial, option, &left[0].shape, &budget);
                 return Err(self.obstacles(of));
             };
             self.pack(trial, best, left, &mut budget, &mut purchases);
@@ -43,9 +43,9 @@ impl Packer<'_> {
     pub fn choosiest_first(&self, cluster: &Cluster, left: &mut [Demand]) {
         left.sort_by_cached_key(|demand| {
             let rooms = self
-                .offers
+                .options
                 .iter()
-                .filter_map(|offer| offer.room(self.framework, cluster, &demand.shape).ok());
+                .filter_map(|option| option.room(self.framework, cluster, &demand.shape).ok());
             rooms.fold((0, 0), |(groups, most), room| (groups + 1, most.max(room)))
         });
     }
@@ -54,14 +54,14 @@ impl Packer<'_> {
     pub fn open_node(
         &self,
         trial: &mut Trial<'_>,
-        offer: usize,
+        option: usize,
         budget: &mut Budget,
         purchases: &mut Vec<Purchase>,
     ) -> Option<NodeId> {
-        budget.headroom(offer).ok()?;
-        let node = trial.imagine(self.offers[offer].blueprint.as_ref().ok()?);
-        budget.spend(offer);
-        purchases.push(Purchase { offer, node });
+        budget.headroom(option).ok()?;
+        let node = trial.imagine(self.options[option].template_node.as_ref().ok()?);
+        budget.spend(option);
+        purchases.push(Purchase { option, node });
         Some(node)
     }
 
@@ -73,9 +73,9 @@ impl Packer<'_> {
         purchases: &mut Vec<Purchase>,
     ) -> Vec<NodeId> {
         let mut added = Vec::new();
-        for offer in 0..self.offers.len() {
-            while budget.is_incomplete(offer)
-                && let Some(node) = self.open_node(trial, offer, budget, purchases)
+        for option in 0..self.options.len() {
+            while budget.is_incomplete(option)
+                && let Some(node) = self.open_node(trial, option, budget, purchases)
             {
                 added.push(node);
             }
@@ -86,12 +86,12 @@ impl Packer<'_> {
     /// The offers that can take a pod of this shape, with similar ones together.
     pub fn pools(&self, cluster: &Cluster, shape: &Shape, budget: &Budget) -> Vec<Vec<usize>> {
         let mut pools: Vec<Vec<usize>> = Vec::new();
-        for index in (0..self.offers.len())
+        for index in (0..self.options.len())
             .filter(|index| self.obstacle(cluster, *index, shape, budget).is_none())
         {
             match pools
                 .iter_mut()
-                .find(|pool| self.offers[pool[0]].is_similar_to(&self.offers[index]))
+                .find(|pool| self.options[pool[0]].is_similar_to(&self.options[index]))
             {
                 Some(pool) => pool.push(index),
                 None => pools.push(vec![index]),
@@ -112,7 +112,7 @@ impl Packer<'_> {
         let merit = Merit::of(
             self.config,
             trial,
-            &self.offers[pool[0]],
+            &self.options[pool[0]],
             &purchases,
             left[0].count - after[0].count,
         );
@@ -133,19 +133,19 @@ impl Packer<'_> {
         while left[0].count > 0 {
             let shape = &left[0].shape;
             // Volumes are not bought with a node, so they can run out.
-            let has_volumes = |offer: usize| {
+            let has_volumes = |option: usize| {
                 shape.volumes.is_none()
-                    || self.offers[offer]
+                    || self.options[option]
                         .room(self.framework, trial, shape)
                         .is_ok()
             };
             let open = pool
                 .iter()
                 .copied()
-                .filter(|offer| budget.headroom(*offer).is_ok() && has_volumes(*offer));
-            let smallest = open.min_by_key(|offer| budget.size(*offer));
+                .filter(|option| budget.headroom(*option).is_ok() && has_volumes(*option));
+            let smallest = open.min_by_key(|option| budget.size(*option));
             let Some(node) =
-                smallest.and_then(|offer| self.open_node(trial, offer, budget, purchases))
+                smallest.and_then(|option| self.open_node(trial, option, budget, purchases))
             else {
                 break;
             };
@@ -165,13 +165,13 @@ impl Packer<'_> {
     pub fn obstacle(
         &self,
         cluster: &Cluster,
-        offer: usize,
+        option: usize,
         shape: &Shape,
         budget: &Budget,
     ) -> Option<Obstacle> {
-        self.offers[offer]
+        self.options[option]
             .room(self.framework, cluster, shape)
-            .and_then(|_| budget.headroom(offer))
+            .and_then(|_| budget.headroom(option))
             .err()
     }
 
@@ -180,8 +180,9 @@ impl Packer<'_> {
         &self,
         mut of: impl FnMut(usize) -> Option<Obstacle>,
     ) -> Vec<(Name, Obstacle)> {
-        let named = |(index, offer): (usize, &Offer)| Some((offer.group.clone(), of(index)?));
-        let mut obstacles: Vec<_> = self.offers.iter().enumerate().filter_map(named).collect();
+        let named =
+            |(index, option): (usize, &ExpansionOption)| Some((option.group.clone(), of(index)?));
+        let mut obstacles: Vec<_> = self.options.iter().enumerate().filter_map(named).collect();
         obstacles.sort_by(|a, b| a.1.cmp(&b.1));
         obstacles
     }

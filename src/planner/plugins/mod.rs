@@ -15,9 +15,9 @@ mod still_suits;
 mod taints;
 mod topology_spread;
 
+use super::affinity::Standings;
 use super::devices::Devices;
-use super::framework::{PeerRule, Score, Scorers};
-use super::peers::Standings;
+use super::framework::{AffinityRule, Score, Scorers};
 use super::profiles::Profiles;
 use super::volumes::{VolumeLimits, VolumeReach, VolumeSupply};
 use super::{Framework, PlannerConfig, Profile, Scoring, Timing};
@@ -31,7 +31,7 @@ impl Framework {
         let with_scorers =
             |own: &Profile| (own.clone(), scorers_for(&own.scoring, config, &devices));
         let profiles = Profiles::new(profiles.iter().map(with_scorers).collect());
-        let peer_rules: Vec<Box<dyn PeerRule>> = vec![
+        let affinity_rules: Vec<Box<dyn AffinityRule>> = vec![
             Box::new(topology_spread::TopologySpread),
             Box::new(pod_affinity::InterPodAffinity {
                 hard_weight: config.scoring.hard_pod_affinity_weight,
@@ -57,7 +57,7 @@ impl Framework {
                 Box::new(VolumeSupply),
                 Box::new(devices.clone()),
             ],
-            standings: Standings::new(peer_rules, weights, scorers.node_weight()).into(),
+            standings: Standings::new(affinity_rules, weights, scorers.node_weight()).into(),
             scorers,
             profiles,
             timing: Timing::default(),
@@ -73,7 +73,7 @@ impl Framework {
             pre_binds: vec![
                 Box::new(still_suits::NodeStillSuits),
                 Box::new(VolumeLimits),
-                Box::new(pod_affinity::PeersStillAllow),
+                Box::new(pod_affinity::AffinityStillHolds),
             ],
         }
     }

@@ -2,22 +2,22 @@
 
 use std::sync::Arc;
 
-use crate::model::{Name, Namespaces, NodeView, Peer, PodTerm, Presence, Rejection, Shape};
+use crate::model::{AffinityInfo, Name, Namespaces, NodeView, PodTerm, Presence, Rejection, Shape};
 use crate::planner::Framework;
-use crate::planner::framework::{PeerRule, PreBind};
-use crate::planner::peers::{Clause, Selected, Test};
+use crate::planner::affinity::{Clause, Selected, Test};
+use crate::planner::framework::{AffinityRule, PreBind};
 
 pub struct InterPodAffinity {
     /// What a placed pod's required affinity adds to the score of the pods that it selects.
     pub hard_weight: u32,
 }
 
-impl PeerRule for InterPodAffinity {
-    fn clauses(&self, _: &Shape, pod: &Arc<Peer>, selected: &Selected) -> Vec<Clause> {
+impl AffinityRule for InterPodAffinity {
+    fn clauses(&self, _: &Shape, pod: &Arc<AffinityInfo>, selected: &Selected) -> Vec<Clause> {
         let terms = pod.terms();
         let required = terms.affinity.iter();
         let near = required
-            .filter(|_| pod.presence != Presence::Parked)
+            .filter(|_| pod.presence != Presence::Unschedulable)
             .map(|term| {
                 let pod = pod.clone();
                 clause(&term.key, Test::Near, move |other, namespaces| {
@@ -40,7 +40,7 @@ impl PeerRule for InterPodAffinity {
 }
 
 impl InterPodAffinity {
-    fn swayed(&self, pod: &Arc<Peer>, key: &Name) -> Clause {
+    fn swayed(&self, pod: &Arc<AffinityInfo>, key: &Name) -> Clause {
         let (pod, own_key, hard_weight) = (pod.clone(), key.clone(), self.hard_weight);
         clause(key, Test::Attract, move |other, namespaces| {
             let terms = other.terms();
@@ -54,7 +54,7 @@ impl InterPodAffinity {
     }
 }
 
-fn repelled(pod: &Arc<Peer>, key: &Name) -> Clause {
+fn repelled(pod: &Arc<AffinityInfo>, key: &Name) -> Clause {
     let (pod, own_key) = (pod.clone(), key.clone());
     let test = Test::Apart(Rejection::ExistingAntiAffinity);
     clause(key, test, move |other, namespaces| {
@@ -73,7 +73,7 @@ fn own(term: &PodTerm, test: Test, weight: i32) -> Clause {
 fn clause(
     key: &Name,
     test: Test,
-    weigh: impl Fn(&Peer, &Namespaces) -> i64 + Send + 'static,
+    weigh: impl Fn(&AffinityInfo, &Namespaces) -> i64 + Send + 'static,
 ) -> Clause {
     Clause {
         key: key.clone(),
@@ -84,9 +84,9 @@ fn clause(
 }
 
 /// Other schedulers' pods can come, and any pod can go, while a place is held.
-pub struct PeersStillAllow;
+pub struct AffinityStillHolds;
 
-impl PreBind for PeersStillAllow {
+impl PreBind for AffinityStillHolds {
     fn allows(&self, framework: &Framework, shape: &Shape, node: Option<NodeView<'_>>) -> bool {
         let site = node.and_then(|node| node.site);
         site.and_then(|site| framework.survey(site.cluster, shape, |all| all.upholds(site.id)))

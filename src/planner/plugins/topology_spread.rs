@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::node_affinity::NodeAffinity;
 use super::taints::TaintToleration;
-use crate::model::{NodeSpec, Peer, Presence, Shape, Spread, Stage};
-use crate::planner::framework::{NodeFilter, PeerRule};
-use crate::planner::peers::{Clause, Covers, Selected, Test};
+use crate::model::{AffinityInfo, NodeSpec, Presence, Shape, Spread, Stage};
+use crate::planner::affinity::{Clause, Covers, Selected, Test};
+use crate::planner::framework::{AffinityRule, NodeFilter};
 
 pub struct TopologySpread;
 
-impl PeerRule for TopologySpread {
-    fn clauses(&self, shape: &Shape, pod: &Arc<Peer>, _: &Selected) -> Vec<Clause> {
+impl AffinityRule for TopologySpread {
+    fn clauses(&self, shape: &Shape, pod: &Arc<AffinityInfo>, _: &Selected) -> Vec<Clause> {
         let clause = |spread: &Spread| {
             let (own, term) = (pod.clone(), spread.term.clone());
             let Spread {
@@ -36,7 +36,7 @@ impl PeerRule for TopologySpread {
             }
         };
         let all = pod.terms().spread.iter();
-        all.filter(|_| pod.presence != Presence::Parked)
+        all.filter(|_| pod.presence != Presence::Unschedulable)
             .map(clause)
             .collect()
     }
@@ -44,7 +44,7 @@ impl PeerRule for TopologySpread {
 
 /// A node counts if the constraint's policies include it, and it has the labels of all the pod's
 /// constraints that are as strict.
-fn covers(shape: &Shape, pod: &Peer, spread: &Spread) -> Covers {
+fn covers(shape: &Shape, pod: &AffinityInfo, spread: &Spread) -> Covers {
     let all = pod.terms().spread.iter();
     let alike = all.filter(|other| other.required == spread.required);
     let keys: Vec<_> = alike.map(|other| other.term.key.clone()).collect();

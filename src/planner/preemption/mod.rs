@@ -7,17 +7,17 @@
 //! 2. Ever more of them are removed until the cast fits. Then each that can be is spared, dearest first.
 //! 3. If few remain, all cheaper sets of the first few pods are tried.
 
+mod cost;
 mod order;
 mod search;
-mod toll;
 
 use std::sync::Arc;
 
-use super::{Cast, Planner};
+use super::{GangSet, Planner};
 use crate::model::{AllocatedDevice, NodeId, Occupant, ShapeRef, Time, Trial};
 use search::Search;
 
-/// A pod that may be made to leave. Its indexes are into the [`Prey`].
+/// A pod that may be made to leave. Its indexes are into the [`VictimCandidates`].
 #[derive(Clone, Debug)]
 pub struct Victim {
     pub node: NodeId,
@@ -33,7 +33,7 @@ pub struct Victim {
 }
 
 #[derive(Clone, Debug)]
-pub struct PreyGang {
+pub struct CandidateGang {
     /// How many members it can lose without being broken.
     pub spare: u32,
     /// The victims that go with it when it is.
@@ -42,18 +42,18 @@ pub struct PreyGang {
 
 /// Devices that are free once all the claim's users have gone.
 #[derive(Clone, Debug)]
-pub struct PreyClaim {
+pub struct CandidateClaim {
     pub devices: Vec<Arc<AllocatedDevice>>,
     pub users: u32,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Prey {
+pub struct VictimCandidates {
     pub victims: Vec<Victim>,
-    pub gangs: Vec<PreyGang>,
+    pub gangs: Vec<CandidateGang>,
     /// How many disruptions each PodDisruptionBudget allows.
     pub budgets: Vec<u32>,
-    pub claims: Vec<PreyClaim>,
+    pub claims: Vec<CandidateClaim>,
 }
 
 /// A plan that holds once some victims have gone.
@@ -69,20 +69,20 @@ impl Planner {
     pub fn clear_room(
         &mut self,
         trial: &mut Trial<'_>,
-        cast: &Cast,
-        prey: &Prey,
+        gang_set: &GangSet,
+        candidates: &VictimCandidates,
     ) -> Option<Clearance> {
         let start = trial.checkpoint();
-        let abandoned = prey.claims.iter().filter(|claim| claim.users == 0);
+        let abandoned = candidates.claims.iter().filter(|claim| claim.users == 0);
         for device in abandoned.flat_map(|claim| &claim.devices) {
             trial.suppose(Occupant::Device(device.clone()), false);
         }
         trial.probing = true;
-        let victims = Search::new(self, trial, cast, prey).run();
+        let victims = Search::new(self, trial, gang_set, candidates).run();
         trial.probing = false;
         let owners = victims
             .as_ref()
-            .and_then(|_| self.plan_cast(trial, cast).ok());
+            .and_then(|_| self.plan_gang_set(trial, gang_set).ok());
         let clearance = victims
             .zip(owners)
             .map(|(victims, owners)| Clearance { victims, owners });

@@ -4,11 +4,11 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use super::cost::{Cost, PreemptionCost};
 use super::search::Scene;
-use super::toll::{Cost, Toll};
-use super::{Prey, Victim};
+use super::{Victim, VictimCandidates};
 use crate::model::{Map, NodeId, Rejection, Shape};
-use crate::planner::{Cast, Demand, Framework, Planner, Role};
+use crate::planner::{Demand, Framework, GangSet, Planner, Role};
 
 /// Victims on one node that together make room for more pods, once the node's earlier steps are taken.
 struct Step {
@@ -21,20 +21,29 @@ struct Step {
 type Rank = (bool, Option<i32>, u64, u64, Option<usize>, Cost);
 
 /// Every victim. Those of the domain that is cheapest to clear come first.
-pub fn cheapest_first(planner: &mut Planner, scene: &mut Scene<'_, '_>, cast: &Cast) -> Vec<usize> {
-    let prey = scene.prey;
-    let mut toll = Toll::new(prey);
+pub fn cheapest_first(
+    planner: &mut Planner,
+    scene: &mut Scene<'_, '_>,
+    gang_set: &GangSet,
+) -> Vec<usize> {
+    let candidates = scene.candidates;
+    let mut cost = PreemptionCost::new(candidates);
     let mut by_node = vec![Vec::new(); scene.trial.id_bound()];
-    let alone: Vec<_> = (0..prey.victims.len())
-        .map(|index| (is_company(scene, cast, index), price_alone(prey, index)))
+    let alone: Vec<_> = (0..candidates.victims.len())
+        .map(|index| {
+            (
+                is_company(scene, gang_set, index),
+                price_alone(candidates, index),
+            )
+        })
         .collect();
-    for (index, victim) in prey.victims.iter().enumerate() {
+    for (index, victim) in candidates.victims.iter().enumerate() {
         by_node[victim.node.0].push(index);
     }
     let mut domains = Vec::new();
-    let has_company = cast.shapes().nth(1).is_some();
-    if let Some((role, demand)) = scarcest(planner, scene, cast) {
-        let sizes = sizes(prey, &demand.shape);
+    let has_company = gang_set.shapes().nth(1).is_some();
+    if let Some((role, demand)) = scarcest(planner, scene, gang_set) {
+        let sizes = sizes(candidates, &demand.shape);
         for domain in planner.allowed_domains(scene.trial, role) {
             let room = planner.within(scene.trial, &domain.nodes, |planner, trial| {
                 planner.room(trial, &demand.shape, demand.count)
@@ -43,7 +52,7 @@ pub fn cheapest_first(planner: &mut Planner, scene: &mut Scene<'_, '_>, cast: &C
             let chains = domain.nodes.iter().map(|node| {
                 let victims = &mut by_node[node.0];
                 victims.sort_by_key(|index| {
-                    let started = prey.victims[*index].started;
+                    let started = candidates.victims[*index].started;
                     (alone[*index], Reverse(sizes[*index]), Reverse(started))
                 });
                 steps_on(
@@ -57,8 +66,8 @@ pub fn cheapest_first(planner: &mut Planner, scene: &mut Scene<'_, '_>, cast: &C
                 )
             });
             domains.push(rank_steps(
-                &mut toll,
-                prey,
+                &mut cost,
+                candidates,
                 &chains.collect::<Vec<_>>(),
                 deficit,
             ));
@@ -77,22 +86,26 @@ pub fn cheapest_first(planner: &mut Planner, scene: &mut Scene<'_, '_>, cast: &C
 
 /// Whether a member's required affinity may rest on the victim. Those go last, since taking more
 /// victims would otherwise close nodes that taking fewer had left open.
-fn is_company(scene: &Scene<'_, '_>, cast: &Cast, index: usize) -> bool {
-    (scene.prey.victims[index].shape.peer.as_ref()).is_some_and(|victim| {
-        (cast.shapes().filter_map(|shape| shape.peer.as_ref()))
-            .any(|member| member.is_drawn_to(victim, scene.trial.namespaces()))
+fn is_company(scene: &Scene<'_, '_>, gang_set: &GangSet, index: usize) -> bool {
+    (scene.candidates.victims[index].shape.affinity.as_ref()).is_some_and(|victim| {
+        (gang_set
+            .shapes()
+            .filter_map(|shape| shape.affinity.as_ref()))
+        .any(|member| member.is_drawn_to(victim, scene.trial.namespaces()))
     })
 }
 
 /// Whether a victim violates a budget, its priority, and whether it breaks a gang. `None` if it is
 /// leaving anyway.
-fn price_alone(prey: &Prey, index: usize) -> Option<(bool, i32, bool)> {
-    let victim = &prey.victims[index];
+fn price_alone(candidates: &VictimCandidates, index: usize) -> Option<(bool, i32, bool)> {
+    let victim = &candidates.victims[index];
     let violates = victim
         .budgets
         .iter()
-        .any(|budget| prey.budgets[*budget] == 0);
-    let breaks = victim.gang.is_some_and(|gang| prey.gangs[gang].spare == 0);
+        .any(|budget| candidates.budgets[*budget] == 0);
+    let breaks = victim
+        .gang
+        .is_some_and(|gang| candidates.gangs[gang].spare == 0);
     (!victim.leaving).then_some((violates, victim.priority, breaks))
 }
 
@@ -100,9 +113,9 @@ fn price_alone(prey: &Prey, index: usize) -> Option<(bool, i32, bool)> {
 fn scarcest<'a>(
     planner: &mut Planner,
     scene: &Scene<'_, '_>,
-    cast: &'a Cast,
+    gang_set: &'a GangSet,
 ) -> Option<(&'a Role, &'a Demand)> {
-    let demands = (cast.roles.iter())
+    let demands = (gang_set.roles.iter())
         .flat_map(|role| role.ask.demands.iter().map(move |demand| (role, demand)));
     demands.max_by_key(|(role, demand)| {
         let lacking = demand.count - planner.room(scene.trial, &demand.shape, demand.count);
@@ -111,7 +124,7 @@ fn scarcest<'a>(
 }
 
 /// How much of the pod's requests each victim would free, in thousandths for each resource.
-fn sizes(prey: &Prey, shape: &Shape) -> Vec<i128> {
+fn sizes(candidates: &VictimCandidates, shape: &Shape) -> Vec<i128> {
     let mut by_shape = Map::default();
     let size = |victim: &Victim| {
         let share = |(name, request): (&str, i128)| {
@@ -120,7 +133,7 @@ fn sizes(prey: &Prey, shape: &Shape) -> Vec<i128> {
         *(by_shape.entry(victim.shape.id()))
             .or_insert_with(|| shape.requests.iter().map(share).sum())
     };
-    prey.victims.iter().map(size).collect()
+    candidates.victims.iter().map(size).collect()
 }
 
 /// Takes the node's steps out of `victims`, which are cheapest first. If the cast has other shapes,
@@ -137,7 +150,11 @@ fn steps_on(
     let bars = |rejection| !(has_company && rejection == Rejection::PodAffinity);
     let room = |scene: &Scene<'_, '_>| {
         (scene.trial.node(node))
-            .filter(|node| !framework.refusal_by_peers(shape, *node).is_some_and(bars))
+            .filter(|node| {
+                !framework
+                    .refusal_by_affinity(shape, *node)
+                    .is_some_and(bars)
+            })
             .map_or(0, |node| framework.room(shape, node))
     };
     let view = scene.trial.node(node).filter(|_| !victims.is_empty());
@@ -156,7 +173,7 @@ fn steps_on(
         }
         for at in (0..gone.len() - 1).rev() {
             // With its twin in its place there was no more room, a moment ago.
-            if are_twins(scene.prey, gone[at], last) {
+            if are_twins(scene.candidates, gone[at], last) {
                 continue;
             }
             scene.suppose(gone[at], false);
@@ -181,23 +198,23 @@ fn steps_on(
 }
 
 /// Whether two victims on one node free the same.
-fn are_twins(prey: &Prey, a: usize, b: usize) -> bool {
-    let (a, b) = (&prey.victims[a], &prey.victims[b]);
+fn are_twins(candidates: &VictimCandidates, a: usize, b: usize) -> bool {
+    let (a, b) = (&candidates.victims[a], &candidates.victims[b]);
     a.shape == b.shape && a.claims == b.claims
 }
 
 /// Takes the cheapest step of any node again and again. Returns what covering the deficit costs that
 /// way, if it can be covered, and the victims of all steps.
 fn rank_steps(
-    toll: &mut Toll<'_>,
-    prey: &Prey,
+    cost: &mut PreemptionCost<'_>,
+    candidates: &VictimCandidates,
     chains: &[Vec<Step>],
     deficit: u32,
 ) -> (Option<Cost>, Vec<usize>) {
     let gang_of = |step: &Step| {
         step.victims
             .iter()
-            .find_map(|index| prey.victims[*index].gang)
+            .find_map(|index| candidates.victims[*index].gang)
     };
     let mut gang_gains = Map::<usize, u32>::default();
     for (gang, step) in chains
@@ -207,8 +224,8 @@ fn rank_steps(
     {
         *gang_gains.entry(gang).or_default() += step.gain;
     }
-    let rank = |toll: &mut Toll<'_>, step: &Step| -> Rank {
-        let cost = toll.added_by(&step.victims);
+    let rank = |cost: &mut PreemptionCost<'_>, step: &Step| -> Rank {
+        let cost = cost.added_by(&step.victims);
         let broken = gang_of(step).filter(|_| cost.broken > 0);
         let times = u64::from(deficit.div_ceil(broken.map_or(step.gain, |gang| gang_gains[&gang])));
         let [gangs, pods] = [cost.broken, cost.pods].map(|count| times * u64::from(count));
@@ -226,33 +243,33 @@ fn rank_steps(
         .enumerate()
         .filter_map(|(chain, steps)| Some((chain, steps.first()?)));
     let mut heap: BinaryHeap<_> = firsts
-        .map(|(chain, step)| Reverse((rank(toll, step), chain, 0)))
+        .map(|(chain, step)| Reverse((rank(cost, step), chain, 0)))
         .collect();
     let (mut order, mut gained, mut covering) = (Vec::new(), 0u32, None);
     while let Some(Reverse((known, chain, at))) = heap.pop() {
         let step = &chains[chain][at];
         if covering.is_none() {
             // The steps taken since may have used up a budget, or a gang's spare members.
-            let now = rank(toll, step);
+            let now = rank(cost, step);
             if now > known {
                 heap.push(Reverse((now, chain, at)));
                 continue;
             }
             step.victims
                 .iter()
-                .for_each(|index| toll.set(*index, true, &mut |_| {}));
+                .for_each(|index| cost.set(*index, true, &mut |_| {}));
             gained = gained.saturating_add(step.gain);
-            covering = (gained >= deficit).then(|| toll.cost());
+            covering = (gained >= deficit).then(|| cost.cost());
         }
         order.extend(&step.victims);
         heap.extend(
             chains[chain]
                 .get(at + 1)
-                .map(|next| Reverse((rank(toll, next), chain, at + 1))),
+                .map(|next| Reverse((rank(cost, next), chain, at + 1))),
         );
     }
-    for index in toll.chosen().collect::<Vec<_>>() {
-        toll.set(index, false, &mut |_| {});
+    for index in cost.chosen().collect::<Vec<_>>() {
+        cost.set(index, false, &mut |_| {});
     }
     (covering, order)
 }

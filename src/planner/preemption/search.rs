@@ -1,9 +1,9 @@
 //! Removes victims and spares them again, asking the planner each time whether the cast fits.
 
-use super::toll::{Cost, Toll, step};
-use super::{Prey, order};
+use super::cost::{Cost, PreemptionCost, step};
+use super::{VictimCandidates, order};
 use crate::model::{Occupant, Set, Trial};
-use crate::planner::{Cast, Planner};
+use crate::planner::{GangSet, Planner};
 
 /// What all questions of one search may cost together, in placements and nodes looked at.
 const WORK: usize = 1_000_000;
@@ -16,18 +16,18 @@ const POOL: usize = 16;
 /// Makes the trial follow who is gone.
 pub struct Scene<'a, 'b> {
     pub trial: &'a mut Trial<'b>,
-    pub prey: &'a Prey,
+    pub candidates: &'a VictimCandidates,
     /// For each claim, how many of its users are gone.
     departed: Vec<u32>,
 }
 
 impl Scene<'_, '_> {
     pub fn suppose(&mut self, index: usize, gone: bool) {
-        let victim = &self.prey.victims[index];
+        let victim = &self.candidates.victims[index];
         self.trial
             .suppose(Occupant::Pod(victim.node, victim.shape.clone()), !gone);
         for &index in &victim.claims {
-            let claim = &self.prey.claims[index];
+            let claim = &self.candidates.claims[index];
             if step(&mut self.departed[index], gone) + 1 == claim.users {
                 for device in &claim.devices {
                     self.trial.suppose(Occupant::Device(device.clone()), !gone);
@@ -39,9 +39,9 @@ impl Scene<'_, '_> {
 
 pub struct Search<'a, 'b> {
     planner: &'a mut Planner,
-    cast: &'a Cast,
+    gang_set: &'a GangSet,
     scene: Scene<'a, 'b>,
-    toll: Toll<'a>,
+    cost: PreemptionCost<'a>,
     questions_left: usize,
 }
 
@@ -49,30 +49,30 @@ impl<'a, 'b> Search<'a, 'b> {
     pub fn new(
         planner: &'a mut Planner,
         trial: &'a mut Trial<'b>,
-        cast: &'a Cast,
-        prey: &'a Prey,
+        gang_set: &'a GangSet,
+        candidates: &'a VictimCandidates,
     ) -> Self {
-        let work_per_question: usize = (cast.roles.iter())
+        let work_per_question: usize = (gang_set.roles.iter())
             .map(|role| {
                 role.pending() as usize + role.topology.required_depth().min(1) * trial.id_bound()
             })
             .sum();
         Self {
             planner,
-            cast,
+            gang_set,
             scene: Scene {
                 trial,
-                prey,
-                departed: vec![0; prey.claims.len()],
+                candidates,
+                departed: vec![0; candidates.claims.len()],
             },
-            toll: Toll::new(prey),
+            cost: PreemptionCost::new(candidates),
             questions_left: (WORK / work_per_question.max(1)).clamp(MIN_QUESTIONS, MAX_QUESTIONS),
         }
     }
 
     /// Returns the victims, and leaves them supposed gone.
     pub fn run(mut self) -> Option<Vec<usize>> {
-        let order = order::cheapest_first(self.planner, &mut self.scene, self.cast);
+        let order = order::cheapest_first(self.planner, &mut self.scene, self.gang_set);
         let mut taken = 0;
         while !self.fits() {
             if taken == order.len() {
@@ -89,8 +89,8 @@ impl<'a, 'b> Search<'a, 'b> {
             self.improve(&order);
         }
         Some(
-            (0..self.scene.prey.victims.len())
-                .filter(|index| self.toll.is_gone(*index))
+            (0..self.scene.candidates.victims.len())
+                .filter(|index| self.cost.is_gone(*index))
                 .collect(),
         )
     }
@@ -108,11 +108,12 @@ impl<'a, 'b> Search<'a, 'b> {
     fn spare_bystanders(&mut self) {
         let trial = &mut *self.scene.trial;
         let start = trial.checkpoint();
-        let _fits = self.planner.plan_cast(trial, self.cast);
+        let _fits = self.planner.plan_gang_set(trial, self.gang_set);
         let used: Set<_> = trial.placements().map(|(node, _)| node).collect();
         trial.roll_back(start);
-        let is_bystander = |index: &usize| !used.contains(&self.scene.prey.victims[*index].node);
-        self.try_sparing(&self.toll.chosen().filter(is_bystander).collect::<Vec<_>>());
+        let is_bystander =
+            |index: &usize| !used.contains(&self.scene.candidates.victims[*index].node);
+        self.try_sparing(&self.cost.chosen().filter(is_bystander).collect::<Vec<_>>());
     }
 
     fn try_sparing(&mut self, victims: &[usize]) -> bool {
@@ -124,7 +125,7 @@ impl<'a, 'b> Search<'a, 'b> {
 
     /// None of the victims can be spared now, but others may still cost less together.
     fn improve(&mut self, order: &[usize]) {
-        let mut best = (self.toll.cost(), self.toll.chosen().collect::<Vec<_>>());
+        let mut best = (self.cost.cost(), self.cost.chosen().collect::<Vec<_>>());
         if best.1.len() > POOL {
             return;
         }
@@ -145,17 +146,17 @@ impl<'a, 'b> Search<'a, 'b> {
             if self.questions_left == 0 {
                 return;
             }
-            if self.toll.is_gone(*index) {
+            if self.cost.is_gone(*index) {
                 continue;
             }
             // Priced first, since most are too dear, and supposing a large gang gone is not cheap.
-            self.toll.set(*index, true, &mut |_| {});
-            let cost = self.toll.cost();
-            self.toll.set(*index, false, &mut |_| {});
+            self.cost.set(*index, true, &mut |_| {});
+            let cost = self.cost.cost();
+            self.cost.set(*index, false, &mut |_| {});
             if cost < best.0 {
                 self.choose(&[*index], true);
                 if self.fits() {
-                    *best = (cost, self.toll.chosen().collect());
+                    *best = (cost, self.cost.chosen().collect());
                 } else {
                     self.try_subsets(&pool[at + 1..], best);
                 }
@@ -166,7 +167,7 @@ impl<'a, 'b> Search<'a, 'b> {
 
     fn choose(&mut self, victims: &[usize], chosen: bool) {
         for index in victims {
-            self.toll.set(*index, chosen, &mut |index| {
+            self.cost.set(*index, chosen, &mut |index| {
                 self.scene.suppose(index, chosen)
             });
         }
@@ -176,7 +177,7 @@ impl<'a, 'b> Search<'a, 'b> {
         self.questions_left = self.questions_left.saturating_sub(1);
         let trial = &mut *self.scene.trial;
         let start = trial.checkpoint();
-        let fits = self.planner.plan_cast(trial, self.cast).is_ok();
+        let fits = self.planner.plan_gang_set(trial, self.gang_set).is_ok();
         trial.roll_back(start);
         fits
     }

@@ -1,6 +1,6 @@
 //! Applies each scheduler name's own scores and plugins, and contains the plugins' faults.
 //!
-//! Only a shape with a [`Treatment`] ever gets here.
+//! Only a shape with a [`PluginState`] ever gets here.
 
 mod extension;
 
@@ -11,7 +11,8 @@ pub use extension::{Enabled, ExtenderTerms, Extension, PodFacts, Profile, TOP_SC
 
 use super::framework::{Placement, Scorers};
 use crate::model::{
-    Advice, Class, Labels, Map, Name, NodeSpec, NodeView, ObjectKey, Rejection, Shape, Treatment,
+    Class, ExtenderResult, Labels, Map, Name, NodeSpec, NodeView, ObjectKey, PluginState,
+    Rejection, Shape,
 };
 
 #[derive(Default)]
@@ -44,7 +45,13 @@ impl Profiles {
     }
 
     /// Gives the shape of a pod that waits for `scheduler` its treatment, if that has a profile.
-    pub fn treat(&self, scheduler: &Name, key: &ObjectKey, labels: &Labels, shape: &mut Shape) {
+    pub fn set_plugin_state(
+        &self,
+        scheduler: &Name,
+        key: &ObjectKey,
+        labels: &Labels,
+        shape: &mut Shape,
+    ) {
         let mut profiles = self.all.iter().map(|(profile, _)| profile).enumerate();
         let Some((index, profile)) = profiles.find(|(_, own)| own.scheduler == *scheduler) else {
             return;
@@ -66,12 +73,12 @@ impl Profiles {
         let interested = profile.extenders.iter().filter(|extender| {
             extender.managed.is_empty() || extender.managed.iter().any(|own| requests.get(own) > 0)
         });
-        shape.treatment = Some(Arc::new(Treatment {
+        shape.plugin_state = Some(Arc::new(PluginState {
             profile: index,
             classes,
             extenders: interested.map(|extender| extender.id).collect(),
-            advice: None,
-            unadvised: None,
+            extender_result: None,
+            before_extenders: None,
             fault,
         }));
         for resource in profile.extenders.iter().flat_map(|own| &own.ignored) {
@@ -84,38 +91,46 @@ impl Profiles {
     }
 
     /// Why no plan can be trusted for pods that are so treated.
-    pub(super) fn fault(&self, treatment: &Treatment) -> Option<Name> {
+    pub(super) fn fault(&self, plugin_state: &PluginState) -> Option<Name> {
         let faults = self.faults.borrow();
-        if treatment.fault.is_some() || faults.is_empty() {
-            return treatment.fault.clone();
+        if plugin_state.fault.is_some() || faults.is_empty() {
+            return plugin_state.fault.clone();
         }
-        (self.engaged(treatment)).find_map(|one| faults.get(&one.key()).cloned())
+        (self.engaged(plugin_state)).find_map(|one| faults.get(&one.key()).cloned())
     }
 
     pub(super) fn prepare<'a, I: Iterator<Item = NodeView<'a>>>(
         &self,
-        treatment: &Treatment,
+        plugin_state: &PluginState,
         nodes: impl Fn() -> I,
     ) {
-        for one in self.engaged(treatment) {
+        for one in self.engaged(plugin_state) {
             let will_score = one.plugin.weight > 0;
             let _kept_as_fault =
                 self.call(&one, |own| own.prepare(one.class, &mut nodes(), will_score));
         }
     }
 
-    pub(super) fn filter(&self, treatment: &Treatment, node: &NodeSpec) -> Result<(), Rejection> {
-        if let Some(fault) = self.fault(treatment) {
+    pub(super) fn filter(
+        &self,
+        plugin_state: &PluginState,
+        node: &NodeSpec,
+    ) -> Result<(), Rejection> {
+        if let Some(fault) = self.fault(plugin_state) {
             return Err(Rejection::PluginFault(fault));
         }
-        for one in self.engaged(treatment) {
+        for one in self.engaged(plugin_state) {
             let refusal = self.call(&one, |own| own.filter(one.class, node));
             if let Some(why) = refusal.map_err(Rejection::PluginFault)? {
                 let why = format!("{} ({})", tidy(&why), one.plugin.name);
                 return Err(Rejection::Plugin(why.into()));
             }
         }
-        match treatment.advice.as_ref().map(|own| own.on(&node.name)) {
+        match plugin_state
+            .extender_result
+            .as_ref()
+            .map(|own| own.on(&node.name))
+        {
             None | Some(Some(Ok(_))) => Ok(()),
             Some(Some(Err(why))) => Err(Rejection::Plugin(why.clone())),
             Some(None) => Err(Rejection::Plugin(Name::new_static(
@@ -125,34 +140,41 @@ impl Profiles {
     }
 
     /// That of all its scores together, the built-in ones too.
-    pub(super) fn weight(&self, treatment: &Treatment) -> f64 {
-        let (profile, scorers) = &self.all[treatment.profile];
+    pub(super) fn weight(&self, plugin_state: &PluginState) -> f64 {
+        let (profile, scorers) = &self.all[plugin_state.profile];
         let plugins = profile.plugins.iter().map(|plugin| plugin.weight);
         let extenders = profile.extenders.iter().map(|extender| extender.weight);
         scorers.node_weight() + plugins.chain(extenders).map(f64::from).sum::<f64>()
     }
 
     /// From 0 to 1.
-    pub(super) fn score(&self, treatment: &Treatment, shape: &Shape, node: NodeView<'_>) -> f64 {
-        let scorers = &self.all[treatment.profile].1;
+    pub(super) fn score(
+        &self,
+        plugin_state: &PluginState,
+        shape: &Shape,
+        node: NodeView<'_>,
+    ) -> f64 {
+        let scorers = &self.all[plugin_state.profile].1;
         let built_in = scorers.node(shape, node) * scorers.node_weight();
-        let plugins = self.sum(treatment, |own, class| own.score(class, node));
-        let advised = (treatment.advice.as_ref())
-            .and_then(|advice| advice.on(&node.spec.name)?.as_ref().ok())
-            .map_or(0.0, |points| *points as f64 / Advice::TOP_SCORE as f64);
-        (built_in + plugins + advised) / self.weight(treatment).max(1.0)
+        let plugins = self.sum(plugin_state, |own, class| own.score(class, node));
+        let extender_score = (plugin_state.extender_result.as_ref())
+            .and_then(|extender_result| extender_result.on(&node.spec.name)?.as_ref().ok())
+            .map_or(0.0, |points| {
+                *points as f64 / ExtenderResult::TOP_SCORE as f64
+            });
+        (built_in + plugins + extender_score) / self.weight(plugin_state).max(1.0)
     }
 
     /// Only for comparison with other placements of the same gang.
     pub(super) fn score_placement(
         &self,
-        treatment: &Treatment,
+        plugin_state: &PluginState,
         placement: &Placement,
         nodes: &[(&NodeSpec, u32)],
     ) -> f64 {
-        let scorers = &self.all[treatment.profile].1;
+        let scorers = &self.all[plugin_state.profile].1;
         scorers.placement(placement) * scorers.placement_weight()
-            + self.sum(treatment, |own, class| {
+            + self.sum(plugin_state, |own, class| {
                 own.score_placement(class, placement, nodes)
             })
     }
@@ -160,7 +182,7 @@ impl Profiles {
     /// Of each plugin's score, from 0 to 1, times its weight.
     fn sum(
         &self,
-        treatment: &Treatment,
+        plugin_state: &PluginState,
         score: impl Fn(&dyn Extension, &Class) -> Result<u32, String>,
     ) -> f64 {
         let weighted = |one: Engaged<'_>| {
@@ -172,15 +194,17 @@ impl Profiles {
             });
             f64::from(one.plugin.weight) * f64::from(checked.unwrap_or(0)) / f64::from(TOP_SCORE)
         };
-        let scoring = self.engaged(treatment).filter(|one| one.plugin.weight > 0);
+        let scoring = self
+            .engaged(plugin_state)
+            .filter(|one| one.plugin.weight > 0);
         scoring.map(weighted).sum()
     }
 
-    fn engaged<'a>(&'a self, treatment: &'a Treatment) -> impl Iterator<Item = Engaged<'a>> {
-        let plugins = self.all[treatment.profile].0.plugins.iter();
-        (plugins.zip(&treatment.classes).enumerate()).filter_map(|(index, (plugin, class))| {
+    fn engaged<'a>(&'a self, plugin_state: &'a PluginState) -> impl Iterator<Item = Engaged<'a>> {
+        let plugins = self.all[plugin_state.profile].0.plugins.iter();
+        (plugins.zip(&plugin_state.classes).enumerate()).filter_map(|(index, (plugin, class))| {
             Some(Engaged {
-                profile: treatment.profile,
+                profile: plugin_state.profile,
                 index,
                 plugin,
                 class: class.as_ref()?,

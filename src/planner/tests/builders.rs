@@ -6,11 +6,11 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::model::{
-    Amount, Blueprint, CPU, ClaimSpec, Device, DeviceFacts, DeviceOption, DeviceRequest, HostPort,
-    Labels, MEMORY, Need, NodeSpec, OrderedMap, PODS, Reach, Shape, Shapes, Slice, Taint,
+    Amount, CPU, ClaimSpec, Device, DeviceFacts, DeviceOption, DeviceRequest, HostPort, Labels,
+    MEMORY, Need, NodeSpec, OrderedMap, PODS, Reach, Shape, Shapes, Slice, Taint, TemplateNode,
     Toleration,
 };
-use crate::planner::{Ask, Demand, Offer};
+use crate::planner::{Ask, Demand, ExpansionOption};
 
 pub const GPU: &str = "nvidia.com/gpu";
 
@@ -69,12 +69,12 @@ pub fn ask_for_all(shapes: &mut Shapes, members: &[(Shape, u32)]) -> Ask {
     )
 }
 
-pub fn offer_of(node: NodeSpec, max_size: u32) -> Offer {
-    Offer {
+pub fn option_of(node: NodeSpec, max_size: u32) -> ExpansionOption {
+    ExpansionOption {
         group: node.name.clone(),
-        blueprint: Ok(Blueprint {
+        template_node: Ok(TemplateNode {
             node,
-            ..Blueprint::default()
+            ..TemplateNode::default()
         }),
         size: 0,
         max_size,

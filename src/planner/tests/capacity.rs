@@ -3,16 +3,16 @@
 use proptest::prelude::*;
 
 use super::builders::{
-    GPU, any_nodes, any_shape, ask_for_all, labels, node, offer_of, seeded, shape,
+    GPU, any_nodes, any_shape, ask_for_all, labels, node, option_of, seeded, shape,
 };
 use super::checker::{most_that_fit, objection};
 use crate::model::{Amount, CPU, Cluster, Map, NodeSpec, Shape, Shapes};
 use crate::planner::capacity::Obstacle;
 use crate::planner::config::{Expander, Limits};
-use crate::planner::{Ask, Offer, Planner, PlannerConfig};
+use crate::planner::{Ask, ExpansionOption, Planner, PlannerConfig};
 
-fn offer(name: &str, amounts: &[(&str, Amount)], max_size: u32) -> Offer {
-    offer_of(
+fn option(name: &str, amounts: &[(&str, Amount)], max_size: u32) -> ExpansionOption {
+    option_of(
         NodeSpec {
             labels: labels(&[("topology.kubernetes.io/zone", name)]),
             ..node(name, amounts)
@@ -31,7 +31,7 @@ fn ask(sets: &[(Shape, u32)]) -> Ask {
 /// How many nodes of each offer, or the first obstacle.
 fn buy(
     config: &PlannerConfig,
-    offers: &[Offer],
+    options: &[ExpansionOption],
     sets: &[(Shape, u32)],
 ) -> Result<Vec<usize>, Obstacle> {
     let mut cluster = Cluster::default();
@@ -39,13 +39,13 @@ fn buy(
         cordoned: true,
         ..node("old", &[(CPU, 8000), (GPU, 8)])
     });
-    let outcome = Planner::new(config).provision(&mut cluster.trial(), &ask(sets), offers);
+    let outcome = Planner::new(config).provision(&mut cluster.trial(), &ask(sets), options);
     let purchases = outcome.map_err(|unmet| unmet.obstacles[0].1.clone())?;
-    Ok((0..offers.len())
+    Ok((0..options.len())
         .map(|index| {
             purchases
                 .iter()
-                .filter(|purchase| purchase.offer == index)
+                .filter(|purchase| purchase.option == index)
                 .count()
         })
         .collect())
@@ -59,14 +59,14 @@ const EIGHT: &[(&str, Amount)] = &[(GPU, 8), (CPU, 8000)];
 
 #[test]
 fn a_leader_shares_a_workers_node_if_it_can_and_gets_a_cpu_node_if_not() {
-    let (config, offers) = (
+    let (config, options) = (
         PlannerConfig::default(),
-        [offer("gpu", EIGHT, 9), offer("cpu", &[(CPU, 16_000)], 9)],
+        [option("gpu", EIGHT, 9), option("cpu", &[(CPU, 16_000)], 9)],
     );
     assert_eq!(
         buy(
             &config,
-            &offers,
+            &options,
             &[(shape(&[(CPU, 2000)]), 1), (gpus(8), 2)]
         ),
         Ok(vec![2, 0])
@@ -74,7 +74,7 @@ fn a_leader_shares_a_workers_node_if_it_can_and_gets_a_cpu_node_if_not() {
     assert_eq!(
         buy(
             &config,
-            &offers,
+            &options,
             &[(shape(&[(CPU, 8000)]), 1), (gpus(8), 2)]
         ),
         Ok(vec![2, 1])
@@ -83,32 +83,32 @@ fn a_leader_shares_a_workers_node_if_it_can_and_gets_a_cpu_node_if_not() {
 
 #[test]
 fn one_pod_set_spans_unlike_groups() {
-    let offers = [
-        offer("eight", EIGHT, 1),
-        offer("four", &[(GPU, 4), (CPU, 9000)], 2),
+    let options = [
+        option("eight", EIGHT, 1),
+        option("four", &[(GPU, 4), (CPU, 9000)], 2),
     ];
     assert_eq!(
-        buy(&PlannerConfig::default(), &offers, &[(gpus(4), 4)]),
+        buy(&PlannerConfig::default(), &options, &[(gpus(4), 4)]),
         Ok(vec![1, 2])
     );
     assert_eq!(
-        buy(&PlannerConfig::default(), &offers, &[(gpus(4), 5)]),
+        buy(&PlannerConfig::default(), &options, &[(gpus(4), 5)]),
         Err(Obstacle::MaxSize(1))
     );
 }
 
 #[test]
 fn similar_groups_are_levelled_unless_the_pods_select_one() {
-    let offers = [
-        Offer {
+    let options = [
+        ExpansionOption {
             size: 3,
-            ..offer("a", EIGHT, 9)
+            ..option("a", EIGHT, 9)
         },
-        offer("b", EIGHT, 9),
-        offer("c", EIGHT, 1),
+        option("b", EIGHT, 9),
+        option("c", EIGHT, 1),
     ];
     assert_eq!(
-        buy(&PlannerConfig::default(), &offers, &[(gpus(8), 6)]),
+        buy(&PlannerConfig::default(), &options, &[(gpus(8), 6)]),
         Ok(vec![1, 4, 1])
     );
     let in_a = Shape {
@@ -116,26 +116,26 @@ fn similar_groups_are_levelled_unless_the_pods_select_one() {
         ..gpus(8)
     };
     assert_eq!(
-        buy(&PlannerConfig::default(), &offers, &[(in_a, 6)]),
+        buy(&PlannerConfig::default(), &options, &[(in_a, 6)]),
         Ok(vec![6, 0, 0])
     );
 }
 
 #[test]
 fn each_expander_has_its_own_favourite() {
-    let offers = [
-        Offer {
+    let options = [
+        ExpansionOption {
             priority: 1,
             price: Some(9),
-            ..offer("first", &[(GPU, 16), (CPU, 1000)], 9)
+            ..option("first", &[(GPU, 16), (CPU, 1000)], 9)
         },
-        Offer {
+        ExpansionOption {
             price: Some(5),
-            ..offer("snug", &[(GPU, 2), (CPU, 4000)], 9)
+            ..option("snug", &[(GPU, 2), (CPU, 4000)], 9)
         },
-        Offer {
+        ExpansionOption {
             price: Some(1),
-            ..offer("cheap", &[(GPU, 8), (CPU, 1000)], 9)
+            ..option("cheap", &[(GPU, 8), (CPU, 1000)], 9)
         },
     ];
     for (expander, expected) in [
@@ -146,7 +146,7 @@ fn each_expander_has_its_own_favourite() {
         let mut config = PlannerConfig::default();
         config.capacity.expanders = vec![expander];
         assert_eq!(
-            buy(&config, &offers, &[(gpus(2), 1)]),
+            buy(&config, &options, &[(gpus(2), 1)]),
             Ok(expected.into()),
             "{expander:?}"
         );
@@ -155,11 +155,11 @@ fn each_expander_has_its_own_favourite() {
 
 #[test]
 fn cluster_limits_count_the_nodes_there_are_and_the_whole_plan() {
-    let offers = [
-        offer("a", EIGHT, 1),
-        Offer {
+    let options = [
+        option("a", EIGHT, 1),
+        ExpansionOption {
             priority: -1,
-            ..offer("b", EIGHT, 9)
+            ..option("b", EIGHT, 9)
         },
     ];
     let none = Limits::default();
@@ -189,8 +189,8 @@ fn cluster_limits_count_the_nodes_there_are_and_the_whole_plan() {
     for (limits, obstacle) in cases {
         let mut config = PlannerConfig::default();
         config.capacity.limits = limits;
-        assert_eq!(buy(&config, &offers, &[(gpus(8), 2)]), Ok(vec![1, 1]));
-        assert_eq!(buy(&config, &offers[1..], &[(gpus(8), 3)]), Err(obstacle));
+        assert_eq!(buy(&config, &options, &[(gpus(8), 2)]), Ok(vec![1, 1]));
+        assert_eq!(buy(&config, &options[1..], &[(gpus(8), 3)]), Err(obstacle));
     }
 }
 
@@ -198,9 +198,9 @@ fn cluster_limits_count_the_nodes_there_are_and_the_whole_plan() {
 fn a_zero_or_max_group_is_bought_whole_within_the_limits_and_only_from_zero() {
     let (mut config, whole) = (
         PlannerConfig::default(),
-        Offer {
+        ExpansionOption {
             zero_or_max: true,
-            ..offer("a", EIGHT, 4)
+            ..option("a", EIGHT, 4)
         },
     );
     assert_eq!(
@@ -210,7 +210,7 @@ fn a_zero_or_max_group_is_bought_whole_within_the_limits_and_only_from_zero() {
     assert_eq!(
         buy(
             &config,
-            &[Offer {
+            &[ExpansionOption {
                 size: 1,
                 ..whole.clone()
             }],
@@ -239,13 +239,13 @@ proptest! {
             cluster.put_node(node.clone());
         }
         let before = cluster.snapshot();
-        let offers: Vec<_> = kinds.iter().map(|node| offer_of(node.clone(), 2)).collect();
+        let options: Vec<_> = kinds.iter().map(|node| option_of(node.clone(), 2)).collect();
         let all: Vec<_> = existing.iter().chain(&kinds).chain(&kinds).cloned().collect();
         let pods: Vec<_> = sets.iter().flat_map(|(shape, count)| std::iter::repeat_n(shape, *count as usize)).collect();
         let possible = most_that_fit(&all, &mut vec![Vec::new(); all.len()], &pods) == pods.len();
 
         let mut trial = cluster.trial();
-        let outcome = Planner::new(&PlannerConfig::default()).provision(&mut trial, &ask(&sets), &offers);
+        let outcome = Planner::new(&PlannerConfig::default()).provision(&mut trial, &ask(&sets), &options);
         prop_assert_eq!(outcome.is_ok(), possible);
         let mut on: Map<_, Vec<&Shape>> = Map::default();
         for (node, shape) in trial.placements() {
@@ -256,7 +256,7 @@ proptest! {
         prop_assert_eq!(trial.placements().count(), if possible { pods.len() } else { 0 });
         let purchases = outcome.unwrap_or_default();
         prop_assert!(purchases.iter().all(|purchase| on.contains_key(&purchase.node)));
-        prop_assert!((0..offers.len()).all(|index| purchases.iter().filter(|purchase| purchase.offer == index).count() <= 2));
+        prop_assert!((0..options.len()).all(|index| purchases.iter().filter(|purchase| purchase.option == index).count() <= 2));
         drop(trial);
         prop_assert_eq!(cluster.snapshot(), before);
     }

@@ -20,7 +20,7 @@ impl Reserve for VolumeSupply {
             let Some(own) = trial.add_volume_pick(need) else {
                 return false;
             };
-            let Some(claim) = Claim::at(trial, own) else {
+            let Some(claim) = UnboundClaim::at(trial, own) else {
                 return false;
             };
             let (first, source) = (
@@ -44,7 +44,7 @@ impl Reserve for VolumeSupply {
 }
 
 /// A need, with all the trial's pods that share it.
-struct Claim<'a> {
+struct UnboundClaim<'a> {
     trial: &'a Trial<'a>,
     need: &'a VolumeNeed,
     /// The pick that has its volume.
@@ -54,7 +54,7 @@ struct Claim<'a> {
     is_split: bool,
 }
 
-impl<'a> Claim<'a> {
+impl<'a> UnboundClaim<'a> {
     fn at(trial: &'a Trial<'a>, pick: usize) -> Option<Self> {
         let (node, need) = trial.volume_need(pick);
         let shares_it = |other: &usize| trial.volume_need(*other).1.shared == need.shared;
@@ -137,7 +137,7 @@ fn seat(trial: &mut Trial<'_>, start: usize) -> bool {
     let mut wanted_by: Map<usize, usize> = Map::default();
     let (mut queue, mut steps) = (VecDeque::from([start]), 0);
     while let Some(pick) = queue.pop_front() {
-        let Some(claim) = Claim::at(trial, pick) else {
+        let Some(claim) = UnboundClaim::at(trial, pick) else {
             continue;
         };
         if let Some(source) = claim.unclaimed_source() {

@@ -19,7 +19,7 @@ use super::errors::{refused, within};
 use super::memo::Memo;
 use super::{Provider, Settings};
 use crate::api::node_group::ClusterApi as Target;
-use crate::model::{Fleet, FleetChange, ProviderError};
+use crate::model::{ProviderChange, ProviderError, ProviderStatus};
 
 pub(super) struct ClusterApi {
     group: String,
@@ -58,7 +58,7 @@ impl ClusterApi {
         }
     }
 
-    async fn fleet(&mut self) -> Result<Fleet, ProviderError> {
+    async fn provider_status(&mut self) -> Result<ProviderStatus, ProviderError> {
         let link = self.take_link().await?;
         let view = link.view().await?;
         let reference = &view.owner.spec.template.spec.infrastructure_ref;
@@ -69,17 +69,17 @@ impl ClusterApi {
         let infrastructure = self.infrastructure.1.get(&self.group, infrastructure).await;
         self.link = Some(link);
         let (min_size, max_size) = view.bounds()?;
-        Ok(Fleet {
+        Ok(ProviderStatus {
             size: view.size(),
             instances: view.instances(),
             template: template::of(&view.owner, infrastructure.unwrap_or_default())?,
             min_size,
             max_size,
-            ..Fleet::default()
+            ..ProviderStatus::default()
         })
     }
 
-    async fn apply(&mut self, change: FleetChange) -> Result<(), ProviderError> {
+    async fn apply(&mut self, change: ProviderChange) -> Result<(), ProviderError> {
         let link = self.take_link().await?;
         while !attempt(&link, &link.view().await?, &change).await? {}
         self.link = Some(link);
@@ -89,32 +89,32 @@ impl ClusterApi {
 
 #[async_trait]
 impl Provider for ClusterApi {
-    async fn inspect(&mut self) -> Result<Fleet, ProviderError> {
-        within(self.timeout, self.fleet()).await
+    async fn inspect(&mut self) -> Result<ProviderStatus, ProviderError> {
+        within(self.timeout, self.provider_status()).await
     }
 
-    async fn change(&mut self, change: FleetChange) -> Result<(), ProviderError> {
+    async fn change(&mut self, change: ProviderChange) -> Result<(), ProviderError> {
         within(self.timeout, self.apply(change)).await
     }
 }
 
 /// False if the object has changed since `view`, so that the change must be worked out again.
-async fn attempt(link: &Link, view: &View, change: &FleetChange) -> Result<bool, ProviderError> {
+async fn attempt(link: &Link, view: &View, change: &ProviderChange) -> Result<bool, ProviderError> {
     if let Some(annotation) = view.owner.scaled_by_another() {
         return Err(refused(format_args!(
             "the annotation {annotation} leaves the size to another autoscaler"
         )));
     }
     match change {
-        FleetChange::Create | FleetChange::Destroy => Err(cannot_create_groups()),
-        FleetChange::Grow { to } if must_grow(view.size(), *to, view.bounds()?.1)? => {
+        ProviderChange::Create | ProviderChange::Destroy => Err(cannot_create_groups()),
+        ProviderChange::Grow { to } if must_grow(view.size(), *to, view.bounds()?.1)? => {
             link.scale(view, *to).await
         }
-        FleetChange::Shrink { to } if must_shrink(view.size(), *to, view.filled())? => {
+        ProviderChange::Shrink { to } if must_shrink(view.size(), *to, view.filled())? => {
             removal::unmark_abandoned(link, view, &[]).await?;
             link.scale(view, *to).await
         }
-        FleetChange::Grow { .. } | FleetChange::Shrink { .. } => Ok(true),
-        FleetChange::Remove { instances } => removal::attempt(link, view, instances).await,
+        ProviderChange::Grow { .. } | ProviderChange::Shrink { .. } => Ok(true),
+        ProviderChange::Remove { instances } => removal::attempt(link, view, instances).await,
     }
 }

@@ -3,7 +3,7 @@
 use super::messages::{self, ExternalNode, GroupRequest, OptionsRequest, PriceRequest, Timestamp};
 use super::server::Server;
 use crate::api::node_group::{Quantity, Taint, Template};
-use crate::model::{Fleet, NodeTemplate, Price, ProviderError};
+use crate::model::{NodeTemplate, Price, ProviderError, ProviderStatus};
 use crate::providers::errors::refused;
 use crate::providers::memo::Memo;
 
@@ -16,7 +16,7 @@ pub struct Description {
 
 impl Description {
     /// A fleet with nothing but its description.
-    pub async fn get(&mut self, server: &Server, group: &str, id: &str) -> Fleet {
+    pub async fn get(&mut self, server: &Server, group: &str, id: &str) -> ProviderStatus {
         let (zero_or_max, node) = tokio::join!(
             self.zero_or_max.get(group, zero_or_max(server, id)),
             self.node.get(group, template_node(server, id)),
@@ -26,11 +26,11 @@ impl Description {
             Some(node) => self.price.get(group, price(server, node)).await.flatten(),
             None => None,
         };
-        Fleet {
+        ProviderStatus {
             template,
             price,
             zero_or_max: zero_or_max.unwrap_or_default(),
-            ..Fleet::default()
+            ..ProviderStatus::default()
         }
     }
 }

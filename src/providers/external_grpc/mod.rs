@@ -23,7 +23,7 @@ use super::changes::{cannot_create_groups, must_grow, must_shrink, not_of_this_g
 use super::errors::{api_error, refused, within};
 use super::{Provider, Settings, is_object_name};
 use crate::api::node_group::ExternalGrpc as Target;
-use crate::model::{Fleet, FleetChange, Instance, InstanceState, Name, ProviderError};
+use crate::model::{Instance, InstanceState, Name, ProviderChange, ProviderError, ProviderStatus};
 
 const PARALLEL_READS: usize = 16;
 
@@ -46,45 +46,49 @@ pub(super) struct ExternalGrpc {
 
 #[async_trait]
 impl Provider for ExternalGrpc {
-    async fn inspect(&mut self) -> Result<Fleet, ProviderError> {
+    async fn inspect(&mut self) -> Result<ProviderStatus, ProviderError> {
         let server = self.take_refreshed_server().await?;
-        let (fleet, described) = tokio::join!(
+        let (provider_status, described) = tokio::join!(
             read(&server, &self.id, &mut self.deleted),
             self.description.get(&server, &self.group, &self.id),
         );
-        let fleet = Fleet {
+        let provider_status = ProviderStatus {
             template: described.template,
             price: described.price,
             zero_or_max: described.zero_or_max,
-            ..fleet?
+            ..provider_status?
         };
         self.server = Some(server);
-        Ok(fleet)
+        Ok(provider_status)
     }
 
-    async fn change(&mut self, change: FleetChange) -> Result<(), ProviderError> {
+    async fn change(&mut self, change: ProviderChange) -> Result<(), ProviderError> {
         let server = self.take_refreshed_server().await?;
-        let fleet = read(&server, &self.id, &mut self.deleted).await?;
+        let provider_status = read(&server, &self.id, &mut self.deleted).await?;
         let is_filled = |instance: &&Instance| instance.state != InstanceState::Deleting;
-        let filled = fleet.instances.iter().filter(is_filled).count();
+        let filled = provider_status.instances.iter().filter(is_filled).count();
         let resize = |to: u32| ResizeRequest {
-            delta: (i64::from(to) - i64::from(fleet.size))
+            delta: (i64::from(to) - i64::from(provider_status.size))
                 .try_into()
                 .unwrap_or_default(),
             id: self.id.clone(),
         };
         match change {
-            FleetChange::Create | FleetChange::Destroy => return Err(cannot_create_groups()),
-            FleetChange::Grow { to } if must_grow(fleet.size, to, fleet.max_size)? => {
+            ProviderChange::Create | ProviderChange::Destroy => return Err(cannot_create_groups()),
+            ProviderChange::Grow { to }
+                if must_grow(provider_status.size, to, provider_status.max_size)? =>
+            {
                 server.call("NodeGroupIncreaseSize", resize(to)).await?
             }
-            FleetChange::Shrink { to } if must_shrink(fleet.size, to, filled)? => {
+            ProviderChange::Shrink { to } if must_shrink(provider_status.size, to, filled)? => {
                 server
                     .call("NodeGroupDecreaseTargetSize", resize(to))
                     .await?
             }
-            FleetChange::Grow { .. } | FleetChange::Shrink { .. } => {}
-            FleetChange::Remove { instances } => self.remove(&server, &fleet, &instances).await?,
+            ProviderChange::Grow { .. } | ProviderChange::Shrink { .. } => {}
+            ProviderChange::Remove { instances } => {
+                self.remove(&server, &provider_status, &instances).await?
+            }
         }
         self.server = Some(server);
         Ok(())
@@ -127,10 +131,14 @@ impl ExternalGrpc {
     async fn remove(
         &mut self,
         server: &Server,
-        fleet: &Fleet,
+        provider_status: &ProviderStatus,
         instances: &[Instance],
     ) -> Result<(), ProviderError> {
-        let states: BTreeMap<_, _> = fleet.instances.iter().map(|i| (&i.id, &i.state)).collect();
+        let states: BTreeMap<_, _> = provider_status
+            .instances
+            .iter()
+            .map(|i| (&i.id, &i.state))
+            .collect();
         let mut going = BTreeMap::new();
         for instance in instances {
             match states.get(&instance.id) {
@@ -188,7 +196,7 @@ async fn read(
     server: &Server,
     id: &str,
     deleted: &mut BTreeSet<Name>,
-) -> Result<Fleet, ProviderError> {
+) -> Result<ProviderStatus, ProviderError> {
     let request = || GroupRequest { id: id.into() };
     let (groups, size, nodes) = tokio::join!(
         server.call::<messages::NodeGroupsResponse>("NodeGroups", ()),
@@ -206,12 +214,12 @@ async fn read(
     let count = |count: i32| {
         u32::try_from(count).map_err(|_| refused(format_args!("the server gave a size of {count}")))
     };
-    Ok(Fleet {
+    Ok(ProviderStatus {
         size: count(size?.target_size)?,
         instances,
         min_size: count(group.min_size)?,
         max_size: Some(count(group.max_size)?),
-        ..Fleet::default()
+        ..ProviderStatus::default()
     })
 }
 

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::nodes::{Blueprint, Stage};
+use super::nodes::{NodeObjects, Stage};
 use crate::api::node_group::NodeGroup;
-use crate::model::{Fleet, FleetChange, Instance, InstanceState, ProviderError, Time};
+use crate::model::{Instance, InstanceState, ProviderChange, ProviderError, ProviderStatus, Time};
 use crate::providers::changes::{cannot_create_groups, must_grow, must_shrink, not_of_this_group};
 use crate::providers::errors::refused;
 
@@ -64,81 +64,83 @@ impl Books {
         })
     }
 
-    pub(super) fn fleet(&self, blueprint: &Blueprint, now: Time) -> Fleet {
+    pub(super) fn provider_status(&self, objects: &NodeObjects, now: Time) -> ProviderStatus {
         let state = |serial| match self.booting.get(serial) {
             _ if self.deleting.contains(serial) => InstanceState::Deleting,
             _ if self.failed.contains(serial) => {
                 InstanceState::Failed(self.failure.as_str().into())
             }
-            Some(start) if blueprint.stage(Time(*start), now).0 < Stage::Ready => {
+            Some(start) if objects.stage(Time(*start), now).0 < Stage::Ready => {
                 InstanceState::Creating
             }
             _ => InstanceState::Running,
         };
         let instances = self.instances.union(&self.deleting).map(|serial| Instance {
-            id: blueprint.node_name(*serial).into(),
-            provider_id: Some(blueprint.provider_id(*serial).into()),
-            node: Some(blueprint.node_name(*serial).into()),
+            id: objects.node_name(*serial).into(),
+            provider_id: Some(objects.provider_id(*serial).into()),
+            node: Some(objects.node_name(*serial).into()),
             state: state(serial),
         });
-        Fleet {
-            absent: self.is_absent(blueprint),
+        ProviderStatus {
+            absent: self.is_absent(objects),
             size: self.size,
             instances: instances.collect(),
-            template: blueprint.template.to_model().ok(),
+            template: objects.template.to_model().ok(),
             max_size: Some(MAX_SIZE),
-            ..Fleet::default()
+            ..ProviderStatus::default()
         }
     }
 
-    fn is_absent(&self, blueprint: &Blueprint) -> bool {
-        blueprint.knobs.create_on_demand && !self.exists
+    fn is_absent(&self, objects: &NodeObjects) -> bool {
+        objects.knobs.create_on_demand && !self.exists
     }
 
     pub(super) fn apply(
         &mut self,
-        change: &FleetChange,
-        blueprint: &Blueprint,
+        change: &ProviderChange,
+        objects: &NodeObjects,
         now: Time,
     ) -> Result<(), ProviderError> {
         match change {
-            FleetChange::Create | FleetChange::Destroy if !blueprint.knobs.create_on_demand => {
+            ProviderChange::Create | ProviderChange::Destroy if !objects.knobs.create_on_demand => {
                 return Err(cannot_create_groups());
             }
-            FleetChange::Create => {
+            ProviderChange::Create => {
                 self.creations = self.creations.saturating_add(u64::from(!self.exists));
                 self.exists = true;
             }
-            FleetChange::Destroy if self.size > 0 => return Err(refused("the group is not empty")),
-            FleetChange::Destroy => self.exists = false,
-            FleetChange::Grow { to } => self.grow(*to, blueprint)?,
-            FleetChange::Shrink { to } => {
+            ProviderChange::Destroy if self.size > 0 => {
+                return Err(refused("the group is not empty"));
+            }
+            ProviderChange::Destroy => self.exists = false,
+            ProviderChange::Grow { to } => self.grow(*to, objects)?,
+            ProviderChange::Shrink { to } => {
                 if must_shrink(self.size, *to, self.instances.len())? {
                     self.size = *to;
                 }
             }
-            FleetChange::Remove { instances } => {
+            ProviderChange::Remove { instances } => {
                 for instance in instances {
-                    let serial = blueprint.serial(&instance.id);
+                    let serial = objects.serial(&instance.id);
                     if self.retire(serial.ok_or_else(|| not_of_this_group(instance))?) {
                         self.size = self.size.saturating_sub(1);
                     }
                 }
             }
         }
-        self.launch(blueprint, now);
+        self.launch(objects, now);
         Ok(())
     }
 
-    fn grow(&mut self, to: u32, blueprint: &Blueprint) -> Result<(), ProviderError> {
+    fn grow(&mut self, to: u32, objects: &NodeObjects) -> Result<(), ProviderError> {
         if !must_grow(self.size, to, Some(MAX_SIZE))? {
             return Ok(());
         }
-        if self.is_absent(blueprint) {
+        if self.is_absent(objects) {
             return Err(refused("the group has not been created"));
         }
-        let stock = blueprint.stock();
-        if blueprint.knobs.atomic && to > stock {
+        let stock = objects.stock();
+        if objects.knobs.atomic && to > stock {
             return Err(refused(format_args!(
                 "out of stock: a size of {to} exceeds the stock of {stock}"
             )));
@@ -150,11 +152,11 @@ impl Books {
     }
 
     /// Fills as much of the size as the stock allows.
-    pub(super) fn launch(&mut self, blueprint: &Blueprint, now: Time) {
-        let stock = (blueprint.stock() as usize).saturating_sub(self.deleting.len());
+    pub(super) fn launch(&mut self, objects: &NodeObjects, now: Time) {
+        let stock = (objects.stock() as usize).saturating_sub(self.deleting.len());
         for _ in self.instances.len()..stock.min(self.size.min(MAX_SIZE) as usize) {
             let previous = self.booting.last_key_value();
-            let start = previous.map_or(now, |(_, at)| now.max(Time(*at) + blueprint.stagger()));
+            let start = previous.map_or(now, |(_, at)| now.max(Time(*at) + objects.stagger()));
             self.last_serial = self.last_serial.saturating_add(1);
             self.instances.insert(self.last_serial);
             self.booting.insert(self.last_serial, start.0);

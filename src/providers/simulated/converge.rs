@@ -14,7 +14,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::books::{Books, Serial};
-use super::nodes::{Blueprint, Stage};
+use super::nodes::{NodeObjects, Stage};
 use super::{Cloud, api_error, now, slices};
 use crate::api::names::NODE_GROUP_LABEL;
 use crate::api::with_backoff;
@@ -78,9 +78,9 @@ async fn pass(cloud: &Cloud) -> Result<Option<Time>, ProviderError> {
     let api = Api::<Node>::all(cloud.client.clone());
     // The books go first: a Node that they call registered is then in the list, unless it is lost.
     let group = within(cloud.timeout, cloud.group()).await?;
-    let (books, blueprint) = (Books::of(&group)?, Blueprint::of(&group));
-    let nodes = within(cloud.timeout, list(&api, cloud, &blueprint)).await?;
-    let (api, blueprint, time) = (&api, &blueprint, now());
+    let (books, objects) = (Books::of(&group)?, NodeObjects::of(&group));
+    let nodes = within(cloud.timeout, list(&api, cloud, &objects)).await?;
+    let (api, objects, time) = (&api, &objects, now());
 
     let is_lost = |serial: &Serial| {
         let node = nodes.get(serial);
@@ -97,7 +97,7 @@ async fn pass(cloud: &Cloud) -> Result<Option<Time>, ProviderError> {
     let unwanted: BTreeSet<_> = strays.chain(&books.deleting).copied().collect();
     let mut deletions = stream::iter(unwanted)
         .map(|serial| async move {
-            let deletion = delete(api, blueprint.node_name(serial));
+            let deletion = delete(api, objects.node_name(serial));
             within(cloud.timeout, deletion).await.map(|()| serial)
         })
         .buffered(PARALLEL_WRITES);
@@ -106,13 +106,13 @@ async fn pass(cloud: &Cloud) -> Result<Option<Time>, ProviderError> {
     }
 
     let due: Vec<_> = (books.booting.iter())
-        .map(|(serial, start)| (*serial, blueprint.stage(Time(*start), time).0))
+        .map(|(serial, start)| (*serial, objects.stage(Time(*start), time).0))
         .take_while(|(_, stage)| *stage > Stage::Queued)
         .filter(|(serial, _)| !is_lost(serial))
         .collect();
     let mut boots = stream::iter(due)
         .map(|(serial, stage)| {
-            let boot = boot(api, blueprint, serial, stage, nodes.get(&serial).cloned());
+            let boot = boot(api, objects, serial, stage, nodes.get(&serial).cloned());
             async move { (serial, stage, within(cloud.timeout, boot).await) }
         })
         .buffered(PARALLEL_WRITES);
@@ -125,19 +125,19 @@ async fn pass(cloud: &Cloud) -> Result<Option<Time>, ProviderError> {
         progress.registered = serial;
     }
 
-    let write = cloud.update(|books, blueprint| {
+    let write = cloud.update(|books, objects| {
         progress.record(books);
         // The garbage collector may be taking the nodes of a group that is being deleted.
-        if !blueprint.group_is_deleting {
-            books.launch(blueprint, now());
+        if !objects.group_is_deleting {
+            books.launch(objects, now());
         }
         Ok(())
     });
-    let (latest, blueprint) = within(cloud.timeout, write).await?;
+    let (latest, objects) = within(cloud.timeout, write).await?;
     if latest != books {
         return Ok(Some(time));
     }
-    let next_stages = (latest.booting.values()).map(|start| blueprint.stage(Time(*start), time).1);
+    let next_stages = (latest.booting.values()).map(|start| objects.stage(Time(*start), time).1);
     Ok(next_stages.map(|next| next.unwrap_or(time)).min())
 }
 
@@ -165,14 +165,14 @@ impl Progress {
 async fn list(
     api: &Api<Node>,
     cloud: &Cloud,
-    blueprint: &Blueprint,
+    objects: &NodeObjects,
 ) -> Result<BTreeMap<Serial, Node>, ProviderError> {
     let params = ListParams::default().labels(&selector(cloud));
     let nodes = api
         .list(&params)
         .await
         .map_err(api_error("listing Nodes"))?;
-    let own = |node: Node| Some((blueprint.serial(&node.name_any())?, node));
+    let own = |node: Node| Some((objects.serial(&node.name_any())?, node));
     Ok(nodes.into_iter().filter_map(own).collect())
 }
 
@@ -184,43 +184,43 @@ async fn delete(api: &Api<Node>, name: String) -> Result<(), ProviderError> {
 /// Brings a node to that stage. One that vanishes meanwhile is left to the next pass.
 async fn boot(
     api: &Api<Node>,
-    blueprint: &Blueprint,
+    objects: &NodeObjects,
     serial: Serial,
     stage: Stage,
     found: Option<Node>,
 ) -> Result<(), ProviderError> {
-    let name = blueprint.node_name(serial);
+    let name = objects.node_name(serial);
     let node = match found {
         Some(node) => node,
         None => (api
-            .create(&PostParams::default(), &blueprint.node(serial, stage))
+            .create(&PostParams::default(), &objects.node(serial, stage))
             .await)
             .map_err(api_error(format!("creating Node {name}")))?,
     };
-    unless_gone(advance(api, blueprint, node.clone(), stage).await)
+    unless_gone(advance(api, objects, node.clone(), stage).await)
         .map_err(api_error(format!("booting Node {name}")))?;
     if stage == Stage::Up {
         let client = api.clone().into_client();
-        slices::publish(&client, &node, &blueprint.template.devices).await?;
+        slices::publish(&client, &node, &objects.template.devices).await?;
     }
     Ok(())
 }
 
 async fn advance(
     api: &Api<Node>,
-    blueprint: &Blueprint,
+    objects: &NodeObjects,
     mut node: Node,
     stage: Stage,
 ) -> kube::Result<()> {
     let (name, params) = (node.name_any(), PatchParams::default());
-    if !blueprint.shows(&node, stage) {
-        let status = Patch::Strategic(json!({"status": blueprint.status(stage)}));
+    if !objects.shows(&node, stage) {
+        let status = Patch::Strategic(json!({"status": objects.status(stage)}));
         node = api.patch_status(&name, &params, &status).await?;
     }
     loop {
         let mut taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
         let count = taints.len();
-        taints.retain(|taint| blueprint.keeps(taint, stage));
+        taints.retain(|taint| objects.keeps(taint, stage));
         // The list is replaced whole, and others write to it too.
         let patch = Patch::Merge(json!({
             "metadata": {"resourceVersion": node.metadata.resource_version},

@@ -20,11 +20,11 @@ use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
 pub use self::books::{BOOKS_ANNOTATION, Books};
-use self::nodes::Blueprint;
+use self::nodes::NodeObjects;
 use super::errors::{self, refused, went_through, within};
 use super::{Provider, Settings};
 use crate::api::node_group::NodeGroup;
-use crate::model::{Fleet, FleetChange, ProviderError, Time};
+use crate::model::{ProviderChange, ProviderError, ProviderStatus, Time};
 
 pub(super) struct Simulated {
     cloud: Arc<Cloud>,
@@ -61,14 +61,14 @@ impl Drop for Simulated {
 
 #[async_trait]
 impl Provider for Simulated {
-    async fn inspect(&mut self) -> Result<Fleet, ProviderError> {
+    async fn inspect(&mut self) -> Result<ProviderStatus, ProviderError> {
         let group = within(self.cloud.timeout, self.cloud.group()).await?;
-        Ok(Books::of(&group)?.fleet(&Blueprint::of(&group), now()))
+        Ok(Books::of(&group)?.provider_status(&NodeObjects::of(&group), now()))
     }
 
-    async fn change(&mut self, change: FleetChange) -> Result<(), ProviderError> {
+    async fn change(&mut self, change: ProviderChange) -> Result<(), ProviderError> {
         let cloud = &self.cloud;
-        let write = cloud.update(|books, blueprint| books.apply(&change, blueprint, now()));
+        let write = cloud.update(|books, objects| books.apply(&change, objects, now()));
         let written = within(cloud.timeout, write).await;
         cloud.changed.notify_one();
         written.map(drop)
@@ -90,19 +90,19 @@ impl Cloud {
     /// Edits the latest books, and writes them if that has changed them.
     async fn update(
         &self,
-        edit: impl Fn(&mut Books, &Blueprint) -> Result<(), ProviderError>,
-    ) -> Result<(Books, Blueprint), ProviderError> {
+        edit: impl Fn(&mut Books, &NodeObjects) -> Result<(), ProviderError>,
+    ) -> Result<(Books, NodeObjects), ProviderError> {
         let (groups, params) = (
             Api::<NodeGroup>::all(self.client.clone()),
             PatchParams::default(),
         );
         loop {
             let group = self.group().await?;
-            let (before, blueprint) = (Books::of(&group)?, Blueprint::of(&group));
+            let (before, objects) = (Books::of(&group)?, NodeObjects::of(&group));
             let mut books = before.clone();
-            edit(&mut books, &blueprint)?;
+            edit(&mut books, &objects)?;
             if books == before {
-                return Ok((books, blueprint));
+                return Ok((books, objects));
             }
             let patch = Patch::Merge(json!({"metadata": {
                 "resourceVersion": group.resource_version(),
@@ -110,7 +110,7 @@ impl Cloud {
             }}));
             let write = groups.patch_metadata(&self.name, &params, &patch).await;
             if went_through(write).map_err(api_error("annotating the NodeGroup"))? {
-                return Ok((books, blueprint));
+                return Ok((books, objects));
             }
         }
     }

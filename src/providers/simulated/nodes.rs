@@ -25,7 +25,7 @@ pub enum Stage {
 }
 
 /// What the cloud takes from a NodeGroup.
-pub struct Blueprint {
+pub struct NodeObjects {
     pub knobs: Simulated,
     pub template: Template,
     pub group_is_deleting: bool,
@@ -35,7 +35,7 @@ pub struct Blueprint {
     prefix: String,
 }
 
-impl Blueprint {
+impl NodeObjects {
     pub fn of(group: &NodeGroup) -> Self {
         let (name, uid) = (group.name_any(), group.uid().unwrap_or_default());
         let mut template = group.spec.template.clone().unwrap_or_default();

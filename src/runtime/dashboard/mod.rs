@@ -17,7 +17,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::http::{TEXT, response, serve_with};
-use crate::engine::Picture;
+use crate::engine::ClusterSnapshot;
 
 /// A longer list is of no use to a person.
 pub const MOST_GANGS: usize = 300;
@@ -43,7 +43,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
     img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 /// Asks the engine for its picture.
-pub type Viewer = oneshot::Sender<Option<Picture>>;
+pub type Viewer = oneshot::Sender<Option<ClusterSnapshot>>;
 
 struct Dashboard {
     engine: mpsc::Sender<Viewer>,
@@ -99,11 +99,11 @@ impl Dashboard {
             .as_ref()
             .is_none_or(|(at, _)| at.elapsed() > FRESH_FOR)
         {
-            let (viewer, picture) = oneshot::channel();
+            let (viewer, snapshot) = oneshot::channel();
             self.engine.send(viewer).await.ok()?;
-            let picture = picture.await.ok()??;
+            let snapshot = snapshot.await.ok()??;
             // This thread also sends the bindings.
-            let state = tokio::task::spawn_blocking(move || view::render(&picture)).await;
+            let state = tokio::task::spawn_blocking(move || view::render(&snapshot)).await;
             *latest = Some((Instant::now(), state.ok()?.into()));
         }
         latest.as_ref().map(|(_, state)| state.clone())

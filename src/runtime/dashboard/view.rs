@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use crate::engine::{GangPicture, Picture};
+use crate::engine::{ClusterSnapshot, GangSnapshot};
 use crate::model::{NODE_GROUP_LABEL, Name, Set};
 
 /// How many labels the map can be arranged by.
@@ -12,9 +12,9 @@ const MOST_KEYS: usize = 8;
 /// Words in the labels that tend to describe the network, narrowest first.
 const TOPOLOGY_WORDS: [&str; 5] = ["rack", "block", "topology", "zone", NODE_GROUP_LABEL];
 
-pub fn render(picture: &Picture) -> String {
-    let keys = domain_keys(picture);
-    let nodes = picture.nodes.iter().map(|node| {
+pub fn render(snapshot: &ClusterSnapshot) -> String {
+    let keys = domain_keys(snapshot);
+    let nodes = snapshot.nodes.iter().map(|node| {
         json!({
             "name": node.name,
             "state": format!("{:?}", node.state).to_lowercase(),
@@ -24,15 +24,15 @@ pub fn render(picture: &Picture) -> String {
         })
     });
     let state = json!({
-        "gangs": Vec::from_iter(picture.gangs.iter().map(gang)),
-        "omitted": picture.omitted,
+        "gangs": Vec::from_iter(snapshot.gangs.iter().map(gang)),
+        "omitted": snapshot.omitted,
         "keys": keys,
         "nodes": Vec::from_iter(nodes),
     });
     state.to_string()
 }
 
-fn gang(gang: &GangPicture) -> serde_json::Value {
+fn gang(gang: &GangSnapshot) -> serde_json::Value {
     let timeline = gang.timeline.iter();
     let timeline = timeline.map(|(at, phase)| json!({"at": at.0, "phase": format!("{phase:?}")}));
     let kind = if gang.is_lone_pod { "pod " } else { "" };
@@ -42,22 +42,22 @@ fn gang(gang: &GangPicture) -> serde_json::Value {
         "minimum": gang.min_count,
         "bound": gang.counts.bound,
         "pending": gang.counts.pending + gang.counts.held,
-        "message": gang.waiting.as_ref().map_or("", |notice| &notice.message),
+        "message": gang.waiting.as_ref().map_or("", |condition| &condition.message),
         "timeline": Vec::from_iter(timeline),
     })
 }
 
 /// The labels that divide the nodes into domains, the likeliest first.
-fn domain_keys(picture: &Picture) -> Vec<&Name> {
+fn domain_keys(snapshot: &ClusterSnapshot) -> Vec<&Name> {
     let mut labels: BTreeMap<&Name, (Set<&Name>, usize)> = BTreeMap::new();
-    for (key, value) in picture.nodes.iter().flat_map(|node| node.labels.iter()) {
+    for (key, value) in snapshot.nodes.iter().flat_map(|node| node.labels.iter()) {
         let (values, nodes) = labels.entry(key).or_default();
         values.insert(value);
         *nodes += 1;
     }
     let rank = |key: &Name| TOPOLOGY_WORDS.iter().position(|word| key.contains(word));
     labels.retain(|key, (values, nodes)| {
-        let divides = values.len() > 1 || *nodes < picture.nodes.len();
+        let divides = values.len() > 1 || *nodes < snapshot.nodes.len();
         let is_shared = values.len() * 2 <= *nodes;
         (is_shared && divides) || (rank(key).is_some() && (is_shared || values.len() <= MOST_KEYS))
     });

@@ -9,7 +9,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use super::{Histograms, gauges, register};
-use crate::engine::{CapacityGauges, Milestone, MilestoneKind};
+use crate::engine::{CapacityGauges, ScalingEvent, ScalingEventKind};
 
 type Counters<const N: usize> = Family<[(&'static str, &'static str); N], Counter>;
 
@@ -116,19 +116,19 @@ impl CapacityMetrics {
         self.nodes_expected.set(now.nodes_expected.into());
     }
 
-    pub fn reached(&self, Milestone { kind, nodes, .. }: &Milestone) {
+    pub fn reached(&self, ScalingEvent { kind, nodes, .. }: &ScalingEvent) {
         match kind {
-            MilestoneKind::Ordered => {
+            ScalingEventKind::Ordered => {
                 self.count_orders("placed", 1);
                 self.count_nodes("ordered", *nodes);
             }
-            MilestoneKind::Delivered(took) => {
+            ScalingEventKind::Delivered(took) => {
                 self.count_orders("delivered", 1);
                 self.time_to_usable.observe(took.as_secs_f64());
             }
-            MilestoneKind::Failed(_) => self.count_orders("failed", 1),
-            MilestoneKind::GivenBack => self.count_nodes("given_back", *nodes),
-            MilestoneKind::ScaledDown => self.count_nodes("scaled_down", *nodes),
+            ScalingEventKind::Failed(_) => self.count_orders("failed", 1),
+            ScalingEventKind::GivenBack => self.count_nodes("given_back", *nodes),
+            ScalingEventKind::ScaledDown => self.count_nodes("scaled_down", *nodes),
         }
     }
 

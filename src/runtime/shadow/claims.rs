@@ -1,9 +1,9 @@
 //! Devices that attach, and volumes that are bound, as soon as they are asked for.
 
 use super::{Decision, Shadow};
-use crate::engine::{
-    AllocationChange, ClaimOutcome, ClaimWrite, DeviceEffect, Event, ExtendedClaim, Object,
-    ObjectId, StorageId, StorageKind, StorageObject, VolumeEffect, VolumePlan,
+use crate::engine::{ClaimOutcome, DeviceEffect, Event, Object, ObjectId, VolumeEffect};
+use crate::model::{
+    AllocationChange, ClaimWrite, ExtendedClaim, StorageId, StorageKind, StorageObject, VolumePlan,
 };
 use crate::model::{Claim, NodeTerm, ObjectKey, Operator, Volume};
 

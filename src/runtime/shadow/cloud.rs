@@ -5,18 +5,19 @@ use std::sync::Arc;
 use super::{Decision, Shadow};
 use crate::engine::{Call, CallOutcome, Engine, Event, Object, ObjectId};
 use crate::model::{
-    Blueprint, Device, Fleet, FleetChange, HOSTNAME_LABEL, Instance, InstanceState, Name,
-    NodeGroupReport, NodeMarks, NodeSpec, NodeTemplate, ObservedPod, Pod, Reach, Slice, Stage,
+    Device, HOSTNAME_LABEL, Instance, InstanceState, Name, NodeGroupReport, NodeMarks, NodeSpec,
+    NodeTemplate, ObservedPod, Pod, ProviderChange, ProviderStatus, Reach, Slice, Stage,
+    TemplateNode,
 };
 
 impl Shadow {
-    pub(super) fn store_ledger(&mut self, report: NodeGroupReport) {
+    pub(super) fn store_scaling(&mut self, report: NodeGroupReport) {
         let found = self.objects.values().find_map(|object| match object {
             Object::NodeGroup(group) if group.uid == report.uid => Some(group.clone()),
             _ => None,
         });
         if let Some(mut group) = found {
-            (group.stored, group.has_finalizer) = (report.ledger, report.finalizer);
+            (group.stored, group.has_finalizer) = (report.scaling, report.finalizer);
             self.put(Object::NodeGroup(group));
         }
     }
@@ -31,17 +32,17 @@ impl Shadow {
 
     pub(super) fn answer_call(&mut self, Call { group, uid, change }: Call, engine: &Engine) {
         match change {
-            Some(FleetChange::Grow { to }) => {
+            Some(ProviderChange::Grow { to }) => {
                 let lacking = (to as usize).saturating_sub(self.members(&group).count());
-                if let Some(blueprint) = engine.blueprint(&group).filter(|_| lacking > 0) {
+                if let Some(template_node) = engine.template_node(&group).filter(|_| lacking > 0) {
                     let nodes = (0..lacking)
-                        .map(|_| self.deliver(&group, blueprint))
+                        .map(|_| self.deliver(&group, template_node))
                         .collect();
                     let group = group.clone();
                     self.decisions.push(Decision::Buy { group, nodes });
                 }
             }
-            Some(FleetChange::Remove { instances }) => {
+            Some(ProviderChange::Remove { instances }) => {
                 let nodes = Vec::from_iter(instances.into_iter().map(|instance| instance.id));
                 for node in &nodes {
                     self.send(Event::Deleted(ObjectId::Node(node.clone())));
@@ -50,15 +51,17 @@ impl Shadow {
                 self.decisions.push(Decision::Remove { group, nodes });
             }
             // Every group exists, and has no size beyond its nodes.
-            Some(FleetChange::Create | FleetChange::Destroy | FleetChange::Shrink { .. })
+            Some(
+                ProviderChange::Create | ProviderChange::Destroy | ProviderChange::Shrink { .. },
+            )
             | None => {}
         }
-        let fleet = Ok(self.fleet(&group));
+        let provider_status = Ok(self.provider_status(&group));
         self.send(Event::CallDone(Box::new(CallOutcome {
             group,
             uid,
             changed: Ok(()),
-            fleet,
+            provider_status,
         })));
     }
 
@@ -71,7 +74,7 @@ impl Shadow {
             })
     }
 
-    fn fleet(&self, group: &Name) -> Fleet {
+    fn provider_status(&self, group: &Name) -> ProviderStatus {
         let instances = Vec::from_iter(self.members(group).map(|node| Instance {
             id: node.name.clone(),
             provider_id: node.provider_id.clone(),
@@ -95,16 +98,16 @@ impl Shadow {
             taints: node.taints.clone(),
             slices: Vec::new(),
         });
-        Fleet {
+        ProviderStatus {
             size: instances.len() as u32,
             instances,
             template,
-            ..Fleet::default()
+            ..ProviderStatus::default()
         }
     }
 
     /// Adds a node with its devices, and one pod for all its DaemonSets.
-    fn deliver(&mut self, group: &Name, blueprint: &Blueprint) -> Name {
+    fn deliver(&mut self, group: &Name, template_node: &TemplateNode) -> Name {
         let mut number = self.members(group).count();
         let name = loop {
             number += 1;
@@ -117,7 +120,7 @@ impl Shadow {
         let node = NodeSpec {
             name: name.clone(),
             labels: hostname
-                .chain(blueprint.node.labels.iter().cloned())
+                .chain(template_node.node.labels.iter().cloned())
                 .collect(),
             stage: Stage::default(),
             ready: true,
@@ -126,10 +129,10 @@ impl Shadow {
                 group: Some(group.clone()),
                 ..NodeMarks::default()
             },
-            ..blueprint.node.clone()
+            ..template_node.node.clone()
         };
         self.put(Object::Node(Box::new(node)));
-        for slice in &blueprint.slices {
+        for slice in &template_node.slices {
             let on_node = |device: &Arc<Device>| {
                 let reach = Reach::Node(name.clone());
                 Arc::new(Device {
@@ -154,7 +157,7 @@ impl Shadow {
                 ambient: true,
                 ..Pod::default()
             },
-            shape: blueprint.overhead.clone(),
+            shape: template_node.overhead.clone(),
         };
         self.put(Object::Pod(Box::new(daemons)));
         name

@@ -10,14 +10,12 @@ use std::collections::VecDeque;
 
 use tracing::info;
 
-use crate::engine::{
-    BindOutcome, Binding, Effect, Engine, Event, GroupWrite, NewPodSet, NewRequest, Object,
-    ObjectId, StorageObject,
-};
+use crate::engine::{BindOutcome, Binding, Effect, Engine, Event, Object, ObjectId};
 use crate::model::{
-    Acceptor, Copied, Group, GroupReport, Name, Notice, ObjectKey, OrderedMap, Pod, PodSet,
+    Acceptor, Condition, Copied, Group, GroupReport, Name, ObjectKey, OrderedMap, Pod, PodSet,
     Request, RequestClass, RequestReport, Shape, Template, Time, Uid,
 };
+use crate::model::{GroupWrite, NewPodSet, NewRequest, StorageObject};
 
 /// What the engine would have done.
 #[derive(Clone, Debug)]
@@ -41,8 +39,8 @@ pub enum Decision {
         group: Name,
         nodes: Vec<Name>,
     },
-    Evict(ObjectKey, Notice),
-    Wait(ObjectKey, Notice),
+    Evict(ObjectKey, Condition),
+    Wait(ObjectKey, Condition),
     Report(Box<GroupReport>),
 }
 
@@ -53,8 +51,10 @@ impl Decision {
             Self::Allocate { claim, devices } => info!(%claim, ?devices, "would allocate"),
             Self::Buy { group, nodes } => info!(%group, nodes = nodes.len(), "would buy"),
             Self::Remove { group, nodes } => info!(%group, ?nodes, "would remove"),
-            Self::Evict(pod, notice) => info!(%pod, why = notice.message.as_str(), "would evict"),
-            Self::Wait(pod, Notice { reason, message }) => {
+            Self::Evict(pod, condition) => {
+                info!(%pod, why = condition.message.as_str(), "would evict")
+            }
+            Self::Wait(pod, Condition { reason, message }) => {
                 info!(%pod, %reason, why = message.as_str(), "would leave pending");
             }
             Self::Report(own) => info!(group = %own.key, phase = ?own.phase, "would report"),
@@ -155,11 +155,11 @@ impl Shadow {
                 self.send(Event::BindDone { pod, outcome });
             }
             Effect::Notify(notify) => {
-                let wait = Decision::Wait(notify.pod.key, notify.notice.clone());
+                let wait = Decision::Wait(notify.pod.key, notify.condition.clone());
                 self.decisions.push(wait);
                 self.edit(&ObjectId::Pod(notify.pod.uid), |object| {
                     if let Object::Pod(observed) = object {
-                        observed.pod.notice = Some(notify.notice);
+                        observed.pod.condition = Some(notify.condition);
                     }
                 });
             }
@@ -170,11 +170,11 @@ impl Shadow {
             }
             Effect::Report(report) => self.decisions.push(Decision::Report(report)),
             Effect::WriteGroup(write) => self.write_group(*write),
-            Effect::Ask(request) => self.create_request(*request),
+            Effect::CreateRequest(request) => self.create_request(*request),
             Effect::ReportRequest(report) => self.store_status(*report),
             Effect::DeleteRequest(key, _) => self.send(Event::Deleted(ObjectId::Request(key))),
             Effect::DeleteTemplate(key, _) => self.send(Event::Deleted(ObjectId::Template(key))),
-            Effect::ReportNodeGroup(report) => self.store_ledger(*report),
+            Effect::ReportNodeGroup(report) => self.store_scaling(*report),
             Effect::Call(call) => self.answer_call(call, engine),
             Effect::Mark(node, marks) => self.mark(node, marks),
             Effect::Devices(effect) => self.write_devices(*effect),
@@ -213,7 +213,7 @@ impl Shadow {
             } = set;
             let Some(Object::Pod(observed)) = self.objects.get(&ObjectId::Pod(example.uid)) else {
                 let (request, why) = (new.key, "the pod has gone".into());
-                return self.send(Event::AskFailed { request, why });
+                return self.send(Event::RequestRefused { request, why });
             };
             let name = Name::from(format!("{}-{index}", new.key.name));
             let template = Template {

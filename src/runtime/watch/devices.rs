@@ -13,7 +13,7 @@ use crate::api::wire::{
     Meta, WireClaim, WireClaimTemplate, WireDeviceClass, WireSlice, WireTaintRule,
 };
 use crate::engine::{Kind, Object, ObjectId};
-use crate::runtime::writer::Order;
+use crate::runtime::writer::WriterInput;
 
 pub fn spawn_all(tasks: &mut JoinSet<()>, source: &Source, sink: &Sink) {
     tasks.spawn(follow::<WireSlice>(source.clone(), sink.clone()));
@@ -51,8 +51,8 @@ impl Standalone for WireSlice {
         Some(Object::Slice(Box::new(self.into_model())))
     }
 
-    fn briefing(&self) -> Option<Order> {
-        self.spelling().map(Order::Spelling)
+    fn briefing(&self) -> Option<WriterInput> {
+        self.spelling().map(WriterInput::Spelling)
     }
 }
 

@@ -19,7 +19,7 @@ use crate::api::wire::owners::{
 };
 use crate::api::writes::Target;
 use crate::engine::{Kind, Object, ObjectId};
-use crate::runtime::writer::{Order, Stored};
+use crate::runtime::writer::{Stored, WriterInput};
 
 /// Makes each an optional resource, and follows them all.
 macro_rules! resources {
@@ -95,11 +95,11 @@ where
         self.to_model().map(Box::new).map(Object::Group)
     }
 
-    fn briefing(&self) -> Option<Order> {
+    fn briefing(&self) -> Option<WriterInput> {
         let (key, uid) = (self.metadata.key(), self.metadata.uid());
         let target = Target::foreign_group(self.api_version.clone(), key, uid);
         let stored = Stored::new(target, &self.metadata, &self.status);
-        Some(Order::Stored(Box::new(stored)))
+        Some(WriterInput::Stored(Box::new(stored)))
     }
 }
 

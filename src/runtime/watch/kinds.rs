@@ -18,7 +18,7 @@ use crate::api::wire::{
 };
 use crate::api::writes::Target;
 use crate::engine::{Kind, Object, ObjectId};
-use crate::runtime::writer::{Order, Stored};
+use crate::runtime::writer::{Stored, WriterInput};
 
 macro_rules! slim_forms {
     ($($wire:ty: $resource:ty $(, optional = $optional:literal)?;)*) => {$(
@@ -61,8 +61,9 @@ impl Standalone for WirePod {
         Some(Object::Pod(Box::new(self.into_model())))
     }
 
-    fn briefing(&self) -> Option<Order> {
-        self.outlived_nomination().map(Order::OutlivedNomination)
+    fn briefing(&self) -> Option<WriterInput> {
+        self.outlived_nomination()
+            .map(WriterInput::OutlivedNomination)
     }
 }
 
@@ -102,10 +103,10 @@ impl Standalone for WireGroup {
         self.to_model().map(Box::new).map(Object::Group)
     }
 
-    fn briefing(&self) -> Option<Order> {
+    fn briefing(&self) -> Option<WriterInput> {
         let target = Target::pod_group(self.metadata.key(), self.metadata.uid());
         let stored = Stored::new(target, &self.metadata, &self.status);
-        Some(Order::Stored(Box::new(stored)))
+        Some(WriterInput::Stored(Box::new(stored)))
     }
 }
 
@@ -162,10 +163,13 @@ impl Standalone for WireNodeGroup {
         Some(Object::NodeGroup(Box::new(self.whole?.to_model())))
     }
 
-    fn briefing(&self) -> Option<Order> {
+    fn briefing(&self) -> Option<WriterInput> {
         let target = Target::node_group(self.metadata.name.clone(), self.metadata.uid());
         let stored = Stored::new(target, &self.metadata, &self.status);
-        Some(Order::NodeGroup(Box::new((stored, self.whole.clone()?))))
+        Some(WriterInput::NodeGroup(Box::new((
+            stored,
+            self.whole.clone()?,
+        ))))
     }
 }
 
@@ -180,9 +184,9 @@ impl Standalone for WireRequest {
         self.to_model().map(Box::new).map(Object::Request)
     }
 
-    fn briefing(&self) -> Option<Order> {
+    fn briefing(&self) -> Option<WriterInput> {
         let target = Target::request(self.metadata.key(), self.metadata.uid());
         let stored = Stored::new(target, &self.metadata, &self.status);
-        Some(Order::Stored(Box::new(stored)))
+        Some(WriterInput::Stored(Box::new(stored)))
     }
 }

@@ -22,7 +22,7 @@ pub use self::changes::Source;
 use self::changes::{Change, Wire, changes};
 pub use self::snapshot::{Entry, GroupKind, Snapshot, Unreadable, Watched};
 pub use self::standby::Standby;
-use super::writer::Order;
+use super::writer::WriterInput;
 use crate::api::wire::{
     WireBudget, WireGroup, WireJob, WireNamespace, WireNode, WireNodeGroup, WirePod,
     WirePriorityClass, WireRequest,
@@ -33,7 +33,7 @@ use crate::engine::{Event, Kind, Object, ObjectId, Provisioning};
 #[derive(Clone)]
 pub struct Sink {
     pub engine: mpsc::Sender<Event>,
-    pub writer: mpsc::UnboundedSender<Order>,
+    pub writer: mpsc::UnboundedSender<WriterInput>,
     pub standby: Arc<Standby>,
 }
 
@@ -47,14 +47,14 @@ impl Sink {
         self.deliver(None, event).await;
     }
 
-    async fn deliver(&self, briefing: Option<Order>, event: Event) {
+    async fn deliver(&self, briefing: Option<WriterInput>, event: Event) {
         if let Some((briefing, event)) = self.standby.keep(briefing, event).await {
             self.pass_on(briefing, event).await;
         }
     }
 
     /// If the writer or the engine has gone, the process is on its way out.
-    async fn pass_on(&self, briefing: Option<Order>, event: Event) {
+    async fn pass_on(&self, briefing: Option<WriterInput>, event: Event) {
         if let Some(order) = briefing {
             let _ = self.writer.send(order);
         }
@@ -109,7 +109,7 @@ trait Standalone: Wire {
     /// `None` if it cannot be read, or means nothing.
     fn into_object(self) -> Option<Object>;
     /// What the writer must know of the object before the engine acts on it.
-    fn briefing(&self) -> Option<Order> {
+    fn briefing(&self) -> Option<WriterInput> {
         None
     }
 }

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::Sink;
 use crate::engine::{Event, Kind, Object, ObjectId};
 use crate::model::{Map, OrderedMap};
-use crate::runtime::writer::Order;
+use crate::runtime::writer::WriterInput;
 
 /// So few objects are listed sooner than a watch is likely to show that it is up to date.
 const QUICKLY_LISTED: i64 = 500;
@@ -37,7 +37,7 @@ pub struct Standby {
 
 #[derive(Default)]
 struct Shelf {
-    objects: OrderedMap<ObjectId, (Option<Order>, Object)>,
+    objects: OrderedMap<ObjectId, (Option<WriterInput>, Object)>,
     /// The event that ended its listing.
     end: Option<Event>,
 }
@@ -60,9 +60,9 @@ impl Standby {
     /// Gives the news back if it is the engine's.
     pub(super) async fn keep(
         &self,
-        briefing: Option<Order>,
+        briefing: Option<WriterInput>,
         event: Event,
-    ) -> Option<(Option<Order>, Event)> {
+    ) -> Option<(Option<WriterInput>, Event)> {
         let mut shelves = self.shelves.lock().await;
         let Some(shelves) = shelves.as_mut() else {
             return Some((briefing, event));

@@ -13,8 +13,9 @@ use crate::api::wire::{
     Meta, WireCsiDriver, WireCsiNode, WireStorageCapacity, WireStorageClass, WireVolume,
     WireVolumeAttachment, WireVolumeClaim,
 };
-use crate::engine::{Kind, Object, ObjectId, StorageId, StorageKind};
+use crate::engine::{Kind, Object, ObjectId};
 use crate::model::ObjectKey;
+use crate::model::{StorageId, StorageKind};
 
 macro_rules! storage {
     ($($wire:ty: $resource:ty => $kind:ident;)*) => {

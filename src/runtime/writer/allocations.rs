@@ -9,9 +9,8 @@ use tracing::warn;
 use super::send::Reply;
 use crate::api::wire::{Spelling, WireClaim, WireVolume, WireVolumeClaim};
 use crate::api::writes::{Write, claims, pod_devices, volumes};
-use crate::engine::{
-    ClaimOutcome, ClaimWrite, Event, ExtendedClaim, PodDevices, PodRef, VolumePlan, VolumeWrite,
-};
+use crate::engine::{ClaimOutcome, Event};
+use crate::model::{ClaimWrite, ExtendedClaim, PodDevices, PodRef, VolumePlan, VolumeWrite};
 use crate::model::{Map, ObjectKey, Uid};
 
 #[cfg(test)]

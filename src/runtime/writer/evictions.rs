@@ -3,24 +3,24 @@
 use jiff::Timestamp;
 use tracing::{info, warn};
 
-use super::errands::{Errand, Outcome};
+use super::retried::{Outcome, RetriedWrite};
 use super::send::Reply;
 use crate::api::writes::{self, Target, Write};
 use crate::engine::{Event, Eviction};
 
-pub struct EvictionErrand {
+pub struct EvictionWrite {
     pub eviction: Box<Eviction>,
     pub is_marked: bool,
 }
 
-impl EvictionErrand {
+impl EvictionWrite {
     pub(super) fn write(&self) -> Write {
-        let Eviction { pod, notice, .. } = &*self.eviction;
+        let Eviction { pod, condition, .. } = &*self.eviction;
         let target = Target::from(pod);
         if self.is_marked {
             writes::delete(&target)
         } else {
-            writes::disruption_target(&target, notice, Timestamp::now())
+            writes::disruption_target(&target, condition, Timestamp::now())
         }
     }
 
@@ -32,13 +32,13 @@ impl EvictionErrand {
         match reply {
             // If the mark met a namesake or nothing, the deletion finds that out too.
             Reply::Done(_) | Reply::Outdated(_) if !self.is_marked => {
-                Outcome::Later(Errand::Evict(Self {
+                Outcome::Later(RetriedWrite::Evict(Self {
                     is_marked: true,
                     ..self
                 }))
             }
             Reply::Done(_) => {
-                info!(pod = %pod.key, reason = %self.eviction.notice.reason, "evicted");
+                info!(pod = %pod.key, reason = %self.eviction.condition.reason, "evicted");
                 Outcome::Done
             }
             Reply::Outdated(_) => Outcome::Done,
@@ -46,7 +46,7 @@ impl EvictionErrand {
                 pod: pod.uid.clone(),
             }),
             Reply::Throttled(_) | Reply::Failed(_) | Reply::Lost(_) => {
-                Outcome::Retry(Errand::Evict(self))
+                Outcome::Retry(RetriedWrite::Evict(self))
             }
         }
     }

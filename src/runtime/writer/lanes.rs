@@ -14,15 +14,16 @@ use tracing::{debug, info, warn};
 
 use super::allocations::{AllocationJob, Allocations};
 use super::delayed::Delayed;
-use super::errands::{Errand, ErrandJob, Errands};
-use super::evictions::EvictionErrand;
+use super::evictions::EvictionWrite;
+use super::retried::{RetriedJob, RetriedWrite, RetriedWrites};
 use super::send::Reply;
 use super::statuses::{StatusJob, Statuses, Urgency, happening};
-use super::{Lane, Order, retry_delay};
+use super::{Lane, WriterInput, retry_delay};
 use crate::api::names::MUSTER;
 use crate::api::writes::{self, Happening, Target, Write};
 use crate::controllers::node_group;
-use crate::engine::{Binding, Bound, Effect, Event, Eviction, Milestone, PodNotice, PodRef};
+use crate::engine::{Binding, Bound, Effect, Event, Eviction, PodCondition, ScalingEvent};
+use crate::model::PodRef;
 use crate::model::{Name, Uid};
 use crate::runtime::calls::Calls;
 use crate::runtime::metrics::Metrics;
@@ -39,8 +40,8 @@ pub enum Job {
     Doubt(Box<bindings::Doubt>),
     Allocation(Box<AllocationJob>),
     Status(StatusJob),
-    Errand(ErrandJob),
-    PodCondition(PodNotice, u32),
+    RetriedWrite(RetriedJob),
+    PodCondition(PodCondition, u32),
     Event(Happening),
 }
 
@@ -54,10 +55,10 @@ pub struct Lanes {
     /// The two take turns in their lane, so that neither starves the other.
     allocations_turn: bool,
     statuses: Statuses,
-    errands: Errands,
+    retried: RetriedWrites,
     calls: Calls,
     /// Each with the number of times that it has failed.
-    conditions: Delayed<Uid, (PodNotice, u32)>,
+    conditions: Delayed<Uid, (PodCondition, u32)>,
     events: VecDeque<Happening>,
     events_sent: u64,
     /// Names this process in events.
@@ -85,7 +86,7 @@ impl Lanes {
             allocations: Allocations::default(),
             allocations_turn: false,
             statuses: Statuses::new(started),
-            errands: Errands::new(started),
+            retried: RetriedWrites::new(started),
             calls,
             conditions: Delayed::default(),
             events: VecDeque::new(),
@@ -95,21 +96,21 @@ impl Lanes {
         }
     }
 
-    pub fn accept(&mut self, order: Order, now: Instant) {
+    pub fn accept(&mut self, order: WriterInput, now: Instant) {
         match order {
-            Order::Stored(stored) => self.statuses.store(*stored, now),
-            Order::NodeGroup(seen) => {
+            WriterInput::Stored(stored) => self.statuses.store(*stored, now),
+            WriterInput::NodeGroup(seen) => {
                 let (stored, group) = *seen;
                 self.statuses.store(stored, now);
                 self.calls.configure(group);
             }
-            Order::Spelling(spelling) => self.allocations.spelling = spelling,
-            Order::OutlivedNomination(pod) => {
+            WriterInput::Spelling(spelling) => self.allocations.spelling = spelling,
+            WriterInput::OutlivedNomination(pod) => {
                 if self.scheduler_names.contains(&pod.scheduler) {
-                    self.errands.add(Errand::Nominate(pod, None), now);
+                    self.retried.add(RetriedWrite::Nominate(pod, None), now);
                 }
             }
-            Order::Effects(effects) => {
+            WriterInput::Effects(effects) => {
                 for effect in effects {
                     self.accept_effect(effect, now);
                 }
@@ -118,14 +119,15 @@ impl Lanes {
     }
 
     fn accept_effect(&mut self, effect: Effect, now: Instant) {
-        let (statuses, errands) = (&mut self.statuses, &mut self.errands);
+        let (statuses, retried) = (&mut self.statuses, &mut self.retried);
         match effect {
             Effect::Bind(binding) => self.bindings.push_back(binding),
             Effect::Bound(bound) => self.bound(bound),
-            Effect::Notify(notice) => {
-                self.conditions
-                    .put(notice.pod.uid.clone(), (notice, 0), now + CONDITION_LINGER)
-            }
+            Effect::Notify(condition) => self.conditions.put(
+                condition.pod.uid.clone(),
+                (condition, 0),
+                now + CONDITION_LINGER,
+            ),
             Effect::Report(report) => {
                 statuses.desire(report.uid.clone(), report, Urgency::None, now)
             }
@@ -139,25 +141,25 @@ impl Lanes {
             }
             Effect::ReportNodeGroup(report) => {
                 let urgency = if report.urgent {
-                    Urgency::Ledger
+                    Urgency::ScalingRecord
                 } else {
                     Urgency::None
                 };
                 statuses.desire(report.uid.clone(), report, urgency, now);
             }
             Effect::Call(call) => self.calls.start(call),
-            Effect::Mark(node, marks) => errands.add(Errand::Mark(node, marks, None), now),
-            Effect::WriteGroup(write) => errands.add(Errand::Group(write), now),
-            Effect::Ask(request) => errands.add(Errand::ask(request), now),
+            Effect::Mark(node, marks) => retried.add(RetriedWrite::Mark(node, marks, None), now),
+            Effect::WriteGroup(write) => retried.add(RetriedWrite::Group(write), now),
+            Effect::CreateRequest(request) => retried.add(RetriedWrite::ask(request), now),
             Effect::DeleteRequest(key, uid) => {
-                errands.add(Errand::Delete(Target::request(key, uid)), now)
+                retried.add(RetriedWrite::Delete(Target::request(key, uid)), now)
             }
             Effect::DeleteTemplate(key, uid) => {
-                errands.add(Errand::Delete(Target::pod_template(key, uid)), now)
+                retried.add(RetriedWrite::Delete(Target::pod_template(key, uid)), now)
             }
-            Effect::Nominate(pod, node) => errands.add(Errand::Nominate(pod, node), now),
+            Effect::Nominate(pod, node) => retried.add(RetriedWrite::Nominate(pod, node), now),
             Effect::Evict(eviction) => self.evict(eviction, now),
-            Effect::Note(milestone) => self.note(milestone),
+            Effect::Note(scaling_event) => self.note(scaling_event),
             Effect::Devices(effect) => self.accept_device_effect(*effect, now),
             Effect::Volumes(effect) => self.accept_volume_effect(*effect),
             Effect::Forget(uid) => {
@@ -171,8 +173,10 @@ impl Lanes {
     pub fn len(&self, lane: Lane) -> usize {
         match lane {
             Lane::Binding => self.bindings.len() + self.doubts.len() + self.allocations.len(),
-            Lane::Order | Lane::Status => self.statuses.queue(lane == Lane::Order).len(),
-            Lane::Errand => self.errands.len(),
+            Lane::WriterInput | Lane::Status => {
+                self.statuses.queue(lane == Lane::WriterInput).len()
+            }
+            Lane::RetriedWrite => self.retried.len(),
             Lane::PodCondition => self.conditions.len(),
             Lane::Event => self.events.len(),
         }
@@ -181,8 +185,10 @@ impl Lanes {
     /// When the lane's first write is due, if it has one.
     pub fn next_due(&self, lane: Lane) -> Option<Instant> {
         match lane {
-            Lane::Order | Lane::Status => self.statuses.queue(lane == Lane::Order).next_due(),
-            Lane::Errand => self.errands.next_due(),
+            Lane::WriterInput | Lane::Status => {
+                self.statuses.queue(lane == Lane::WriterInput).next_due()
+            }
+            Lane::RetriedWrite => self.retried.next_due(),
             Lane::PodCondition => self.conditions.next_due(),
             Lane::Binding | Lane::Event => (self.len(lane) > 0).then_some(self.started),
         }
@@ -208,13 +214,13 @@ impl Lanes {
                 );
                 (Job::Binding(binding), write)
             }
-            Lane::Errand => self
-                .errands
+            Lane::RetriedWrite => self
+                .retried
                 .pop()
-                .map(|(job, write)| (Job::Errand(job), write))?,
-            Lane::Order | Lane::Status => self
+                .map(|(job, write)| (Job::RetriedWrite(job), write))?,
+            Lane::WriterInput | Lane::Status => self
                 .statuses
-                .pop(lane == Lane::Order)
+                .pop(lane == Lane::WriterInput)
                 .map(|(job, write)| (Job::Status(job), write))?,
             Lane::PodCondition => {
                 let (_, (job, failures)) = self.conditions.pop()?;
@@ -223,7 +229,7 @@ impl Lanes {
                     &Target::from(&job.pod),
                     &job.resource_version,
                     job.generation,
-                    &job.notice,
+                    &job.condition,
                     since,
                 );
                 (Job::PodCondition(job, failures), write)
@@ -251,26 +257,26 @@ impl Lanes {
                     self.record(event);
                 }
             }
-            Job::Errand(job) => {
-                if let Some(news) = self.errands.finish(job, reply, now) {
+            Job::RetriedWrite(job) => {
+                if let Some(news) = self.retried.finish(job, reply, now) {
                     let _ = self.engine.send(news);
                 }
             }
-            Job::PodCondition(notice, failures) => {
-                self.finish_condition(notice, failures, reply, now)
+            Job::PodCondition(condition, failures) => {
+                self.finish_condition(condition, failures, reply, now)
             }
             Job::Event(event) => self.finish_event(event, reply),
         }
     }
 
-    fn finish_condition(&mut self, job: PodNotice, failures: u32, reply: Reply, now: Instant) {
+    fn finish_condition(&mut self, job: PodCondition, failures: u32, reply: Reply, now: Instant) {
         match reply {
             Reply::Done(_) => self.record_for_pod(
                 &job.pod,
                 true,
                 "Scheduling",
                 "FailedScheduling",
-                job.notice.message.into(),
+                job.condition.message.into(),
             ),
             // The engine sees the new version, and asks again if it must.
             Reply::Outdated(_) => {}
@@ -331,8 +337,8 @@ impl Lanes {
             note: event.message.to_string(),
             reporter: pod.scheduler.clone(),
         });
-        self.errands.add(
-            Errand::Evict(EvictionErrand {
+        self.retried.add(
+            RetriedWrite::Evict(EvictionWrite {
                 eviction,
                 is_marked: false,
             }),
@@ -340,10 +346,10 @@ impl Lanes {
         );
     }
 
-    fn note(&mut self, milestone: Milestone) {
-        self.metrics.capacity.reached(&milestone);
-        let news = node_group::announce(&milestone);
-        let Milestone { group, uid, .. } = milestone;
+    fn note(&mut self, scaling_event: ScalingEvent) {
+        self.metrics.capacity.reached(&scaling_event);
+        let news = node_group::announce(&scaling_event);
+        let ScalingEvent { group, uid, .. } = scaling_event;
         if news.warning {
             warn!(%group, "{}", news.note);
         } else {

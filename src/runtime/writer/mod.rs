@@ -5,11 +5,11 @@
 
 mod allocations;
 mod delayed;
-mod device_errands;
-mod errands;
+mod device_writes;
 mod evictions;
 mod flow;
 mod lanes;
+mod retried;
 mod send;
 mod statuses;
 mod turns;
@@ -26,19 +26,20 @@ use tokio::time::Instant;
 pub use statuses::Stored;
 pub use turns::Lane;
 
+use super::batch_delay::BatchDelay;
 use super::calls::Calls;
-use super::lull::Lull;
 use super::metrics::Metrics;
 use crate::api::node_group::NodeGroup;
 use crate::api::wire::Spelling;
-use crate::engine::{Effect, Event, PodRef};
+use crate::engine::{Effect, Event};
 use crate::model::Name;
+use crate::model::PodRef;
 use flow::Flow;
 use lanes::Lanes;
 use send::Reply;
 use turns::Turns;
 
-pub enum Order {
+pub enum WriterInput {
     Effects(Vec<Effect>),
     /// The watch has seen this version of an object whose status Muster writes.
     Stored(Box<Stored>),
@@ -56,7 +57,7 @@ pub struct Writer {
     lanes: Lanes,
     flow: Flow,
     turns: Turns,
-    lull: Lull,
+    batch_delay: BatchDelay,
     /// Set once no more orders can come: nothing lingers any longer.
     flushing: bool,
 }
@@ -68,7 +69,7 @@ impl Writer {
         engine: mpsc::UnboundedSender<Event>,
         metrics: Arc<Metrics>,
         scheduler_names: Vec<Name>,
-        lull: Lull,
+        batch_delay: BatchDelay,
     ) -> Self {
         let now = Instant::now();
         Self {
@@ -77,13 +78,13 @@ impl Writer {
             metrics,
             flow: Flow::new(now),
             turns: Turns::new(now),
-            lull,
+            batch_delay,
             flushing: false,
         }
     }
 
     /// Ends once `orders` is closed and all is written.
-    pub async fn run(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
+    pub async fn run(mut self, mut orders: mpsc::UnboundedReceiver<WriterInput>) {
         let client = self.client.clone();
         let client = &client;
         let mut writes = FuturesUnordered::new();
@@ -104,7 +105,7 @@ impl Writer {
                 }
             }
             self.update_gauges();
-            self.update_lull();
+            self.update_batch_delay();
 
             let wake = Lane::ALL
                 .into_iter()
@@ -147,10 +148,10 @@ impl Writer {
         }
     }
 
-    fn update_lull(&self) {
+    fn update_batch_delay(&self) {
         let is_queueing = self.turns.is_busy(self.flow.limit())
             && Lane::ALL.iter().any(|lane| self.lanes.len(*lane) > 0);
-        self.lull
+        self.batch_delay
             .follow(is_queueing.then(|| self.flow.round_trip()));
     }
 

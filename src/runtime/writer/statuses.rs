@@ -56,7 +56,7 @@ pub enum Urgency {
     /// The request's orders, if it needs any.
     Acceptance,
     /// A call to a provider.
-    Ledger,
+    ScalingRecord,
 }
 
 struct Entry {
@@ -191,8 +191,8 @@ impl Statuses {
         let due = match entry.urgency {
             Urgency::None => return self.lingering.put(uid, (), now + pause.max(LINGER)),
             Urgency::Start => return self.lingering.put(uid, (), now + pause),
-            Urgency::Ledger if pause.is_zero() => self.started,
-            Urgency::Ledger | Urgency::Acceptance => now + pause,
+            Urgency::ScalingRecord if pause.is_zero() => self.started,
+            Urgency::ScalingRecord | Urgency::Acceptance => now + pause,
         };
         self.lingering.cancel(&uid);
         self.urgent.cancel(&uid);

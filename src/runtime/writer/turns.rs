@@ -12,8 +12,8 @@ const LOWER_LANES_SHARE: usize = 4;
 pub enum Lane {
     Binding,
     /// The statuses that an order of nodes waits for.
-    Order,
-    Errand,
+    WriterInput,
+    RetriedWrite,
     Status,
     PodCondition,
     Event,
@@ -28,8 +28,8 @@ struct Trickle {
 impl Lane {
     pub const ALL: [Lane; 6] = [
         Lane::Binding,
-        Lane::Order,
-        Lane::Errand,
+        Lane::WriterInput,
+        Lane::RetriedWrite,
         Lane::Status,
         Lane::PodCondition,
         Lane::Event,
@@ -38,8 +38,8 @@ impl Lane {
     pub fn name(self) -> &'static str {
         match self {
             Self::Binding => "binding",
-            Self::Order => "order",
-            Self::Errand => "capacity",
+            Self::WriterInput => "order",
+            Self::RetriedWrite => "capacity",
             Self::Status => "status",
             Self::PodCondition => "pod_condition",
             Self::Event => "event",
@@ -49,9 +49,9 @@ impl Lane {
     /// `None` for a lane that does not yield.
     fn trickle(self, share: usize) -> Option<Trickle> {
         let (millis, at_once) = match self {
-            Self::Binding | Self::Order => return None,
+            Self::Binding | Self::WriterInput => return None,
             // A busy server is slow to answer, and a preemptor must not wait for lesser pods' bindings.
-            Self::Errand => (10, share),
+            Self::RetriedWrite => (10, share),
             Self::Status => (50, 1),
             Self::PodCondition => (200, 1),
             Self::Event => (500, 1),

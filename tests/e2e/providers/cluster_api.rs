@@ -6,8 +6,8 @@ use std::time::Duration;
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use kube::Client;
 use kube::client::Body;
-use muster::unstable::model::FleetChange::{Grow, Shrink};
 use muster::unstable::model::InstanceState;
+use muster::unstable::model::ProviderChange::{Grow, Shrink};
 
 use super::fake_machines::DELETE_MARK;
 use super::rig::{Rig, assert_refused, assert_unknown, remove};

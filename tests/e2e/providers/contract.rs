@@ -1,6 +1,6 @@
 //! What every provider promises.
 
-use muster::unstable::model::FleetChange::{self, Create, Destroy, Grow, Shrink};
+use muster::unstable::model::ProviderChange::{self, Create, Destroy, Grow, Shrink};
 use muster::unstable::model::{Instance, InstanceState};
 use serde_json::Value;
 
@@ -103,7 +103,7 @@ fn cut_short_at_each_write<'a>(
     rig: &Rig,
     new_group: impl Fn(usize) -> Group<'a>,
     stock: usize,
-    change: impl Fn(&[Instance]) -> FleetChange,
+    change: impl Fn(&[Instance]) -> ProviderChange,
     size: u32,
 ) {
     for writes in 1.. {
@@ -118,7 +118,7 @@ fn cut_short_at_each_write<'a>(
         group.restart();
         group.change(change.clone()).unwrap();
         let removed = match change {
-            FleetChange::Remove { instances } => instances,
+            ProviderChange::Remove { instances } => instances,
             _ => Vec::new(),
         };
         assert_removed(&mut group, &removed, size);

@@ -1,6 +1,6 @@
 //! The `externalGrpc` provider.
 
-use muster::unstable::model::FleetChange::Grow;
+use muster::unstable::model::ProviderChange::Grow;
 use muster::unstable::model::{InstanceState, Taint};
 use tonic::Status;
 

@@ -7,7 +7,9 @@ use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule};
 use kube::Client;
 use kube::client::Body;
 use muster::unstable::api::node_group::NodeGroup;
-use muster::unstable::model::{Fleet, FleetChange, Instance, InstanceState, ProviderError};
+use muster::unstable::model::{
+    Instance, InstanceState, ProviderChange, ProviderError, ProviderStatus,
+};
 use muster::unstable::providers::{Provider, Settings, connect};
 use serde_json::Value;
 
@@ -127,16 +129,16 @@ pub struct Group<'a> {
 }
 
 impl Group<'_> {
-    pub fn try_inspect(&mut self) -> Result<Fleet, ProviderError> {
+    pub fn try_inspect(&mut self) -> Result<ProviderStatus, ProviderError> {
         block_on(self.provider.as_mut().unwrap().inspect())
     }
 
     #[track_caller]
-    pub fn inspect(&mut self) -> Fleet {
+    pub fn inspect(&mut self) -> ProviderStatus {
         self.try_inspect().unwrap()
     }
 
-    pub fn change(&mut self, change: FleetChange) -> Result<(), ProviderError> {
+    pub fn change(&mut self, change: ProviderChange) -> Result<(), ProviderError> {
         block_on(self.provider.as_mut().unwrap().change(change))
     }
 
@@ -159,7 +161,7 @@ impl Group<'_> {
     /// Grows, and waits until `running` instances run.
     #[track_caller]
     pub fn grown(&mut self, to: u32, running: usize) -> Vec<Instance> {
-        self.change(FleetChange::Grow { to }).unwrap();
+        self.change(ProviderChange::Grow { to }).unwrap();
         self.settled(running)
     }
 
@@ -189,8 +191,8 @@ impl Group<'_> {
     }
 }
 
-pub fn remove(instances: &[Instance]) -> FleetChange {
-    FleetChange::Remove {
+pub fn remove(instances: &[Instance]) -> ProviderChange {
+    ProviderChange::Remove {
         instances: instances.to_vec(),
     }
 }

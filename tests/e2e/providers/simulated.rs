@@ -3,8 +3,8 @@
 use k8s_openapi::api::resource::v1::ResourceSlice;
 use muster::unstable::api::names::NODE_GROUP_LABEL;
 use muster::unstable::api::node_group::NodeGroup;
-use muster::unstable::model::FleetChange::{Create, Destroy, Grow};
 use muster::unstable::model::InstanceState;
+use muster::unstable::model::ProviderChange::{Create, Destroy, Grow};
 use muster::unstable::providers::simulated::Books;
 use serde_json::Value;
 

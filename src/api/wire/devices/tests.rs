@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use super::{Spelling, WireClaim, WireClaimTemplate, WireSlice, WireTaintRule};
 use crate::api::wire::WirePod;
 use crate::api::writes::claims;
-use crate::engine::{AllocationChange, ClaimWrite};
 use crate::model::{
     AllocatedDevice, Allocation, Attachment, Attribute, ClaimSource, NodeResource, ObservedPod,
     Reach,
 };
+use crate::model::{AllocationChange, ClaimWrite};
 
 fn decode<W: DeserializeOwned>(object: Value) -> W {
     serde_json::from_str(&object.to_string()).unwrap()

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::*;
 use crate::api::wire::{WireLimitRange, WirePod, WireRuntimeClass};
 use crate::api::writes;
-use crate::engine::{NewRequest, PodRef};
-use crate::model::{ObjectKey, ObservedPod, Origin, Peer, RequestClass, Shape};
+use crate::model::{AffinityInfo, ObjectKey, ObservedPod, Origin, RequestClass, Shape};
+use crate::model::{NewRequest, PodRef};
 use crate::sandbox::{ControlPlane, FakeNode, Options};
 
 const HERE: &str = "/api/v1/namespaces/default";
@@ -88,12 +88,12 @@ fn with_label_keys() -> Value {
 
 /// A template's shape shows all its labels.
 fn with_labels(ObservedPod { pod, shape }: ObservedPod) -> Shape {
-    let peer = Peer {
+    let affinity = AffinityInfo {
         namespace: pod.key.namespace,
         labels: pod.labels,
-        ..shape.peer.as_deref().cloned().unwrap_or_default()
+        ..shape.affinity.as_deref().cloned().unwrap_or_default()
     };
-    shape.with_peer(Some(peer.into()))
+    shape.with_affinity(Some(affinity.into()))
 }
 
 fn specs() -> Vec<Value> {
@@ -150,7 +150,7 @@ async fn copy(client: &Client, pod: &Value) -> WireTemplate {
         origin: Origin::Pods,
         owners: vec![(example.key.name.clone(), example.uid.clone())],
         foreign_version: None,
-        pod_sets: vec![crate::engine::NewPodSet {
+        pod_sets: vec![crate::model::NewPodSet {
             example,
             count: 1,
             domain: Default::default(),
@@ -230,7 +230,10 @@ async fn a_daemon_set_has_the_shape_of_the_pod_that_its_controller_makes() {
     // The controller ties each pod to its node.
     pod.shape.required_nodes = None;
     let shape = read::<WireDaemonSet>(&set.unwrap()).pod_shape(&admission);
-    assert_eq!(shape.map(|shape| shape.with_peer(None)), Some(pod.shape));
+    assert_eq!(
+        shape.map(|shape| shape.with_affinity(None)),
+        Some(pod.shape)
+    );
 }
 
 #[test]
@@ -250,7 +253,7 @@ fn kueues_template_gets_the_label_by_which_it_selects_its_own_job() {
             "template": {"spec": {"affinity": {"podAffinity": near}}},
         });
         let template = read::<WireTemplate>(&template).to_model(&Admission::default());
-        template.shape.peer.unwrap().labels.get(key).cloned()
+        template.shape.affinity.unwrap().labels.get(key).cloned()
     };
     let group = "kueue.x-k8s.io/pod-group-name";
     let job_set = "jobset.sigs.k8s.io/jobset-name";

@@ -210,7 +210,7 @@ impl History {
                 }
                 self.world.edit_pod(name, |pod| {
                     (pod.node, pod.start) = (Some(binding.node.clone()), binding.start.clone());
-                    pod.notice = None;
+                    pod.condition = None;
                 });
                 BindOutcome::Bound
             }
@@ -261,7 +261,7 @@ impl History {
                     // The mark and the deletion are two writes.
                     let deletes = !self.is_faulty() || self.dice.one_in(2);
                     self.world.edit_pod(name, |pod| {
-                        pod.preempted = eviction.notice.reason == "PreemptionByScheduler";
+                        pod.preempted = eviction.condition.reason == "PreemptionByScheduler";
                         pod.deleting |= deletes;
                     });
                     self.unsent
@@ -295,19 +295,19 @@ fn describe(effect: &Effect) -> Option<String> {
     Some(match effect {
         Effect::Bind(it) if it.dry_run => format!("rehearse {}", it.pod.key.name),
         Effect::Bind(it) => format!("bind {} to {}", it.pod.key.name, it.node),
-        Effect::Evict(it) => format!("evict {}: {}", it.pod.key.name, it.notice.reason),
+        Effect::Evict(it) => format!("evict {}: {}", it.pod.key.name, it.condition.reason),
         Effect::Report(it) => {
-            let reason = it.waiting.as_ref().map(|notice| &notice.reason);
+            let reason = it.waiting.as_ref().map(|condition| &condition.reason);
             format!("{} is {:?} {reason:?}", it.key.name, it.phase)
         }
         Effect::ReportRequest(it) => {
-            let reason = &it.provisioned.notice.reason;
+            let reason = &it.provisioned.condition.reason;
             format!("request {} is {reason} {:?}", it.uid.0, it.booking)
         }
-        Effect::ReportNodeGroup(it) => format!("{} has {:?}", it.uid.0, it.ledger),
+        Effect::ReportNodeGroup(it) => format!("{} has {:?}", it.uid.0, it.scaling),
         Effect::Call(it) => format!("call {} {:?}", it.group, it.change.as_ref()?),
         Effect::Mark(node, marks) => format!("mark {node} {marks:?}"),
-        Effect::Ask(it) => format!("ask {}", it.key.name),
+        Effect::CreateRequest(it) => format!("ask {}", it.key.name),
         Effect::DeleteRequest(key, _) => format!("withdraw {}", key.name),
         Effect::Devices(it) => match &**it {
             DeviceEffect::Write(it) => {

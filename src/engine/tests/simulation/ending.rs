@@ -157,7 +157,11 @@ impl History {
             );
         }
         for pod in self.pods().filter(|pod| is_pending(pod)) {
-            assert!(pod.notice.is_some(), "{} waits without a reason", pod.key);
+            assert!(
+                pod.condition.is_some(),
+                "{} waits without a reason",
+                pod.key
+            );
             let claim = self.world.dra.claims.get(pod.key.name.as_str());
             assert!(
                 claim.is_none_or(|claim| claim.allocation.is_none()),
@@ -201,12 +205,12 @@ impl History {
                     own.uid == other.uid || (own.role.is_some() && own.role == other.role)
                 })
             };
-            let cast = Vec::from_iter(self.world.groups.values().filter(is_fellow));
-            let missing = Vec::from_iter(cast.iter().map(|group| self.missing(group)));
+            let gang_set = Vec::from_iter(self.world.groups.values().filter(is_fellow));
+            let missing = Vec::from_iter(gang_set.iter().map(|group| self.missing(group)));
             let is_surplus = group.is_some_and(|group| self.missing(group) == 0);
             let wanted: Vec<&Pod> = match group {
                 // Of a cast, one choice of members is enough to show that it could run.
-                Some(_) if cast.len() > 1 && !is_surplus => (cast.iter().zip(&missing))
+                Some(_) if gang_set.len() > 1 && !is_surplus => (gang_set.iter().zip(&missing))
                     .flat_map(|(group, count)| {
                         self.members(group)
                             .filter(|pod| is_pending(pod))
@@ -236,9 +240,9 @@ impl History {
             let has_spares = |(group, missing): (&&Group, &usize)| {
                 self.members(group).filter(|pod| is_pending(pod)).count() > *missing
             };
-            let has_given_up = cast.len() > 1
-                && cast.iter().zip(&missing).any(has_spares)
-                && cast.iter().all(|group| {
+            let has_given_up = gang_set.len() > 1
+                && gang_set.iter().zip(&missing).any(has_spares)
+                && gang_set.iter().all(|group| {
                     let shortfall = &self.world.reports[group.key.name.as_str()].shortfall;
                     shortfall.as_ref().is_some_and(|it| !it.proved)
                 });
@@ -246,7 +250,7 @@ impl History {
                 has_given_up || shapes.len() < needed || room() < needed,
                 "{} could run: {:?}",
                 pod.key,
-                pod.notice
+                pod.condition
             );
         }
     }

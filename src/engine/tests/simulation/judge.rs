@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::cluster::{is_pending, is_running};
 use crate::engine::tests::world::{PARTIAL_GANG_TIMEOUT, World};
-use crate::engine::{BindOutcome, Binding, Effect, Event, Eviction, Object, ObjectId, PodRef};
+use crate::engine::{BindOutcome, Binding, Effect, Event, Eviction, Object, ObjectId};
+use crate::model::PodRef;
 use crate::model::{
     Attachment, Group, Map, Name, NodeSpec, ObservedPod, Pod, PodPhase, RequestReport, Set, Shape,
     Time, Uid,
@@ -256,7 +257,7 @@ impl Judge {
         let own = own.unwrap_or_else(|| panic!("{} is bound without its group", pod.key));
         let is_fellow =
             |group: &&Group| group.uid == own.uid || (own.role.is_some() && group.role == own.role);
-        let cast = Vec::from_iter(process.groups().filter(is_fellow));
+        let gang_set = Vec::from_iter(process.groups().filter(is_fellow));
         let is_new = |group: &Group| {
             let is_member =
                 |uid: &&&Uid| process.pod(uid).pod.group.as_ref() == Some(&group.key.name);
@@ -270,18 +271,18 @@ impl Judge {
             process.placed(group) + self.successes(&group.key.name) >= group.min_count as usize
         };
         assert!(is_met(own), "{name} is started in part");
-        if cast
+        if gang_set
             .iter()
             .all(|group| is_new(group) && self.successes(&group.key.name) == 0)
         {
             let needed = own.role.as_ref().map_or(1, |role| role.min_groups as usize);
-            let met = cast.iter().filter(|group| is_met(group)).count();
+            let met = gang_set.iter().filter(|group| is_met(group)).count();
             assert!(met >= needed, "{name} is started without its other role");
         }
     }
 
     /// Promises 2 and 7.
-    fn check_eviction(&mut self, world: &World, Eviction { pod, notice, .. }: &Eviction) {
+    fn check_eviction(&mut self, world: &World, Eviction { pod, condition, .. }: &Eviction) {
         self.evictions += 1;
         assert!(
             self.process.evicted.insert(pod.uid.clone()),
@@ -289,7 +290,7 @@ impl Judge {
             pod.key
         );
         let victim = &self.process.pod(&pod.uid).pod;
-        if notice.reason == "PartialGangTimeout" {
+        if condition.reason == "PartialGangTimeout" {
             assert!(
                 !self.started_whole.contains(&pod.uid),
                 "{} had started whole",

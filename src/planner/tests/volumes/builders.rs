@@ -6,8 +6,8 @@ use crate::model::{
     Amount, CPU, Cluster, Mounts, NodeSpec, NodeTerm, ObjectKey, Operator, Provisioner, Rejection,
     Requirement, Shape, Shapes, SharedClaim, Shortfall, Source, Volume, VolumeNeed, VolumeRequest,
 };
-use crate::planner::tests::builders::{ask_for_all, labels, node, offer_of, shape};
-use crate::planner::{Ask, Offer, Planner, PlannerConfig};
+use crate::planner::tests::builders::{ask_for_all, labels, node, option_of, shape};
+use crate::planner::{Ask, ExpansionOption, Planner, PlannerConfig};
 
 pub const HOST: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -172,9 +172,9 @@ impl Scene {
 
     /// The groups that nodes are bought from: `a` and `b`, each in its zone, with 2 CPUs a node.
     pub fn buy(&mut self, pod: Shape, count: u32) -> Option<Vec<String>> {
-        let offers = ["a", "b"].map(|zone| Offer {
+        let options = ["a", "b"].map(|zone| ExpansionOption {
             priority: i32::from(zone == "a"),
-            ..offer_of(host(zone, 2), 10)
+            ..option_of(host(zone, 2), 10)
         });
         let ask = self.ask(&[(
             Shape {
@@ -185,12 +185,12 @@ impl Scene {
         )]);
         let bought = self
             .planner
-            .provision(&mut self.cluster.trial(), &ask, &offers)
+            .provision(&mut self.cluster.trial(), &ask, &options)
             .ok()?;
         Some(
             bought
                 .iter()
-                .map(|one| offers[one.offer].group.to_string())
+                .map(|one| options[one.option].group.to_string())
                 .collect(),
         )
     }

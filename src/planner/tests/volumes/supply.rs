@@ -9,7 +9,7 @@ use crate::model::{
     GangId, Holder, Labels, Mounts, NodeSpec, Rejection, Shape, StorageCapacity, Uid, Volume,
 };
 use crate::planner::tests::builders::labels;
-use crate::planner::{Cast, Role};
+use crate::planner::{GangSet, Role};
 
 #[test]
 fn a_bound_volume_keeps_its_pod_to_its_nodes_and_zones() {
@@ -186,8 +186,8 @@ fn members_that_share_a_claim_get_one_volume_that_reaches_them_all() {
 fn a_gang_that_lacks_volumes_could_not_fit_even_an_empty_cluster() {
     let mut scene = Scene::of([host("a1", 9), host("a2", 9)], [volume("u", 1, None)]);
     let could_ever_fit = |scene: &mut Scene, pod: Shape, count| {
-        let cast = Cast::of(Role::of(scene.ask(&[(pod, count)])));
-        scene.planner.could_ever_fit(&scene.cluster, &cast)
+        let gang_set = GangSet::of(Role::of(scene.ask(&[(pod, count)])));
+        scene.planner.could_ever_fit(&scene.cluster, &gang_set)
     };
     assert!(!could_ever_fit(&mut scene, needing([need(1)]), 2));
     scene

@@ -1,8 +1,8 @@
 use serde_json::json;
 
 use super::*;
-use crate::engine::{AllocationChange, ClaimResources};
 use crate::model::Allocation;
+use crate::model::{AllocationChange, ClaimResources};
 
 /// Answers the next exchange. Returns what it sent, and the news for the engine.
 fn exchange(queue: &mut Allocations, reply: Reply) -> (Value, Option<Event>) {

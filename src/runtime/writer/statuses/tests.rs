@@ -26,7 +26,7 @@ fn desire(statuses: &mut Statuses, name: &str, finalizer: bool, urgency: Urgency
 fn with_urgent_group(finalizer: bool) -> Statuses {
     let mut statuses = Statuses::new(Instant::now());
     statuses.store(stored("g", "1"), Instant::now());
-    desire(&mut statuses, "g", finalizer, Urgency::Ledger);
+    desire(&mut statuses, "g", finalizer, Urgency::ScalingRecord);
     statuses
 }
 
@@ -63,7 +63,7 @@ fn the_finalizer_goes_on_before_the_status_and_comes_off_after_it() {
         "the watch's old news caused a write"
     );
 
-    desire(&mut statuses, "g", false, Urgency::Ledger);
+    desire(&mut statuses, "g", false, Urgency::ScalingRecord);
     let (job, body) = due(&mut statuses);
     assert_eq!(body["status"]["usable"], 0);
     answer(&mut statuses, job, "4", &on);
@@ -105,7 +105,7 @@ fn a_ledger_goes_ahead_of_acceptances_and_of_its_own_lingering_turn() {
     for (name, urgency) in [
         ("g", Urgency::None),
         ("r", Urgency::Acceptance),
-        ("g", Urgency::Ledger),
+        ("g", Urgency::ScalingRecord),
     ] {
         statuses.store(stored(name, "1"), Instant::now());
         desire(&mut statuses, name, false, urgency);

@@ -1,0 +1,81 @@
+//! A node group as its provider sees it, and the changes that a provider can be asked for.
+
+use super::{Labels, Name, Resources, Slice, Taint};
+
+/// Millionths of the user's currency, per node and hour.
+pub type Price = u64;
+
+/// What a new node of a group will look like once it is usable.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeTemplate {
+    pub allocatable: Resources,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    /// One for each driver. Their names, pools and reach are filled in for each node.
+    pub slices: Vec<Slice>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ProviderStatus {
+    /// The group does not exist yet, and the provider can create it.
+    pub absent: bool,
+    /// How many nodes the provider is trying to run.
+    pub size: u32,
+    /// Oldest first, where the provider can tell. Part of `size` may have no instance yet.
+    pub instances: Vec<Instance>,
+
+    // What the provider knows of the group. The NodeGroup's own spec goes first.
+    pub template: Option<NodeTemplate>,
+    pub price: Option<Price>,
+    pub zero_or_max: bool,
+    /// The provider's own bounds, which hold beside the NodeGroup's.
+    pub min_size: u32,
+    pub max_size: Option<u32>,
+}
+
+/// A machine, which may not have registered as a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Instance {
+    /// The provider's own name for it.
+    pub id: Name,
+    /// Its node's `spec.providerID`, if known.
+    pub provider_id: Option<Name>,
+    /// Its node's name, if known.
+    pub node: Option<Name>,
+    pub state: InstanceState,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum InstanceState {
+    Creating,
+    Running,
+    /// On its way out, and no longer part of the group's size.
+    Deleting,
+    /// It will never run, for this reason. It is part of the size until it is removed.
+    Failed(Name),
+}
+
+/// Sizes are absolute, so that a change which is repeated takes effect once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ProviderChange {
+    /// Creates an absent group, at size 0.
+    Create,
+    /// Deletes an empty group that `Create` made.
+    Destroy,
+    /// Raises the size, atomically if the provider can.
+    Grow { to: u32 },
+    /// Lowers the size by a part that has no instance. It never costs an instance.
+    Shrink { to: u32 },
+    /// Deletes exactly these instances, and lowers the size by those that were part of it.
+    Remove { instances: Vec<Instance> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProviderError {
+    /// Nothing changed, and asking again now would get the same answer.
+    #[error("{0}")]
+    Refused(Name),
+    /// The change may have taken effect, or may yet.
+    #[error("{0}")]
+    Unknown(Name),
+}

@@ -1,0 +1,290 @@
+//! Places the groups that start together. A gang on its own is a cast of one role.
+
+use super::{Ask, Demand, Planner};
+use crate::model::{Name, NodeId, OrderedMap, ShapeRef, Shortfall, Topology, Trial};
+
+/// As many as there are ways of choosing among a Workload's eight groups.
+const MAX_SELECTIONS: usize = 70;
+
+/// What one group asks for.
+#[derive(Clone, Debug)]
+pub struct Role {
+    pub name: Name,
+    pub ask: Ask,
+    pub topology: Topology,
+    /// The node of each member that has one. Only a topology needs them.
+    pub placed_on: Vec<NodeId>,
+}
+
+#[derive(Clone, Debug)]
+pub struct GangSet {
+    pub roles: Vec<Role>,
+    /// How many roles must be placed together. Others are placed, each whole, as room allows.
+    pub needed: usize,
+}
+
+impl Role {
+    pub fn of(ask: Ask) -> Self {
+        Self {
+            name: Name::default(),
+            ask,
+            topology: Topology::default(),
+            placed_on: Vec::new(),
+        }
+    }
+
+    pub fn pending(&self) -> u32 {
+        self.ask.demands.iter().map(|demand| demand.count).sum()
+    }
+
+    /// Without the members that no placement of its minimum could use.
+    fn at_minimum(&self) -> Self {
+        let mut role = self.clone();
+        for demand in &mut role.ask.demands {
+            demand.count = demand.count.min(role.ask.needed);
+        }
+        role
+    }
+
+    fn in_full(&self) -> Self {
+        let mut role = self.clone();
+        role.ask.needed = self.pending();
+        role
+    }
+
+    /// Whether it needs all its members and no domain, so that its demands can be pooled with others'.
+    fn is_plain(&self) -> bool {
+        self.topology.depth() == 0 && self.pending() == self.ask.needed
+    }
+
+    /// Takes a member that has been placed off the demands. Returns false if it has none of that shape.
+    fn take(&mut self, node: NodeId, shape: &ShapeRef) -> bool {
+        let demands = &mut self.ask.demands;
+        let Some(at) = (demands.iter()).position(|own| own.shape == *shape && own.count > 0) else {
+            return false;
+        };
+        demands[at].count -= 1;
+        if demands[at].count == 0 {
+            demands.remove(at);
+        }
+        self.ask.needed = self.ask.needed.saturating_sub(1);
+        self.placed_on.push(node);
+        true
+    }
+}
+
+impl GangSet {
+    pub fn of(role: Role) -> Self {
+        Self {
+            roles: vec![role],
+            needed: 1,
+        }
+    }
+
+    pub fn at_minimum(&self) -> Self {
+        Self {
+            roles: self.roles.iter().map(Role::at_minimum).collect(),
+            needed: self.needed,
+        }
+    }
+
+    /// With each role needing so many of its members.
+    pub fn with_needed(&self, needed: u32) -> Self {
+        let mut gang_set = self.clone();
+        gang_set
+            .roles
+            .iter_mut()
+            .for_each(|role| role.ask.needed = needed);
+        gang_set.at_minimum()
+    }
+
+    pub fn shapes(&self) -> impl Iterator<Item = &ShapeRef> {
+        (self.roles.iter().flat_map(|role| &role.ask.demands)).map(|demand| &demand.shape)
+    }
+}
+
+/// Roles that are planned in one go, each with its index in the cast.
+type Part = Vec<(usize, Role)>;
+
+impl Planner {
+    /// Returns the index of each new placement's role. On failure the trial is as it was.
+    pub fn plan_gang_set(
+        &mut self,
+        trial: &mut Trial<'_>,
+        gang_set: &GangSet,
+    ) -> Result<Vec<usize>, Shortfall> {
+        let first = trial.placements().count();
+        if let [role] = gang_set.roles.as_slice() {
+            self.plan_role(trial, role)?;
+            return Ok(vec![0; trial.placements().count() - first]);
+        }
+        let mut selections = selections(gang_set.roles.len(), gang_set.needed);
+        let (mut refusal, mut proved) = (None, true);
+        for selection in selections.by_ref().take(MAX_SELECTIONS) {
+            let chosen = |cut: fn(&Role) -> Role| -> Part {
+                selection
+                    .iter()
+                    .map(|&index| (index, cut(&gang_set.roles[index])))
+                    .collect()
+            };
+            // With all its members, a role chooses a domain that has room for all.
+            let has_extras =
+                |&index: &usize| gang_set.roles[index].pending() > gang_set.roles[index].ask.needed;
+            let in_full = selection
+                .iter()
+                .any(has_extras)
+                .then(|| self.plan_together(trial, chosen(Role::in_full)).ok());
+            match in_full
+                .flatten()
+                .map_or_else(|| self.plan_together(trial, chosen(Role::at_minimum)), Ok)
+            {
+                Ok(owners) => return Ok(self.plan_the_rest(trial, gang_set, first, owners)),
+                Err(shortfall) => {
+                    proved &= shortfall.proved;
+                    refusal.get_or_insert(shortfall);
+                }
+            }
+        }
+        Err(Shortfall {
+            proved: proved && selections.next().is_none(),
+            ..refusal.unwrap_or_default()
+        })
+    }
+
+    /// Places as many of the needed members as the greedy order can, and returns each one's role.
+    pub fn fill_gang_set(&mut self, trial: &mut Trial<'_>, gang_set: &GangSet) -> Vec<usize> {
+        let mut owners = Vec::new();
+        for (index, role) in gang_set.roles.iter().enumerate() {
+            owners.extend(std::iter::repeat_n(
+                index,
+                self.fill_role(trial, role) as usize,
+            ));
+        }
+        owners
+    }
+
+    /// Plain roles are searched as one gang. Each other role is planned on its own, and one that finds
+    /// no room goes first in the next try.
+    fn plan_together(
+        &mut self,
+        trial: &mut Trial<'_>,
+        roles: Part,
+    ) -> Result<Vec<usize>, Shortfall> {
+        let (plain, others): (Part, Part) =
+            roles.iter().cloned().partition(|(_, role)| role.is_plain());
+        let mut parts: Vec<Part> = others.into_iter().map(|role| vec![role]).collect();
+        parts.extend((!plain.is_empty()).then_some(plain));
+        let start = trial.checkpoint();
+        let mut refusal = Shortfall::default();
+        for _ in 0..parts.len() {
+            let mut owners = Vec::new();
+            let outcome = (parts.iter().enumerate()).try_for_each(|(position, part)| {
+                self.plan_part(trial, part, &mut owners)
+                    .map_err(|shortfall| (position, shortfall))
+            });
+            let Err((position, shortfall)) = outcome else {
+                return Ok(owners);
+            };
+            trial.roll_back(start);
+            if position == 0 {
+                return Err(shortfall);
+            }
+            parts[..=position].rotate_right(1);
+            refusal = shortfall;
+        }
+        // Only the roles' competition is left to blame, which is proved if they lack room even pooled.
+        let pooled = self.plan(trial, &pool(&roles).ask);
+        trial.roll_back(start);
+        Err(Shortfall {
+            proved: pooled.is_err_and(|shortfall| shortfall.proved),
+            ..refusal
+        })
+    }
+
+    fn plan_part(
+        &mut self,
+        trial: &mut Trial<'_>,
+        part: &Part,
+        owners: &mut Vec<usize>,
+    ) -> Result<(), Shortfall> {
+        let first = trial.placements().count();
+        let role = match part.as_slice() {
+            [(_, only)] => only,
+            _ => &pool(part),
+        };
+        (self.plan_role(trial, role)).map_err(|shortfall| Shortfall {
+            roles: Some(role.name.clone()),
+            ..shortfall
+        })?;
+        let mut left = part.clone();
+        for (node, shape) in trial.placements().skip(first) {
+            owners.extend(
+                left.iter_mut()
+                    .find_map(|(index, role)| role.take(node, shape).then_some(*index)),
+            );
+        }
+        Ok(())
+    }
+
+    /// Adds the roles that were not needed, and then the members that were not.
+    fn plan_the_rest(
+        &mut self,
+        trial: &mut Trial<'_>,
+        gang_set: &GangSet,
+        first: usize,
+        mut owners: Vec<usize>,
+    ) -> Vec<usize> {
+        for (index, role) in gang_set.roles.iter().enumerate() {
+            if !owners.contains(&index) {
+                let _may_not_fit =
+                    self.plan_part(trial, &vec![(index, role.at_minimum())], &mut owners);
+            }
+        }
+        let mut left = gang_set.roles.clone();
+        for ((node, shape), owner) in trial.placements().skip(first).zip(&owners) {
+            left[*owner].take(node, shape);
+        }
+        for (index, role) in left.into_iter().enumerate() {
+            if role.ask.needed == 0 && role.pending() > 0 {
+                let _may_not_fit = self.plan_part(trial, &vec![(index, role)], &mut owners);
+            }
+        }
+        owners
+    }
+}
+
+/// The roles as one, without their topologies.
+fn pool(roles: &Part) -> Role {
+    let mut counts: OrderedMap<&ShapeRef, u32> = OrderedMap::default();
+    for Demand { shape, count } in roles.iter().flat_map(|(_, role)| &role.ask.demands) {
+        *counts.entry(shape).or_default() += count;
+    }
+    let demands = counts.into_iter().map(|(shape, count)| Demand {
+        shape: shape.clone(),
+        count,
+    });
+    let names: Vec<_> = roles.iter().map(|(_, role)| role.name.as_str()).collect();
+    Role {
+        name: names.join(", ").into(),
+        ..Role::of(Ask {
+            demands: demands.collect(),
+            needed: roles.iter().map(|(_, role)| role.ask.needed).sum(),
+        })
+    }
+}
+
+/// Every way of choosing `count` indexes below `total`, in order.
+fn selections(total: usize, count: usize) -> impl Iterator<Item = Vec<usize>> {
+    let first = (count <= total).then(|| (0..count).collect());
+    std::iter::successors(first, move |last: &Vec<usize>| {
+        let at = (0..count).rfind(|&at| last[at] < total - count + at)?;
+        Some(
+            last[..at]
+                .iter()
+                .copied()
+                .chain(last[at] + 1..)
+                .take(count)
+                .collect(),
+        )
+    })
+}
