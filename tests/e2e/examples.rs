@@ -16,9 +16,9 @@ fn each_example_has_a_test_here() {
     let this_file = include_str!("examples.rs");
     for entry in std::fs::read_dir(project_file("examples")).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
-        // `plugins` has a module of tests.
+        // `kueue` and `plugins` each have a module of tests.
         assert!(
-            name == "plugins" || this_file.contains(&format!("{name}\"")),
+            name == "kueue" || name == "plugins" || this_file.contains(&format!("{name}\"")),
             "{name} is untested"
         );
     }

@@ -21,6 +21,7 @@ mod gangs;
 mod group_claims;
 mod install;
 mod jobs;
+mod kueue;
 mod operation;
 mod packaging;
 mod placement;

@@ -32,7 +32,6 @@ under_both_crds! {
     requests_are_served_by_priority_and_then_by_age,
     a_template_is_waited_for_and_defaulted_as_its_pod_would_be,
     a_booking_ends_when_its_time_is_up,
-    kueue_retries_a_failed_request_and_admits_a_provisioned_one,
 }
 
 const BUILTIN: &str = "--provisioning=builtin";
@@ -198,63 +197,4 @@ fn a_booking_ends_when_its_time_is_up(mut market: Market) {
     assert_eq!(booked.status, "True");
     // The condition has the time of its write, which can be long after the booking began.
     assert!(bound.unwrap().0.as_second() - asked.0.as_second() >= 3);
-}
-
-/// The state of Kueue's admission check.
-#[derive(Debug, PartialEq)]
-enum Check {
-    Pending,
-    Ready,
-    Retry,
-    Rejected,
-}
-
-fn admission_check(request: &ProvisioningRequest) -> Check {
-    let states = [
-        ("Failed", Check::Retry),
-        ("CapacityRevoked", Check::Rejected),
-        ("BookingExpired", Check::Retry),
-        ("Provisioned", Check::Ready),
-    ];
-    let first = states.into_iter().find(|(type_, _)| holds(request, type_));
-    first.map_or(Check::Pending, |(_, check)| check)
-}
-
-fn kueue_retries_a_failed_request_and_admits_a_provisioned_one(mut market: Market) {
-    market.start_muster(&[]);
-    let flavor = json!({"example.com/flavor": "h100"});
-    market.add_group(gpu_group("other", 8).spec(json!({"priority": 10})));
-    market.add_group(gpu_group("h100", 1).spec(json!({"template": {"labels": flavor}})));
-    let in_flavor = |pod: Draft<Pod>| pod.spec(json!({"nodeSelector": flavor}));
-    let attempt = |name: &str, valid_for: &str| {
-        let (managed, pod_set) = ("kueue.x-k8s.io/managed", format!("ppt-{name}-main"));
-        market.create(template(in_flavor(pod(&pod_set).gpus(8))).label(managed, "true"));
-        let request = request_of(name, &[(&pod_set, 2)]).parameter("ValidUntilSeconds", valid_for);
-        let request = market.create(request.parameter("team", "a").label(managed, "true"));
-        let owner = kube::Resource::controller_owner_ref(&request, &());
-        market.patch::<PodTemplate>(&pod_set, json!({"metadata": {"ownerReferences": [owner]}}));
-        eventually("the admission check", || {
-            Some(admission_check(&market.get(name)?)).filter(|check| *check != Check::Pending)
-        })
-    };
-    assert_eq!(attempt("job-check-1", "1"), Check::Retry);
-    market.delete::<ProvisioningRequest>("job-check-1");
-    market.change_group("h100", json!({"maxSize": 2}));
-    assert_eq!(attempt("job-check-2", "3600"), Check::Ready);
-
-    market.create(gang("job", 2));
-    market.create_all(members("job", 2).map(|pod| in_flavor(pod.consuming("job-check-2"))));
-    market.await_running("job", 2);
-    market.await_condition("job-check-2", "BookingExpired", "CapacityBookingConsumed");
-    let history = market.request_history();
-    assert!(
-        history
-            .iter()
-            .all(|state| admission_check(state) != Check::Rejected)
-    );
-    assert_eq!(market.requests_ever().len(), 2);
-    assert_eq!(
-        [market.sizes("h100"), market.sizes("other")],
-        [vec![0, 2], vec![0]]
-    );
 }
