@@ -1,6 +1,7 @@
 //! The manifests, and the smoke suite.
 
 mod empty_cluster;
+mod upgrade;
 
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::flowcontrol::v1::{FlowSchema, PriorityLevelConfiguration};
