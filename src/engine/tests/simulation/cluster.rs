@@ -41,12 +41,12 @@ impl History {
         }
     }
 
-    fn name(&mut self, prefix: &str) -> String {
+    pub(super) fn name(&mut self, prefix: &str) -> String {
         self.names += 1;
         format!("{prefix}{}", self.names)
     }
 
-    fn any_shape(&mut self) -> Shape {
+    pub(super) fn any_shape(&mut self) -> Shape {
         if self.features.rules {
             self.dice.draw(any_shape())
         } else {
@@ -73,7 +73,10 @@ impl History {
     }
 
     fn add_like(&mut self, name: &str, ObservedPod { pod, shape, .. }: ObservedPod) {
-        self.add_pod(name, shape, pod.priority, !pod.claims.is_empty());
+        match pod.request {
+            Some(request) => self.add_consumer(name, shape, pod.priority, request),
+            None => self.add_pod(name, shape, pod.priority, !pod.claims.is_empty()),
+        }
     }
 
     pub(super) fn delete_pod(&mut self, name: &str) {
@@ -110,9 +113,23 @@ impl History {
         }
     }
 
-    fn any_traits(&mut self) -> (i32, bool) {
+    pub(super) fn any_traits(&mut self) -> (i32, bool) {
         let priority = self.dice.of(&[0, 0, 10, 20]) * i32::from(self.features.priorities);
         (priority, self.features.devices && self.dice.one_in(2))
+    }
+
+    pub(super) fn request_again(&mut self, name: &str) {
+        if self.world.market.requests.contains_key(name) {
+            self.evict_workload(name);
+        }
+        let set = (self.any_shape(), 1 + self.dice.below(4) as u32);
+        self.note(format_args!(
+            "request {name}: {} of {:?}",
+            set.1, set.0.requests
+        ));
+        self.world.add_request_with(name, &[set], |_| {});
+        // A booking keeps its shapes, so a template must not change after its request is seen.
+        self.deliver(Kind::Template, usize::MAX);
     }
 
     pub(super) fn submit(&mut self) {
@@ -120,17 +137,7 @@ impl History {
             0 if self.features.market => {
                 // So few names that they come again.
                 let name = self.dice.of(&["r1", "r2"]);
-                if self.world.market.requests.contains_key(name) {
-                    self.world.delete_request(name);
-                }
-                let set = (self.any_shape(), 1 + self.dice.below(4) as u32);
-                self.note(format_args!(
-                    "request {name}: {} of {:?}",
-                    set.1, set.0.requests
-                ));
-                self.world.add_request_with(name, &[set], |_| {});
-                // A booking keeps its shapes, so a template must not change after its request is seen.
-                self.deliver(Kind::Template, usize::MAX);
+                self.request_again(name);
             }
             1 if self.features.roles => {
                 let workload = self.name("w").into();

@@ -151,6 +151,10 @@ impl History {
         ];
         let silent = Some(self.dice.of(&kinds));
         let silent = silent.filter(|_| seconds <= LONGEST_LAG && self.dice.one_in(2));
+        self.let_pass(seconds, silent);
+    }
+
+    pub(super) fn let_pass(&mut self, seconds: u64, silent: Option<Kind>) {
         self.note(format_args!("{seconds}s pass, with {silent:?} silent"));
         if seconds > LONGEST_LAG {
             self.orphans.clear();

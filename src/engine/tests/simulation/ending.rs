@@ -31,14 +31,15 @@ impl History {
         }
         self.wait(Duration::from_secs(60), None);
         self.check_bookings_hold();
+        self.check_no_request_waits_for_pods();
         self.wait(2 * PARTIAL_GANG_TIMEOUT, None);
         self.check_nothing_is_stranded();
 
-        self.note(format_args!("admission relents, and users' requests go"));
+        self.note(format_args!("admission relents, and unused requests go"));
         self.world.refused.clear();
         for (name, request) in self.world.market.requests.clone() {
-            if request.origin == Origin::User {
-                self.world.delete_request(&name);
+            if request.origin == Origin::User && !self.is_kept_by_kueue(&request) {
+                self.evict_workload(&name);
             }
         }
         self.wait(LONG_ENOUGH, None);
@@ -52,6 +53,11 @@ impl History {
         self.note(format_args!("everything is deleted"));
         (self.world.pods.clone().keys()).for_each(|name| self.delete_pod(name));
         (self.world.groups.clone().keys()).for_each(|name| self.world.delete_group(name));
+        for (name, request) in self.world.market.requests.clone() {
+            if request.origin == Origin::User {
+                self.world.delete_request(&name);
+            }
+        }
         self.wait(LONG_ENOUGH / 2, None);
         self.check_nothing_is_left();
     }
@@ -116,6 +122,18 @@ impl History {
                     taken.push(shape.clone());
                 }
             }
+        }
+    }
+
+    /// Promise 8: every terminating pod has gone by now.
+    fn check_no_request_waits_for_pods(&self) {
+        for request in self.world.market.requests.values() {
+            let status = request.stored.provisioned.as_ref();
+            assert!(
+                status.is_none_or(|(status, _)| status.condition.reason != "CapacityIsBeingFreed"),
+                "{} waits for pods that have gone",
+                request.key
+            );
         }
     }
 

@@ -1,5 +1,7 @@
 //! The promises that must hold at every step. It looks at no state of the engine's.
 
+mod requests;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -26,6 +28,8 @@ pub struct Judge {
     bound_at: Map<Uid, Time>,
     /// Pods that have run in a gang whose status said that it had started whole.
     started_whole: Set<Uid>,
+    /// By a user's request, the pods that were known to name it while they were not terminating.
+    consumers: Map<Uid, Set<Uid>>,
     pub evictions: usize,
 }
 
@@ -37,6 +41,10 @@ struct Process {
     /// The pods that it has asked to bind, until they are refused or shown to be no longer pending.
     intents: Map<Uid, Intent>,
     evicted: Set<Uid>,
+    /// The names under which it has seen `BookingExpired`.
+    lapsed: Set<Name>,
+    /// The requests on which it has reported.
+    reported: Set<Uid>,
 }
 
 struct Intent {
@@ -146,7 +154,13 @@ impl Judge {
                     .iter()
                     .for_each(|id| process.forget(id));
             }
-            Event::Applied(object @ (Object::Pod(_) | Object::Node(_) | Object::Group(_))) => {
+            Event::Applied(
+                object @ (Object::Pod(_)
+                | Object::Node(_)
+                | Object::Group(_)
+                | Object::Request(_)
+                | Object::Template(_)),
+            ) => {
                 process.unconfirmed.remove(&object.id());
                 if matches!(object, Object::Pod(it) if !is_pending(&it.pod)) {
                     process.forget(&object.id());
@@ -161,6 +175,7 @@ impl Judge {
             },
             _ => {}
         }
+        self.follow_requests();
     }
 
     /// For the effects of one turn of the engine's.
@@ -191,6 +206,7 @@ impl Judge {
                     self.process.intents.insert(uid.clone(), intent);
                 }
                 Effect::Evict(eviction) => self.check_eviction(world, eviction),
+                Effect::CreateRequest(request) => self.check_new_request(request),
                 _ => {}
             }
         }
@@ -204,6 +220,7 @@ impl Judge {
                 && reported.insert(&report.uid)
             {
                 self.check_booking(report);
+                self.check_request_status(world, report);
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Seeded histories of the real engine in a world where everything fails.
 //!
-//! Users and machines act ([`cluster`]), and writes and watches lag, fail and are cut off
+//! Users, machines and Kueue act ([`cluster`], [`kueue`]), and writes and watches lag, fail and are cut off
 //! ([`driver`]). Each decision is judged by what the engine had been told, and the cluster by what is
 //! true ([`judge`]). Then the faults stop, and all must come right ([`ending`]).
 
@@ -8,6 +8,7 @@ mod cluster;
 mod driver;
 mod ending;
 mod judge;
+mod kueue;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -64,6 +65,8 @@ struct Features {
     /// Unlike nodes and members, with taints, selectors and ports. Otherwise only GPUs count.
     rules: bool,
     market: bool,
+    /// Pods consume users' requests.
+    kueue: bool,
     devices: bool,
     priorities: bool,
     roles: bool,
@@ -93,10 +96,13 @@ struct History {
 impl History {
     fn new(seed: u64) -> Self {
         let mut dice = Dice(seed);
-        let rules = dice.one_in(4);
+        // Not by the dice, so that the rare histories below stay what they are.
+        let kueue = seed % 6 == 2;
+        let rules = !kueue && dice.one_in(4);
         let features = Features {
             rules,
-            market: !rules && dice.one_in(2),
+            market: kueue || (!rules && dice.one_in(2)),
+            kueue,
             devices: !rules && dice.one_in(2),
             priorities: dice.one_in(2),
             roles: dice.one_in(4),
@@ -124,6 +130,7 @@ impl History {
         self.crash();
         for _ in 0..10 + self.dice.below(50) {
             match self.dice.below(20) {
+                0..=4 if self.features.kueue && !self.dice.one_in(4) => self.play_kueue(),
                 0..=4 => self.submit(),
                 5..=8 => self.disturb(),
                 9..=14 => self.stumble_on(),

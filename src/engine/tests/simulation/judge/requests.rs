@@ -1,0 +1,123 @@
+//! What Kueue relies on in a ProvisioningRequest.
+
+use std::time::Duration;
+
+use super::super::cluster::{is_pending, is_running};
+use super::{Judge, Process};
+use crate::engine::tests::world::World;
+use crate::engine::{Object, ObjectId};
+use crate::model::{Ending, NewRequest, Origin, PodPhase, Request, RequestReport, Shape};
+use crate::planner::tests::builders::GPU;
+use crate::planner::tests::checker::most_that_fit;
+
+/// For how long a new request waits for terminating pods.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+impl Process {
+    fn requests(&self) -> impl Iterator<Item = &Request> {
+        self.objects.values().filter_map(|object| match object {
+            Object::Request(request) => Some(&**request),
+            _ => None,
+        })
+    }
+}
+
+impl Judge {
+    /// After each event.
+    pub(super) fn follow_requests(&mut self) {
+        let (process, mut lapsed) = (&self.process, Vec::new());
+        for request in process.requests().filter(|it| it.origin == Origin::User) {
+            let pods = process.pods().map(|it| &it.pod).filter(|pod| {
+                let is_live = pod.phase == PodPhase::Active && !pod.deleting;
+                is_live && pod.request.as_ref() == Some(&request.key.name)
+            });
+            let consumers = self.consumers.entry(request.uid.clone()).or_default();
+            consumers.extend(pods.map(|pod| pod.uid.clone()));
+            if matches!(request.stored.ended, Some((Ending::BookingExpired, _))) {
+                lapsed.push(request.key.name.clone());
+            }
+        }
+        self.process.lapsed.extend(lapsed);
+    }
+
+    /// Promise 5: a booking and its consumers do not both buy.
+    pub(super) fn check_new_request(&self, request: &NewRequest) {
+        for set in &request.pod_sets {
+            let pod = &self.process.pod(&set.example.uid).pod;
+            assert!(
+                (pod.request.iter()).all(|name| self.process.lapsed.contains(name)),
+                "{} buys although its booking has not expired",
+                pod.key
+            );
+        }
+    }
+
+    pub(super) fn check_request_status(&mut self, world: &World, report: &RequestReport) {
+        let reason = report.provisioned.condition.reason.as_str();
+        let is_first = self.process.reported.insert(report.uid.clone());
+        let Some(request) = self.process.requests().find(|it| it.uid == report.uid) else {
+            return;
+        };
+        let key = &request.key;
+        assert!(
+            !matches!(report.ended, Some((Ending::CapacityRevoked, _))),
+            "Kueue would deactivate the job of {key} for good"
+        );
+        let is_users = request.origin == Origin::User;
+        let consumed: u32 = report.booking.consumed.iter().sum();
+        assert!(
+            !is_users || consumed as usize <= self.consumers[&report.uid].len(),
+            "{key} is used up by pods that were terminating"
+        );
+
+        let is_patient = is_users && world.now < request.created + PATIENCE;
+        if reason == "CapacityIsBeingFreed" {
+            let mut pods = self.process.pods().map(|it| &it.pod);
+            let is_leaving = pods.any(|pod| {
+                is_running(pod) && (pod.deleting || self.process.evicted.contains(&pod.uid))
+            });
+            assert!(is_patient && is_leaving, "{key} waits for nothing");
+        }
+        let is_new = is_first && request.stored.acceptor.is_none();
+        if reason == "CapacityIsOrdered" && is_patient && is_new {
+            assert!(
+                !self.is_about_to_fit(world, request),
+                "{key} buys room that is about to be free"
+            );
+        }
+    }
+
+    /// Whether the request fits once terminating pods have gone. The judge knows no holds, so it
+    /// answers only while nothing else could have one, and no node is on its way.
+    fn is_about_to_fit(&self, world: &World, request: &Request) -> bool {
+        let process = &self.process;
+        let usable = process.objects.values().filter_map(|object| match object {
+            Object::Node(node) if node.allocatable.get(GPU) > 0 && !node.marks.removing => {
+                Some((**node).clone())
+            }
+            _ => None,
+        });
+        let nodes = Vec::from_iter(usable);
+        let bought = nodes.iter().filter(|node| node.provider_id.is_some());
+        let ordered: u32 = world.market.clouds.values().map(|cloud| cloud.size).sum();
+        let is_alone = bought.count() == ordered as usize
+            && !process.pods().any(|it| is_pending(&it.pod))
+            && (process.requests()).all(|it| it.uid == request.uid || it.stored.ended.is_some());
+        let set = &request.pod_sets[0];
+        let mut template = request.key.clone();
+        template.name = set.template.clone();
+        let Some(Object::Template(template)) = process.objects.get(&ObjectId::Template(template))
+        else {
+            return false;
+        };
+        let mut on = Vec::from_iter(nodes.iter().map(|node| {
+            let stay = process.pods().filter(|it| {
+                let is_leaving = it.pod.grace_ends.is_some_and(|end| world.now < end);
+                is_running(&it.pod) && it.pod.node.as_ref() == Some(&node.name) && !is_leaving
+            });
+            Vec::from_iter(stay.map(|it| &it.shape))
+        }));
+        let wanted: Vec<&Shape> = vec![&template.shape; set.count as usize];
+        is_alone && most_that_fit(&nodes, &mut on, &wanted) == wanted.len()
+    }
+}
