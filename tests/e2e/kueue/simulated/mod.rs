@@ -58,7 +58,11 @@ impl Workload {
     /// Only a check that asked for a retry counts on. After a preemption, the numbers of the
     /// requests therefore start again.
     fn evict(&mut self) {
-        match std::mem::take(&mut self.status.check) {
+        let check = std::mem::take(&mut self.status.check);
+        if check != Check::Pending {
+            self.status.message = format!("Reset to Pending after eviction. Previously: {check:?}");
+        }
+        match check {
             Check::Pending => {}
             Check::Retry => self.status.retries += 1,
             Check::Ready | Check::Rejected => self.status.retries = 0,

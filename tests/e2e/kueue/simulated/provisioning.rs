@@ -60,8 +60,16 @@ fn follow(workload: &mut Workload, request: &ProvisioningRequest, queues: &Queue
         }
         _ => (Check::Pending, Some("Provisioned")),
     };
+    if (status.check, check) == (Check::Ready, Check::Ready) {
+        return;
+    }
+    let prefix = match (check, first) {
+        (Check::Retry, Some("Failed")) => "Retrying after failure: ",
+        (Check::Retry, _) => "Retrying after booking expired: ",
+        _ => "",
+    };
     status.check = check;
-    status.message = shown.and_then(message).unwrap_or_default();
+    status.message = format!("{prefix}{}", shown.and_then(message).unwrap_or_default());
 }
 
 /// The templates come first, and pass to the request once that exists.
