@@ -145,6 +145,20 @@ fn with_tools_the_chart_is_the_manifests_and_installs_upgrades_and_uninstalls() 
     );
     eventually_eq(|| ["create nodes", &patch_crd].map(may), [true, false]);
 
+    // As when Cluster Autoscaler's CRD has been put over the chart's.
+    helm(&format!("upgrade {release} {values} --dry-run=server")).unwrap();
+    let untitle = r#"[{"op":"remove","path":"/spec/versions/0/schema/openAPIV3Schema/title"}]"#;
+    kubectl(&format!("patch crd/{REQUEST_CRD} --type=json -p={untitle}"));
+    let definition = || kubectl(&format!("get crd/{REQUEST_CRD} -ojsonpath={{.spec}}"));
+    let anothers = definition();
+    let refusal = helm(&format!("upgrade {release} {values}")).unwrap_err();
+    assert_contains(&refusal, "set provisioningRequestCRD=false");
+    helm(&format!(
+        "upgrade {release} --set=provisioningRequestCRD=false"
+    ))
+    .unwrap();
+    assert_eq!(definition(), anothers);
+
     helm("uninstall trial --namespace=gangs").unwrap();
     assert!(!kubectl("get clusterroles -oname").contains("muster"));
     kubectl("get workloads,provisioningrequests");
