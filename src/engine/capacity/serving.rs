@@ -16,6 +16,9 @@ const ALLOWANCE_PAUSE: Duration = Duration::from_secs(10);
 /// For how long after its creation a request waits for terminating pods rather than buy their room.
 const PATIENCE_WITH_TERMINATING: Duration = Duration::from_secs(120);
 
+/// How often it looks again: nothing wakes it when others take that room, or the pods become overdue.
+const TERMINATING_PAUSE: Duration = Duration::from_secs(5);
+
 impl Engine {
     /// Gives a booking that lacks places its turn, unless it has had it and nothing has changed.
     pub(super) fn queue_booking(&mut self, id: GangId) {
@@ -156,7 +159,8 @@ impl Engine {
             (booking.status, booking.unmet) = (notices::being_freed(), None);
         }
         self.capacity.stale_bookings.insert(id);
-        self.timers.insert((until, Timer::Gang(id)));
+        let next = (self.now + TERMINATING_PAUSE).whole_seconds();
+        self.timers.insert((until.min(next), Timer::Gang(id)));
         self.park_booking(id, position, Turn::Refused);
         true
     }

@@ -405,3 +405,19 @@ fn a_request_does_not_wait_for_terminating_pods_that_free_too_little() {
     world.add_request("r", 1);
     assert_eq!(world.progress("r"), "CapacityIsOrdered");
 }
+
+#[test]
+fn a_request_stops_waiting_when_another_takes_the_freed_room() {
+    let mut world = World::with_nodes(1);
+    world.add_node_group("a", 9);
+    world.add_pod("victim");
+    assert_eq!(world.bound("victim"), 1);
+    world.edit_pod("victim", |pod| pod.deleting = true);
+    world.add_request("first", 1);
+    world.add_request("second", 1);
+    assert_eq!(world.progress("second"), "CapacityIsBeingFreed");
+    world.delete_pod("victim");
+    world.wait(Duration::from_secs(5));
+    assert_eq!(world.progress("first"), "CapacityIsFound");
+    assert_eq!(world.progress("second"), "CapacityIsOrdered");
+}
