@@ -37,6 +37,16 @@ const CONTROLLERS: &str = "--controllers=\
     statefulset-controller,\
     ttl-after-finished-controller";
 
+/// Three quarters of the API server's `/metrics`.
+const WITHOUT_HISTOGRAMS: &str = "--disabled-metrics=\
+    apiserver_admission_controller_admission_duration_seconds,\
+    apiserver_request_body_size_bytes,\
+    apiserver_request_duration_seconds,\
+    apiserver_request_sli_duration_seconds,\
+    apiserver_response_sizes,\
+    apiserver_watch_cache_read_wait_seconds,\
+    etcd_request_duration_seconds";
+
 /// The folder of etcd's data, in the control plane's directory.
 pub const ETCD_DATA: &str = "etcd";
 
@@ -72,8 +82,12 @@ pub fn api_server(
     credentials: &Credentials,
     etcd_port: u16,
     port: u16,
+    thrifty: bool,
 ) -> Command {
     let mut command = Command::new(binaries.kube_apiserver());
+    if thrifty {
+        command.env("GOGC", "400").arg(WITHOUT_HISTOGRAMS);
+    }
     for (flag, file) in [
         ("--tls-cert-file", &credentials.serving_certificate),
         ("--tls-private-key-file", &credentials.serving_key),

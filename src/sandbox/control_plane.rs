@@ -34,6 +34,9 @@ pub struct Options {
     pub crds: Vec<CustomResourceDefinition>,
     /// Where to make the control plane's directory, if not among the system's temporary files.
     pub parent_directory: Option<PathBuf>,
+    /// Spend less CPU than a real API server would: it takes more memory, and keeps no histograms of
+    /// its requests. Not for measurements.
+    pub thrifty: bool,
 }
 
 /// A real control plane on loopback. Dropping it stops it and removes its directory.
@@ -43,6 +46,7 @@ pub struct ControlPlane {
     credentials: Credentials,
     etcd_port: u16,
     port: u16,
+    thrifty: bool,
     config: Config,
     kubeconfig: PathBuf,
     files: AtomicU32,
@@ -56,7 +60,9 @@ impl ControlPlane {
     pub async fn start(options: Options) -> Result<Self, Error> {
         let binaries = Binaries::find().await.map_err(Error::Binaries)?;
         let parent = options.parent_directory.unwrap_or_else(std::env::temp_dir);
-        let mut plane = Self::start_api_server(binaries, &parent, components::free_port).await?;
+        let mut plane =
+            Self::start_api_server(binaries, &parent, options.thrifty, components::free_port)
+                .await?;
         plane.install(&options.crds).await?;
         if options.controller_manager {
             plane.start_controller_manager().await?;
@@ -68,20 +74,22 @@ impl ControlPlane {
     pub(super) async fn start_api_server(
         binaries: Binaries,
         parent: &Path,
+        thrifty: bool,
         mut choose_port: impl FnMut() -> Result<u16, Error>,
     ) -> Result<Self, Error> {
         for _ in 1..PORT_ATTEMPTS {
-            match Self::try_start(binaries.clone(), parent, &mut choose_port).await {
+            match Self::try_start(binaries.clone(), parent, thrifty, &mut choose_port).await {
                 Err(Error::Exited { log, .. }) if log.contains("address already in use") => {}
                 result => return result,
             }
         }
-        Self::try_start(binaries, parent, &mut choose_port).await
+        Self::try_start(binaries, parent, thrifty, &mut choose_port).await
     }
 
     async fn try_start(
         binaries: Binaries,
         parent: &Path,
+        thrifty: bool,
         choose_port: &mut impl FnMut() -> Result<u16, Error>,
     ) -> Result<Self, Error> {
         let directory = ScratchDir::new(parent, "muster-sandbox-")?;
@@ -93,7 +101,7 @@ impl ControlPlane {
         await_etcd(&mut etcd).await?;
 
         let port = choose_port()?;
-        let command = components::api_server(&binaries, &credentials, etcd_port, port);
+        let command = components::api_server(&binaries, &credentials, etcd_port, port, thrifty);
         let mut server = Process::spawn(command, directory.path().join("kube-apiserver.log"))?;
         let admin = credentials.kubeconfig(port, &credentials.admin_token, "default");
         let kubeconfig = directory.write("kubeconfig", admin)?;
@@ -106,6 +114,7 @@ impl ControlPlane {
             credentials,
             etcd_port,
             port,
+            thrifty,
             config,
             kubeconfig,
             files: AtomicU32::new(1),
@@ -141,8 +150,13 @@ impl ControlPlane {
 
     /// Replaces the API server by one with more flags, as an upgrade would.
     pub async fn restart_api_server(&mut self, flags: &[&str]) -> Result<(), Error> {
-        let mut command =
-            components::api_server(&self.binaries, &self.credentials, self.etcd_port, self.port);
+        let mut command = components::api_server(
+            &self.binaries,
+            &self.credentials,
+            self.etcd_port,
+            self.port,
+            self.thrifty,
+        );
         command.args(flags);
         // Only etcd comes after it.
         let index = self.processes.len() - 2;

@@ -14,6 +14,8 @@ use super::watchdog::Watchdog;
 /// Generous, because a loaded machine may be starting several control planes at once.
 const PATIENCE: Duration = Duration::from_secs(120);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// More frequent probes would slow down a server that is starting.
+const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 const QUOTED_LINES: usize = 20;
 
 /// A child process that logs to a file.
@@ -106,7 +108,7 @@ impl Process {
             if tokio::time::timeout(Duration::from_secs(5), probe(self)).await == Ok(true) {
                 return Ok(());
             }
-            tokio::time::sleep(POLL_INTERVAL).await;
+            tokio::time::sleep(PROBE_INTERVAL).await;
         }
         Err(self.timed_out("ready"))
     }

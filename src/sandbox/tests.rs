@@ -93,7 +93,7 @@ async fn a_control_plane_outlasts_lost_ports_enforces_rbac_and_leaves_nothing() 
     };
     let parent = tempfile::tempdir().unwrap();
     let binaries = Binaries::find().await.unwrap();
-    let plane = ControlPlane::start_api_server(binaries, parent.path(), choose_port)
+    let plane = ControlPlane::start_api_server(binaries, parent.path(), false, choose_port)
         .await
         .unwrap();
     assert_eq!(losses.next(), None);

@@ -35,8 +35,6 @@ pub struct Cluster {
     pub(super) pod_recorder: Recorder<Pod>,
     pub(super) group_recorder: Recorder<PodGroup>,
     pub(super) claim_recorder: Recorder<ResourceClaim>,
-    /// What a restarted API server refused before it had read its roles.
-    refused_at_start: f64,
     /// Whether the next test may have this control plane.
     reusable: bool,
     plane: Option<Plane>,
@@ -101,7 +99,6 @@ impl Cluster {
             kubelet: Some(kubelet),
             pod_recorder: Recorder::start(Api::namespaced(client.clone(), &namespace)),
             claim_recorder: Recorder::start(Api::namespaced(client.clone(), &namespace)),
-            refused_at_start: 0.0,
             group_recorder: Recorder::start(Api::namespaced(client, &namespace)),
             namespace,
             reusable: true,
@@ -162,9 +159,8 @@ impl Cluster {
     /// For steps in which RBAC is meant to refuse someone.
     pub fn with_refusals(&mut self, steps: impl FnOnce(&Self)) {
         self.assert_nothing_was_forbidden();
-        self.never_reuse();
         steps(self);
-        self.refused_at_start = self.refusals();
+        self.forgive_refusals();
     }
 
     /// Restarts the API server with more flags. The histories end here.
@@ -173,12 +169,14 @@ impl Cluster {
         self.never_reuse();
         let plane = self.plane.as_mut().expect("held until the drop");
         block_on(plane.control.restart_api_server(flags)).unwrap();
-        self.refused_at_start = self.refusals();
+        self.forgive_refusals();
     }
 
     /// A server that restarts refuses requests until it has read its roles, for each watch that resumes.
     pub fn forgive_refusals(&mut self) {
-        self.refused_at_start = self.refusals();
+        let refusals = self.refusals();
+        let plane = self.plane.as_mut().expect("held until the drop");
+        plane.expected_refusals = refusals;
     }
 
     pub fn server_metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
@@ -317,7 +315,7 @@ impl Cluster {
     fn assert_nothing_was_forbidden(&self) {
         assert_eq!(
             self.refusals(),
-            self.refused_at_start,
+            self.plane().expected_refusals,
             "RBAC refused requests of Muster's"
         );
     }

@@ -51,6 +51,8 @@ pub struct Plane {
     pub client: Client,
     /// Holds a token of the manifests' ServiceAccount.
     pub muster_kubeconfig: PathBuf,
+    /// How many requests RBAC has refused without a fault of Muster's.
+    pub expected_refusals: f64,
 }
 
 /// The right to a control plane. Unless the plane is given back, the next test starts a new one.
@@ -87,6 +89,7 @@ impl Plane {
             let control = ControlPlane::start(Options {
                 controller_manager: true,
                 crds: crds::all(),
+                thrifty: true,
                 ..Options::default()
             })
             .await?;
@@ -103,6 +106,7 @@ impl Plane {
                     .kubeconfig_for_service_account("muster-system", "muster")
                     .await?,
                 client: control.client(),
+                expected_refusals: 0.0,
                 control,
             };
             Ok((plane, applied))

@@ -112,6 +112,7 @@ fn show(one: &Verdicts) {
 fn judge(seeds: &[u64]) -> Vec<Verdicts> {
     let options = Options {
         crds: crds::all(),
+        thrifty: true,
         ..Options::default()
     };
     let (plane, client) = block_on(async {
