@@ -1,14 +1,16 @@
 //! Plays Cluster API's controllers and a cloud behind them, in one test's namespace.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::{FutureExt, StreamExt, stream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
     PostParams,
 };
+use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client};
 use serde_json::Value;
 use tokio::sync::{Mutex, MutexGuard};
@@ -36,7 +38,7 @@ pub type Groups = BTreeMap<String, MachineGroup>;
 pub struct MachineGroup {
     kind: &'static str,
     /// No more Machines than this exist at a time.
-    pub stock: usize,
+    stock: usize,
     /// How many Machines the group has ever had.
     pub made: usize,
 }
@@ -152,15 +154,34 @@ impl Drop for FakeMachines {
     }
 }
 
+/// Reconciles each group that has changed, or whose Machines have.
 async fn control(objects: Objects, groups: Arc<Mutex<Groups>>) {
+    let mut changes = stream::select_all(KINDS.map(|kind| {
+        let events = watcher(objects.api(kind), watcher::Config::default());
+        events.default_backoff().touched_objects().boxed()
+    }));
+    let mut due = BTreeSet::new();
     loop {
+        while let Some(change) = changes.next().now_or_never().flatten() {
+            due.extend(change.ok().as_ref().map(group_of));
+        }
         for (name, group) in groups.lock().await.iter_mut() {
-            if let Err(error) = objects.reconcile(name, group).await {
+            if due.remove(name)
+                && let Err(error) = objects.reconcile(name, group).await
+            {
                 eprintln!("the fake machine controller will retry {name}: {error}");
+                due.insert(name.clone());
             }
         }
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        tokio::time::sleep(Duration::from_millis(20)).await;
     }
+}
+
+/// The name of a Machine's group, or a group's own.
+fn group_of(object: &DynamicObject) -> String {
+    let mut labels = KINDS.into_iter().map(member_label);
+    let owner = labels.find_map(|label| object.labels().get(&label).cloned());
+    owner.unwrap_or_else(|| object.name_any())
 }
 
 impl Objects {
