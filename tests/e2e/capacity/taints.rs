@@ -28,6 +28,14 @@ fn the_taint_lets_the_device_plugin_in_and_keeps_strangers_out() {
     market.await_provisioned("r");
     market.await_tainted(BOOKED_TAINT, 2);
 
+    // kube-scheduler may hear of a pod before the taints, so it is first asked with pods that fit nowhere.
+    let mut probes = (0..).map(|index| format!("probe-{index}"));
+    eventually("kube-scheduler to know both taints", || {
+        let probe = probes.next()?;
+        market.create(for_kube_scheduler(pod(&probe).cpu(1000)));
+        let why = market.await_reason(&probe, "Unschedulable");
+        why.find("2 node(s) had untolerated taint")
+    });
     market.create(for_kube_scheduler(pod("stranger").gpus(8)));
     market.await_message("stranger", "Unschedulable", "untolerated taint");
     market.create(consumer("r", 0));

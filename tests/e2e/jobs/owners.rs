@@ -55,7 +55,7 @@ fn a_job_starts_whole_and_its_smaller_last_wave_too() {
 #[test]
 fn a_parallel_stateful_set_grows_whole_and_an_ordered_one_does_not_deadlock() {
     let cluster = Cluster::start();
-    cluster.create_all(gpu_nodes(3));
+    cluster.create_all(gpu_nodes(2));
     for (name, policy, gpus) in [("ordered", "OrderedReady", 0), ("wide", "Parallel", 8)] {
         let member = pod("").gpus(gpus).spec(json!({"restartPolicy": "Always"}));
         cluster.create(Draft::<StatefulSet>::new(name).spec(json!({
@@ -71,7 +71,9 @@ fn a_parallel_stateful_set_grows_whole_and_an_ordered_one_does_not_deadlock() {
     cluster.patch::<StatefulSet>("wide", json!({"spec": {"replicas": 4}}));
     eventually_eq(|| minimums(&cluster, "StatefulSet/wide"), [4]);
     eventually("the last pod", || cluster.get::<Pod>("wide-3"));
-    cluster.await_reason("wide-3", "Unschedulable");
+    // Muster may hear of a new pod before the new size, so there is no room until it knows both.
+    cluster.create_all(gpu_nodes(3).skip(2));
+    cluster.await_message("wide-3", "Unschedulable", "0/3 nodes");
     assert_eq!(running(&cluster, "wide").len(), 2);
     cluster.create_all(gpu_nodes(4).skip(3));
     await_running(&cluster, "wide", 4);

@@ -31,6 +31,8 @@ fn an_increase_that_times_out_after_it_took_effect_is_not_sent_again() {
     cloud.state().hanging = Some(INCREASE);
     group.edit(json!({"provider": {"externalGrpc": {"timeoutSeconds": 3}}}));
     assert_unknown(group.change(Grow { to: 3 }), "Timeout expired");
+    // Only the call that hangs is meant to run into the deadline, however busy the machine.
+    group.edit(json!({"provider": {"externalGrpc": {"timeoutSeconds": 30}}}));
     assert_eq!(group.inspect().size, 3);
     group.grown(3, 3);
     assert_eq!(
