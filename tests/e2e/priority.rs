@@ -48,34 +48,3 @@ fn a_gang_of_higher_priority_goes_before_an_older_one() {
     cluster.await_running("b", 2);
     assert_eq!(cluster.ever_bound("a"), 0);
 }
-
-#[test]
-fn a_gangs_priority_never_exceeds_its_lowest_members() {
-    let mut cluster = contested_node();
-    cluster.create(priority_class("middle", 50));
-    create_pair(&cluster, "g", "high", ["high", "low"]);
-    cluster.create(pod("lone").gpus(8).priority_class("middle"));
-    cluster.start_muster(&[]);
-    cluster.await_bound("lone");
-    assert_eq!(cluster.ever_bound("g"), 0);
-}
-
-#[test]
-fn a_replacement_goes_before_an_older_equal() {
-    let cluster = Cluster::start();
-    await_next_second(&cluster.create(pod("older").gpus(8).gated()));
-    cluster.create_all(gpu_nodes(2));
-    cluster.create(gang("g", 2));
-    cluster.create_all(members("g", 2));
-    cluster.await_phase("g", Phase::Scheduled);
-    cluster.patch::<Pod>("older", json!({"spec": {"schedulingGates": []}}));
-
-    let broken = cluster.await_bound("g-1");
-    cluster.kubectl(&["cordon", &broken]);
-    cluster.settle();
-    cluster.end_pods(["g-1"], PodEnd::Failed);
-    cluster.create(member("g", 2));
-    cluster.await_reason("g-2", "Unschedulable");
-    cluster.kubectl(&["uncordon", &broken]);
-    assert_eq!(cluster.await_bound("g-2"), broken);
-}

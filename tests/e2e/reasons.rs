@@ -1,33 +1,6 @@
 //! Nothing is ignored silently, and `Unschedulable` means that more nodes would help.
 
-use serde_json::Value;
-
 use crate::support::*;
-
-fn selecting_web() -> Value {
-    json!({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"})
-}
-
-fn spread(when_unsatisfiable: &str) -> Value {
-    let mut constraint = selecting_web();
-    constraint["maxSkew"] = 1.into();
-    constraint["whenUnsatisfiable"] = when_unsatisfiable.into();
-    json!({"topologySpreadConstraints": [constraint]})
-}
-
-#[test]
-fn soft_constraints_and_local_volumes_stop_no_pod() {
-    let cluster = Cluster::start();
-    cluster.create(node("a"));
-    let preferred = json!({"preferredDuringSchedulingIgnoredDuringExecution": [
-        {"weight": 1, "podAffinityTerm": selecting_web()},
-    ]});
-    cluster.create(pod("p").spec(spread("ScheduleAnyway")).spec(json!({
-        "affinity": {"podAffinity": preferred, "podAntiAffinity": preferred},
-        "volumes": [{"name": "a", "emptyDir": {}}, {"name": "b", "configMap": {"name": "b"}}],
-    })));
-    cluster.await_bound("p");
-}
 
 #[test]
 fn one_blocked_member_stops_its_gang_without_asking_for_nodes() {
@@ -103,16 +76,6 @@ fn a_gated_pod_is_left_untouched_until_its_gates_go() {
     cluster.settle();
     assert_eq!(cluster.get("p"), Some(created));
     cluster.patch::<Pod>("p", json!({"spec": {"schedulingGates": []}}));
-    cluster.await_bound("p");
-}
-
-#[test]
-fn a_pod_whose_capacity_has_been_requested_does_not_ask_for_more() {
-    let cluster = Cluster::start();
-    let consumes = json!({"autoscaling.x-k8s.io/consume-provisioning-request": "order"});
-    cluster.create(pod("p").with(json!({"metadata": {"annotations": consumes}})));
-    cluster.await_message("p", "WaitingForCapacity", "order");
-    cluster.create(node("a"));
     cluster.await_bound("p");
 }
 

@@ -34,6 +34,10 @@ fn a_start_killed_half_bound_is_completed_before_a_rival_of_higher_priority() {
     cluster.await_phase("rival", Phase::Unschedulable);
     assert_eq!(cluster.ever_bound("rival"), 0);
     assert!(!cluster.any_pod_was_deleted());
+    for name in cluster.await_running("g", 3) {
+        let pod = cluster.get::<Pod>(&name).unwrap();
+        assert!(pod.annotations().contains_key(START_ANNOTATION), "{pod:?}");
+    }
 }
 
 #[test]
@@ -83,32 +87,6 @@ fn a_start_that_makes_no_progress_is_rolled_back_and_then_takes_no_room_until_it
     assert_eq!(cluster.ever_bound("g"), 2);
     refusal.lift(&cluster);
     cluster.await_running("g", 3);
-}
-
-#[test]
-fn a_member_that_muster_did_not_bind_gives_its_gang_no_precedence() {
-    let mut cluster = Cluster::without_muster();
-    cluster.create_all(gpu_nodes(2));
-    cluster.create(patient_class("high", 100));
-    cluster.create(gang("g", 2));
-    cluster.create(member("g", 0).spec(json!({"nodeName": "gpu-0"})));
-    cluster.create(member("g", 1));
-    create_rival(&cluster);
-    cluster.start_muster(&[]);
-    cluster.await_running("rival", 2);
-    cluster.await_reason("g-1", "Unschedulable");
-}
-
-#[test]
-fn each_binding_of_a_member_records_its_start() {
-    let cluster = Cluster::start();
-    cluster.create_all(gpu_nodes(2));
-    cluster.create(gang("g", 2));
-    cluster.create_all(members("g", 2));
-    for name in cluster.await_running("g", 2) {
-        let pod = cluster.get::<Pod>(&name).unwrap();
-        assert!(pod.annotations().contains_key(START_ANNOTATION), "{pod:?}");
-    }
 }
 
 #[test]

@@ -96,58 +96,6 @@ fn requests_follow_kubernetes_formula() {
 }
 
 #[test]
-fn every_spelling_of_a_quantity_counts_exactly() {
-    let cluster = Cluster::start();
-    let spellings = [
-        ("123456789", 123_456_789),
-        ("129e6", 129_000_000),
-        ("5k", 5_000),
-        ("129M", 129_000_000),
-        ("1.5G", 1_500_000_000),
-        ("2T", 2_000_000_000_000),
-        ("1P", 1_000_000_000_000_000),
-        ("3Ki", 3 << 10),
-        ("123Mi", 123 << 20),
-        ("1.5Gi", 3 << 29),
-        ("1Ti", 1 << 40),
-        ("1Pi", 1 << 50),
-        ("2500m", 3),
-    ];
-    let cases = spellings
-        .iter()
-        .enumerate()
-        .map(|(index, (spelling, bytes))| {
-            (
-                pod(&format!("p-{index}")).request("memory", spelling),
-                *bytes,
-            )
-        });
-    assert_exact_needs(&cluster, "memory", "", cases.collect());
-}
-
-#[test]
-fn storage_huge_pages_and_extended_resources_count() {
-    let cluster = Cluster::start();
-    let resources = [
-        ("ephemeral-storage", 1 << 30),
-        ("hugepages-2Mi", 2 << 20),
-        ("example.com/widget", 3),
-    ];
-    cluster.create(node("a"));
-    for (index, (resource, amount)) in resources.into_iter().enumerate() {
-        let name = format!("p-{index}");
-        cluster.create(pod(&name).cpu("1m").request(resource, amount));
-        cluster.await_message(
-            &name,
-            "Unschedulable",
-            &format!("1 Insufficient {resource}"),
-        );
-        set_allocatable(&cluster, "a", resource, amount);
-        cluster.await_bound(&name);
-    }
-}
-
-#[test]
 fn a_node_takes_only_so_many_pods() {
     let cluster = Cluster::start();
     cluster.create(node("a").pods(1));
@@ -208,19 +156,4 @@ fn a_terminating_pod_keeps_its_room() {
     cluster.await_reason("p", "Unschedulable");
     cluster.kubectl(&["delete", "pod/leaving", "--force"]);
     cluster.await_bound("p");
-}
-
-#[test]
-fn a_backlog_never_overcommits_a_node() {
-    let mut cluster = Cluster::without_muster();
-    cluster.create_all([node("a").cpu(4), node("b").cpu(4)]);
-    cluster.create(basic_group("g"));
-    cluster.create_all((0..20).map(|i| pod(&format!("p-{i}")).group("g").cpu("700m")));
-    cluster.start_muster(&[]);
-    assert_eq!(cluster.ever_bound("g"), 10);
-    let nodes = cluster
-        .running("g")
-        .into_iter()
-        .map(|pod| cluster.await_bound(&pod));
-    assert_eq!(nodes.filter(|node| node == "a").count(), 5);
 }

@@ -12,11 +12,15 @@ fn running_trio() -> Cluster {
     cluster
 }
 
-fn replace_a_failed_member_after_a_success(between: impl FnOnce(&mut Cluster)) {
+#[test]
+fn a_succeeded_member_still_counts_if_it_was_deleted_while_muster_was_down() {
     let mut cluster = running_trio();
     cluster.end_pods(["g-0"], PodEnd::Succeeded);
     cluster.end_pods(["g-1"], PodEnd::Failed);
-    between(&mut cluster);
+    eventually_eq(|| cluster.group_status("g").pods.succeeded, 1);
+    cluster.muster().kill();
+    cluster.delete::<Pod>("g-0");
+    cluster.start_muster(&[]);
     cluster.create(member("g", 3));
     cluster.await_bound("g-3");
     let counts = PodCounts {
@@ -27,46 +31,6 @@ fn replace_a_failed_member_after_a_success(between: impl FnOnce(&mut Cluster)) {
     };
     eventually_eq(|| cluster.group_status("g").pods, counts);
     assert_eq!(cluster.running("g"), ["g-2", "g-3"]);
-}
-
-#[test]
-fn a_replacement_counts_the_member_that_succeeded() {
-    replace_a_failed_member_after_a_success(|_| {});
-}
-
-#[test]
-fn a_replacement_counts_the_member_that_succeeded_before_a_restart() {
-    replace_a_failed_member_after_a_success(Cluster::restart_muster);
-}
-
-#[test]
-fn a_replacement_counts_a_succeeded_member_that_was_deleted_before_a_restart() {
-    replace_a_failed_member_after_a_success(|cluster| {
-        cluster.delete::<Pod>("g-0");
-        cluster.settle();
-        cluster.restart_muster();
-    });
-}
-
-#[test]
-fn a_succeeded_member_still_counts_if_it_was_deleted_while_muster_was_down() {
-    replace_a_failed_member_after_a_success(|cluster| {
-        eventually_eq(|| cluster.group_status("g").pods.succeeded, 1);
-        cluster.muster().kill();
-        cluster.delete::<Pod>("g-0");
-        cluster.start_muster(&[]);
-    });
-}
-
-#[test]
-fn replacements_close_the_whole_gap_together() {
-    let cluster = running_trio();
-    cluster.end_pods(["g-0", "g-1"], PodEnd::Failed);
-    cluster.create(member("g", 3));
-    cluster.await_reason("g-3", "WaitingForMembers");
-    cluster.create(member("g", 4));
-    assert_eq!(cluster.await_running("g", 3), ["g-2", "g-3", "g-4"]);
-    assert!(!cluster.any_pod_was_deleted());
 }
 
 #[test]
@@ -121,18 +85,4 @@ fn a_job_of_several_waves_runs_to_completion() {
         cluster.end_pods(cluster.await_running("j", wave), PodEnd::Succeeded);
     }
     cluster.kubectl(&["wait", "--for=condition=Complete", "job/j"]);
-}
-
-#[test]
-fn a_new_job_with_fewer_completions_than_the_minimum_waits() {
-    let cluster = Cluster::start();
-    cluster.create_all(gpu_nodes(3));
-    cluster.create(gang("j", 3));
-    cluster.create(job("j", 2, 2));
-    eventually_eq(|| cluster.group_status("j").pods.pending, 2);
-    assert_eq!(cluster.ever_bound("j"), 0);
-    assert_eq!(
-        cluster.group_status("j").waiting.unwrap().reason,
-        "WaitingForMembers"
-    );
 }

@@ -13,6 +13,7 @@ mod gangs;
 mod limits;
 mod lost_places;
 mod market;
+mod members;
 mod orders;
 mod plugins;
 mod preemption;

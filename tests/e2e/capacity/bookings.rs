@@ -12,23 +12,6 @@ fn booked(group: Draft<NodeGroup>, count: u32) -> Market {
 }
 
 #[test]
-fn a_booking_outlasts_the_idle_timeout_and_a_stranger_who_comes_first() {
-    let market = booked(
-        gpu_group("g", 2).spec(json!({"scaleDownAfterSeconds": 0})),
-        2,
-    );
-    market.create(patient_class("high", 1000));
-    market.create(pod("stranger").gpus(8).priority_class("high"));
-    market.outlast_scale_down();
-    market.await_reason("stranger", "Unschedulable");
-
-    market.create_all([consumer("r", 0), consumer("r", 1)]);
-    assert_ne!(market.await_bound("r-0"), market.await_bound("r-1"));
-    market.await_reason("stranger", "Unschedulable");
-    assert_eq!(market.sizes("g"), [0, 2]);
-}
-
-#[test]
 fn places_are_held_from_the_order_on() {
     let mut market = Market::with([gpu_group("g", 2).stock(1)]);
     market.create_all(gpu_nodes(1));
@@ -89,20 +72,6 @@ fn a_booked_node_that_is_lost_is_replaced() {
             .iter()
             .any(|state| holds(state, "Failed"))
     );
-}
-
-#[test]
-fn room_that_another_scheduler_takes_is_replaced() {
-    let market = Market::with([gpu_group("g", 4)]);
-    market.create_all(gpu_nodes(1));
-    market.settle();
-    market.create(request("r", 1));
-    market.await_condition("r", "Provisioned", "CapacityIsFound");
-    market.create(pod("intruder").gpus(8).on_node("gpu-0"));
-    market.await_settled("g", 1);
-    market.await_provisioned("r");
-    market.create(consumer("r", 0));
-    assert_eq!([market.await_bound("r-0")], *market.nodes_of("g"));
 }
 
 #[test]

@@ -1,6 +1,9 @@
-//! `kill -9` at each step of an order and of a give-back. An admission policy holds the step still.
+//! `kill -9` after each kind of write that an order or a give-back stores. An admission policy holds the
+//! next step still.
 //!
-//! The steps that are calls to the provider are in [`super::clouds`].
+//! The engine's tests kill at every step. The steps that are calls to the provider are in [`super::clouds`].
+
+use muster::unstable::providers::simulated::BOOKS_ANNOTATION;
 
 use super::prelude::*;
 
@@ -74,16 +77,6 @@ fn order_between_the_templates_and_the_request() {
 }
 
 #[test]
-fn order_before_the_acceptance() {
-    a_gang_buys_once_if_killed_at(("provisioningrequests/status", "true"));
-}
-
-#[test]
-fn order_before_the_finalizer() {
-    a_gang_buys_once_if_killed_at(("nodegroups", "has(object.metadata.finalizers)"));
-}
-
-#[test]
 fn order_before_the_ledger() {
     a_gang_buys_once_if_killed_at(("nodegroups/status", "has(object.status.orders)"));
 }
@@ -116,11 +109,6 @@ fn order_before_it_is_reported_as_provisioned() {
 }
 
 #[test]
-fn order_before_the_ledger_is_closed() {
-    a_request_buys_once_if_killed_at(CLOSES_THE_LEDGER);
-}
-
-#[test]
 fn order_before_the_finalizer_is_dropped() {
     a_request_buys_once_if_killed_at(DROPS_THE_FINALIZER);
 }
@@ -138,11 +126,6 @@ fn order_whose_request_is_deleted_while_muster_is_down() {
 }
 
 #[test]
-fn give_back_before_the_failure_is_stored() {
-    a_give_back_completes_if_killed_at(("nodegroups/status", "has(object.status.backoff)"));
-}
-
-#[test]
 fn give_back_before_its_nodes_are_tainted() {
     let taints =
         "has(object.spec.taints) && object.spec.taints.exists(t, t.key.endsWith('/removing'))";
@@ -152,6 +135,10 @@ fn give_back_before_its_nodes_are_tainted() {
 #[test]
 fn give_back_between_the_taint_and_the_second_look() {
     let mut market = Market::with([gpu_group("g", 8).stock(3)]);
+    // However long the kill takes to come, no node goes before it.
+    let books = format!("object.metadata.annotations['{BOOKS_ANNOTATION}']");
+    let removes = format!("has(object.metadata.annotations) && {books}.contains('deleting')");
+    let hold = market.refuse_muster("nodegroups", &removes);
     market.create(request("r", 4));
     market.time_out("g", 3);
     let tainted = eventually("a node's taint", || {
@@ -161,6 +148,7 @@ fn give_back_between_the_taint_and_the_second_look() {
             .find(|node| has_taint(node, REMOVING_TAINT))
     });
     market.muster().kill();
+    hold.lift(&market);
     market.create(pod("late").on_node(&tainted.name_any()));
     market.start_muster(&[]);
     market.await_settled("g", 1);
@@ -172,9 +160,4 @@ fn give_back_between_the_taint_and_the_second_look() {
 #[test]
 fn give_back_before_the_ledger_is_closed() {
     a_give_back_completes_if_killed_at(CLOSES_THE_LEDGER);
-}
-
-#[test]
-fn give_back_before_the_finalizer_is_dropped() {
-    a_give_back_completes_if_killed_at(DROPS_THE_FINALIZER);
 }

@@ -71,37 +71,9 @@ fn nodes_that_are_ready_long_before_they_are_usable_cause_no_second_order() {
     }
 }
 
-#[test]
-fn room_on_nodes_that_are_on_their_way_is_used_first() {
-    let market = Market::with([gpu_group("g", 8).cloud(json!({"bootSeconds": 2}))]);
-    market.create(template(pod("half").gpus(4)));
-    for name in ["first", "second"] {
-        market.create(request_of(name, &[("half", 1)]));
-        eventually("the request's turn", || {
-            condition(&market.get(name)?, "Provisioned").cloned()
-        });
-    }
-    market.await_provisioned("first");
-    market.await_provisioned("second");
-    assert_eq!(market.sizes("g"), [0, 1]);
-}
-
 fn leader_and_workers(market: &Market) {
     market.create(template(pod("leader").cpu(16)));
     market.create(request_of("r", &[("leader", 1), ("worker", 2)]));
-}
-
-#[test]
-fn a_cpu_group_and_a_gpu_group_both_grow_or_neither_does() {
-    let market = Market::with([cpu_group("cpu", 4), gpu_group("gpu", 1)]);
-    leader_and_workers(&market);
-    market.await_not_found("r");
-    market.settle();
-    assert_eq!([market.sizes("cpu"), market.sizes("gpu")], [[0], [0]]);
-
-    market.change_group("gpu", json!({"maxSize": 2}));
-    market.await_provisioned("r");
-    assert_eq!([market.sizes("cpu"), market.sizes("gpu")], [[0, 1], [0, 2]]);
 }
 
 #[test]
@@ -147,19 +119,6 @@ fn three_nodes_of_four_are_given_back_and_a_change_of_the_group_retries_at_once(
 }
 
 #[test]
-fn after_a_stockout_another_group_is_tried() {
-    let preferred = gpu_group("short", 4).stock(3).spec(json!({"priority": 1}));
-    let market = Market::with([preferred, gpu_group("spare", 4)]);
-    market.create(request("r", 4));
-    market.time_out("short", 3);
-    market.await_provisioned("r");
-    market.await_settled("short", 0);
-    market.await_settled("spare", 4);
-    assert_eq!(market.books("short").increases, 1);
-    assert_eq!(market.sizes("spare"), [0, 4]);
-}
-
-#[test]
 fn an_atomic_increase_that_is_refused_adds_no_node_and_the_next_group_is_tried() {
     let atomic = gpu_group("atomic", 4).cloud(json!({"stock": 3, "atomic": true}));
     let market = Market::with([atomic.spec(json!({"priority": 1})), gpu_group("spare", 4)]);
@@ -171,19 +130,6 @@ fn an_atomic_increase_that_is_refused_adds_no_node_and_the_next_group_is_tried()
         [market.sizes("atomic"), market.sizes("spare")],
         [vec![0], vec![0, 4]]
     );
-}
-
-#[test]
-fn a_node_on_which_work_has_landed_is_not_given_back() {
-    let market = Market::with([gpu_group("g", 4).stock(3)]);
-    market.create(request("r", 4));
-    eventually_eq(|| market.nodes_of("g").len(), 3);
-    let busy = market.nodes_of("g").remove(0);
-    market.create(pod("squatter").on_node(&busy));
-    market.settle();
-    market.time_out("g", 3);
-    market.await_settled("g", 1);
-    assert_eq!(market.nodes_of("g"), [busy]);
 }
 
 #[test]

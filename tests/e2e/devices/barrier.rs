@@ -111,27 +111,13 @@ fn a_device_that_never_attaches_times_out() {
     assert_eq!(waits(&mut cluster, "timeout"), Some(1.0));
 }
 
-fn all_is_released_after(loss: impl FnOnce(&Cluster, &Waiter)) {
+#[test]
+fn a_device_that_disappears_fails_the_attempt() {
     let cluster = cluster_with([slow("a"), slow("b")]);
     let [attached, lost] = await_pair(&cluster);
     cluster.report_attach(&attached.claim, Attach::Succeeded);
-    loss(&cluster, &lost);
+    cluster.delete::<ResourceSlice>(&lost.node);
     attached.await_released(&cluster);
     eventually_eq(|| cluster.list().iter().flat_map(devices_of).count(), 0);
     assert_eq!(cluster.ever_bound("pair"), 0);
-}
-
-#[test]
-fn a_device_that_disappears_fails_the_attempt() {
-    all_is_released_after(|cluster, lost| cluster.delete::<ResourceSlice>(&lost.node));
-}
-
-#[test]
-fn a_node_that_disappears_fails_the_attempt() {
-    all_is_released_after(|cluster, lost| cluster.delete::<Node>(&lost.node));
-}
-
-#[test]
-fn a_member_that_disappears_fails_the_attempt() {
-    all_is_released_after(|cluster, lost| cluster.delete::<Pod>(&lost.pod));
 }

@@ -67,18 +67,6 @@ fn a_claim_that_is_allocated_elsewhere_in_mid_wait_takes_its_pod_along() {
 }
 
 #[test]
-fn a_device_that_another_scheduler_allocates_too_is_given_up_before_the_release() {
-    let cluster = cluster_with([slow("a"), slow("b"), slow("c")]);
-    let pair = await_pair(&cluster);
-    cluster.create(claim("theirs", asking(json!({}))));
-    cluster.allocate_by_hand("theirs", &pair[1].device);
-    let _driver = cluster.start_device_driver();
-    cluster.await_running("pair", 2);
-    assert_ne!(cluster.devices(&pair[1].claim), [pair[1].device.as_str()]);
-    assert_eq!(cluster.allocations("theirs"), [pair[1].device.as_str()]);
-}
-
-#[test]
 fn claims_that_keep_changing_are_each_allocated_once() {
     let cluster = cluster_with([gpus("a", 4), gpus("b", 4)]);
     let names = Vec::from_iter((0..8).map(|index| format!("busy-{index}")));

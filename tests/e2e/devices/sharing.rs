@@ -36,18 +36,3 @@ fn a_workloads_group_gets_one_claim_from_its_template() {
     let [claim] = cluster.list::<ResourceClaim>().try_into().unwrap();
     assert_eq!(users_of(&claim), members);
 }
-
-#[test]
-fn a_gang_too_large_for_one_claim_is_told_the_cap() {
-    let cluster = cluster_with([FakeSlice::on_network("fabric").gpus(1)]);
-    cluster.create(node("large").pods(300));
-    cluster.create(claim("shared", asking(json!({}))));
-    cluster.create(gang("crowd", 257));
-    cluster.create_all((0..257).map(|index| device_member("crowd", index).claim("shared")));
-    let waiting = eventually("the cap in the status", || {
-        let waiting = cluster.group_status("crowd").waiting;
-        waiting.filter(|waiting| waiting.reason == "TooManyClaimUsers")
-    });
-    assert_contains(&waiting.message, "256");
-    assert!(cluster.allocations("shared").is_empty());
-}

@@ -1,5 +1,10 @@
 //! Simulations, from text to outcome.
 
+mod builders;
+mod devices;
+mod placement;
+mod purchases;
+
 use serde_json::{Value, json};
 
 use super::*;
@@ -44,17 +49,29 @@ status:
 ";
 
 async fn read(input: impl AsRef<[u8]>) -> Result<Outcome, String> {
+    read_with(None, input).await
+}
+
+async fn read_with(config: Option<PathBuf>, input: impl AsRef<[u8]>) -> Result<Outcome, String> {
     let mut simulation = Simulation::new("default").await;
     let (settings, extenders) =
-        crate::cli::default_settings(vec!["muster".into()], None, &Default::default()).unwrap();
+        crate::cli::default_settings(vec!["muster".into()], config, &Default::default()).unwrap();
     let read = simulation.read_bytes(input.as_ref());
     read.map_err(|error| error.to_string())?;
     (simulation.run(settings, extenders).await).map_err(|error| error.to_string())
 }
 
 async fn simulate(objects: impl IntoIterator<Item = Value>) -> Outcome {
+    simulate_with("", objects).await
+}
+
+/// `config` is the text of the config file.
+async fn simulate_with(config: &str, objects: impl IntoIterator<Item = Value>) -> Outcome {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, config).unwrap();
     let list = json!({"kind": "List", "items": Vec::from_iter(objects)});
-    read(list.to_string()).await.unwrap()
+    let outcome = read_with(Some(file.path().into()), list.to_string());
+    outcome.await.unwrap()
 }
 
 fn object(api_version: &str, kind: &str, name: &str, fields: Value) -> Value {
@@ -421,8 +438,8 @@ async fn a_stateful_sets_volumes_are_provisioned_where_their_class_allows() {
 
 #[tokio::test]
 async fn a_new_request_counts_toward_the_verdict() {
-    let group = include_str!("../../examples/node-group.yaml");
-    let request = include_str!("../../examples/provisioning-request.yaml");
+    let group = include_str!("../../../examples/node-group.yaml");
+    let request = include_str!("../../../examples/provisioning-request.yaml");
     for (maximum, provisioned) in [("maxSize: 4", true), ("maxSize: 3", false)] {
         let input = format!("{}---\n{request}", group.replace("maxSize: 32", maximum));
         let outcome = read(input).await.unwrap();
