@@ -55,6 +55,10 @@ fuzz parser seconds="300":
 differential seeds="0..2000" only="":
     MUSTER_DIFFERENTIAL_SEEDS="$1" cargo test --test e2e -- --nocapture --test-threads=1 "differential::$2"
 
+# Run Muster as a pod on real kubelets: all scenarios, or those whose name starts so; needs root
+real-e2e *names:
+    tests/real-nodes/run.sh "$@"
+
 # Install Muster in a throwaway kind cluster and run the smoke suite there
 kind-e2e:
     tests/kind-e2e.sh

@@ -20,10 +20,9 @@ trap 'kind delete cluster --name "$cluster"; rm -rf "$scratch"' EXIT
 
 kind create cluster --name "$cluster" --config kind-config.yaml --wait 5m
 kind load docker-image --name "$cluster" muster:dev
-kubectl apply --kustomize manifests
-if ! kubectl --namespace muster-system rollout status deployment/muster --timeout 3m ||
-  ! SMOKE_CLUSTER_WIDE=true tests/smoke.sh "$KUBECONFIG"; then
-  kubectl --namespace muster-system describe pods
-  kubectl --namespace muster-system logs deployment/muster
+tests/deploy.sh "$KUBECONFIG"
+kubectl apply --kustomize manifests/simulated
+SMOKE_CLUSTER_WIDE=true tests/smoke.sh "$KUBECONFIG" || {
+  kubectl --namespace muster-system logs deployment/muster --all-pods
   exit 1
-fi
+}

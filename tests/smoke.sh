@@ -72,11 +72,15 @@ spec:
 YAML
 }
 
-# expect_unbound REASON POD...
+# await_phase POD_GROUP PHASE
+await_phase() {
+  await --for create "podgroups.scheduling.muster.dev/$1"
+  await --for "jsonpath={.status.phase}=$2" "podgroups.scheduling.muster.dev/$1"
+}
+
+# expect_unbound POD...
 expect_unbound() {
-  local reason=$1 nodes
-  shift
-  await --for "jsonpath={.status.conditions[?(@.type==\"PodScheduled\")].reason}=$reason" pods "$@"
+  local nodes
   nodes=$(k get pods "$@" --output 'jsonpath={..nodeName}')
   [[ -z $nodes ]] || fail "part of a gang was bound, to $nodes"
 }
@@ -95,7 +99,8 @@ echo "ok: a lone pod runs"
 gang trio 3
 pod trio-0 10m trio-pods
 pod trio-1 10m trio-pods
-expect_unbound WaitingForMembers trio-0 trio-1
+await --for 'jsonpath={.status.conditions[?(@.type=="PodScheduled")].reason}=WaitingForMembers' pods trio-0 trio-1
+expect_unbound trio-0 trio-1
 echo "ok: a gang waits for its last member"
 
 pod trio-2 10m trio-pods
@@ -107,7 +112,9 @@ echo "ok: the gang starts whole"
 gang huge 2
 pod huge-0 10m huge-pods
 pod huge-1 100000 huge-pods
-expect_unbound Unschedulable huge-0 huge-1
+# Unlike its pods' reason, the group's phase does not depend on whether the cluster has a NodeGroup.
+await_phase huge-pods Unschedulable
+expect_unbound huge-0 huge-1
 echo "ok: a gang with a member that fits nowhere binds none"
 
 pod after 10m
@@ -168,8 +175,7 @@ spec:
 YAML
   pod "$member" 10m duo-pods "$member"
 done
-await --for create podgroups.scheduling.muster.dev/duo-pods
-await --for 'jsonpath={.status.phase}=AttachingDevices' podgroups.scheduling.muster.dev/duo-pods
+await_phase duo-pods AttachingDevices
 attach duo-0
 # Muster has had time to act on that once a later pod runs.
 pod meanwhile 10m

@@ -22,7 +22,9 @@ pub use components::free_port;
 pub use control_plane::{ControlPlane, Options};
 pub use device_driver::{Attach, FakeDeviceDriver, report_devices};
 pub use error::Error;
-pub use kubelet::{FakeKubelet, PodEnd, RUN_SECONDS_ANNOTATION, end_pod};
+pub use kubelet::{
+    FakeKubelet, PodEnd, RUN_SECONDS_ANNOTATION, SHUTDOWN_SECONDS_ANNOTATION, end_pod,
+};
 pub use node::FakeNode;
 pub use process::Process;
 pub use slice::{ATTACH_FAILED, ATTACHED, FAKE_DRIVER, FakeSlice, fake_device_class};

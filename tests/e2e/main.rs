@@ -1,6 +1,7 @@
 //! The `muster` binary against a real etcd, kube-apiserver and kube-controller-manager.
 //!
-//! Only nodes, their kubelet and device drivers are fake. Start with [`support::Cluster`].
+//! Only nodes, their kubelet and device drivers are fake, and in `real_nodes` not even the first two.
+//! Start with [`support::Cluster`].
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -21,6 +22,8 @@ mod gangs;
 mod group_claims;
 mod install;
 mod jobs;
+mod kind;
+mod kubelet;
 mod kueue;
 mod operation;
 mod packaging;
@@ -29,6 +32,7 @@ mod plugins;
 mod priority;
 mod protobuf;
 mod providers;
+mod real_nodes;
 mod reasons;
 mod recovery;
 mod resources;
