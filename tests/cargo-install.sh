@@ -1,44 +1,35 @@
 #!/usr/bin/env bash
-# Installs the last commit from a git URL and from `cargo package`'s output, and uses each binary
-# outside the checkout. It shares the checkout's debug build of the dependencies, to take minutes less.
+# Installs the last commit from a git URL, checks that `cargo package` has every file that this read,
+# and uses the binary outside the checkout.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 checkout=$PWD
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
 
-git clone --quiet "$checkout" "$scratch/clone"
-(cd "$scratch/clone" && cargo package --quiet --locked --no-verify --target-dir "$scratch/package")
-mkdir "$scratch/crate"
-tar -xzf "$scratch"/package/package/muster-*.crate -C "$scratch/crate" --strip-components=1
+git clone --quiet "$checkout" clone
+(cd clone && cargo package --quiet --locked --no-verify --target-dir "$scratch/target")
 
-install() {
-  local name=$1
-  shift
-  cargo install --quiet --locked --debug --target-dir "$checkout/target" --root "$scratch/$name" "$@"
+# It shares the checkout's debug build of the dependencies, but not the place of the binary, which
+# tests may be running.
+CARGO_BUILD_BUILD_DIR=$checkout/target \
+  cargo install --quiet --locked --debug --target-dir target --root . --git "file://$scratch/clone"
+
+tar -tzf target/package/muster-*.crate | cut -d/ -f2- >packaged
+read -ra inputs < <(cut -d: -f2- target/debug/muster.d)
+root=$(printf '%s\n' "${inputs[@]}" | sed -n 's|/src/main.rs$||p')
+if realpath --relative-to="$root" "${inputs[@]}" | grep -vxFf packaged; then
+  echo "error: the build reads these files, which the package lacks" >&2
+  exit 1
+fi
+rm -rf clone
+
+bin/muster crds --out crds
+diff -r crds "$checkout/crds"
+cat "$checkout/examples/node-group.yaml" <(echo ---) "$checkout/examples/workload.yaml" >job.yaml
+bin/muster simulate -f job.yaml | grep -F 'Pods: 4 placed'
+bin/muster demo >demo.log 2>&1 || {
+  cat demo.log
+  exit 1
 }
-install from-git --git "file://$scratch/clone"
-install from-package --path "$scratch/crate"
-cat examples/node-group.yaml <(echo ---) examples/workload.yaml >"$scratch/job.yaml"
-rm -rf "$scratch/clone" "$scratch/crate"
-
-try() (
-  cd "$scratch/$1"
-  bin/muster crds --out crds
-  diff -r crds "$checkout/crds"
-  bin/muster simulate -f ../job.yaml | grep -F 'Pods: 4 placed'
-  bin/muster demo >demo.log 2>&1 || {
-    cat demo.log
-    exit 1
-  }
-  echo "ok: $1"
-)
-# The demo mostly waits, so the two take the time of one.
-try from-git &
-first=$!
-try from-package &
-second=$!
-failed=0
-wait "$first" || failed=1
-wait "$second" || failed=1
-exit "$failed"
