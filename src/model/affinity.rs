@@ -23,10 +23,10 @@ pub enum Presence {
     Live,
     /// Topology spread no longer counts it.
     Terminating,
-    /// A place of a booking, a stake or a nominee. Its pod may never come, so only a booking's places
+    /// A place of a booking, a nomination or a nominated pod. Its pod may never come, so only a booking's places
     /// can rely on it.
     Booked,
-    /// A member of a parked gang, and never placed. Its affinity and spread refuse no node, since
+    /// A member of an unschedulable gang, and never placed. Its affinity and spread refuse no node, since
     /// other members could make them hold.
     Unschedulable,
 }

@@ -1,6 +1,7 @@
 //! Collections with a fixed hasher, so that the same events always lead to the same decisions.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::Hash;
 
 use foldhash::fast::FixedState;
 use indexmap::{IndexMap, IndexSet};
@@ -9,6 +10,20 @@ pub type Map<K, V> = HashMap<K, V, FixedState>;
 pub type Set<T> = HashSet<T, FixedState>;
 pub type OrderedMap<K, V> = IndexMap<K, V, FixedState>;
 pub type OrderedSet<T> = IndexSet<T, FixedState>;
+
+/// Sets or removes an entry, and returns whether that changed it.
+pub fn replace_entry<K: Eq + Hash, V: PartialEq>(
+    map: &mut Map<K, V>,
+    key: K,
+    value: Option<V>,
+) -> bool {
+    let is_new = map.get(&key) != value.as_ref();
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+    is_new
+}
 
 /// Counts one up, or one down but not below zero.
 pub(super) fn count_one(count: &mut u32, arrives: bool) {

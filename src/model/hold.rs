@@ -1,34 +1,33 @@
 //! Room that is taken although no pod is bound to it.
 
-use super::{GangId, Grant, NodeId, Pick, ShapeRef, VolumePick};
+use super::{BookingId, GangId, Grant, NodeId, NominationId, Pick, ShapeRef, Time, VolumePick};
 
 /// Identifies a hold. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HoldId(pub(super) u64);
 
-/// Whom room is held for. The holder's timers set the deadline.
+/// Whom room is held for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Holder {
     Gang(GangId),
-    /// A request's booking. A request takes its turn among gangs, so it has a gang's kind of id.
-    Booking(GangId),
-    /// The room that a gang's victims are leaving, by the id of its stake.
-    Preemptor(GangId),
-    /// The room that a starving gang gets when running work ends, likewise.
-    Reservation(GangId),
+    Booking(BookingId),
+    /// The room that a gang's victims are leaving.
+    Preemptor(NominationId),
+    /// The room that a starving gang gets when running work ends.
+    Reservation(NominationId),
     /// Another scheduler's nominated pod, of this priority.
     Nominee(i32),
 }
 
 impl Holder {
-    pub fn booking(&self) -> Option<GangId> {
+    pub fn booking(&self) -> Option<BookingId> {
         match self {
             Self::Booking(id) => Some(*id),
             _ => None,
         }
     }
 
-    pub fn stake(&self) -> Option<GangId> {
+    pub fn nomination(&self) -> Option<NominationId> {
         match self {
             Self::Preemptor(id) | Self::Reservation(id) => Some(*id),
             _ => None,
@@ -57,6 +56,8 @@ pub struct Hold {
     pub shape: ShapeRef,
     pub grants: Vec<Grant>,
     pub volumes: Vec<VolumePick>,
+    /// For room that is still occupied: by when it should be free, if that is known.
+    pub due: Option<Time>,
 }
 
 impl Hold {

@@ -1,6 +1,8 @@
 //! Typed identities.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{BuildHasher, Hash, Hasher};
 
 /// A short string that is cheap to clone.
 pub type Name = smol_str::SmolStr;
@@ -35,6 +37,73 @@ impl fmt::Display for ObjectKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub usize);
 
-/// A gang's serial number, in order of arrival. Never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// A gang's serial number, in order of arrival. Like the other ids, it is never reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GangId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BookingId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NominationId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PreBindId(pub u64);
+
+/// What can have a scheduling cycle. Both kinds draw on one count, and are ordered by arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Schedulable {
+    Gang(GangId),
+    Booking(BookingId),
+}
+
+impl Schedulable {
+    pub fn gang(self) -> Option<GangId> {
+        match self {
+            Self::Gang(id) => Some(id),
+            Self::Booking(_) => None,
+        }
+    }
+
+    fn serial(self) -> u64 {
+        let (Self::Gang(GangId(serial)) | Self::Booking(BookingId(serial))) = self;
+        serial
+    }
+}
+
+impl From<GangId> for Schedulable {
+    fn from(id: GangId) -> Self {
+        Self::Gang(id)
+    }
+}
+
+impl From<BookingId> for Schedulable {
+    fn from(id: BookingId) -> Self {
+        Self::Booking(id)
+    }
+}
+
+impl Ord for Schedulable {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.serial().cmp(&other.serial())
+    }
+}
+
+impl PartialOrd for Schedulable {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for Schedulable {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.serial().hash(state);
+    }
+}
+
+/// As `generateName` would, from up to `length` bytes of `base`. The same seed gives the same name.
+pub fn generate_name(base: &str, length: usize, infix: &str, seed: impl Hash) -> String {
+    let suffix = foldhash::quality::FixedState::default().hash_one(seed) as u32;
+    let base = base[..base.floor_char_boundary(length)].trim_end_matches(['-', '.']);
+    format!("{base}{infix}-{suffix:08x}")
+}

@@ -36,12 +36,12 @@ pub use affinity::{AffinityInfo, AffinityTerms, Namespaces, PodTerm, Presence, S
 pub use backoff::Backoff;
 pub use budget::DisruptionBudget;
 pub use cluster::{Cluster, Site};
-pub use collections::{Map, OrderedMap, OrderedSet, Set, Tally};
+pub use collections::{Map, OrderedMap, OrderedSet, Set, Tally, replace_entry};
 pub use devices::*;
 pub use dialect::Dialect;
 pub use group::{Counts, Disruption, Group, GroupReport, Job, Phase, RoleOf, RunRecord};
 pub use hold::{Hold, HoldId, Holder};
-pub use ids::{GangId, Name, NodeId, ObjectKey, Uid};
+pub use ids::*;
 pub use images::{ImageId, ImageSpread, Images};
 pub use journal::Version;
 pub use labels::{Labels, NodeTerm, Operator, Requirement};

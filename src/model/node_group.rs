@@ -71,7 +71,7 @@ pub struct NodeGroupReport {
     pub uid: Uid,
     pub generation: i64,
     pub scaling: ScalingRecord,
-    /// Whether it needs its finalizer: added before the ledger is written, and removed after.
+    /// Whether it needs its finalizer: added before the scaling record is written, and removed after.
     pub finalizer: bool,
     /// Whether a provider call waits for this to be stored.
     pub urgent: bool,

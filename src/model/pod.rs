@@ -6,11 +6,11 @@ use super::{ExtendedRequest, Labels, Lineage, Name, ObjectKey, PodClaim, Shape, 
 #[derive(Clone, Debug, Default)]
 pub struct ObservedPod {
     pub pod: Pod,
-    /// For a bound pod, only what it takes of its node. Its peer has only its terms, if it has any.
+    /// For a bound pod, only what it takes of its node. Its affinity has only its terms, if it has any.
     pub shape: Shape,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub uid: Uid,
     pub key: ObjectKey,
@@ -54,6 +54,26 @@ pub struct Pod {
     pub invalid: Option<Name>,
     /// Its `PodScheduled=False` condition.
     pub condition: Option<Condition>,
+}
+
+impl Pod {
+    pub fn awaits_node(&self) -> bool {
+        self.node.is_none() && self.phase == PodPhase::Active && !self.deleting
+    }
+
+    pub fn group_key(&self) -> Option<ObjectKey> {
+        Some(ObjectKey::new(
+            self.key.namespace.clone(),
+            self.group.clone()?,
+        ))
+    }
+
+    /// Kueue names a preempted job's next request as the last, so a terminating pod consumes none.
+    pub fn consumed_request(&self) -> Option<ObjectKey> {
+        let name =
+            (self.request.clone()).filter(|_| self.phase == PodPhase::Active && !self.deleting)?;
+        Some(ObjectKey::new(self.key.namespace.clone(), name))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

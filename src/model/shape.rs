@@ -221,11 +221,11 @@ pub struct Shapes {
     ids: Map<Arc<Shape>, u64>,
     next_id: u64,
     /// Sweeping each time the table doubles costs a constant amount per shape.
-    sweep_at: usize,
+    prune_at: usize,
 }
 
 impl Shapes {
-    const MIN_SWEEP: usize = 256;
+    const MIN_PRUNE: usize = 256;
 
     pub fn intern(&mut self, shape: Shape) -> ShapeRef {
         if let Some((shape, &id)) = self.ids.get_key_value(&shape) {
@@ -234,9 +234,9 @@ impl Shapes {
                 shape: shape.clone(),
             };
         }
-        if self.ids.len() >= self.sweep_at {
+        if self.ids.len() >= self.prune_at {
             self.ids.retain(|shape, _| Arc::strong_count(shape) > 1);
-            self.sweep_at = Self::MIN_SWEEP.max(self.ids.len() * 2);
+            self.prune_at = Self::MIN_PRUNE.max(self.ids.len() * 2);
         }
         let interned = ShapeRef {
             id: self.next_id,
@@ -267,7 +267,7 @@ mod tests {
         for cpu in 2..10_000 {
             assert_ne!(shapes.intern(with_cpu(cpu)), kept);
         }
-        assert!(shapes.ids.len() <= Shapes::MIN_SWEEP);
+        assert!(shapes.ids.len() <= Shapes::MIN_PRUNE);
         assert_eq!(shapes.intern(with_cpu(1)), kept);
     }
 }

@@ -244,6 +244,7 @@ impl<'a> Trial<'a> {
                 std::iter::from_fn(|| grants.next_if(|grant| grant.placement == index)).collect();
             let hold = Hold {
                 holder: holder(index),
+                due: None,
                 node,
                 shape,
                 grants,

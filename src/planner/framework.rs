@@ -15,7 +15,7 @@ use crate::model::{
     Tally, Time, Trial,
 };
 
-/// What decides a gang's turn.
+/// What decides a gang's position in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueuedGang {
     pub priority: i32,
@@ -77,7 +77,7 @@ pub trait RoomFilter: Send {
 ///
 /// It only says what to count and what the count must be. The framework keeps the counts.
 pub trait AffinityRule: Send {
-    /// `pod` is the shape's peer. The first clause that refuses a node gives the reason.
+    /// `pod` is the shape's affinity. The first clause that refuses a node gives the reason.
     fn clauses(&self, shape: &Shape, pod: &Arc<AffinityInfo>, selected: &Selected) -> Vec<Clause>;
 }
 
@@ -154,7 +154,7 @@ pub struct Framework {
     pub(super) pre_filters: Vec<Box<dyn PreFilter>>,
     pub(super) node_filters: Vec<Box<dyn NodeFilter>>,
     pub(super) room_filters: Vec<Box<dyn RoomFilter>>,
-    /// The peer rules, with their counts.
+    /// The affinity rules, with their counts.
     pub(super) standings: RefCell<Standings>,
     /// For the shapes that have no profile.
     pub(super) scorers: Scorers,
@@ -246,7 +246,7 @@ impl Framework {
         self.survey(site.cluster, shape, |survey| survey.refusal(site.id))?
     }
 
-    /// Looks at the shape's counts, unless no peer rule concerns it. `look` must not ask for others.
+    /// Looks at the shape's counts, unless no affinity rule concerns it. `look` must not ask for others.
     pub(super) fn survey<T>(
         &self,
         cluster: &Cluster,

@@ -236,7 +236,7 @@ impl Planner {
             .map(|Demand { shape, count }| {
                 let ranking = self.rankings.of(&self.framework, trial, shape);
                 let mut nodes = ranking.with_room(trial.scope.as_deref());
-                // No member counts for a peer rule, so the nodes that those refuse stay refused.
+                // No member counts for an affinity rule, so the nodes that those refuse stay refused.
                 self.framework.survey(trial, shape, |survey| {
                     let open = nodes.clone();
                     let refused = open

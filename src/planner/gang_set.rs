@@ -1,4 +1,4 @@
-//! Places the groups that start together. A gang on its own is a cast of one role.
+//! Places the groups that start together. A gang on its own is a gang set of one role.
 
 use super::{Ask, Demand, Planner};
 use crate::model::{Name, NodeId, OrderedMap, ShapeRef, Shortfall, Topology, Trial};
@@ -103,7 +103,7 @@ impl GangSet {
     }
 }
 
-/// Roles that are planned in one go, each with its index in the cast.
+/// Roles that are planned in one go, each with its index in the gang set.
 type Part = Vec<(usize, Role)>;
 
 impl Planner {

@@ -4,7 +4,7 @@ use super::{Ask, Demand, GangSet, Planner};
 use crate::model::{HoldId, Shape, Shortfall, Stage, Trial};
 
 impl Planner {
-    /// Like [`plan_gang_set`](Self::plan_gang_set), but the cast may take the `booked` places, which the trial
+    /// Like [`plan_gang_set`](Self::plan_gang_set), but the gang set may take the `booked` places, which the trial
     /// then releases.
     pub fn plan_with_booking(
         &mut self,

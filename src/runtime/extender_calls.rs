@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use crate::api::{with_backoff, with_causes};
-use crate::engine::{Answer, Event, ExtenderCall};
+use crate::engine::{Event, ExtenderCall, ExtenderOutcome};
 use crate::extensions::{Panel, Whole};
 use crate::model::{Map, Name, ObjectKey};
 
@@ -63,7 +63,7 @@ impl ExtenderCalls {
         }
     }
 
-    async fn answer(&self, question: &ExtenderCall) -> Answer {
+    async fn answer(&self, question: &ExtenderCall) -> ExtenderOutcome {
         let objects = tokio::time::timeout(READ_TIMEOUT, self.objects(question)).await;
         let objects = match objects {
             Ok(read) => read.map_err(|error| with_causes(&error)),

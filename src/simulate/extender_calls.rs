@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::store::Store;
 use super::{Error, json::text};
-use crate::engine::{Answer, Engine, Event, ExtenderCall};
+use crate::engine::{Engine, Event, ExtenderCall, ExtenderOutcome};
 use crate::extensions::{Extenders, Panel, Whole};
 use crate::model::{Map, Name};
 
@@ -46,7 +46,7 @@ impl ExtenderCalls {
         !questions.is_empty()
     }
 
-    async fn answer(&self, question: &ExtenderCall, engine: &Engine) -> Answer {
+    async fn answer(&self, question: &ExtenderCall, engine: &Engine) -> ExtenderOutcome {
         let missing = || Name::new_static("the extenders' objects are not in the input");
         let pod = self.pods.get(&question.pod.uid.0).ok_or_else(missing)?;
         let bought = |name: &Name| {

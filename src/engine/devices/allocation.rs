@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::ClaimResources;
 use crate::model::{
-    AllocatedConfig, AllocatedDevice, Allocation, Amount, ClaimSpec, DeviceClass, Inventory, Name,
-    NodeTerm, Operator, OrderedMap, Pick, Reach, Time,
+    AllocatedConfig, AllocatedDevice, Allocation, Amount, ClaimResources, ClaimSpec, DeviceClass,
+    Inventory, Name, NodeTerm, Operator, OrderedMap, Pick, Reach, Time,
 };
 
 pub fn allocation(

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use crate::engine::Engine;
-use crate::engine::pods::group_key;
-use crate::engine::volumes::UsedVolume;
+use super::Devices;
+use crate::engine::gangs::{ResolvedClaims, UsedClaim};
 use crate::model::{
     Blocker, Claim, ClaimSource, ClaimSpec, Count, DeviceClass, DeviceOption, DeviceRequest,
-    ExtendedRequest, Name, Need, ObjectKey, OrderedMap, Pod, PodClaim, Shape, Uid, node_footprint,
+    ExtendedRequest, Group, Inventory, Name, Need, ObjectKey, OrderedMap, Pod, PodClaim, Shape,
+    Uid, node_footprint,
 };
 
 /// The API's limit on `reservedFor`. Only Kubernetes' own PodGroups can be listed in place of pods.
@@ -18,34 +18,16 @@ const MAX_USERS: usize = 256;
 const IMPLICIT_RESOURCE: &str = "deviceclass.resource.kubernetes.io/";
 
 /// The claims of a pod or of a template.
-pub struct Wanted<'a> {
+pub struct Claimant<'a> {
     pub namespace: &'a Name,
     pub claims: &'a [PodClaim],
     pub extended: &'a [ExtendedRequest],
     /// `None` for a template, whose claims are yet to be made.
     pub pod: Option<&'a Pod>,
+    pub group: Option<&'a Group>,
+    pub inventory: &'a Inventory,
     /// Whether several pods will be made from the template, and share the claims that it names.
     pub several: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Resolved {
-    pub claims: Vec<UsedClaim>,
-    /// Each with the class that serves it.
-    pub extended: Vec<(ExtendedRequest, Name)>,
-    /// Whether devices are allocated for it that no launch is using.
-    pub keeps_devices: bool,
-    /// Whether one of its claims is being cleared, so that devices count as taken which will not be.
-    pub releasing: bool,
-    pub volumes: Vec<UsedVolume>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct UsedClaim {
-    pub key: ObjectKey,
-    pub containers: Vec<Name>,
-    /// Which of the shape's needs it is. `None` if it is allocated.
-    pub need: Option<usize>,
 }
 
 fn missing(message: String) -> Blocker {
@@ -53,7 +35,7 @@ fn missing(message: String) -> Blocker {
 }
 
 /// The claims that a pod names, as far as they are known.
-pub fn claims_of(pod: &Pod) -> impl Iterator<Item = ObjectKey> {
+fn claims_of(pod: &Pod) -> impl Iterator<Item = ObjectKey> {
     let names = pod.claims.iter().filter_map(|entry| match &entry.source {
         ClaimSource::Named(name) => Some(name),
         ClaimSource::Template { claim, .. } => claim.as_ref(),
@@ -61,19 +43,14 @@ pub fn claims_of(pod: &Pod) -> impl Iterator<Item = ObjectKey> {
     names.map(|name| ObjectKey::new(pod.key.namespace.clone(), name.clone()))
 }
 
-impl Engine {
+impl Devices {
     /// Keeps the index of each claim's users, as an unbound member comes, changes or goes.
-    pub(in crate::engine) fn follow_claim_users(
-        &mut self,
-        uid: &Uid,
-        before: Option<&Pod>,
-        after: Option<&Pod>,
-    ) {
+    pub fn follow_users(&mut self, uid: &Uid, before: Option<&Pod>, after: Option<&Pod>) {
         let [before, after] =
             [before, after].map(|pod| pod.into_iter().flat_map(claims_of).collect::<Vec<_>>());
         for (keys, others, arrives) in [(&before, &after, false), (&after, &before, true)] {
             for key in keys.iter().filter(|key| !others.contains(key)) {
-                let users = self.devices.users.entry(key.clone()).or_default();
+                let users = self.users.entry(key.clone()).or_default();
                 let changed = if arrives {
                     users.insert(uid.clone())
                 } else {
@@ -81,31 +58,30 @@ impl Engine {
                 };
                 // The others resolve differently once the claim is shared, or has too many users.
                 if changed && [2, MAX_USERS + 1].contains(&(users.len() + usize::from(!arrives))) {
-                    self.devices
-                        .stale_members
+                    self.outdated_members
                         .extend(users.iter().filter(|user| *user != uid).cloned());
                 }
                 if users.is_empty() {
-                    self.devices.users.remove(key);
+                    self.users.remove(key);
                 }
             }
         }
     }
 
     /// Adds the claims to `shape`. On a blocker the result is incomplete, but `keeps_devices` holds.
-    pub(in crate::engine) fn resolve_devices(
+    pub fn resolve(
         &self,
-        wanted: &Wanted<'_>,
+        claimant: &Claimant<'_>,
         shape: &mut Shape,
-    ) -> (Resolved, Option<Blocker>) {
-        let (mut resolved, mut blocker) = (Resolved::default(), None);
-        for entry in wanted.claims {
-            let outcome = self.resolve_entry(wanted, entry, shape, &mut resolved);
+    ) -> (ResolvedClaims, Option<Blocker>) {
+        let (mut resolved, mut blocker) = (ResolvedClaims::default(), None);
+        for entry in claimant.claims {
+            let outcome = self.resolve_entry(claimant, entry, shape, &mut resolved);
             blocker = blocker.or(outcome.err());
         }
 
         let mut requests: OrderedMap<&Name, Vec<DeviceRequest>> = OrderedMap::default();
-        for extended in wanted.extended {
+        for extended in claimant.extended {
             let Some(class) = self.class_serving(&extended.resource) else {
                 continue;
             };
@@ -142,11 +118,7 @@ impl Engine {
     }
 
     /// Whether resolving would change anything.
-    pub(in crate::engine) fn wants_devices(
-        &self,
-        claims: &[PodClaim],
-        extended: &[ExtendedRequest],
-    ) -> bool {
+    pub fn serves(&self, claims: &[PodClaim], extended: &[ExtendedRequest]) -> bool {
         !claims.is_empty()
             || extended
                 .iter()
@@ -155,18 +127,18 @@ impl Engine {
 
     fn resolve_entry(
         &self,
-        wanted: &Wanted<'_>,
+        claimant: &Claimant<'_>,
         entry: &PodClaim,
         shape: &mut Shape,
-        resolved: &mut Resolved,
+        resolved: &mut ResolvedClaims,
     ) -> Result<(), Blocker> {
-        let key = |name: &Name| ObjectKey::new(wanted.namespace.clone(), name.clone());
+        let key = |name: &Name| ObjectKey::new(claimant.namespace.clone(), name.clone());
         let containers = entry.containers.len() as u32;
-        let (name, is_generated) = match (&entry.source, wanted.pod) {
+        let (name, is_generated) = match (&entry.source, claimant.pod) {
             (ClaimSource::Named(name), _) => (name, false),
             (ClaimSource::Template { template, claim }, pod) => {
-                self.refuse_group_template(pod, entry, template)?;
-                let spec = self.devices.templates.get(&key(template));
+                refuse_group_template(claimant.group, entry, template)?;
+                let spec = self.templates.get(&key(template));
                 let spec = spec.ok_or_else(|| {
                     missing(format!(
                         "ResourceClaimTemplate {template} does not exist in this namespace"
@@ -194,7 +166,7 @@ impl Engine {
         if resolved.claims.iter().any(|used| used.key == key) {
             return Ok(());
         }
-        let state = self.devices.claims.get(&key);
+        let state = self.claims.get(&key);
         let Some((state, claim)) = state.and_then(|state| Some((state, state.claim.as_ref()?)))
         else {
             return Err(missing(format!(
@@ -206,13 +178,13 @@ impl Engine {
             containers: entry.containers.clone(),
             need: None,
         });
-        resolved.keeps_devices |= wanted.pod.is_some_and(|pod| state.is_kept_for(&pod.uid));
+        resolved.keeps_devices |= claimant.pod.is_some_and(|pod| state.is_kept_for(&pod.uid));
         resolved.releasing |= state.is_releasing();
-        let users = self.devices.users.get(&key).map_or(0, |users| users.len());
-        check_usable(claim, wanted.pod, is_generated, users)?;
+        let users = self.users.get(&key).map_or(0, |users| users.len());
+        check_usable(claim, claimant.pod, is_generated, users)?;
 
         let Some(allocation) = state.allocation() else {
-            let shared = (users > 1 || wanted.several).then(|| claim.uid.clone());
+            let shared = (users > 1 || claimant.several).then(|| claim.uid.clone());
             shape.needs.push(Need {
                 spec: self.with_classes(&claim.spec)?,
                 shared,
@@ -233,7 +205,7 @@ impl Engine {
             .filter(|allocated| !allocated.admin);
         let devices = devices.filter_map(|allocated| {
             Some((
-                &**self.cluster.devices().device(&allocated.key)?,
+                &**claimant.inventory.device(&allocated.key)?,
                 allocated.share.as_deref(),
             ))
         });
@@ -241,7 +213,7 @@ impl Engine {
             .clone()
             .any(|(device, _)| device.node_resources.iter().any(|cost| cost.multiplier > 0));
         if maps_resources
-            && wanted
+            && claimant
                 .pod
                 .is_some_and(|pod| claim.reserved_for.iter().any(|other| *other != pod.uid))
         {
@@ -258,27 +230,6 @@ impl Engine {
         Ok(())
     }
 
-    /// Kubernetes makes such a pod a claim of its own, which the rest of its group would not share.
-    fn refuse_group_template(
-        &self,
-        pod: Option<&Pod>,
-        entry: &PodClaim,
-        template: &Name,
-    ) -> Result<(), Blocker> {
-        let gang = pod.and_then(|pod| self.gangs.find(&group_key(pod)?));
-        let Some(group) = gang.and_then(|gang| gang.group.as_deref()) else {
-            return Ok(());
-        };
-        if !group
-            .claim_templates
-            .contains(&(entry.name.clone(), template.clone()))
-        {
-            return Ok(());
-        }
-        let (name, group) = (&entry.name, &group.key.name);
-        Err(Blocker::Invalid(format!("to share its PodGroup's claim {name}, a pod must say resourceClaimName: {group}-{name}").into()))
-    }
-
     fn with_classes(&self, spec: &ClaimSpec) -> Result<Arc<ClaimSpec>, Blocker> {
         if let Some(what) = &spec.unsupported {
             return Err(Blocker::ClaimUnsupported(what.clone()));
@@ -292,7 +243,7 @@ impl Engine {
             .iter_mut()
             .flat_map(|request| &mut request.options)
         {
-            let class = self.devices.classes.get(&option.class);
+            let class = self.classes.get(&option.class);
             let class = class
                 .ok_or_else(|| missing(format!("DeviceClass {} does not exist", option.class)))?;
             option
@@ -304,7 +255,7 @@ impl Engine {
 
     /// Of several the newest, then the first by name.
     fn class_serving(&self, resource: &Name) -> Option<&DeviceClass> {
-        let classes = &self.devices.classes;
+        let classes = &self.classes;
         if let Some(name) = resource.strip_prefix(IMPLICIT_RESOURCE) {
             return classes.get(name);
         }
@@ -336,4 +287,21 @@ fn check_usable(
         return Err(Blocker::ClaimCrowded(format!("ResourceClaim {name} can be reserved for {MAX_USERS} pods at most, and more name it").into()));
     }
     Ok(())
+}
+
+/// Kubernetes makes such a pod a claim of its own, which the rest of its group would not share.
+fn refuse_group_template(
+    group: Option<&Group>,
+    entry: &PodClaim,
+    template: &Name,
+) -> Result<(), Blocker> {
+    let own = (entry.name.clone(), template.clone());
+    let Some(group) = group.filter(|group| group.claim_templates.contains(&own)) else {
+        return Ok(());
+    };
+    let (name, group) = (&entry.name, &group.key.name);
+    let why = format!(
+        "to share its PodGroup's claim {name}, a pod must say resourceClaimName: {group}-{name}"
+    );
+    Err(Blocker::Invalid(why.into()))
 }

@@ -9,7 +9,7 @@ use proptest::sample::Index;
 
 use super::market::{BOOT, template_shape};
 use super::world::World;
-use crate::engine::{BindOutcome, Event, Object, ObjectId, pods};
+use crate::engine::{BindOutcome, Event, Object, ObjectId};
 use crate::model::{CPU, Name, ObservedPod, PodPhase, Presence, Set, Shape};
 use crate::planner::tests::affinity::builders::{
     HOST, TEAM, ZONE, any_hosts, any_pod, apart, even, host, is, near, plain, pod, team_labels,
@@ -187,7 +187,7 @@ fn a_shape_shows_only_the_labels_that_terms_tell_apart() {
     let shapes = |world: &mut World| {
         world.run();
         let uids = world.pods.values().map(|observed| &observed.pod.uid);
-        let members = uids.filter_map(|uid| pods::member(&world.engine.pods, uid));
+        let members = uids.filter_map(|uid| world.engine.gangs.member(uid));
         members
             .map(|member| member.shape.id())
             .collect::<Set<_>>()
@@ -211,7 +211,7 @@ fn labels_and_terms_are_forgotten_with_their_pods() {
         world.run();
         world.delete_pod(&name);
     }
-    assert!(world.engine.affinities.labels.size() < 2000);
+    assert!(world.engine.cluster.label_count() < 2000);
 }
 
 #[test]

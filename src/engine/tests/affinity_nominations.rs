@@ -27,7 +27,7 @@ impl World {
 }
 
 /// Two nodes of one zone. `db` waits for `low` to leave `n0`, and is too large for `n1`.
-fn staked(priority: i32) -> World {
+fn nominated(priority: i32) -> World {
     let mut world = World::in_zones("aa", 2);
     (world.market.reserve_after, world.exits_are_slow) = (Some(A_WHILE), true);
     world.restart();
@@ -41,9 +41,9 @@ fn staked(priority: i32) -> World {
 }
 
 #[test]
-fn a_stake_repels_strangers_but_is_no_company_for_them() {
+fn a_nomination_repels_strangers_but_is_no_company_for_them() {
     for priority in [0, HIGH] {
-        let mut world = staked(priority);
+        let mut world = nominated(priority);
         world.add_labelled("client", pod("client", near(ZONE, "db")), None);
         world.add_labelled("noisy", plain("noisy"), None);
         world.add_labelled("shy", pod("shy", apart(ZONE, "db")), None);
@@ -61,8 +61,8 @@ fn a_stake_repels_strangers_but_is_no_company_for_them() {
 }
 
 #[test]
-fn a_stake_among_peers_comes_to_rest() {
-    let mut world = staked(0);
+fn a_nomination_under_pod_affinity_comes_to_rest() {
+    let mut world = nominated(0);
     let before = (world.attempts, world.writes);
     world.wait(10 * A_WHILE);
     assert_eq!((world.attempts, world.writes), before);
@@ -70,7 +70,7 @@ fn a_stake_among_peers_comes_to_rest() {
 
 #[test]
 fn higher_priority_overrides_the_anti_affinity_of_a_reservation() {
-    let mut world = staked(0);
+    let mut world = nominated(0);
     world.add_labelled_at("noisy", plain("noisy"), None, HIGH);
     assert_eq!((world.bound("noisy"), world.victims().len()), (1, 0));
 }

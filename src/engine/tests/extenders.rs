@@ -1,4 +1,4 @@
-//! When extenders are asked, and what comes of their advice.
+//! When extenders are asked, and what comes of their results.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -112,7 +112,7 @@ fn a_waiting_pod_is_asked_about_again_less_and_less_and_at_once_for_a_new_node()
 }
 
 #[test]
-fn a_failure_shows_and_evicts_nobody_and_advice_holds_under_preemption() {
+fn a_failure_shows_and_evicts_nobody_and_a_result_holds_under_preemption() {
     let mut world = World::with_full_nodes(3).with_extender();
     world.add_licensed("urgent", HIGH);
     let (pod, answer) = (

@@ -1,4 +1,4 @@
-//! Whole or nothing, and whose turn it is.
+//! Whole or nothing, and who is scheduled first.
 
 use super::world::World;
 use crate::engine::{Backlog, Event, Kind, Object};

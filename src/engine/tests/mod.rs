@@ -2,8 +2,7 @@
 
 mod affinity;
 mod affinity_nominations;
-mod asking;
-mod barrier;
+mod attaching;
 mod bookings;
 mod claims;
 mod cloud;
@@ -11,7 +10,7 @@ mod derived;
 mod extenders;
 mod gangs;
 mod limits;
-mod lost_places;
+mod lost_holds;
 mod market;
 mod members;
 mod orders;
@@ -22,6 +21,7 @@ mod reservations;
 mod roles;
 mod runs;
 mod scale_down;
+mod scale_up;
 mod simulation;
 mod snapshot;
 mod starts;

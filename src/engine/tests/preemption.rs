@@ -318,7 +318,7 @@ fn a_victims_devices_are_waited_for_until_kubernetes_has_freed_them() {
 }
 
 #[test]
-fn roles_wait_behind_one_barrier() {
+fn roles_share_one_pre_bind() {
     let mut world = World::with_nodes(2);
     world.publish("n0", [slow("d")]);
     world.add_gang("lead", 1);

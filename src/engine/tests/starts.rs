@@ -159,7 +159,7 @@ fn a_gang_that_started_whole_is_never_rolled_back() {
 }
 
 #[test]
-fn roles_that_need_each_other_are_rolled_back_and_rehearsed_together() {
+fn roles_that_need_each_other_are_rolled_back_and_have_their_dry_runs_together() {
     let mut world = World::with_nodes(3);
     for (name, size) in [("a", 1), ("b", 2)] {
         world.add_gang(name, size);

@@ -207,7 +207,7 @@ fn provisioning_follows_the_class_and_the_capacity_of_a_driver_that_publishes_it
 }
 
 #[test]
-fn a_provisioner_that_gives_up_fails_the_launch_and_the_next_tries_another_node() {
+fn a_provisioner_that_gives_up_fails_the_pre_bind_and_the_next_tries_another_node() {
     let mut world = provisioning(&["a1", "a2", "a3"]);
     let [kept, failed] = ["g-0", "g-1"].map(|claim| world.selected(claim).unwrap());
     world.edit_volume_claim("g-1", |claim| claim.selected_node = None);
@@ -254,7 +254,7 @@ fn a_volume_that_comes_in_another_zone_moves_its_pod_there() {
 }
 
 #[test]
-fn a_claim_that_is_deleted_or_a_member_that_goes_ends_the_launch() {
+fn a_claim_that_is_deleted_or_a_member_that_goes_ends_the_pre_bind() {
     for disturb in [
         |world: &mut World| world.edit_volume_claim("g-1", |claim| claim.deleting = true),
         |world: &mut World| world.delete_pod("g-1"),
@@ -292,7 +292,7 @@ fn after_a_restart_the_gang_has_its_nodes_back_before_anyone_and_writes_nothing_
 }
 
 #[test]
-fn a_lagging_watch_neither_gives_a_volume_twice_nor_opens_the_barrier_early() {
+fn a_lagging_watch_neither_gives_a_volume_twice_nor_ends_the_pre_bind_early() {
     let mut world = World::with_storage(&["a1", "a2"]);
     world.add_volume("v", None, |_| {});
     world.lag(StorageKind::Volume);

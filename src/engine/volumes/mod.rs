@@ -2,27 +2,25 @@
 //!
 //! A pending member's claims are *resolved* into its shape: node constraints for those that have a
 //! volume or are getting one, and needs for the rest. The planner picks a source for each need, and
-//! the launch turns each pick into a *pledge*: one write, and a wait for the volume controller.
+//! PreBind turns each pick into an *assumed binding*: one write, and a wait for the volume controller.
 //!
-//! Those writes cannot be undone, so they come last, once nothing else can fail the launch. What they
+//! Those writes cannot be undone, so they come last, once nothing else can fail the PreBind. What they
 //! leave in the claims and volumes pins the next plan, which is all that a restart needs.
 
-mod barrier;
-mod event;
+mod assumed;
 mod objects;
-mod pledges;
+mod pre_bind;
 mod resolve;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::model::{StorageId, StorageKind, StorageObject, VolumePlan, VolumeWrite};
-pub use barrier::Standing;
-pub use event::VolumeEffect;
-pub use resolve::{Mounter, UsedVolume};
+pub use resolve::Mounter;
 
-use super::members::State;
-use super::{Engine, pods};
+use super::cluster_state::ClusterState;
+use super::context::{Change, Ctx};
 use crate::model::{
     AccessModes, Handle, Map, Mounts, Name, ObjectKey, OrderedSet, Set, StorageCapacity,
     StorageClass, Uid, Volume, VolumeAttachment, VolumeClaim,
@@ -50,12 +48,12 @@ pub struct Volumes {
     users: Map<ObjectKey, OrderedSet<Uid>>,
     /// The nodes on which an unbound claim's provisioning has failed, latest last.
     failed_on: Map<ObjectKey, Vec<Name>>,
-    pledges: Map<ObjectKey, pledges::Pledge>,
+    assumed: Map<ObjectKey, assumed::AssumedBinding>,
     /// What each held member that has claims relies on.
-    holdings: Map<Uid, barrier::Holding>,
+    held: Map<Uid, pre_bind::HeldMember>,
     writes_in_flight: usize,
 
-    stale_claims: OrderedSet<ObjectKey>,
+    dirty_claims: OrderedSet<ObjectKey>,
     /// Whether classes or drivers have changed since claims were resolved against them.
     definitions_changed: bool,
 }
@@ -81,11 +79,11 @@ impl<K: Ord + Clone, V: Ord + Clone + Default> Pairs<K, V> {
 }
 
 impl Volumes {
-    pub(super) fn is_stale(&self) -> bool {
-        !self.stale_claims.is_empty()
+    pub fn is_dirty(&self) -> bool {
+        !self.dirty_claims.is_empty()
     }
 
-    pub(super) fn writes_in_flight(&self) -> usize {
+    pub fn writes_in_flight(&self) -> usize {
         self.writes_in_flight
     }
 
@@ -111,19 +109,12 @@ impl Volumes {
             }),
         }
     }
-}
 
-fn is_for_one_pod(claim: &VolumeClaim) -> bool {
-    claim.request.modes.includes(AccessModes::ONE_POD)
-}
-
-impl Engine {
     /// Keeps the index of each claim's users. `mounts` is `None` for a pod that no longer counts.
-    pub(super) fn follow_volume_users(&mut self, pod: &Uid, mounts: Option<&Arc<Mounts>>) {
-        let state = &mut self.volumes;
+    pub fn follow_users(&mut self, pod: &Uid, mounts: Option<&Arc<Mounts>>) {
         let before = match mounts {
-            Some(mounts) => state.mounts.insert(pod.clone(), mounts.clone()),
-            None => state.mounts.remove(pod),
+            Some(mounts) => self.mounts.insert(pod.clone(), mounts.clone()),
+            None => self.mounts.remove(pod),
         };
         let [before, after] =
             [before.as_ref(), mounts].map(|own| own.map_or(&[][..], |own| &own.claims));
@@ -132,7 +123,7 @@ impl Engine {
         }
         for (keys, arrives) in [(before, false), (after, true)] {
             for key in keys {
-                let users = state.users.entry(key.clone()).or_default();
+                let users = self.users.entry(key.clone()).or_default();
                 if arrives {
                     users.insert(pod.clone());
                 } else {
@@ -140,48 +131,45 @@ impl Engine {
                 }
                 // It resolves differently once it is shared.
                 if users.len() + usize::from(!arrives) == 2 {
-                    state.stale_claims.insert(key.clone());
+                    self.dirty_claims.insert(key.clone());
                 }
                 if users.is_empty() {
-                    state.users.remove(key);
+                    self.users.remove(key);
                 }
             }
         }
     }
 
-    pub(super) fn wake_volume_claim(&mut self, key: ObjectKey) {
-        self.volumes.stale_claims.insert(key);
+    pub fn mark_dirty(&mut self, key: ObjectKey) {
+        self.dirty_claims.insert(key);
     }
 
-    pub(super) fn review_volumes(&mut self) {
-        let state = &mut self.volumes;
-        let definitions_changed = std::mem::take(&mut state.definitions_changed);
+    pub fn reconcile(&mut self, ctx: &mut Ctx, cluster: &mut ClusterState) {
+        let definitions_changed = std::mem::take(&mut self.definitions_changed);
         if definitions_changed {
-            state.stale_claims.extend(state.claims.keys().cloned());
+            self.dirty_claims.extend(self.claims.keys().cloned());
         }
-        let stale = std::mem::take(&mut state.stale_claims);
-        let mut users = OrderedSet::default();
-        for key in &stale {
-            let state = &self.volumes;
-            let claim = state.claims.get(key);
-            let contended = claim.is_some_and(is_for_one_pod) && state.user_count(key) > 1;
-            let handle = claim.and_then(|claim| state.handle_of(claim));
-            self.cluster.set_volume_claim(key, handle, contended);
-            users.extend(state.users.get(key).into_iter().flatten().cloned());
-            self.review_pledge(key);
+        let (dirty, mut users) = (
+            std::mem::take(&mut self.dirty_claims),
+            OrderedSet::default(),
+        );
+        for key in &dirty {
+            let claim = self.claims.get(key);
+            let contended = claim.is_some_and(is_for_one_pod) && self.user_count(key) > 1;
+            cluster.set_volume_claim(key, claim.and_then(|it| self.handle_of(it)), contended);
+            users.extend(self.users.get(key).into_iter().flatten().cloned());
+            self.write_binding(ctx, key);
         }
-        for user in users {
-            match pods::member(&self.pods, &user).map(|member| member.state) {
-                Some(State::Pending) => self.refile(&user),
-                Some(State::Held) => self.wake_launch_of(&user),
-                _ => {}
-            }
+        (users.into_iter()).for_each(|user| ctx.tell(Change::VolumeUserOutdated(user)));
+        if cluster.announce_storage() {
+            ctx.tell(Change::StorageGrew);
         }
-        if self.cluster.announce_storage() {
-            self.storage_grew();
-        }
-        if definitions_changed || !stale.is_empty() {
-            self.volume_claims_changed(|claim| stale.contains(claim), definitions_changed);
+        if definitions_changed || !dirty.is_empty() {
+            ctx.tell(Change::VolumeClaimsChanged(dirty, definitions_changed));
         }
     }
+}
+
+fn is_for_one_pod(claim: &VolumeClaim) -> bool {
+    claim.request.modes.includes(AccessModes::ONE_POD)
 }

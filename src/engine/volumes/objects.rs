@@ -2,68 +2,64 @@
 
 use std::sync::Arc;
 
-use super::{StorageId, StorageKind, StorageObject};
-use crate::engine::{Engine, ObjectId};
+use super::Volumes;
+use crate::engine::cluster_state::ClusterState;
+use crate::engine::context::{Change, Ctx};
+use crate::engine::object::ObjectId;
 use crate::model::{
-    Name, ObjectKey, Set, StorageCapacity, StorageClass, Volume, VolumeAttachment, VolumeClaim,
+    Name, ObjectKey, Set, StorageCapacity, StorageClass, StorageId, StorageKind, StorageObject,
+    Volume, VolumeAttachment, VolumeClaim,
 };
 
-impl Engine {
+impl Volumes {
     /// Every object of the kind that it has been told of.
-    pub(in crate::engine) fn known_storage(&self, kind: StorageKind) -> Set<ObjectId> {
-        let state = &self.volumes;
+    pub fn known(&self, cluster: &ClusterState, kind: StorageKind) -> Set<ObjectId> {
         let names: Vec<_> = match kind {
             StorageKind::Claim => {
-                let keys = state.claims.keys().cloned();
+                let keys = self.claims.keys().cloned();
                 return keys
                     .map(|key| ObjectId::Storage(StorageId(kind, key)))
                     .collect();
             }
-            StorageKind::Volume => state.volumes.keys().collect(),
-            StorageKind::Class => state.classes.keys().collect(),
-            StorageKind::Driver => state.tracking.iter().collect(),
-            StorageKind::Capacity => state.capacities.keys().collect(),
-            StorageKind::Limits => self.cluster.storage().nodes_with_limits().collect(),
-            StorageKind::Attachment => state.attachments.keys().collect(),
+            StorageKind::Volume => self.volumes.keys().collect(),
+            StorageKind::Class => self.classes.keys().collect(),
+            StorageKind::Driver => self.tracking.iter().collect(),
+            StorageKind::Capacity => self.capacities.keys().collect(),
+            StorageKind::Limits => cluster.storage().nodes_with_limits().collect(),
+            StorageKind::Attachment => self.attachments.keys().collect(),
         };
         let ids = names.into_iter().map(|name| StorageId::named(kind, name));
         ids.map(ObjectId::Storage).collect()
     }
 
-    pub(in crate::engine) fn apply_storage(&mut self, object: StorageObject) {
+    pub fn apply(&mut self, ctx: &mut Ctx, cluster: &mut ClusterState, object: StorageObject) {
         let StorageId(_, key) = object.id();
         match object {
-            StorageObject::Claim(claim) => self.set_volume_claim(key, Some(claim)),
-            StorageObject::Volume(volume) => self.set_volume(key.name, Some(volume)),
-            StorageObject::Class(class) => self.set_storage_class(key.name, Some(class)),
-            StorageObject::Driver(name) => {
-                self.volumes.definitions_changed |= self.volumes.tracking.insert(name);
-            }
-            StorageObject::Capacity(capacity) => self.set_capacity(key.name, Some(capacity)),
-            StorageObject::Limits(node, limits) => self.set_attach_limits(&node, limits),
-            StorageObject::Attachment(attachment) => {
-                self.set_attachment(key.name, Some(attachment))
-            }
+            StorageObject::Claim(claim) => self.set_claim(key, Some(claim)),
+            StorageObject::Volume(volume) => self.set_volume(cluster, key.name, Some(volume)),
+            StorageObject::Class(class) => self.set_class(key.name, Some(class)),
+            StorageObject::Driver(name) => self.definitions_changed |= self.tracking.insert(name),
+            StorageObject::Capacity(it) => self.set_capacity(cluster, key.name, Some(it)),
+            StorageObject::Limits(node, limits) => set_attach_limits(ctx, cluster, node, limits),
+            StorageObject::Attachment(it) => self.set_attachment(cluster, key.name, Some(it)),
         }
     }
 
-    pub(in crate::engine) fn delete_storage(&mut self, StorageId(kind, key): StorageId) {
+    pub fn delete(&mut self, ctx: &mut Ctx, cluster: &mut ClusterState, id: StorageId) {
+        let StorageId(kind, key) = id;
         match kind {
-            StorageKind::Claim => self.set_volume_claim(key, None),
-            StorageKind::Volume => self.set_volume(key.name, None),
-            StorageKind::Class => self.set_storage_class(key.name, None),
-            StorageKind::Driver => {
-                self.volumes.definitions_changed |= self.volumes.tracking.remove(&key.name);
-            }
-            StorageKind::Capacity => self.set_capacity(key.name, None),
-            StorageKind::Limits => self.set_attach_limits(&key.name, Vec::new()),
-            StorageKind::Attachment => self.set_attachment(key.name, None),
+            StorageKind::Claim => self.set_claim(key, None),
+            StorageKind::Volume => self.set_volume(cluster, key.name, None),
+            StorageKind::Class => self.set_class(key.name, None),
+            StorageKind::Driver => self.definitions_changed |= self.tracking.remove(&key.name),
+            StorageKind::Capacity => self.set_capacity(cluster, key.name, None),
+            StorageKind::Limits => set_attach_limits(ctx, cluster, key.name, Vec::new()),
+            StorageKind::Attachment => self.set_attachment(cluster, key.name, None),
         }
     }
 
-    fn set_volume_claim(&mut self, key: ObjectKey, new: Option<VolumeClaim>) {
-        let state = &mut self.volumes;
-        let old = state.claims.get(&key);
+    fn set_claim(&mut self, key: ObjectKey, new: Option<VolumeClaim>) {
+        let old = self.claims.get(&key);
         let same = old
             .zip(new.as_ref())
             .filter(|(old, new)| old.uid == new.uid);
@@ -71,26 +67,26 @@ impl Engine {
             return;
         }
         if same.is_none_or(|(_, new)| new.bound_to().is_some()) {
-            state.failed_on.remove(&key);
+            self.failed_on.remove(&key);
         }
         for (claim, arrives) in [(old, false), (new.as_ref(), true)] {
             if let Some(volume) = claim.and_then(|claim| claim.volume.as_ref()) {
-                state.claims_by_volume.change(volume, &key, arrives);
+                self.claims_by_volume.change(volume, &key, arrives);
             }
         }
         match new {
-            Some(claim) => state.claims.insert(key.clone(), claim),
-            None => state.claims.remove(&key),
+            Some(claim) => self.claims.insert(key.clone(), claim),
+            None => self.claims.remove(&key),
         };
-        state.stale_claims.insert(key);
+        self.dirty_claims.insert(key);
     }
 
-    fn set_volume(&mut self, name: Name, new: Option<Volume>) {
-        let (state, new) = (&mut self.volumes, new.map(Arc::new));
+    fn set_volume(&mut self, cluster: &mut ClusterState, name: Name, new: Option<Volume>) {
+        let new = new.map(Arc::new);
         let is_older = |(old, new): (&Arc<Volume>, &Arc<Volume>)| {
             old.uid == new.uid && new.resource_version <= old.resource_version
         };
-        if state
+        if self
             .volumes
             .get(&name)
             .zip(new.as_ref())
@@ -99,74 +95,86 @@ impl Engine {
             return;
         }
         let old = match new.clone() {
-            Some(volume) => state.volumes.insert(name.clone(), volume),
-            None => state.volumes.remove(&name),
+            Some(volume) => self.volumes.insert(name.clone(), volume),
+            None => self.volumes.remove(&name),
         };
         for (volume, arrives) in [(old, false), (new, true)] {
             let Some(volume) = volume else { continue };
             if let Some((claim, _)) = &volume.claim {
-                state.volumes_by_claim.change(claim, &name, arrives);
-                state.stale_claims.insert(claim.clone());
+                self.volumes_by_claim.change(claim, &name, arrives);
+                self.dirty_claims.insert(claim.clone());
             }
             if volume.is_free() {
-                self.cluster.count_free_volume(&volume, arrives);
+                cluster.count_free_volume(&volume, arrives);
             }
         }
-        (state.stale_claims).extend(state.claims_by_volume.of(&name).cloned());
-        for attachment in Vec::from_iter(state.attachments_by_volume.of(&name).cloned()) {
-            let same = self.volumes.attachments.get(&attachment);
-            self.set_attachment(attachment, same.map(|(same, _)| same.clone()));
+        (self.dirty_claims).extend(self.claims_by_volume.of(&name).cloned());
+        for attachment in Vec::from_iter(self.attachments_by_volume.of(&name).cloned()) {
+            let same = self.attachments.get(&attachment);
+            self.set_attachment(cluster, attachment, same.map(|(same, _)| same.clone()));
         }
     }
 
-    fn set_storage_class(&mut self, name: Name, class: Option<StorageClass>) {
-        let state = &mut self.volumes;
-        state.definitions_changed |= state.classes.get(&name) != class.as_ref();
+    fn set_class(&mut self, name: Name, class: Option<StorageClass>) {
+        self.definitions_changed |= self.classes.get(&name) != class.as_ref();
         match class {
-            Some(class) => state.classes.insert(name, class),
-            None => state.classes.remove(&name),
+            Some(class) => self.classes.insert(name, class),
+            None => self.classes.remove(&name),
         };
     }
 
-    fn set_capacity(&mut self, uid: Name, new: Option<StorageCapacity>) {
-        let (capacities, new) = (&mut self.volumes.capacities, new.map(Arc::new));
+    fn set_capacity(
+        &mut self,
+        cluster: &mut ClusterState,
+        uid: Name,
+        new: Option<StorageCapacity>,
+    ) {
+        let (capacities, new) = (&mut self.capacities, new.map(Arc::new));
         if capacities.get(&uid) == new.as_ref() {
             return;
         }
         if let Some(old) = capacities.remove(&uid) {
-            self.cluster.count_capacity(&old, false);
+            cluster.count_capacity(&old, false);
         }
         if let Some(new) = new {
-            self.cluster.count_capacity(&new, true);
+            cluster.count_capacity(&new, true);
             capacities.insert(uid, new);
         }
     }
 
-    fn set_attach_limits(&mut self, node: &Name, limits: Vec<(Name, u32)>) {
-        if self.cluster.set_attach_limits(node, limits) {
-            self.node_changed(node);
-            self.nodes_changed();
-        }
-    }
-
-    fn set_attachment(&mut self, name: Name, attachment: Option<VolumeAttachment>) {
-        let state = &mut self.volumes;
+    fn set_attachment(
+        &mut self,
+        cluster: &mut ClusterState,
+        name: Name,
+        attachment: Option<VolumeAttachment>,
+    ) {
         let new = attachment.map(|attachment| {
-            let volume = state.volumes.get(&attachment.volume);
+            let volume = self.volumes.get(&attachment.volume);
             (attachment, volume.and_then(|volume| volume.handle.clone()))
         });
-        let old = state.attachments.remove(&name);
+        let old = self.attachments.remove(&name);
         let changes = [(&old, false), (&new, true)].into_iter();
         for (entry, arrives) in changes.filter(|_| old != new) {
             let Some((attachment, handle)) = entry else {
                 continue;
             };
-            (state.attachments_by_volume).change(&attachment.volume, &name, arrives);
+            (self.attachments_by_volume).change(&attachment.volume, &name, arrives);
             if let Some(handle) = handle {
-                self.cluster
-                    .count_attachment(&attachment.node, handle, arrives);
+                cluster.count_attachment(&attachment.node, handle, arrives);
             }
         }
-        state.attachments.extend(new.map(|new| (name, new)));
+        self.attachments.extend(new.map(|new| (name, new)));
+    }
+}
+
+fn set_attach_limits(
+    ctx: &mut Ctx,
+    cluster: &mut ClusterState,
+    node: Name,
+    limits: Vec<(Name, u32)>,
+) {
+    if cluster.set_attach_limits(&node, limits) {
+        ctx.tell(Change::NodeChanged(node));
+        ctx.tell(Change::NodesChanged);
     }
 }

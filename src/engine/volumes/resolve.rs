@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::{VolumePlan, Volumes, is_for_one_pod};
+use super::{Volumes, is_for_one_pod};
+use crate::engine::gangs::UsedVolume;
 use crate::model::{
     Blocker, Mounts, Name, NodeTerm, ObjectKey, Operator, Provisioner, Shape, SharedClaim,
-    StorageClass, Uid, Volume, VolumeClaim, VolumeNeed, VolumeRequest,
+    StorageClass, Uid, Volume, VolumeClaim, VolumeNeed, VolumePlan, VolumeRequest,
 };
 
 /// The highest weight that a pod could give a preference of its own.
@@ -20,13 +21,6 @@ pub enum Mounter<'a> {
     Copy,
     /// A template of so many pods, which all name the same claims.
     Template(u32),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct UsedVolume {
-    pub claim: ObjectKey,
-    /// Which of the shape's volume needs it is, if it is one.
-    pub need: Option<usize>,
 }
 
 fn blocked(claim: &ObjectKey, why: impl std::fmt::Display) -> Blocker {
@@ -92,10 +86,10 @@ impl Volumes {
 
     /// How an unbound claim is getting its volume, if that has been decided.
     pub(super) fn plan_of(&self, claim: &VolumeClaim) -> Option<VolumePlan> {
-        let pledged = self
-            .pledges
+        let assumed = self
+            .assumed
             .get(&claim.key)
-            .and_then(|pledge| pledge.plan_for(claim));
+            .and_then(|binding| binding.plan_for(claim));
         let set_aside = || {
             let names = self.volumes_by_claim.of(&claim.key);
             let mut volumes = names.filter_map(|name| self.volumes.get(name));
@@ -103,7 +97,7 @@ impl Volumes {
                 volume.is_for(claim) && !volume.deleting && volume.can_hold(&claim.request)
             })
         };
-        (pledged.cloned())
+        (assumed.cloned())
             .or_else(|| claim.selected_node.clone().map(VolumePlan::Provision))
             .or_else(|| set_aside().cloned().map(VolumePlan::Take))
     }
@@ -141,9 +135,9 @@ impl Volumes {
         }
         // That pod's hold may not name the claim, which was its own when it was planned.
         let is_held = self
-            .pledges
+            .assumed
             .get(key)
-            .is_some_and(|pledge| pledge.has_holders());
+            .is_some_and(|binding| binding.has_holders());
         if is_held && is_for_one_pod(claim) {
             return Err(blocked(
                 key,

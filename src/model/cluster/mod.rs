@@ -14,7 +14,7 @@ use super::volumes::User;
 use super::{
     AffinityInfo, HOSTNAME_LABEL, Hold, HoldId, Holder, ImageSpread, Images, Inventory, Map, Name,
     Namespaces, NodeId, NodeSpec, NodeTerm, NodeView, Occupant, OrderedMap, OrderedSet, Shape,
-    ShapeRef, Stage, Storage, TemplateNode, Trial, Usage, Version,
+    ShapeRef, Stage, Storage, TemplateNode, Time, Trial, Usage, Version,
 };
 
 struct Slot {
@@ -151,7 +151,7 @@ impl Cluster {
         }
     }
 
-    /// Adds a stand-in for a node that is on its way.
+    /// Adds an upcoming node for a node that is on its way.
     pub fn expect(&mut self, template_node: &TemplateNode) -> NodeId {
         let id = self.imagine(template_node);
         self.set_stage(id, Stage::Expected);
@@ -212,7 +212,13 @@ impl Cluster {
         ids.iter().filter_map(|id| Some((*id, self.holds.get(id)?)))
     }
 
-    /// Moves all holds of a stand-in to the node that it stood for. None may have devices.
+    pub fn set_due(&mut self, id: HoldId, due: Option<Time>) {
+        if let Some(hold) = self.holds.get_mut(&id) {
+            hold.due = due;
+        }
+    }
+
+    /// Moves all holds of an upcoming node to the node that it stood for. None may have devices.
     pub fn move_holds(&mut self, from: NodeId, to: NodeId) {
         for id in self.holds_on(from).map(|(id, _)| id).collect::<Vec<_>>() {
             if let Some(hold) = self.take_hold(id) {

@@ -1,6 +1,6 @@
 //! Keeps the counts that the rules between pods go by, and places gangs under those rules.
 //!
-//! A [`AffinityRule`](super::framework::AffinityRule) turns a shape into [`Clause`]s, each of which says what
+//! An [`AffinityRule`](super::framework::AffinityRule) turns a shape into [`Clause`]s, each of which says what
 //! to count in the domains of one node label, and what the count must be. The counts are a cache that
 //! follows the cluster's journal, as rankings do, so trials need not undo them.
 

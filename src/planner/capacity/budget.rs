@@ -28,7 +28,7 @@ struct Line {
 pub struct Budget {
     caps: [Option<u64>; 4],
     used: Totals,
-    /// One for each offer.
+    /// One for each expansion option.
     lines: Vec<Line>,
 }
 
@@ -46,7 +46,7 @@ impl Budget {
         let caps = [limits.nodes, limits.cpu, limits.memory_gib, limits.gpus];
         let mut used = Totals::default();
         if caps.iter().any(Option::is_some) {
-            // A node that is starting is counted through its stand-in, which shows the GPUs to come.
+            // A node that is starting is counted through its upcoming node, which shows the GPUs to come.
             for (_, node) in cluster
                 .nodes()
                 .filter(|(_, node)| node.spec.stage != Stage::Starting)
@@ -68,7 +68,7 @@ impl Budget {
         }
     }
 
-    /// How many more nodes of this offer may be bought; at least one.
+    /// How many more nodes of this expansion option may be bought; at least one.
     pub fn headroom(&self, option: usize) -> Result<u32, Obstacle> {
         let line = &self.lines[option];
         let mut headroom = line.max_size.saturating_sub(self.size(option));

@@ -26,7 +26,7 @@ pub struct Merit {
 
 impl Merit {
     /// Of `purchases`, which are in the cluster with their pods, and give room to `pods` of the
-    /// shape that they are bought for. `option` is any of the similar offers that they come from.
+    /// shape that they are bought for. `option` is any of the similar expansion options that they come from.
     pub fn of(
         config: &PlannerConfig,
         cluster: &Cluster,

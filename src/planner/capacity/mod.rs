@@ -20,7 +20,7 @@ const MAX_NODES_TO_SEARCH: u64 = 5_000;
 /// An imagined node to buy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Purchase {
-    /// An index into the offers.
+    /// An index into the expansion options.
     pub option: usize,
     pub node: NodeId,
 }

@@ -1,4 +1,4 @@
-//! What a node group has on offer.
+//! What a node group can add.
 
 use std::fmt;
 

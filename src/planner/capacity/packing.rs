@@ -83,7 +83,7 @@ impl Packer<'_> {
         added
     }
 
-    /// The offers that can take a pod of this shape, with similar ones together.
+    /// The expansion options that can take a pod of this shape, with similar ones together.
     pub fn pools(&self, cluster: &Cluster, shape: &Shape, budget: &Budget) -> Vec<Vec<usize>> {
         let mut pools: Vec<Vec<usize>> = Vec::new();
         for index in (0..self.options.len())

@@ -80,7 +80,7 @@ impl Planner {
 }
 
 impl Packer<'_> {
-    /// The offer to buy one node from, for the first of `left` that any new node would take. Similar
+    /// The expansion option to buy one node from, for the first of `left` that any new node would take. Similar
     /// groups are kept level only as far as the rules allow.
     fn most_helpful(
         &self,

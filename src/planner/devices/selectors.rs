@@ -85,7 +85,7 @@ impl Selectors {
         options.find_map(|option| self.lists.get(&option.selectors)?.fault.clone())
     }
 
-    /// Like [`known_fault`](Self::known_fault), but first forgives all faults if drivers have published
+    /// Like [`known_fault`](Self::known_fault), but first forgets all faults if drivers have published
     /// anything since, as the device that caused one may have changed.
     pub fn fault(&mut self, shape: &Shape, revision: u64) -> Option<Name> {
         if std::mem::replace(&mut self.revision, revision) != revision {

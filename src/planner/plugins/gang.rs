@@ -1,4 +1,4 @@
-//! When a gang has its turn, and when it may go ahead.
+//! When a gang is scheduled, and when it may go ahead.
 
 use crate::planner::framework::{Permit, QueueOrder};
 use crate::planner::{Ask, QueueKey, QueuedGang};

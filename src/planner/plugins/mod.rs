@@ -19,7 +19,7 @@ use super::affinity::Standings;
 use super::devices::Devices;
 use super::framework::{AffinityRule, Score, Scorers};
 use super::profiles::Profiles;
-use super::volumes::{VolumeLimits, VolumeReach, VolumeSupply};
+use super::volumes::{VolumeAvailability, VolumeLimits, VolumeReach};
 use super::{Framework, PlannerConfig, Profile, Scoring, Timing};
 
 impl Framework {
@@ -54,7 +54,7 @@ impl Framework {
                 Box::new(host_ports::HostPorts),
                 Box::new(resource_fit::ResourceFit),
                 Box::new(VolumeLimits),
-                Box::new(VolumeSupply),
+                Box::new(VolumeAvailability),
                 Box::new(devices.clone()),
             ],
             standings: Standings::new(affinity_rules, weights, scorers.node_weight()).into(),
@@ -66,7 +66,7 @@ impl Framework {
                 Box::new(recheck::Recheck(resource_fit::ResourceFit)),
                 Box::new(recheck::Recheck(VolumeLimits)),
                 Box::new(resource_fit::ResourceFit),
-                Box::new(VolumeSupply),
+                Box::new(VolumeAvailability),
                 Box::new(devices),
             ],
             permits: vec![Box::new(gang::WholeGang)],

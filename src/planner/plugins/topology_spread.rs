@@ -58,7 +58,7 @@ fn covers(shape: &Shape, pod: &AffinityInfo, spread: &Spread) -> Covers {
         ..Shape::default()
     };
     Box::new(move |node: &NodeSpec| {
-        // A booking is planned for when its nodes have come, and one that is starting has a stand-in.
+        // A booking is planned for when its nodes have come, and one that is starting has an upcoming node.
         let exists = match can_wait {
             true => node.stage != Stage::Starting,
             false => node.stage.is_real(),

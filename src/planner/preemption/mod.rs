@@ -1,10 +1,10 @@
-//! Finds the least that must leave for a whole cast to fit.
+//! Finds the least that must leave for a whole gang set to fit.
 //!
-//! The only judge is the planner itself, asked whether the cast fits once some pods are supposed gone,
+//! The only judge is the planner itself, asked whether the gang set fits once some pods are supposed gone,
 //! so every rule holds under preemption without knowing of it. What is left is to ask few questions:
 //!
 //! 1. [`order`] ranks the pods, cheapest first, by the room that they make.
-//! 2. Ever more of them are removed until the cast fits. Then each that can be is spared, dearest first.
+//! 2. Ever more of them are removed until the gang set fits. Then each that can be is spared, dearest first.
 //! 3. If few remain, all cheaper sets of the first few pods are tried.
 
 mod cost;
@@ -65,7 +65,7 @@ pub struct Clearance {
 }
 
 impl Planner {
-    /// Places the cast as if the victims that it returns were gone. On failure the trial is as it was.
+    /// Places the gang set as if the victims that it returns were gone. On failure the trial is as it was.
     pub fn clear_room(
         &mut self,
         trial: &mut Trial<'_>,

@@ -136,7 +136,7 @@ fn sizes(candidates: &VictimCandidates, shape: &Shape) -> Vec<i128> {
     candidates.victims.iter().map(size).collect()
 }
 
-/// Takes the node's steps out of `victims`, which are cheapest first. If the cast has other shapes,
+/// Takes the node's steps out of `victims`, which are cheapest first. If the gang set has other shapes,
 /// they may be the company that the pod's affinity asks for.
 fn steps_on(
     framework: &Framework,

@@ -1,4 +1,4 @@
-//! Removes victims and spares them again, asking the planner each time whether the cast fits.
+//! Removes victims and spares them again, asking the planner each time whether the gang set fits.
 
 use super::cost::{Cost, PreemptionCost, step};
 use super::{VictimCandidates, order};

@@ -44,7 +44,7 @@ impl Profiles {
         }
     }
 
-    /// Gives the shape of a pod that waits for `scheduler` its treatment, if that has a profile.
+    /// Gives the shape of a pod that waits for `scheduler` its plugin state, if that has a profile.
     pub fn set_plugin_state(
         &self,
         scheduler: &Name,

@@ -1,4 +1,4 @@
-//! Short ways to write nodes, shapes, asks and offers.
+//! Short ways to write nodes, shapes, asks and expansion options.
 
 use std::sync::Arc;
 

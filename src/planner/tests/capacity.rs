@@ -28,7 +28,7 @@ fn ask(sets: &[(Shape, u32)]) -> Ask {
     ask_for_all(&mut Shapes::default(), &Vec::from_iter(places))
 }
 
-/// How many nodes of each offer, or the first obstacle.
+/// How many nodes of each expansion option, or the first obstacle.
 fn buy(
     config: &PlannerConfig,
     options: &[ExpansionOption],

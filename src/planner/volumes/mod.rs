@@ -1,13 +1,13 @@
 //! The rules for volumes: where they reach, how many a node takes, and which one a claim gets.
 
+mod availability;
 mod limits;
 mod picking;
-mod supply;
 
+pub use availability::VolumeAvailability;
 pub use limits::VolumeLimits;
-pub use supply::VolumeSupply;
 
-use self::supply::Gone;
+use self::availability::Gone;
 use super::framework::NodeFilter;
 use crate::model::{Cluster, NodeSpec, NodeTerm, Rejection, Shape, Storage};
 
@@ -22,8 +22,10 @@ pub fn limit_room(shape: &Shape, cluster: &Cluster) -> bool {
 pub fn total_when_empty(shape: &Shape, storage: &Storage) -> u64 {
     match &shape.volumes {
         None => u64::MAX,
-        Some(mounts) if mounts.exclusive.is_empty() => supply::total(shape, storage, Gone::Nothing),
-        Some(_) => supply::total(shape, storage, Gone::Nothing).min(1),
+        Some(mounts) if mounts.exclusive.is_empty() => {
+            availability::total(shape, storage, Gone::Nothing)
+        }
+        Some(_) => availability::total(shape, storage, Gone::Nothing).min(1),
     }
 }
 

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::VolumeSupply;
+use super::VolumeAvailability;
 use crate::model::{
     Amount, Map, NodeId, NodeSpec, ShapeRef, Source, StorageCapacity, Taker, Trial, Volume,
     VolumeNeed,
@@ -14,7 +14,7 @@ use crate::model::{
 use crate::planner::devices::MAX_WASTED_STEPS;
 use crate::planner::framework::Reserve;
 
-impl Reserve for VolumeSupply {
+impl Reserve for VolumeAvailability {
     fn reserve(&self, trial: &mut Trial<'_>, shape: &ShapeRef, _: NodeId) -> bool {
         (0..shape.volume_needs().len()).all(|need| {
             let Some(own) = trial.add_volume_pick(need) else {
@@ -73,7 +73,7 @@ impl<'a> UnboundClaim<'a> {
         })
     }
 
-    /// Where a new volume will reach is not known until it has been made. The barrier checks that.
+    /// Where a new volume will reach is not known until it has been made. PreBind checks that.
     fn can_use(&self, source: &Source, node: &NodeSpec) -> bool {
         match (source, &self.need.provisioner) {
             (Source::Existing(volume), _) => volume.reaches(node),

@@ -297,7 +297,7 @@ impl History {
 
 fn describe(effect: &Effect) -> Option<String> {
     Some(match effect {
-        Effect::Bind(it) if it.dry_run => format!("rehearse {}", it.pod.key.name),
+        Effect::Bind(it) if it.dry_run => format!("dry run {}", it.pod.key.name),
         Effect::Bind(it) => format!("bind {} to {}", it.pod.key.name, it.node),
         Effect::Evict(it) => format!("evict {}: {}", it.pod.key.name, it.condition.reason),
         Effect::Report(it) => {

@@ -227,7 +227,7 @@ impl History {
             let missing = Vec::from_iter(gang_set.iter().map(|group| self.missing(group)));
             let is_surplus = group.is_some_and(|group| self.missing(group) == 0);
             let wanted: Vec<&Pod> = match group {
-                // Of a cast, one choice of members is enough to show that it could run.
+                // Of a gang set, one choice of members is enough to show that it could run.
                 Some(_) if gang_set.len() > 1 && !is_surplus => (gang_set.iter().zip(&missing))
                     .flat_map(|(group, count)| {
                         self.members(group)
@@ -303,7 +303,10 @@ impl History {
 
     fn check_nothing_is_left(&self) {
         let (engine, market) = (&self.world.engine, &self.world.market);
-        assert_eq!((engine.pods.len(), engine.gangs.iter().count()), (0, 0));
+        assert_eq!(
+            (engine.cluster.pods().count(), engine.gangs.iter().count()),
+            (0, 0)
+        );
         assert_eq!(engine.cluster.hold_count(), 0, "a hold has leaked");
         assert_eq!(engine.cluster.nodes().count(), self.world.nodes.len());
         assert!(

@@ -178,7 +178,7 @@ impl Judge {
         self.follow_requests();
     }
 
-    /// For the effects of one turn of the engine's.
+    /// For the effects of one scheduling cycle.
     pub fn decisions(&mut self, world: &World, effects: &[Effect]) {
         let mut begun = Vec::new();
         for effect in effects {

@@ -23,7 +23,7 @@ fn options(max_sizes: [u32; 3]) -> Vec<ExpansionOption> {
         .collect()
 }
 
-/// How many nodes of each offer.
+/// How many nodes of each expansion option.
 fn buy(
     floor: &Floor,
     options: &[ExpansionOption],

@@ -1,6 +1,6 @@
 //! The rules for volumes.
 
+mod availability;
 pub mod builders;
 mod limits;
 mod properties;
-mod supply;

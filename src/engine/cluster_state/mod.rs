@@ -1,0 +1,163 @@
+//! The nodes, and all that takes room on them: bound pods, holds, devices and volumes.
+//!
+//! A bound pod that has not ended is counted on its node exactly once. The planner lives here too,
+//! since its caches describe this cluster and no other.
+
+mod labels;
+mod pods;
+mod priority_classes;
+#[cfg(test)]
+mod tests;
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+pub use priority_classes::{PriorityClass, PriorityClasses};
+
+use super::settings::Settings;
+use crate::model::{
+    AffinityInfo, Cluster, HoldId, Labels, Map, Name, NodeId, NodeSpec, Shape, ShapeRef, Shapes,
+    Tally, Trial, Uid,
+};
+use crate::planner::{Framework, Planner};
+
+pub struct ClusterState {
+    cluster: Cluster,
+    shapes: Shapes,
+    planner: Planner,
+    pods: Map<Uid, pods::KnownPod>,
+    labels: labels::LabelIndex,
+    /// How many pods each node has, apart from DaemonSet and mirror pods.
+    work: Map<NodeId, u32>,
+    /// The nodes that allocated claims are tied to, by name.
+    tied_nodes: Tally<Name>,
+    priority_classes: PriorityClasses,
+    namespaces_changed: bool,
+}
+
+impl Deref for ClusterState {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl DerefMut for ClusterState {
+    fn deref_mut(&mut self) -> &mut Cluster {
+        &mut self.cluster
+    }
+}
+
+impl ClusterState {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            cluster: Cluster::default(),
+            shapes: Shapes::default(),
+            planner: Planner::with_profiles(&settings.planner, &settings.profiles),
+            pods: Map::default(),
+            labels: labels::LabelIndex::default(),
+            work: Map::default(),
+            tied_nodes: Tally::default(),
+            priority_classes: PriorityClasses::default(),
+            namespaces_changed: false,
+        }
+    }
+
+    pub fn planner(&self) -> &Planner {
+        &self.planner
+    }
+
+    pub fn framework(&self) -> &Framework {
+        self.planner.framework()
+    }
+
+    /// Starts a trial for the planner to fill. Dropping the trial restores the cluster.
+    pub fn plan(&mut self) -> (&mut Planner, Trial<'_>) {
+        (&mut self.planner, self.cluster.trial())
+    }
+
+    /// The same, for a plan that needs new shapes as it goes.
+    pub fn plan_with_shapes(&mut self) -> (&mut Planner, Trial<'_>, &mut Shapes) {
+        (&mut self.planner, self.cluster.trial(), &mut self.shapes)
+    }
+
+    /// Forgets all that the planner has worked out.
+    pub fn reset_planner(&mut self, settings: &Settings) {
+        self.planner = Planner::with_profiles(&settings.planner, &settings.profiles);
+    }
+
+    pub fn intern(&mut self, shape: Shape) -> ShapeRef {
+        self.shapes.intern(shape)
+    }
+
+    pub fn fits(&self, shape: &Shape, node: NodeId) -> bool {
+        (self.node(node)).is_some_and(|node| self.framework().fits(shape, node))
+    }
+
+    pub fn node_id(&self, name: &str) -> Option<NodeId> {
+        Some(self.find(name)?.0)
+    }
+
+    pub fn held_node_id(&self, hold: HoldId) -> Option<NodeId> {
+        Some(self.hold(hold)?.node)
+    }
+
+    /// The node that a hold is on, which may be an upcoming one.
+    pub fn held_node(&self, hold: HoldId) -> Option<&NodeSpec> {
+        Some(self.node(self.held_node_id(hold)?)?.spec)
+    }
+
+    /// Also if the node has gone.
+    pub fn held_node_name(&self, hold: HoldId) -> Option<Name> {
+        self.name_of(self.held_node_id(hold)?).cloned()
+    }
+
+    /// Changes how the rules between pods see a hold.
+    pub fn relabel_hold(
+        &mut self,
+        hold: HoldId,
+        change: impl Fn(Option<&Arc<AffinityInfo>>) -> Option<Arc<AffinityInfo>>,
+    ) {
+        self.cluster.reshape_hold(hold, |shape| {
+            let affinity = change(shape.affinity.as_ref());
+            match affinity == shape.affinity {
+                true => shape.clone(),
+                false => self.shapes.intern(shape.with_affinity(affinity)),
+            }
+        });
+    }
+
+    /// Whether a node has pods beyond those that every node has.
+    pub fn has_work(&self, node: NodeId) -> bool {
+        self.work.contains_key(&node)
+    }
+
+    /// Whether a node has no such pod, no hold, and no claim that is good for it alone.
+    pub fn is_idle(&self, node: NodeId) -> bool {
+        let is_tied = (self.name_of(node)).is_some_and(|name| self.tied_nodes.count(name) > 0);
+        !is_tied && !self.has_work(node) && self.holds_on(node).next().is_none()
+    }
+
+    /// Counts an allocated claim that can be used on this node only, as it comes or goes.
+    pub fn count_tied_claim(&mut self, node: &Name, arrives: bool) {
+        self.tied_nodes.change(node, arrives);
+    }
+
+    pub fn priority_classes(&self) -> &PriorityClasses {
+        &self.priority_classes
+    }
+
+    /// Returns whether the class's value has changed.
+    pub fn set_priority_class(&mut self, name: &Name, class: Option<PriorityClass>) -> bool {
+        self.priority_classes.set(name, class)
+    }
+
+    pub fn put_namespace(&mut self, name: Name, labels: Option<Labels>) {
+        self.namespaces_changed |= self.cluster.set_namespace(name, labels);
+    }
+
+    pub fn take_namespaces_changed(&mut self) -> bool {
+        std::mem::take(&mut self.namespaces_changed)
+    }
+}

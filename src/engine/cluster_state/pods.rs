@@ -1,0 +1,173 @@
+//! Counts bound pods on their nodes, and keeps the labels in every pod's shape up to date.
+
+use std::sync::Arc;
+
+use super::ClusterState;
+use super::labels::Identity;
+use crate::model::{
+    AffinityInfo, AffinityTerms, Labels, NodeId, Pod, PodPhase, Presence, Requirement, Shape,
+    ShapeRef, Uid,
+};
+
+/// A pod that takes room, or that a gang or a booking has a use for. Others are not kept.
+#[derive(Default)]
+pub struct KnownPod {
+    footprint: Option<Footprint>,
+    identity: Identity,
+}
+
+struct Footprint {
+    node: NodeId,
+    shape: ShapeRef,
+    /// Whether it keeps its node from being idle.
+    is_work: bool,
+}
+
+/// What a pod's shape should show to the rules between pods.
+pub type Relabelling = (Uid, Option<Arc<AffinityInfo>>);
+
+impl ClusterState {
+    pub fn pods(&self) -> impl Iterator<Item = &Uid> {
+        self.pods.keys()
+    }
+
+    pub fn is_running(&self, pod: &Uid) -> bool {
+        self.pods.get(pod).is_some_and(|it| it.footprint.is_some())
+    }
+
+    pub fn pod_matches(&self, pod: &Uid, selector: &[Requirement]) -> bool {
+        (self.pods.get(pod)).is_some_and(|pod| pod.identity.matches(selector))
+    }
+
+    /// The shape of an observed pod, with its plugin state and the labels that terms can tell apart.
+    pub fn shape_of(&mut self, pod: &Pod, is_ours: bool, mut shape: Shape) -> ShapeRef {
+        let terms = terms_of(&shape);
+        shape.affinity = None;
+        if pod.phase == PodPhase::Active && (is_ours || pod.node.is_some()) {
+            let terms = terms.map(|terms| self.labels.watch(&terms));
+            let (namespace, labels) = (&pod.key.namespace, pod.labels.iter());
+            shape.affinity = self.labels.affinity(namespace, labels, pod.deleting, terms);
+        }
+        if pod.node.is_none() {
+            let profiles = self.framework().profiles();
+            profiles.set_plugin_state(&pod.scheduler, &pod.key, &pod.labels, &mut shape);
+        }
+        self.intern(shape)
+    }
+
+    /// The shape of a nominated pod's hold. It shows all labels, so that no new term outdates it.
+    pub fn nominated_shape(&mut self, pod: &Pod, observed: &Shape) -> ShapeRef {
+        let affinity = AffinityInfo {
+            namespace: pod.key.namespace.clone(),
+            labels: pod.labels.clone(),
+            presence: Presence::Booked,
+            terms: terms_of(observed).map(|terms| self.labels.watch(&terms)),
+        };
+        self.intern(observed.with_affinity(Some(Arc::new(affinity))))
+    }
+
+    /// For the shape of a template or a DaemonSet, which keeps all its labels.
+    pub fn watch_terms_of(&mut self, shape: &mut Shape) {
+        if let Some(terms) = terms_of(shape)
+            && let Some(affinity) = &mut shape.affinity
+        {
+            Arc::make_mut(affinity).terms = Some(self.labels.watch(&terms));
+        }
+    }
+
+    /// What the shapes of a template's pods will show.
+    pub fn affinity_of_pods(&self, template: &Shape) -> Option<Arc<AffinityInfo>> {
+        let all = template.affinity.as_ref()?;
+        (self.labels).affinity(&all.namespace, all.labels.iter(), false, all.terms.clone())
+    }
+
+    /// Returns the node on which the pod takes room. A bound pod's labels are kept here alone.
+    pub fn put_pod(&mut self, pod: &mut Pod, shape: &ShapeRef, is_ours: bool) -> Option<NodeId> {
+        let old = self.pods.remove(&pod.uid).unwrap_or_default();
+        let identity = self.labels.identify(pod, old.identity);
+        if pod.node.is_some() {
+            pod.labels = Labels::default();
+        }
+        let node = pod.node.as_ref().filter(|_| pod.phase == PodPhase::Active);
+        let footprint = match (node, old.footprint) {
+            (Some(_), Some(same)) if same.shape == *shape => Some(same),
+            (node, old) => {
+                // The new one first, so that a node whose object has gone keeps its id.
+                let new = node.map(|name| Footprint {
+                    node: self.cluster.occupy(name, shape),
+                    shape: shape.clone(),
+                    is_work: !pod.ambient,
+                });
+                if let Some(new) = new.as_ref().filter(|new| new.is_work) {
+                    *self.work.entry(new.node).or_default() += 1;
+                }
+                self.vacate_footprint(old, node.map(|_| &**shape));
+                new
+            }
+        };
+        let node = footprint.as_ref().map(|footprint| footprint.node);
+        let (has_group, waits) = (pod.group.is_some(), pod.awaits_node());
+        let is_of_gang = (is_ours && (has_group || waits)) || (has_group && waits);
+        if node.is_some() || is_of_gang || pod.consumed_request().is_some() {
+            (self.pods).insert(
+                pod.uid.clone(),
+                KnownPod {
+                    footprint,
+                    identity,
+                },
+            );
+        }
+        node
+    }
+
+    pub fn remove_pod(&mut self, pod: &Uid) {
+        let footprint = self.pods.remove(pod).and_then(|old| old.footprint);
+        self.vacate_footprint(footprint, None);
+    }
+
+    /// `None` unless terms look at other labels than before. Otherwise the pods whose shapes must change.
+    pub fn take_relabelled<'a>(
+        &mut self,
+        unbound_shape: impl Fn(&Uid) -> Option<&'a ShapeRef>,
+    ) -> Option<Vec<Relabelling>> {
+        let outdated = self.labels.take_outdated()?;
+        let pods = self.pods.iter().take_while(|_| !outdated.is_empty());
+        let pods = pods.filter(|(_, pod)| outdated.includes(&pod.identity));
+        let changes = pods.filter_map(|(uid, pod)| {
+            let own = pod.footprint.as_ref().map(|footprint| &footprint.shape);
+            let shape = own.or_else(|| unbound_shape(uid))?;
+            let affinity = self.labels.affinity_of(&pod.identity, terms_of(shape));
+            (affinity != shape.affinity).then(|| (uid.clone(), affinity))
+        });
+        Some(changes.collect())
+    }
+
+    /// Returns the pod's new shape. `None` if it takes no room.
+    pub fn relabel_pod(&mut self, (pod, affinity): &Relabelling) -> Option<ShapeRef> {
+        let Footprint { node, shape, .. } = self.pods.get_mut(pod)?.footprint.as_mut()?;
+        let new = self.shapes.intern(shape.with_affinity(affinity.clone()));
+        self.cluster.reshape(*node, shape, &new);
+        *shape = new.clone();
+        Some(new)
+    }
+
+    #[cfg(test)]
+    pub fn label_count(&self) -> usize {
+        self.labels.size()
+    }
+
+    fn vacate_footprint(&mut self, old: Option<Footprint>, successor: Option<&Shape>) {
+        let Some(old) = old else { return };
+        if let Some(work) = self.work.get_mut(&old.node).filter(|_| old.is_work) {
+            *work -= 1;
+            if *work == 0 {
+                self.work.remove(&old.node);
+            }
+        }
+        self.cluster.vacate(old.node, &old.shape, successor);
+    }
+}
+
+fn terms_of(shape: &Shape) -> Option<Arc<AffinityTerms>> {
+    shape.affinity.as_ref()?.terms.clone()
+}

@@ -1,0 +1,201 @@
+//! Every eviction, and the running pods that could be evicted.
+//!
+//! A pod that is on its way out is not evicted again, and each preemption counts against the
+//! victim's PodDisruptionBudgets at once.
+
+mod running_pod;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub use running_pod::RunningPod;
+use running_pod::Termination;
+
+use super::cluster_state::ClusterState;
+use super::context::{Change, Ctx};
+use super::effect::{Effect, Eviction};
+use super::gangs::{Gangs, State};
+use super::messages::condition;
+use crate::model::{
+    DisruptionBudget, Map, Name, NodeId, ObjectKey, Occupant, OrderedMap, Pod, PodRef, ShapeRef,
+    Tally, Time, Uid,
+};
+
+/// How long a pod whose deletion was refused is left alone.
+const PROTECTED_FOR: Duration = Duration::from_secs(300);
+
+#[derive(Default)]
+pub struct Evictor {
+    running: OrderedMap<Uid, RunningPod>,
+    priorities: Tally<i32>,
+    /// Pods that were found marked as preempted, and not yet deleted.
+    found_marked: Vec<Uid>,
+    /// By namespace and name.
+    budgets: Map<Name, OrderedMap<Name, DisruptionBudget>>,
+    unsent: Vec<Eviction>,
+}
+
+impl Evictor {
+    /// The indexes hold until a pod goes.
+    pub fn running(&self) -> &OrderedMap<Uid, RunningPod> {
+        &self.running
+    }
+
+    pub fn lowest_priority(&self) -> Option<i32> {
+        self.priorities.values().next().copied()
+    }
+
+    /// The room of every pod that is on its way out.
+    pub fn leaving(&self, now: Time) -> Vec<Occupant> {
+        let leaving = self.running.values().filter(|pod| pod.is_leaving(now));
+        (leaving.map(|pod| Occupant::Pod(pod.node, pod.shape.clone()))).collect()
+    }
+
+    pub fn budgets(&self) -> impl Iterator<Item = &DisruptionBudget> {
+        self.budgets.values().flat_map(OrderedMap::values)
+    }
+
+    /// Those that evicting the pod would count against.
+    pub fn budgets_of<'a>(
+        &'a self,
+        cluster: &ClusterState,
+        uid: &Uid,
+        pod: &RunningPod,
+    ) -> impl Iterator<Item = &'a DisruptionBudget> {
+        let budgets = self.budgets.get(&pod.key.namespace).into_iter().flatten();
+        let budgets = budgets.map(|(_, budget)| budget);
+        budgets.filter(move |budget| covers(cluster, budget, uid, &pod.key))
+    }
+
+    pub fn set_budget(&mut self, key: &ObjectKey, budget: Option<DisruptionBudget>) {
+        let budgets = self.budgets.entry(key.namespace.clone()).or_default();
+        match budget {
+            Some(budget) => budgets.insert(key.name.clone(), budget),
+            None => budgets.swap_remove(&key.name),
+        };
+        if budgets.is_empty() {
+            self.budgets.remove(&key.namespace);
+        }
+    }
+
+    /// `node` is `None` unless the pod is bound and has not ended.
+    pub fn put_pod(&mut self, ctx: &mut Ctx, pod: &Pod, node: Option<NodeId>, shape: &ShapeRef) {
+        let Some(node) = node.filter(|_| !pod.ambient) else {
+            return self.remove_pod(ctx, &pod.uid);
+        };
+        let known = self.running.get(&pod.uid);
+        let termination = match known.map(|known| known.termination) {
+            Some(known @ Termination::Deleting(_)) if pod.grace_ends.is_none() => known,
+            _ if pod.deleting => Termination::Deleting(pod.grace_ends.unwrap_or(ctx.now)),
+            known => known.unwrap_or_default(),
+        };
+        if let Some(known) = known {
+            self.priorities.remove(&known.priority);
+        } else {
+            (self.found_marked).extend((pod.preempted && !pod.deleting).then(|| pod.uid.clone()));
+            ctx.tell(Change::PodStarted);
+        }
+        self.priorities.add(pod.priority);
+        let running = RunningPod {
+            key: pod.key.clone(),
+            node,
+            shape: shape.clone(),
+            names_group: pod.group.is_some(),
+            priority: pod.priority,
+            created: pod.created,
+            marked: pod.preempted,
+            termination,
+        };
+        self.running.insert(pod.uid.clone(), running);
+    }
+
+    pub fn remove_pod(&mut self, ctx: &mut Ctx, uid: &Uid) {
+        if let Some(pod) = self.running.swap_remove(uid) {
+            self.priorities.remove(&pod.priority);
+            ctx.tell(Change::PodEnded(uid.clone()));
+        }
+    }
+
+    pub fn reshape_pod(&mut self, uid: &Uid, shape: ShapeRef) {
+        if let Some(pod) = self.running.get_mut(uid) {
+            pod.shape = shape;
+        }
+    }
+
+    /// Evicts a victim at the next [`send`](Self::send), unless it is leaving already.
+    pub fn preempt(&mut self, ctx: &Ctx, cluster: &ClusterState, uid: &Uid, by: &Preemptor) {
+        let Some(pod) = (self.running.get_mut(uid)).filter(|pod| !pod.is_leaving(ctx.now)) else {
+            return;
+        };
+        pod.termination = Termination::Evicted(ctx.now);
+        // Their controller takes a moment to count this, and the next preemptor may not.
+        let budgets = self.budgets.get_mut(&pod.key.namespace).into_iter();
+        for (_, budget) in budgets.flatten() {
+            if covers(cluster, budget, uid, &pod.key) {
+                budget.allowed = budget.allowed.saturating_sub(1);
+            }
+        }
+        let Preemptor { scheduler, name } = by;
+        let why = format!("{scheduler}: preempting to accommodate a higher priority pod");
+        (self.unsent).extend(cluster.name_of(pod.node).map(|node| Eviction {
+            pod: PodRef {
+                key: pod.key.clone(),
+                uid: uid.clone(),
+                scheduler: scheduler.clone(),
+            },
+            condition: condition("PreemptionByScheduler", why),
+            event: condition("Preempted", format!("Preempted by {name} on node {node}")),
+        }));
+    }
+
+    /// Evicts a member of a start that is being rolled back, likewise.
+    pub fn roll_back(&mut self, ctx: &Ctx, pod: &Pod, cause: &Name) {
+        if !(self.running.get(&pod.uid)).is_some_and(|pod| pod.is_leaving(ctx.now)) {
+            self.unsent.push(Eviction {
+                pod: pod.into(),
+                condition: condition("PartialGangTimeout", cause.clone()),
+                event: condition("StartRolledBack", cause.clone()),
+            });
+        }
+    }
+
+    /// Muster may have stopped after marking a gang's members and deleting only some.
+    pub fn resume(&mut self, ctx: &mut Ctx, cluster: &ClusterState, gangs: &Gangs) {
+        let is_begun = |gang| (gangs.roles_with(gang)).any(|role| role.has(State::Terminating));
+        for uid in std::mem::take(&mut self.found_marked) {
+            if let Some(member) = gangs.member(&uid)
+                && gangs.get(member.gang).is_some_and(is_begun)
+            {
+                let (scheduler, name) = (member.pod.scheduler.clone(), "a gang".into());
+                self.preempt(ctx, cluster, &uid, &Preemptor { scheduler, name });
+            }
+        }
+        self.send(ctx);
+    }
+
+    pub fn unsent_count(&self) -> u32 {
+        self.unsent.len() as u32
+    }
+
+    pub fn send(&mut self, ctx: &mut Ctx) {
+        (self.unsent.drain(..)).for_each(|it| ctx.emit(Effect::Evict(Box::new(it))));
+    }
+
+    pub fn eviction_refused(&mut self, ctx: &Ctx, uid: &Uid) {
+        if let Some(pod) = self.running.get_mut(uid) {
+            pod.termination = Termination::Refused(ctx.now + PROTECTED_FOR);
+        }
+    }
+}
+
+/// Whom a victim is told that it makes room for.
+#[derive(Clone)]
+pub struct Preemptor {
+    pub scheduler: Name,
+    pub name: String,
+}
+
+fn covers(cluster: &ClusterState, budget: &DisruptionBudget, uid: &Uid, key: &ObjectKey) -> bool {
+    cluster.pod_matches(uid, &budget.selector) && !budget.disrupted.contains(&key.name)
+}

@@ -1,0 +1,123 @@
+//! Records what comes of a gang's attempts: why it waits, and how long it backs off.
+
+use std::time::Duration;
+
+use super::{Gangs, QueueEntry, State};
+use crate::engine::context::{Ctx, RETRY};
+use crate::model::{GangId, HoldId, Name, PreBindId, Shortfall, Time, Uid, Wait};
+
+/// A search that gave up is the costliest attempt there is, so it is not repeated at once.
+const REST_AFTER_GIVING_UP: Duration = Duration::from_secs(1);
+
+/// A gang backs off each time a member has lost this many holds as soon as it got them. Were a
+/// filter and a last check ever to disagree, it would otherwise be planned without end, and nothing
+/// else would be.
+const MAX_HOLDS_LOST: u8 = 16;
+
+impl Gangs {
+    /// Gives the gang another scheduling cycle even if nothing about it has changed.
+    pub fn retry(&mut self, id: GangId) {
+        if let Some(gang) = self.by_id.get_mut(&id) {
+            gang.entry = None;
+            self.dirty.insert(id);
+        }
+    }
+
+    /// Returns whether the entry differs from that of its last cycle.
+    pub fn set_ready(&mut self, id: GangId, entry: QueueEntry) -> bool {
+        (self.get_mut(id)).is_some_and(|gang| gang.entry.replace(entry) != Some(entry))
+    }
+
+    pub fn set_not_ready(&mut self, id: GangId, wait: Option<Wait>) {
+        self.change(id, |gang| {
+            // A failure stays on show while its retry is under way.
+            if !(matches!(gang.wait, Some(Wait::BindingFailed(_))) && gang.has(State::Held)) {
+                gang.set_wait(wait);
+                gang.failures = 0;
+            }
+            gang.entry = None;
+        });
+    }
+
+    /// Returns what it had gathered before.
+    pub fn set_gathered(&mut self, id: GangId, holds: Vec<HoldId>) -> Vec<HoldId> {
+        let gang = self.get_mut(id);
+        gang.map_or_else(Vec::new, |it| std::mem::replace(&mut it.gathered, holds))
+    }
+
+    pub fn count_attempt(&mut self, id: GangId) {
+        self.change(id, |gang| gang.attempts = gang.attempts.saturating_add(1));
+    }
+
+    pub fn found_no_room(&mut self, ctx: &Ctx, id: GangId, shortfall: &Shortfall) {
+        self.change(id, |gang| {
+            if !shortfall.proved {
+                gang.backoff_until = ctx.now + REST_AFTER_GIVING_UP;
+            }
+            gang.set_wait(Some(Wait::NoRoom(shortfall.clone())));
+        });
+    }
+
+    pub fn awaits_victims(&mut self, id: GangId, victims: u32) {
+        self.change(id, |gang| gang.wait = Some(Wait::Preempting(victims)));
+    }
+
+    pub fn eviction_refused(&mut self, id: GangId, until: Time) {
+        self.change(id, |gang| {
+            (gang.wait, gang.backoff_until) = (Some(Wait::EvictionRefused), until);
+        });
+    }
+
+    /// The first failure of a round stands for all, which keeps the status still.
+    pub fn back_off(&mut self, ctx: &Ctx, id: GangId, why: Name) {
+        if let Some(gang) = self.get_mut(id).filter(|it| it.backoff_until <= ctx.now) {
+            gang.failures = gang.failures.saturating_add(1);
+            gang.backoff_until = ctx.now + RETRY.after(gang.failures);
+            let is_first = !matches!(gang.wait, Some(Wait::BindingFailed(_)));
+            if is_first || gang.members.count(State::Held) == 1 {
+                gang.set_wait(Some(Wait::BindingFailed(why)));
+            }
+        }
+    }
+
+    pub fn binding_refused(&mut self, ctx: &Ctx, pod: &Uid, why: Name) {
+        if let Some(member) = self.members.get_mut(pod) {
+            member.history.refusals = member.history.refusals.saturating_add(1);
+            member.history.refused_at = ctx.now;
+            let gang = member.gang;
+            self.back_off(ctx, gang, why);
+        }
+    }
+
+    pub fn hold_lost_at_once(&mut self, ctx: &Ctx, pod: &Uid) {
+        if let Some(member) = self.members.get_mut(pod) {
+            member.history.holds_lost = member.history.holds_lost.wrapping_add(1);
+            let gang = member.gang;
+            if member.history.holds_lost.is_multiple_of(MAX_HOLDS_LOST) {
+                self.back_off(
+                    ctx,
+                    gang,
+                    "each place is lost as soon as it is found".into(),
+                );
+            }
+        }
+    }
+
+    pub fn pod_notified(&mut self, pod: &Uid) {
+        if let Some(member) = self.members.get_mut(pod) {
+            member.history.notified = true;
+        }
+    }
+
+    /// Returns whether the gang waited for something else before.
+    pub fn set_pre_bind(&mut self, id: GangId, pre_bind: PreBindId, wait: Option<&Wait>) -> bool {
+        let wait = wait.cloned();
+        (self.get_mut(id))
+            .is_some_and(|it| it.pre_binds.insert(pre_bind, wait.clone()) != Some(wait))
+    }
+
+    pub fn end_pre_bind(&mut self, id: GangId, pre_bind: PreBindId) {
+        self.change(id, |gang| _ = gang.pre_binds.swap_remove(&pre_bind));
+        self.dirty.insert(id);
+    }
+}

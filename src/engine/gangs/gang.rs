@@ -1,0 +1,125 @@
+//! One gang: the members of a PodGroup, or a lone pod.
+
+use super::members::{Members, State};
+use super::run::Run;
+use crate::engine::scheduling_queue::Position;
+use crate::model::{
+    GangId, Group, HoldId, Name, ObjectKey, OrderedMap, PreBindId, RoleOf, Time, Topology, Wait,
+};
+use crate::planner::QueuedGang;
+
+#[derive(Default)]
+pub struct Gang {
+    pub id: GangId,
+    /// The PodGroup that its members name. `None` for a lone pod.
+    pub key: Option<ObjectKey>,
+    /// That PodGroup, if it exists.
+    pub group: Option<Box<Group>>,
+    pub members: Members,
+    /// Unbound pods that name the group but another scheduler.
+    pub strays: u32,
+    pub run: Run,
+    /// Set while it is in the scheduling queue.
+    pub entry: Option<QueueEntry>,
+    pub attempts: u32,
+    /// Rounds of failed bindings since it last had nothing left to bind.
+    pub failures: u32,
+    pub backoff_until: Time,
+    /// Room that a half-bound start has gathered for the members it still needs.
+    pub gathered: Vec<HoldId>,
+    /// Its PreBinds under way, each with what it waits for, if it does.
+    pub pre_binds: OrderedMap<PreBindId, Option<Wait>>,
+    pub wait: Option<Wait>,
+}
+
+/// All that the outcome of a gang's scheduling cycle depends on, apart from the nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueEntry {
+    pub position: Position,
+    pub queued: QueuedGang,
+    pub needed: u32,
+    /// How many of its workload's groups must be placed together. 0 if it waits for none.
+    pub roles_needed: u32,
+    /// This and the revision are only compared, so that a change earns the gang another cycle.
+    pub may_preempt: bool,
+    pub members_revision: u64,
+}
+
+impl Gang {
+    pub fn min_count(&self) -> u32 {
+        self.group.as_ref().map_or(1, |group| group.min_count)
+    }
+
+    /// How many more members must be placed together.
+    pub fn missing(&self) -> u32 {
+        self.run.missing(self.min_count(), &self.members)
+    }
+
+    /// Whether its pending members are within its minimum. Those beyond it take what room there is,
+    /// and never preempt, reserve or buy.
+    pub fn needs_pending(&self) -> bool {
+        self.missing() > 0 || self.is_basic()
+    }
+
+    pub fn has(&self, state: State) -> bool {
+        self.members.count(state) > 0
+    }
+
+    pub fn priority_class(&self) -> Option<&Name> {
+        self.group.as_ref()?.priority_class.as_ref()
+    }
+
+    pub fn is_basic(&self) -> bool {
+        self.group.as_ref().is_some_and(|group| group.basic)
+    }
+
+    pub fn topology(&self) -> Option<&Topology> {
+        Some(&self.group.as_ref()?.topology).filter(|topology| topology.depth() > 0)
+    }
+
+    pub fn role(&self) -> Option<&RoleOf> {
+        self.group.as_ref()?.role.as_ref()
+    }
+
+    /// Whether its start is in PreBind, so that no late member or role may go ahead of it.
+    pub fn is_in_pre_bind(&self) -> bool {
+        let is_joint = self.min_count() > 1 || self.role().is_some();
+        !self.pre_binds.is_empty() && !self.run.is_whole() && is_joint
+    }
+
+    /// A device or a volume that its held members wait for.
+    pub fn pre_bind_wait(&self) -> Option<&Wait> {
+        self.pre_binds.values().flatten().next()
+    }
+
+    /// Returns whether anything that the engine reads has changed.
+    pub(super) fn set_group(&mut self, group: Option<Box<Group>>) -> bool {
+        let (old, new) = (self.group.as_deref(), group.as_deref());
+        let same_object = old.map(|old| &old.uid) == new.map(|new| &new.uid);
+        let same_spec = (old.zip(new)).is_some_and(|(old, new)| old.generation == new.generation);
+        if !same_object {
+            self.run.reset();
+            (self.failures, self.backoff_until) = (0, Time::default());
+        }
+        self.group = group;
+        !(same_object && same_spec)
+    }
+
+    /// Keeps the figures of a shortfall whose cause is the same, so that a gang that cannot fit
+    /// causes no writes while the cluster moves around it.
+    pub(super) fn set_wait(&mut self, wait: Option<Wait>) {
+        match (&self.wait, &wait) {
+            (Some(Wait::NoRoom(old)), Some(Wait::NoRoom(new))) if old.has_same_cause(new) => {}
+            _ => self.wait = wait,
+        }
+    }
+
+    pub(super) fn workload(&self) -> Option<ObjectKey> {
+        let namespace = self.key.as_ref()?.namespace.clone();
+        Some(ObjectKey::new(namespace, self.role()?.workload.clone()))
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.group.is_none() && self.members.is_empty() && self.strays == 0
+    }
+}

@@ -1,0 +1,191 @@
+//! Gangs, their members, roles and runs.
+//!
+//! This is the one place where a gang changes: everyone else gets `&Gang`. A gang's counts always
+//! agree with its members, and a gang whose members or PodGroup change is marked dirty.
+
+mod attempts;
+mod gang;
+mod members;
+mod membership;
+mod roles;
+mod run;
+mod runs;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+pub use gang::{Gang, QueueEntry};
+pub use members::{Member, ResolvedClaims, State, UsedClaim, UsedVolume};
+pub use membership::Membership;
+
+use super::context::Ctx;
+use super::effect::Effect;
+use crate::model::{GangId, Group, Map, Name, ObjectKey, OrderedSet, Pod, Tally, Uid};
+
+#[derive(Default)]
+pub struct Gangs {
+    by_id: Map<GangId, Box<Gang>>,
+    by_key: Map<ObjectKey, GangId>,
+    members: Map<Uid, Box<Member>>,
+    /// Pods that name a group but wait for another scheduler.
+    strays: Map<Uid, GangId>,
+    /// The roles of each workload, in order of arrival.
+    roles: Map<ObjectKey, BTreeSet<GangId>>,
+    /// The priority classes that groups name.
+    classes: Tally<Name>,
+    /// Only of the Jobs that have had a success.
+    remaining_completions: Map<Uid, u32>,
+    /// Gangs whose minimum may follow a Job's remaining completions.
+    following_jobs: OrderedSet<GangId>,
+    dirty: OrderedSet<GangId>,
+}
+
+impl Gangs {
+    pub fn get(&self, id: GangId) -> Option<&Gang> {
+        self.by_id.get(&id).map(Box::as_ref)
+    }
+
+    pub fn find(&self, key: &ObjectKey) -> Option<&Gang> {
+        self.get(*self.by_key.get(key)?)
+    }
+
+    pub fn of<'a>(&'a self, ids: &'a [GangId]) -> impl Iterator<Item = &'a Gang> + Clone {
+        ids.iter().filter_map(|id| self.get(*id))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Gang> {
+        self.by_id.values().map(Box::as_ref)
+    }
+
+    pub fn group_keys(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.by_key.keys()
+    }
+
+    pub fn priority_classes(&self) -> impl Iterator<Item = &Name> {
+        self.classes.values()
+    }
+
+    pub fn member(&self, pod: &Uid) -> Option<&Member> {
+        self.members.get(pod).map(Box::as_ref)
+    }
+
+    pub fn pending_member(&self, pod: &Uid) -> Option<&Member> {
+        self.member(pod).filter(|it| it.state == State::Pending)
+    }
+
+    pub fn members_of<'a>(&'a self, gang: &'a Gang) -> impl Iterator<Item = &'a Member> {
+        gang.members.all().filter_map(|pod| self.member(pod))
+    }
+
+    /// One of the gang's members that are ready to be planned.
+    pub fn first_ready_pod(&self, gang: &Gang) -> Option<&Pod> {
+        let (_, alike) = gang.members.ready().first()?;
+        Some(&self.member(alike.first()?)?.pod)
+    }
+
+    /// The namespace of a gang that has a member ready to be planned.
+    pub fn namespace_of(&self, gang: &Gang) -> Option<Name> {
+        Some(self.first_ready_pod(gang)?.key.namespace.clone())
+    }
+
+    /// The gang of that PodGroup, whether or not the PodGroup exists.
+    pub fn named(&mut self, ctx: &mut Ctx, key: &ObjectKey) -> GangId {
+        let known = self.by_key.get(key).copied();
+        known.unwrap_or_else(|| self.create(ctx, Some(key.clone())))
+    }
+
+    pub fn set_group(&mut self, ctx: &mut Ctx, key: &ObjectKey, group: Option<Box<Group>>) {
+        let id = self.named(ctx, key);
+        let Some(gang) = self.by_id.get_mut(&id) else {
+            return;
+        };
+        if let Some(old) = &gang.group
+            && group.as_ref().is_none_or(|new| new.uid != old.uid)
+        {
+            ctx.emit(Effect::Forget(old.uid.clone()));
+        }
+        let before = gang.workload();
+        if let Some(class) = gang.priority_class() {
+            self.classes.remove(class);
+        }
+        self.dirty.extend(gang.set_group(group).then_some(id));
+        if let Some(class) = gang.priority_class() {
+            self.classes.add(class.clone());
+        }
+        let after = gang.workload();
+        if let Some(workload) = before.filter(|before| Some(before) != after.as_ref())
+            && let Some(roles) = self.roles.get_mut(&workload)
+        {
+            roles.remove(&id);
+            self.dirty.extend(roles.iter());
+            if roles.is_empty() {
+                self.roles.remove(&workload);
+            }
+        }
+        if let Some(workload) = after {
+            self.roles.entry(workload).or_default().insert(id);
+        }
+    }
+
+    /// For a PodGroup whose stored minimum is behind its owner's size.
+    pub fn set_min_count(&mut self, id: GangId, min_count: u32) {
+        if let Some(group) = self.get_mut(id).and_then(|gang| gang.group.as_mut()) {
+            group.min_count = min_count;
+        }
+    }
+
+    pub fn priority_class_changed(&mut self, class: &Name) {
+        let users = (self.by_id.values()).filter(|gang| gang.priority_class() == Some(class));
+        self.dirty.extend(users.map(|gang| gang.id));
+    }
+
+    /// Returns whether the gang had neither a PodGroup nor a pod, and so has gone.
+    pub fn remove_if_abandoned(&mut self, id: GangId) -> bool {
+        let is_abandoned = self.get(id).is_some_and(Gang::is_abandoned);
+        if is_abandoned && let Some(key) = self.by_id.remove(&id).and_then(|gang| gang.key) {
+            self.by_key.remove(&key);
+        }
+        is_abandoned
+    }
+
+    pub fn mark_dirty(&mut self, id: GangId) {
+        self.dirty.insert(id);
+    }
+
+    pub fn dirty(&self) -> &OrderedSet<GangId> {
+        &self.dirty
+    }
+
+    /// The dirty gangs, and then the other roles of their workloads.
+    pub fn take_dirty(&mut self) -> OrderedSet<GangId> {
+        let mut dirty = std::mem::take(&mut self.dirty);
+        let gangs = dirty.iter().filter_map(|id| self.get(*id));
+        let roles = gangs.filter(|gang| gang.role().is_some());
+        let roles = Vec::from_iter(roles.flat_map(|gang| self.roles_with(gang)));
+        dirty.extend(roles.into_iter().map(|role| role.id));
+        dirty
+    }
+
+    fn get_mut(&mut self, id: GangId) -> Option<&mut Gang> {
+        self.by_id.get_mut(&id).map(Box::as_mut)
+    }
+
+    fn change(&mut self, id: GangId, change: impl FnOnce(&mut Gang)) {
+        if let Some(gang) = self.get_mut(id) {
+            change(gang);
+        }
+    }
+
+    fn create(&mut self, ctx: &mut Ctx, key: Option<ObjectKey>) -> GangId {
+        let id = GangId(ctx.next_serial());
+        self.by_key.extend(key.clone().map(|key| (key, id)));
+        let gang = Gang {
+            id,
+            key,
+            ..Gang::default()
+        };
+        self.by_id.insert(id, Box::new(gang));
+        id
+    }
+}

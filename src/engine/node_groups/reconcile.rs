@@ -1,0 +1,173 @@
+//! Reconciles a node group: brings its orders, its nodes and its provider into line, and reports.
+
+use super::state::NodeGroupState;
+use super::{Neighbours, NodeGroupScope, NodeGroups};
+use crate::engine::context::Change;
+use crate::engine::effect::Effect;
+use crate::engine::messages::condition;
+use crate::model::{Condition, Name, NodeGroupReport, NodeSpec, Shape, Stage, Time};
+use crate::planner::ExpansionOption;
+
+impl NodeGroups {
+    /// Reconciles the dirty groups, and tells of what can be bought if that has changed.
+    pub fn reconcile(&mut self, (ctx, cluster, requests): Neighbours<'_>) {
+        if self.dirty.is_empty() {
+            return;
+        }
+        for name in std::mem::take(&mut self.dirty) {
+            let (nodes, dirty) = (&mut self.nodes, &mut self.dirty);
+            if let Some(group) = self.groups.get_mut(&name) {
+                let scope = &mut NodeGroupScope {
+                    ctx,
+                    cluster,
+                    requests,
+                    nodes,
+                    dirty,
+                };
+                group.reconcile(scope, self.daemons.values());
+            }
+        }
+        let options = Vec::from_iter(self.groups.values().map(|group| group.option(ctx.now)));
+        let uncertain = self.groups.values().any(|it| it.calls.is_uncertain());
+        if (&options, uncertain) != (&self.options, self.uncertain) {
+            if self.uncertain && !uncertain {
+                ctx.tell(Change::ProvidersAnswered);
+            }
+            let may_help = !have_only_grown(&self.options, &options);
+            ctx.tell(Change::ExpansionOptionsChanged(may_help));
+            (self.options, self.uncertain) = (options, uncertain);
+        }
+    }
+}
+
+impl NodeGroupState {
+    pub fn option(&self, now: Time) -> ExpansionOption {
+        let closed = self.why_closed(now).map(|why| Err(why.message));
+        ExpansionOption {
+            group: self.spec.name.clone(),
+            template_node: closed.unwrap_or_else(|| Ok(self.template_node.clone())),
+            size: self.committed(),
+            max_size: self.max_size(),
+            zero_or_max: self.is_zero_or_max(),
+            priority: self.spec.priority,
+            price: (self.spec.price).or(self.provider_status.as_ref().and_then(|it| it.price)),
+        }
+    }
+
+    fn reconcile<'a>(
+        &mut self,
+        scope: &mut NodeGroupScope<'_>,
+        daemons: impl Iterator<Item = &'a Shape>,
+    ) {
+        self.wake_at.take_if(|at| *at <= scope.ctx.now);
+        // No template tells a new node's attach limits, so it is taken to be like the group's others.
+        // Once they have gone, what was last seen stands.
+        let members = self.members.iter().filter_map(|it| scope.cluster.find(it));
+        let mut limits = members.map(|(_, node)| &node.spec.attach_limits);
+        let limits = limits.find(|limits| !limits.is_empty());
+        let attach_limits = (limits.unwrap_or(&self.template_node.node.attach_limits)).clone();
+        let node = NodeSpec {
+            attach_limits,
+            ..self.new_node()
+        };
+        self.template_node =
+            (scope.cluster.framework()).template_node(node, self.new_slices(), daemons);
+
+        self.match_instances(scope);
+        if !self.resumed && self.provider_status.is_some() {
+            self.resume_orders(scope);
+        }
+        self.follow_members(scope);
+        if self.resumed {
+            (self.backoff).take_if(|backoff| backoff.generation != self.spec.generation);
+            if let Some(until) = self.backoff.as_ref().map(|backoff| backoff.until) {
+                self.is_due(scope.ctx, until);
+            }
+            self.take_delivery(scope);
+            self.fail_orders(scope);
+            self.give_back_unwanted(scope);
+            self.expect_foreign_nodes(scope);
+            self.keep_minimum(scope);
+            self.record_orders(scope);
+            self.scale_down(scope);
+            self.follow_removals(scope);
+            self.keep_maximum(scope);
+        }
+        self.call_provider(scope);
+        self.stage_members(scope);
+        self.report(scope);
+    }
+
+    fn report(&mut self, scope: &mut NodeGroupScope<'_>) {
+        let is_usable = |name: &&Name| {
+            let node = scope.cluster.find(name);
+            node.is_some_and(|(_, it)| {
+                it.spec.stage == Stage::Usable && self.why_unusable(it).is_none()
+            })
+        };
+        let scaling = self.scaling();
+        let finalizer = scaling.target.is_some() || self.orders.iter().any(|it| !it.is_foreign());
+        let retrying = self.calls.change_error.as_ref().map(|error| {
+            condition(
+                "ProviderError",
+                format!("a change failed and is being retried: {error}"),
+            )
+        });
+        let report = NodeGroupReport {
+            uid: self.spec.uid.clone(),
+            generation: self.spec.generation,
+            finalizer,
+            urgent: finalizer && !self.is_stored(),
+            scaling,
+            size: self.provider_status.as_ref().map(|it| it.size),
+            registered: self.members.len() as u32,
+            usable: self.members.iter().filter(is_usable).count() as u32,
+            problem: self.why_closed(scope.ctx.now).or(retrying),
+        };
+        // Before the provider's first answer a report could only unsay what the last process wrote.
+        if self.calls.has_answered() && self.reported.as_ref() != Some(&report) {
+            (scope.ctx).emit(Effect::ReportNodeGroup(Box::new(report.clone())));
+            self.reported = Some(report);
+        }
+    }
+
+    /// Why nothing can be ordered from the group now.
+    fn why_closed(&self, now: Time) -> Option<Condition> {
+        Some(if self.spec.deleting {
+            condition("Deleting", "it is being deleted")
+        } else if let Some(why) = &self.spec.invalid {
+            condition("InvalidSpec", why.clone())
+        } else if let Some(error) = &self.calls.look_error {
+            condition(
+                "ProviderUnavailable",
+                format!("its provider does not answer: {error}"),
+            )
+        } else if !self.resumed {
+            condition("ProviderUnavailable", "its provider has not answered yet")
+        } else if !self.has_template() {
+            condition(
+                "TemplateUnknown",
+                "its provider does not say what a new node has; set spec.template.allocatable",
+            )
+        } else {
+            let cause = &self.backoff.as_ref().filter(|it| now < it.until)?.cause;
+            condition(
+                "BackingOff",
+                format!("it is backing off after a failed order ({cause})"),
+            )
+        })
+    }
+}
+
+/// Whether the options are the same, except that some groups have grown.
+fn have_only_grown(before: &[ExpansionOption], after: &[ExpansionOption]) -> bool {
+    let has_only_grown = |(old, new): (&ExpansionOption, &ExpansionOption)| {
+        old.size <= new.size
+            && *new
+                == ExpansionOption {
+                    size: new.size,
+                    ..old.clone()
+                }
+    };
+    before.len() == after.len() && before.iter().zip(after).all(has_only_grown)
+}

@@ -1,0 +1,119 @@
+//! Removing nodes, to give back an order or to scale down: taint, look again, then delete.
+
+use std::time::Duration;
+
+use super::NodeGroupScope;
+use super::state::{NodeGroupState, Removal};
+use crate::engine::cluster_state::ClusterState;
+use crate::engine::context::Ctx;
+use crate::engine::effect::ScalingEventKind;
+use crate::model::{Instance, Name, Time};
+
+/// Another scheduler may have chosen the node just before the taint, and its binding takes a moment.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(2);
+/// A removal keeps the group from growing, so it does not wait for its taint forever.
+const TAINT_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Whether the node has nothing but DaemonSet and mirror pods, no hold, and no exemption.
+pub fn is_removable(cluster: &ClusterState, name: &Name) -> bool {
+    (cluster.find(name)).is_some_and(|(id, node)| !node.spec.exempt && cluster.is_idle(id))
+}
+
+impl NodeGroupState {
+    pub fn scale_down(&mut self, scope: &mut NodeGroupScope<'_>) {
+        let NodeGroupScope {
+            ctx,
+            cluster,
+            nodes,
+            ..
+        } = scope;
+        let spare = self.committed().saturating_sub(self.min_size()) as usize;
+        if self.spec.deleting || self.spec.invalid.is_some() || spare == 0 {
+            return;
+        }
+        let ordered = self.ordered_names();
+        let staying = Vec::from_iter(self.members.iter().filter(|name| self.is_staying(name)));
+        let idle_since = |name: &&Name| {
+            let since = nodes.get(cluster.node_id(name)?)?.idle_since?;
+            (is_removable(cluster, name) && !ordered.contains(*name))
+                .then(|| (since, (*name).clone()))
+        };
+        let mut idle = Vec::from_iter(staying.iter().filter_map(idle_since));
+        idle.sort();
+        let all_idle = idle.len() == staying.len() && self.orders.is_empty() && idle.len() <= spare;
+        let (is_whole, after) = (self.is_zero_or_max(), self.spec.scale_down_after);
+        let mut is_due = |(since, _): &(Time, Name)| self.is_due(ctx, *since + after);
+        if is_whole && !(all_idle && idle.last().is_some_and(&mut is_due)) {
+            return;
+        }
+        let due = Vec::from_iter(idle.into_iter().take(spare).take_while(is_due));
+        if !due.is_empty() && self.open_target() {
+            self.note(ctx, ScalingEventKind::ScaledDown, due.len() as u32);
+            (due.into_iter()).for_each(|(_, name)| self.begin_removal(ctx, name));
+        }
+    }
+
+    pub fn begin_removal(&mut self, ctx: &Ctx, name: Name) {
+        self.removing.insert(name, Removal::new(ctx.now));
+        self.move_target(-1);
+    }
+
+    /// Ends the removals that are done, and calls off those whose node has found work.
+    pub fn follow_removals(&mut self, scope: &mut NodeGroupScope<'_>) {
+        if self.calls.is_changing() {
+            return;
+        }
+        let mut called_off = Vec::new();
+        for (name, mut removal) in std::mem::take(&mut self.removing) {
+            let node = scope.cluster.find(&name).map(|(_, node)| node.spec);
+            if node.is_some_and(|node| node.marks.removing) {
+                removal.tainted_at.get_or_insert(scope.ctx.now);
+            }
+            if node.is_none() || (self.calls.just_looked() && self.live_instance(&name).is_none()) {
+                self.removed.insert(name);
+                continue;
+            }
+            let deadline = removal.begun_at + TAINT_TIMEOUT;
+            let stuck = removal.tainted_at.is_none() && self.is_due(scope.ctx, deadline);
+            if stuck || !is_removable(scope.cluster, &name) {
+                called_off.push(name.clone());
+            }
+            self.removing.insert(name, removal);
+        }
+        if self.is_zero_or_max() && !called_off.is_empty() {
+            called_off = self.removing.keys().cloned().collect();
+        }
+        (called_off.iter()).for_each(|name| self.call_off_removal(scope, name));
+    }
+
+    pub fn call_off_removal(&mut self, scope: &mut NodeGroupScope<'_>, name: &Name) {
+        self.removing.shift_remove(name);
+        self.move_target(1);
+        if let Some(node) = (scope.cluster.node_id(name)).and_then(|id| scope.nodes.get_mut(id)) {
+            node.idle_since = node.idle_since.and(Some(scope.ctx.now));
+        }
+    }
+
+    /// The instances to delete now: of nodes that have been tainted for long enough, and are idle.
+    pub fn ripe_removals(&mut self, scope: &mut NodeGroupScope<'_>) -> Vec<Instance> {
+        let tainted =
+            (self.removing.iter()).filter_map(|(name, it)| Some((name.clone(), it.tainted_at?)));
+        let mut ripe = Vec::from_iter(tainted);
+        ripe.retain(|(_, at)| self.is_due(scope.ctx, *at + LOOK_AGAIN_AFTER));
+        if self.is_zero_or_max() && ripe.len() < self.removing.len() {
+            return Vec::new();
+        }
+        if (ripe.iter()).any(|(name, _)| self.live_instance(name).is_none()) {
+            self.calls.look_soon();
+        }
+        // Some providers know an instance only by its id, and need its Node to delete it.
+        let with_node = |(name, _): (Name, _)| {
+            let instance = self.live_instance(&name)?.clone();
+            Some(Instance {
+                node: Some(name),
+                ..instance
+            })
+        };
+        ripe.into_iter().filter_map(with_node).collect()
+    }
+}

@@ -1,0 +1,183 @@
+//! Who hears of each event.
+
+use crate::engine::cluster_state::PriorityClass;
+use crate::engine::context::Change;
+use crate::engine::{Engine, Event, Object, ObjectId};
+use crate::model::{Job, Name, Owner, Slice, Uid};
+
+impl Engine {
+    pub(in crate::engine) fn route_event(&mut self, event: Event) {
+        let Self {
+            ctx,
+            cluster,
+            gangs,
+            ..
+        } = self;
+        match event {
+            Event::Listing(kind) => self.begin_listing(kind),
+            Event::Listed(kind) => self.end_listing(kind, true),
+            Event::Absent(kind) => {
+                self.begin_listing(kind);
+                self.end_listing(kind, false);
+            }
+            Event::Applied(object) => {
+                self.listings.confirm(&object);
+                self.apply(object);
+            }
+            Event::Deleted(id) => self.delete(id),
+            Event::BindDone { pod, outcome } => {
+                self.with_binder(|it, scope| it.bind_done(scope, &pod, outcome))
+            }
+            Event::CallDone(outcome) => {
+                self.with_node_groups(|it, with| it.call_done(with, *outcome))
+            }
+            Event::RequestRefused { request, why } => {
+                self.scale_up.request_refused(ctx, &request, why);
+                self.requests.suspect_templates_of(&request);
+            }
+            Event::GroupRefused { group, why } => {
+                self.derived.group_refused(ctx, gangs, &group, why)
+            }
+            Event::EvictionRefused { pod } => {
+                self.binder.eviction_refused(gangs, &pod);
+                self.evictor.eviction_refused(ctx, &pod);
+                self.with_scheduler(|it, with| it.eviction_refused(with, &pod));
+            }
+            Event::ClaimDone { claim, outcome } => self.devices.write_done(ctx, &claim, outcome),
+            Event::PrepareDone { pod, failure } => self.devices.prepare_done(ctx, &pod, failure),
+            Event::ExtenderDone { pod, answer } => {
+                self.extenders.call_done(ctx, cluster, gangs, (pod, answer))
+            }
+            Event::VolumeDone { claim, outcome } => {
+                self.volumes.write_done(ctx, cluster, claim, outcome)
+            }
+        }
+    }
+
+    fn apply(&mut self, object: Object) {
+        let Self {
+            ctx,
+            cluster,
+            gangs,
+            devices,
+            requests,
+            ..
+        } = self;
+        match object {
+            Object::Pod(observed) => self.observe_pod(*observed),
+            Object::Node(node) => {
+                let name = node.name.clone();
+                if cluster.put_node(*node) {
+                    ctx.tell(Change::NodeChanged(name));
+                    ctx.tell(Change::NodesChanged);
+                }
+            }
+            Object::Namespace(name, labels) => cluster.put_namespace(name, Some(labels)),
+            Object::Group(mut group) => {
+                group.min_count = self.derived.min_count_of(ctx, &group);
+                gangs.set_group(ctx, &group.key.clone(), Some(group));
+            }
+            Object::Job(Job {
+                uid,
+                remaining,
+                owner,
+            }) => {
+                self.set_owner(&uid, owner.map(|owner| *owner));
+                self.gangs.set_remaining_completions(uid, remaining);
+            }
+            Object::Owner(owner) => self.set_owner(&owner.uid.clone(), Some(*owner)),
+            Object::PriorityClass {
+                name,
+                value,
+                default,
+                never_preempts,
+            } => {
+                self.set_priority_class(
+                    &name,
+                    Some(PriorityClass {
+                        value,
+                        default,
+                        never_preempts,
+                    }),
+                );
+            }
+            Object::Budget(it) => self.evictor.set_budget(&it.key.clone(), Some(*it)),
+            Object::NodeGroup(group) => {
+                self.with_node_groups(|it, with| {
+                    it.set_node_group(with, &group.name.clone(), Some(*group))
+                });
+            }
+            Object::Request(it) => requests.set_request(ctx, cluster, &it.key.clone(), Some(*it)),
+            Object::Template(it) => requests.set_template(cluster, &it.key.clone(), Some(*it)),
+            Object::DaemonSet(uid, it) => self.node_groups.set_daemon_set(cluster, uid, Some(*it)),
+            Object::Slice(slice) => self.set_slice(&slice.name.clone(), Some(*slice)),
+            Object::DeviceClass(class) => devices.set_class(class.name.clone(), Some(*class)),
+            Object::Claim(claim) => devices.set_claim(ctx, &claim.key.clone(), Some(*claim)),
+            Object::ClaimTemplate(key, spec) => devices.set_claim_template(key, Some(*spec)),
+            Object::TaintRule(it) => {
+                devices.set_taint_rule(ctx, cluster, it.name.clone(), Some(*it))
+            }
+            Object::Storage(object) => self.volumes.apply(ctx, cluster, *object),
+        }
+    }
+
+    pub(super) fn delete(&mut self, id: ObjectId) {
+        let Self {
+            ctx,
+            cluster,
+            gangs,
+            devices,
+            requests,
+            ..
+        } = self;
+        match id {
+            ObjectId::Pod(uid) => self.remove_pod(&uid),
+            ObjectId::Node(name) => {
+                cluster.remove_node(&name);
+                self.with_node_groups(|it, with| it.remove_node(with, &name));
+                self.ctx.tell(Change::NodesChanged);
+            }
+            ObjectId::Namespace(name) => cluster.put_namespace(name, None),
+            ObjectId::Group(key) => gangs.set_group(ctx, &key, None),
+            ObjectId::Job(uid) => {
+                self.set_owner(&uid, None);
+                self.gangs.set_remaining_completions(uid, None);
+            }
+            ObjectId::Owner(_, uid) => self.set_owner(&uid, None),
+            ObjectId::PriorityClass(name) => self.set_priority_class(&name, None),
+            ObjectId::Budget(key) => self.evictor.set_budget(&key, None),
+            ObjectId::NodeGroup(name) => {
+                self.with_node_groups(|it, with| it.set_node_group(with, &name, None))
+            }
+            ObjectId::Request(key) => requests.set_request(ctx, cluster, &key, None),
+            ObjectId::Template(key) => requests.set_template(cluster, &key, None),
+            ObjectId::DaemonSet(uid) => self.node_groups.set_daemon_set(cluster, uid, None),
+            ObjectId::Slice(name) => self.set_slice(&name, None),
+            ObjectId::DeviceClass(name) => devices.set_class(name, None),
+            ObjectId::Claim(key) => devices.set_claim(ctx, &key, None),
+            ObjectId::ClaimTemplate(key) => devices.set_claim_template(key, None),
+            ObjectId::TaintRule(name) => devices.set_taint_rule(ctx, cluster, name, None),
+            ObjectId::Storage(id) => self.volumes.delete(ctx, cluster, id),
+        }
+    }
+
+    fn set_owner(&mut self, uid: &Uid, owner: Option<Owner>) {
+        for pod in self.derived.set_owner(uid, owner) {
+            self.observe_pod(pod);
+        }
+    }
+
+    fn set_priority_class(&mut self, name: &Name, class: Option<PriorityClass>) {
+        if self.cluster.set_priority_class(name, class) {
+            self.gangs.priority_class_changed(name);
+        }
+    }
+
+    fn set_slice(&mut self, name: &Name, slice: Option<Slice>) {
+        if let Some(nodes) = self.cluster.set_slice(name, slice) {
+            let names = nodes.into_iter().filter_map(|it| self.cluster.name_of(it));
+            names.for_each(|name| self.ctx.tell(Change::NodeChanged(name.clone())));
+            self.ctx.tell(Change::NodesChanged);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Takes each version of a pod to every component that follows pods.
+
+use crate::engine::Engine;
+use crate::engine::derived_groups::missing_owner;
+use crate::engine::devices::Claimant;
+use crate::engine::gangs::{Member, Membership, State};
+use crate::engine::volumes::Mounter;
+use crate::model::{Name, ObservedPod, Pod, Shape, ShapeRef, Uid};
+
+impl Engine {
+    pub(super) fn observe_pod(&mut self, mut observed: ObservedPod) {
+        let Self { ctx, cluster, .. } = self;
+        self.derived.derive(ctx, &mut self.gangs, &mut observed);
+        let ObservedPod { pod, shape } = observed;
+        // A binding cannot be undone, so this version is older than the reply to ours.
+        if pod.node.is_none() && cluster.is_running(&pod.uid) {
+            return;
+        }
+        self.nominator.put_pod(ctx, cluster, &pod, &shape);
+        let shape = cluster.shape_of(&pod, ctx.settings.is_ours(&pod.scheduler), shape);
+        self.put_pod(pod, shape);
+    }
+
+    pub(super) fn put_pod(&mut self, mut pod: Pod, shape: ShapeRef) {
+        let (uid, is_ours) = (pod.uid.clone(), self.ctx.settings.is_ours(&pod.scheduler));
+        let node = self.cluster.put_pod(&mut pod, &shape, is_ours);
+        if !pod.awaits_node() {
+            self.finish_binding(
+                &uid,
+                pod.node
+                    .as_ref()
+                    .map(|name| (name, node.and(Some(&*shape)))),
+            );
+        }
+        self.evictor.put_pod(&mut self.ctx, &pod, node, &shape);
+        self.route_changes();
+        self.requests.put_pod(&self.ctx, &pod, node, &shape);
+
+        let (mounts, hold) = (shape.volumes.clone(), self.binder.hold_of(&uid));
+        let mut membership = self.gangs.membership_of(&mut self.ctx, pod, shape, hold);
+        let member = match &mut membership {
+            Membership::Member(member) => Some(&mut **member).filter(|it| it.is_unbound()),
+            _ => None,
+        };
+        self.follow_claim_users(&uid, member.as_deref());
+        (self.volumes).follow_users(
+            &uid,
+            mounts
+                .as_ref()
+                .filter(|_| node.is_some() || member.is_some()),
+        );
+        if let Some(member) = member.filter(|member| member.state == State::Pending) {
+            self.resolve(member);
+            self.status.check_pod(member);
+        }
+        self.gangs.set_membership(&mut self.ctx, &uid, membership);
+    }
+
+    pub(super) fn remove_pod(&mut self, uid: &Uid) {
+        self.derived.forget_pod(uid);
+        self.nominator.remove_pod(&mut self.cluster, uid, None);
+        self.evictor.remove_pod(&mut self.ctx, uid);
+        self.route_changes();
+        self.finish_binding(uid, None);
+        self.cluster.remove_pod(uid);
+        self.follow_claim_users(uid, None);
+        self.volumes.follow_users(uid, None);
+        self.gangs
+            .set_membership(&mut self.ctx, uid, Membership::None);
+        self.requests.remove_pod(uid);
+    }
+
+    /// Takes an unbound member in again, after it was given a hold or lost it, or its context changed.
+    pub(super) fn refile(&mut self, uid: &Uid) {
+        if let Some(member) = self.gangs.member(uid).filter(|it| it.pod.node.is_none()) {
+            self.put_pod(member.pod.clone(), member.base.clone());
+        }
+    }
+
+    /// Brings all shapes into line with the labels that terms now look at. Nothing may be planned or
+    /// bound before.
+    pub(super) fn relabel(&mut self) {
+        let unbound = |pod: &_| Some(&self.gangs.member(pod).filter(|it| it.is_unbound())?.shape);
+        let Some(changes) = self.cluster.take_relabelled(unbound) else {
+            return;
+        };
+        self.requests.relabel(&mut self.cluster);
+        for change @ (pod, affinity) in &changes {
+            if let Some(shape) = self.cluster.relabel_pod(change) {
+                self.evictor.reshape_pod(pod, shape);
+                continue;
+            }
+            (self.gangs).reshape(pod, |shape| {
+                self.cluster.intern(shape.with_affinity(affinity.clone()))
+            });
+            if let Some(hold) = self.binder.hold_of(pod) {
+                self.cluster.relabel_hold(hold, |_| affinity.clone());
+            }
+            self.refile(pod);
+        }
+    }
+
+    fn finish_binding(&mut self, pod: &Uid, bound: Option<(&Name, Option<&Shape>)>) {
+        if let Some(as_planned) = self.with_binder(|binder, scope| binder.finish(scope, pod, bound))
+        {
+            self.requests.end_loan(pod, as_planned);
+        }
+    }
+
+    fn follow_claim_users(&mut self, pod: &Uid, unbound: Option<&Member>) {
+        let before = self.gangs.member(pod).filter(|it| it.is_unbound());
+        (self.devices).follow_users(pod, before.map(|it| &it.pod), unbound.map(|it| &it.pod));
+    }
+
+    /// Gives a pending member the shape that it is planned by, or the reason why it cannot be.
+    fn resolve(&mut self, member: &mut Member) {
+        let pod = &member.pod;
+        member.blocker =
+            (self.cluster.framework().pre_filter(pod).err()).or_else(|| missing_owner(pod));
+        if member.base.volumes.is_some() || self.devices.serves(&pod.claims, &pod.extended) {
+            let claimant = Claimant {
+                namespace: &pod.key.namespace,
+                claims: &pod.claims,
+                extended: &pod.extended,
+                pod: Some(pod),
+                group: self
+                    .gangs
+                    .get(member.gang)
+                    .and_then(|it| it.group.as_deref()),
+                inventory: self.cluster.devices(),
+                several: false,
+            };
+            let mut shape = Shape::clone(&member.base);
+            let (mut resolved, mut blocker) = self.devices.resolve(&claimant, &mut shape);
+            match self.volumes.resolve(&mut shape, Mounter::Pod(&pod.uid)) {
+                Ok(volumes) => resolved.volumes = volumes,
+                Err(problem) => blocker = blocker.or(Some(problem)),
+            }
+            (member.shape, member.resolved) =
+                (self.cluster.intern(shape), Some(Box::new(resolved)));
+            member.blocker = member.blocker.take().or(blocker);
+        }
+        if let Some(shape) = self.extenders.with_result(&pod.uid, &member.shape) {
+            member.shape = self.cluster.intern(shape);
+        }
+    }
+}

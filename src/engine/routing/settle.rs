@@ -1,0 +1,134 @@
+//! Reconciles what is dirty, component by component, until nothing is.
+
+use crate::engine::Engine;
+use crate::engine::provisioning_requests::RequestScope;
+use crate::engine::status::Standing;
+use crate::model::GangId;
+
+impl Engine {
+    /// Draws the consequences of the events so far, short of planning.
+    pub fn settle(&mut self) {
+        // While a watch lists, only bindings that are under way need the shapes to be right.
+        if self.is_synced() || self.is_binding() {
+            self.relabel();
+        }
+        self.send_bindings();
+        if !self.is_synced() {
+            return;
+        }
+        (self.evictor).resume(&mut self.ctx, &self.cluster, &self.gangs);
+        loop {
+            self.with_scheduler(|scheduler, with| scheduler.requeue_for_affinity(with));
+            self.volumes.reconcile(&mut self.ctx, &mut self.cluster);
+            self.route_changes();
+            self.reconcile_pre_binds();
+            self.send_bindings();
+            self.reconcile_capacity();
+            self.derived.reconcile(&mut self.ctx, &mut self.gangs);
+            self.reconcile_gangs();
+            self.with_scale_up(|scale_up, scope| scale_up.reconcile(scope));
+            self.with_scheduler(|scheduler, with| scheduler.requeue_for_nodes(with));
+            if !self.is_dirty() {
+                break;
+            }
+        }
+        let Self { ctx, cluster, .. } = self;
+        (self.scheduler).retry_plugins_soon(ctx, cluster.framework().profiles().has_faults());
+        (self.extenders).call(ctx, cluster, &self.gangs, self.binder.wants_more(0));
+    }
+
+    pub(super) fn publish(&mut self, id: GangId) {
+        let Some(gang) = self.gangs.get(id) else {
+            return;
+        };
+        let standing = Standing {
+            gang,
+            is_active: self.queue.is_active(id),
+            demand: self.scale_up.status_of(id),
+            nomination: self.nominator.of(id),
+        };
+        self.status.publish(&mut self.ctx, &self.gangs, &standing);
+        self.route_changes();
+    }
+
+    fn is_dirty(&self) -> bool {
+        !self.gangs.dirty().is_empty()
+            || self.cluster.has_moves()
+            || self.requests.is_dirty()
+            || self.scale_up.is_dirty()
+            || self.devices.is_dirty()
+            || self.binder.is_dirty()
+            || self.volumes.is_dirty()
+    }
+
+    fn send_bindings(&mut self) {
+        while self.with_binder(|binder, scope| binder.send_next(scope)) {}
+    }
+
+    fn reconcile_pre_binds(&mut self) {
+        if self.devices.apply_definitions(&mut self.cluster) {
+            let pending = (self.cluster.pods()).filter_map(|pod| self.gangs.pending_member(pod));
+            let users =
+                pending.filter(|it| !(it.pod.claims.is_empty() && it.pod.extended.is_empty()));
+            self.devices
+                .mark_outdated(users.map(|it| it.pod.uid.clone()));
+            (self.requests)
+                .reread_templates(|it| !(it.claims.is_empty() && it.extended.is_empty()));
+        }
+        while self.devices.is_dirty() || self.binder.is_dirty() {
+            (self.devices).reconcile_claims(&mut self.ctx, &mut self.cluster, &self.gangs);
+            self.route_changes();
+            for id in self.binder.take_dirty() {
+                self.with_binder(|binder, scope| binder.reconcile_pre_bind(scope, id));
+            }
+            for member in self.devices.take_outdated() {
+                self.refile(&member);
+            }
+        }
+    }
+
+    /// Requests go first, so that a consumer's pod is not taken for a stranger on a booked node.
+    fn reconcile_capacity(&mut self) {
+        loop {
+            for id in self.requests.take_dirty() {
+                let mut scope = RequestScope {
+                    is_autoscaler: self.node_groups.is_autoscaler(&self.ctx),
+                    ctx: &mut self.ctx,
+                    cluster: &mut self.cluster,
+                    devices: &self.devices,
+                    volumes: &self.volumes,
+                };
+                self.requests.reconcile(&mut scope, id);
+                self.route_changes();
+            }
+            self.with_node_groups(|groups, with| groups.reconcile(with));
+            self.with_node_groups(|groups, with| groups.reconcile_nodes(with));
+            if !(self.requests.is_dirty() || self.node_groups.is_dirty()) {
+                return;
+            }
+        }
+    }
+
+    /// Each phase sees all roles of a workload through the one before.
+    fn reconcile_gangs(&mut self) {
+        let dirty = self.gangs.take_dirty();
+        for &id in &dirty {
+            self.with_binder(|binder, scope| binder.follow_dry_runs(scope, id));
+            self.gangs.advance_run(&self.ctx, id);
+        }
+        for &id in &dirty {
+            self.with_binder(|binder, scope| binder.follow_rollback(scope, id));
+        }
+        for gang in dirty.iter().filter_map(|id| self.gangs.get(*id)) {
+            self.binder.mark_dirty_if_short(&self.gangs, gang);
+        }
+        for id in dirty {
+            self.with_scheduler(|scheduler, with| scheduler.enqueue_gang(with, id));
+            self.with_scale_up(|scale_up, scope| scale_up.put_gang(scope, id));
+            self.publish(id);
+            if self.gangs.remove_if_abandoned(id) {
+                self.status.remove_gang(id);
+            }
+        }
+    }
+}

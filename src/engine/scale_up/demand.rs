@@ -1,0 +1,181 @@
+//! One scale-up demand: a gang, or a batch of like pods, that does not fit.
+
+use std::time::Duration;
+
+use crate::engine::context::{Ctx, RETRY, Timer};
+use crate::engine::gangs::{Gang, Gangs};
+use crate::engine::provisioning_requests::{Booking, ProvisioningRequests, QueueState};
+use crate::model::{
+    BookingId, Condition, GangId, Labels, Name, ObjectKey, OrderedSet, Origin, RequestClass,
+    ShapeRef, Time, Uid,
+};
+
+/// A request or template that the watch has not shown by then is taken not to exist.
+pub const CREATE_TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum DemandKey {
+    /// A gang, or the roles of a workload, as `Group::buyer` names them. They ask for all that they lack.
+    Gang { namespace: Name, group: Uid },
+    /// Like pods that do not wait for each other. They ask together, for as many as can be had.
+    Pods {
+        namespace: Name,
+        shape: ShapeRef,
+        priority: i32,
+        class: RequestClass,
+    },
+}
+
+impl DemandKey {
+    /// `None` for a gang that has nothing to ask for, or does not ask.
+    pub fn of(gangs: &Gangs, requests: &ProvisioningRequests, gang: &Gang) -> Option<Self> {
+        let namespace = gangs.namespace_of(gang)?;
+        // Nobody asks again for the consumers of a booking that is over, so they ask themselves.
+        let has_lapsed =
+            |name| (requests.named_in(&namespace, name)).is_some_and(Booking::has_lapsed);
+        if !gang.members.pending_requests().all(has_lapsed) {
+            return None;
+        }
+        let (shape, _) = gang.members.ready().first()?;
+        let class = match (&gang.key, gang.group.as_deref()) {
+            (None, _) => RequestClass::AtomicScaleUp,
+            (_, Some(group))
+                if group.basic && gang.topology().is_none() && gang.role().is_none() =>
+            {
+                group.provisioning.clone()?
+            }
+
+            (_, group) => {
+                let group =
+                    group.filter(|group| group.provisioning.is_some() && gang.needs_pending())?;
+                return Some(Self::Gang {
+                    namespace,
+                    group: group.buyer(),
+                });
+            }
+        };
+        Some(Self::Pods {
+            namespace,
+            shape: shape.before_extenders().clone(),
+            priority: gang.members.lowest_priority()?,
+            class,
+        })
+    }
+
+    /// Whose request this is. `None` for a user's, and until its templates have been found.
+    pub fn of_request(booking: &Booking) -> Option<Self> {
+        let (request, set) = (&booking.request, booking.sets.first()?);
+        let namespace = request.key.namespace.clone();
+        match &request.origin {
+            Origin::User => None,
+            Origin::Gang(group) => Some(Self::Gang {
+                namespace,
+                group: group.clone(),
+            }),
+            Origin::Pods => Some(Self::Pods {
+                namespace,
+                shape: set.shape.clone(),
+                priority: set.pod_priority?,
+                class: request.class.clone(),
+            }),
+        }
+    }
+
+    pub fn is_gang(&self) -> bool {
+        matches!(self, Self::Gang { .. })
+    }
+
+    pub fn needs_volumes(&self) -> bool {
+        matches!(self, Self::Pods { shape, .. } if !shape.volume_needs().is_empty())
+    }
+
+    pub fn asks_for(&self, wanted: &ShapeRef) -> bool {
+        !matches!(self, Self::Pods { shape, .. } if shape != wanted.before_extenders())
+    }
+}
+
+/// What those who wait are told.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DemandStatus {
+    Requested {
+        request: Name,
+        /// What its `Provisioned` condition says.
+        progress: Option<Condition>,
+        /// Whether Muster has found that it cannot be met now.
+        stuck: bool,
+    },
+    /// No request is made, for this reason.
+    Unavailable(Name),
+}
+
+impl DemandStatus {
+    pub fn of(booking: &Booking) -> Self {
+        let stored = booking.request.stored.provisioned.as_ref().map(|it| &it.0);
+        let status = booking.served.then_some(&booking.status).or(stored);
+        Self::Requested {
+            request: booking.request.key.name.clone(),
+            progress: (status.map(|it| it.condition.clone())).filter(|it| !it.reason.is_empty()),
+            stuck: booking.queue_state != QueueState::Out && booking.unmet.is_some(),
+        }
+    }
+}
+
+/// A request that is being created, and has not been seen yet.
+pub struct Creating {
+    pub key: ObjectKey,
+    pub give_up_at: Time,
+}
+
+#[derive(Default)]
+pub struct ScaleUpDemand {
+    pub gangs: OrderedSet<GangId>,
+    pub requests: OrderedSet<BookingId>,
+    pub creating: Option<Creating>,
+    /// Requests that came to nothing. Each puts off the next for longer.
+    pub failures: u32,
+    pub not_before: Time,
+    /// A new batch asks for nothing until its pods have had time to join.
+    pub gathers_until: Time,
+    pub last_failure: Option<Name>,
+    /// When it is next reconciled without cause.
+    pub wake_at: Option<Time>,
+    pub status: Option<DemandStatus>,
+}
+
+impl ScaleUpDemand {
+    pub fn gangs<'a>(&self, gangs: &'a Gangs) -> impl Iterator<Item = &'a Gang> {
+        self.gangs.iter().filter_map(|id| gangs.get(*id))
+    }
+
+    pub fn bookings<'a>(&self, all: &'a ProvisioningRequests) -> impl Iterator<Item = &'a Booking> {
+        self.requests.iter().filter_map(|id| all.get(*id))
+    }
+
+    pub fn is_creating(&self, request: &ObjectKey) -> bool {
+        self.creating
+            .as_ref()
+            .is_some_and(|creating| creating.key == *request)
+    }
+
+    pub fn fail(&mut self, why: String, now: Time) {
+        self.failures = self.failures.saturating_add(1);
+        (self.not_before, self.last_failure) = (now + RETRY.after(self.failures), Some(why.into()));
+    }
+
+    pub fn reconcile_by(&mut self, ctx: &mut Ctx, at: Time) {
+        if self.wake_at.is_none_or(|earlier| at < earlier) {
+            self.wake_at = Some(at);
+            ctx.set_timer(at, Timer::ScaleUpDemands);
+        }
+    }
+}
+
+/// Pending members of one shape, and one of them to copy.
+pub struct Want {
+    pub shape: ShapeRef,
+    pub example: Uid,
+    /// The gang, if it has a topology, and the labels of the domain chosen for it.
+    pub confined: Option<GangId>,
+    pub domain: Labels,
+    pub count: u32,
+}

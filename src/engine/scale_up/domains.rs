@@ -1,0 +1,149 @@
+//! Chooses the topology domain in which a gang's nodes are bought. Its request's templates then select
+//! that domain, so whoever serves the request needs to know nothing of topology.
+
+use super::ScaleUpScope;
+use super::demand::Want;
+use crate::engine::placement::role_of;
+use crate::engine::provisioning_requests::obstacles;
+use crate::model::{Cluster, GangId, Labels, Name, NodeSpec, OrderedSet};
+use crate::planner::{Ask, Demand, ExpansionOption, Role, Unmet};
+
+/// Gives each want of a gang with a topology its domain. `may_buy` is whether Muster's own node
+/// groups will serve them.
+pub fn choose_domains(
+    scope: &mut ScaleUpScope<'_>,
+    wants: &mut [Want],
+    may_buy: bool,
+) -> Result<(), Name> {
+    let gangs: OrderedSet<GangId> = wants.iter().filter_map(|want| want.confined).collect();
+    let roles: Vec<_> = (gangs.iter().filter_map(|id| scope.gangs.get(*id)))
+        .map(|gang| {
+            (
+                gang.id,
+                role_of(scope.cluster, scope.gangs, gang, gang.missing()),
+            )
+        })
+        .collect();
+    if roles.is_empty() {
+        return Ok(());
+    }
+    if may_buy && scope.node_groups.is_uncertain() {
+        return Err("A domain is chosen once every provider has answered.".into());
+    }
+    let (planner, mut trial, shapes) = scope.cluster.plan_with_shapes();
+    let mut options = scope.node_groups.options().to_vec();
+    for (id, role) in roles {
+        let mut own: Vec<_> = wants
+            .iter_mut()
+            .filter(|want| want.confined == Some(id))
+            .collect();
+        let domain = if may_buy {
+            let mut domains = available_domains(&trial, &role, &options);
+            let mut ask_in = |domain: &Labels| {
+                let demand = |want: &&mut Want| Demand {
+                    shape: shapes.intern(want.shape.confined_to(domain).booked(true)),
+                    count: want.count,
+                };
+                Ask {
+                    demands: own.iter().map(demand).collect(),
+                    needed: own.iter().map(|want| want.count).sum(),
+                }
+            };
+            let asks: Vec<_> = domains.iter().map(&mut ask_in).collect();
+            let (best, unmet) = (planner.best_to_provision(&mut trial, &asks, &options))
+                .ok_or_else(|| no_domain_available(&role))?;
+            if let Some(unmet) = unmet {
+                return Err(obstacles_in(&domains[best], &unmet));
+            }
+            // The next role must not count on the same room.
+            let purchases = planner.provision(&mut trial, &asks[best], &options);
+            purchases
+                .into_iter()
+                .flatten()
+                .for_each(|purchase| options[purchase.option].size += 1);
+            domains.swap_remove(best)
+        } else {
+            let is_selected = |want: &&mut Want| role.topology.admits(&want.shape.node_selector);
+            let selected = own.iter().all(is_selected).then(Labels::default);
+            let closest = || planner.closest_domain(&mut trial, &role);
+            selected
+                .or_else(closest)
+                .ok_or_else(|| no_domain_known(&role))?
+        };
+        own.iter_mut()
+            .for_each(|want| want.domain.clone_from(&domain));
+    }
+    Ok(())
+}
+
+/// The selectors of the domains that a node group can add to, the narrowest first.
+fn available_domains(cluster: &Cluster, role: &Role, options: &[ExpansionOption]) -> Vec<Labels> {
+    let topology = &role.topology;
+    let is_admitted = |node: &&NodeSpec| topology.admits(&node.labels);
+    let running = (role.placed_on.iter()).filter_map(|id| Some(cluster.node(*id)?.spec));
+    let running: Vec<_> = running.filter(is_admitted).collect();
+    let mut domains = OrderedSet::default();
+    for depth in (topology.required_depth()..=topology.depth()).rev() {
+        let selector = |node: &NodeSpec| topology.selector(depth, &node.labels);
+        let occupied: OrderedSet<_> = running.iter().copied().map(selector).collect();
+        let available = options
+            .iter()
+            .filter_map(ExpansionOption::node)
+            .filter(is_admitted)
+            .map(selector);
+        let agrees = |domain: &Labels| {
+            let mut demands = role.ask.demands.iter();
+            demands.all(|demand| {
+                domain.iter().all(|(key, value)| {
+                    demand
+                        .shape
+                        .node_selector
+                        .get(key)
+                        .is_none_or(|own| own == value)
+                })
+            })
+        };
+        domains.extend(
+            available.filter(|domain| {
+                agrees(domain) && (occupied.is_empty() || occupied.contains(domain))
+            }),
+        );
+    }
+    domains.into_iter().collect()
+}
+
+fn obstacles_in(domain: &Labels, unmet: &Unmet) -> Name {
+    let labels: Vec<_> = domain
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    let place = if labels.is_empty() {
+        String::new()
+    } else {
+        format!(" in {}", labels.join(","))
+    };
+    let (fit, needed) = (unmet.fit, unmet.shortfall.needed);
+    format!(
+        "Buying would give room for {fit} of {needed}{place}. {}",
+        obstacles(unmet)
+    )
+    .into()
+}
+
+fn no_domain_available(role: &Role) -> Name {
+    match role.topology.required_key() {
+        None => "No node group is available.".into(),
+        Some(key) if role.placed_on.is_empty() => {
+            format!("No available node group has a value for {key} in its template's labels that suits the gang.").into()
+        }
+        Some(key) => format!("No available node group adds nodes to that {key}.").into(),
+    }
+}
+
+fn no_domain_known(role: &Role) -> Name {
+    let key = role.topology.required_key().map_or("", Name::as_str);
+    format!(
+        "No capacity is requested, since no {key} is known; name one in the pods' nodeSelector."
+    )
+    .into()
+}

@@ -1,0 +1,159 @@
+//! Makes a request for what a demand wants.
+
+use std::cmp::Reverse;
+
+use super::demand::{CREATE_TIMEOUT, Creating, DemandKey, ScaleUpDemand, Want};
+use super::domains::choose_domains;
+use super::{ScaleUp, ScaleUpScope};
+use crate::engine::effect::Effect;
+use crate::engine::held_limits::HeldRoom;
+use crate::engine::provisioning_requests::obstacles;
+use crate::model::{
+    Dialect, Name, NewPodSet, NewRequest, ObjectKey, Origin, RequestClass, Uid, generate_name,
+};
+use crate::planner::{Ask, Demand};
+
+/// The API's limit.
+pub const MAX_POD_SETS: usize = 32;
+/// Of a batch's pods, so many own its request.
+const MAX_OWNERS: usize = 32;
+
+impl ScaleUp {
+    /// An error says why none is made.
+    pub(super) fn make_request(
+        &mut self,
+        scope: &mut ScaleUpScope<'_>,
+        key: &DemandKey,
+        demand: &mut ScaleUpDemand,
+        mut wants: Vec<Want>,
+    ) -> Result<(), Name> {
+        if scope.requests.is_crd_absent() {
+            return Err(
+                "the ProvisioningRequest CRD is not installed, so no capacity can be requested"
+                    .into(),
+            );
+        }
+        if wants.len() > MAX_POD_SETS {
+            let limit = format!("a ProvisioningRequest takes {MAX_POD_SETS} kinds of pod at most");
+            return Err(format!("{limit}, and the gang has {}", wants.len()).into());
+        }
+        let is_autoscaler = scope.node_groups.is_autoscaler(scope.ctx);
+        let buys = |class: &RequestClass| is_autoscaler && *class == RequestClass::AtomicScaleUp;
+        if let (DemandKey::Pods { class, .. }, [want]) = (key, wants.as_mut_slice())
+            && buys(class)
+        {
+            want.count = obtainable(scope, want)?;
+        }
+        let class =
+            (demand.gangs(scope.gangs)).find_map(|it| it.group.as_ref()?.provisioning.as_ref());
+        choose_domains(scope, &mut wants, class.is_some_and(buys))?;
+        let ScaleUpScope {
+            ctx,
+            cluster,
+            gangs,
+            nominator,
+            requests,
+            ..
+        } = scope;
+        if let (DemandKey::Pods { namespace, .. }, [want]) = (key, wants.as_mut_slice())
+            && let held = (HeldRoom {
+                cluster,
+                gangs,
+                nominator,
+                requests,
+            })
+            && let Some(allowance) = held.allowance(&ctx.settings, namespace)
+        {
+            // Where it allows none, a request for one says so.
+            want.count = allowance.covers(&want.shape, want.count).max(1);
+        }
+        if ctx.now < demand.not_before {
+            demand.reconcile_by(ctx, demand.not_before);
+            return Err(demand.last_failure.clone().unwrap_or_default());
+        }
+        let request = (self.new_request(scope, key, demand, &wants)).ok_or_else(Name::default)?;
+        let (key, give_up_at) = (request.key.clone(), scope.ctx.now + CREATE_TIMEOUT);
+        demand.creating = Some(Creating { key, give_up_at });
+        scope.ctx.emit(Effect::CreateRequest(Box::new(request)));
+        Ok(())
+    }
+
+    fn new_request(
+        &mut self,
+        ScaleUpScope { ctx, gangs, .. }: &ScaleUpScope<'_>,
+        key: &DemandKey,
+        demand: &ScaleUpDemand,
+        wants: &[Want],
+    ) -> Option<NewRequest> {
+        let pod = |uid: &Uid| Some(&gangs.member(uid)?.pod);
+        let pod_set = |Want {
+                           example,
+                           count,
+                           domain,
+                           ..
+                       }: &Want| {
+            let (example, domain) = (pod(example)?.into(), domain.clone());
+            Some(NewPodSet {
+                example,
+                count: *count,
+                domain,
+            })
+        };
+        let pod_sets = wants.iter().map(pod_set).collect::<Option<_>>()?;
+        let mut foreign_version = None;
+        let (namespace, origin, class, owners): (_, _, _, Vec<(Name, Uid)>) = match key {
+            DemandKey::Gang {
+                namespace,
+                group: buyer,
+            } => {
+                let group = demand.gangs(gangs).next()?.group.as_deref()?;
+                foreign_version.clone_from(&group.foreign_version);
+                let owner = (
+                    Dialect::unqualified(&group.key.name).into(),
+                    group.uid.clone(),
+                );
+                let origin = Origin::Gang(buyer.clone());
+                (namespace, origin, group.provisioning.clone()?, vec![owner])
+            }
+            DemandKey::Pods {
+                namespace, class, ..
+            } => {
+                let ready = demand.gangs(gangs).flat_map(|gang| gang.members.ready());
+                let alike = ready.filter(|it| key.asks_for(it.0)).flat_map(|it| it.1);
+                let mut owners = Vec::from_iter(alike.filter_map(pod));
+                // The youngest start last. The request would go with owners that finish early.
+                owners.sort_by_key(|pod| Reverse(pod.created));
+                let owners = owners.iter().take(MAX_OWNERS);
+                let owners = owners.map(|pod| (pod.key.name.clone(), pod.uid.clone()));
+                (namespace, Origin::Pods, class.clone(), owners.collect())
+            }
+        };
+        self.requests_made += 1;
+        let (owner, uid) = owners.first()?;
+        let name = generate_name(owner, 40, "", (uid, ctx.now, self.requests_made));
+        let key = ObjectKey::new(namespace.clone(), name);
+        Some(NewRequest {
+            key,
+            class,
+            origin,
+            owners,
+            foreign_version,
+            pod_sets,
+        })
+    }
+}
+
+/// How many of the pods a request could be met for now; at least one.
+fn obtainable(scope: &mut ScaleUpScope<'_>, want: &Want) -> Result<u32, Name> {
+    let (shape, count) = (scope.cluster.intern(want.shape.booked(true)), want.count);
+    let ask = Ask {
+        demands: vec![Demand { shape, count }],
+        needed: count,
+    };
+    let (planner, mut trial) = scope.cluster.plan();
+    match planner.provision(&mut trial, &ask, scope.node_groups.options()) {
+        Ok(_) => Ok(count),
+        Err(unmet) if unmet.fit > 0 => Ok(unmet.fit),
+        Err(unmet) => Err(obstacles(&unmet).into()),
+    }
+}

@@ -1,0 +1,208 @@
+//! The scheduling cycle of a booking: finds room on real nodes, and on nodes that can be bought.
+
+use std::time::Duration;
+
+use super::commit::{Action, Plan};
+use super::{Components, FindRoom, Scheduler};
+use crate::engine::gangs::Gang;
+use crate::engine::provisioning_requests::{BookedSet, Booking, QueueState, Refusal};
+use crate::engine::scheduling_queue::{Position, Urgency};
+use crate::model::{BookingId, Holder, Occupant, OrderedMap, Origin};
+use crate::planner::{Ask, Demand, QueuedGang};
+
+/// How often a request that its namespace's limit holds back looks again.
+const ALLOWANCE_PAUSE: Duration = Duration::from_secs(10);
+/// For how long after its creation a request waits for terminating pods rather than buy their room.
+const PATIENCE_WITH_TERMINATING: Duration = Duration::from_secs(120);
+/// How often it looks again: nothing wakes it when others take that room, or the pods become overdue.
+const TERMINATING_PAUSE: Duration = Duration::from_secs(5);
+
+struct Buy;
+
+pub struct BookingCycle {
+    id: BookingId,
+    position: Position,
+    queued: QueuedGang,
+    refusal: Option<Refusal>,
+}
+
+impl FindRoom for Buy {
+    type Cycle = BookingCycle;
+
+    fn find_room(
+        &self,
+        _: &mut Scheduler,
+        with: &mut Components<'_>,
+        cycle: &mut BookingCycle,
+    ) -> Option<Plan> {
+        let (booking, groups) = (with.requests.get(cycle.id)?, &*with.node_groups);
+        let must_wait = groups.has_unresumed_order_for(&booking.request.uid)
+            || (booking.may_buy() && groups.is_uncertain());
+        let options = if booking.may_buy() && !must_wait {
+            groups.options()
+        } else {
+            &[]
+        };
+        let yielding = (with.nominator).yielding_to(cycle.position.urgency, &cycle.queued);
+        let (planner, mut trial) = with.cluster.plan();
+        (yielding.into_iter()).for_each(|hold| trial.suppose(Occupant::Hold(hold), false));
+
+        // The holds that it has stay if they can, since consumers may be on their way to them.
+        let (missing, mut state) = (ask_for(booking, BookedSet::missing), QueueState::Out);
+        let mut outcome = planner.provision(&mut trial, &missing, options);
+        if outcome.is_err() && must_wait {
+            // Its nodes may have come while Muster was down, and strangers do not wait for providers.
+            if cycle.position.urgency == Urgency::Booked {
+                planner.fill(&mut trial, &missing);
+            }
+            (outcome, state) = (Ok(Vec::new()), QueueState::Deferred);
+        } else if outcome.is_err() && !booking.holds.is_empty() {
+            booking.holds.keys().for_each(|hold| trial.release(*hold));
+            let all = ask_for(booking, BookedSet::remaining);
+            outcome = planner.provision(&mut trial, &all, options);
+        }
+        let purchases = outcome
+            .map_err(|why| cycle.refusal = Some(Refusal::Unmet(Box::new(why))))
+            .ok()?;
+        let holds = trial.keep(&Holder::Booking(cycle.id));
+        Some(Plan {
+            placements: Vec::new(),
+            displaced: (with.nominator).displaced_by(with.cluster, holds.iter().copied(), |_| true),
+            action: Action::Buy {
+                booking: cycle.id,
+                holds,
+                purchases,
+                state,
+            },
+        })
+    }
+}
+
+impl Scheduler {
+    pub fn enqueue_booking(&self, with: &mut Components<'_>, id: BookingId) {
+        if let Some(cycle) = BookingCycle::of(with, id) {
+            with.queue.activate(cycle.position);
+        }
+    }
+
+    pub(super) fn schedule_booking(
+        &mut self,
+        with: &mut Components<'_>,
+        id: BookingId,
+    ) -> Option<()> {
+        let mut cycle = BookingCycle::of(with, id)?;
+        if cycle.position.urgency == Urgency::Ordinary {
+            cycle.refusal = wait_for_terminating(with, id).or_else(|| wait_for_allowance(with, id));
+        }
+        if cycle.refusal.is_none()
+            && let Some(plan) = Buy.find_room(self, with, &mut cycle)
+        {
+            self.commit(with, plan);
+        }
+        let is_for_room = !matches!(cycle.refusal, Some(Refusal::OverLimit(_)));
+        if let Some(refusal) = cycle.refusal {
+            if let Refusal::Unmet(_) = refusal {
+                // Its orders are about to be given back, and earn it no precedence.
+                cycle.position.urgency = Urgency::Ordinary;
+                (with.node_groups).mark_dirty_for(&with.requests.get(id)?.request.uid);
+            }
+            with.requests.refuse(with.ctx, with.cluster, id, refusal);
+        }
+        let booking = with.requests.get(id)?;
+        if is_for_room && booking.queue_state != QueueState::Out {
+            let shapes = booking
+                .sets
+                .iter()
+                .map(|set| set.hold_shape.clone())
+                .collect();
+            let is_alone = booking.sum(BookedSet::remaining) <= 1;
+            with.add_unschedulable(cycle.position, shapes, is_alone);
+        }
+        Some(())
+    }
+}
+
+impl BookingCycle {
+    /// By priority, then age. What has been promised or ordered is restored before any new work.
+    fn of(with: &Components<'_>, id: BookingId) -> Option<Self> {
+        let (booking, classes) = (with.requests.get(id)?, with.cluster.priority_classes());
+        let priorities =
+            (booking.sets.iter()).map(|it| classes.of_template(it.priority_class.as_ref()));
+        let queued = QueuedGang {
+            priority: priorities.min().unwrap_or(0),
+            replacing: false,
+            since: booking.request.created,
+        };
+        let is_begun = booking.is_begun() || with.node_groups.has_order_for(&booking.request.uid);
+        let position = Position {
+            urgency: if is_begun {
+                Urgency::Booked
+            } else {
+                Urgency::Ordinary
+            },
+            key: with.cluster.framework().queue_key(&queued),
+            id: id.into(),
+        };
+        Some(Self {
+            id,
+            position,
+            queued,
+            refusal: None,
+        })
+    }
+}
+
+impl Components<'_> {
+    /// Whether the gang's members name a request that may yet bring them room.
+    pub(super) fn awaits_named_request(&self, gang: &Gang) -> bool {
+        gang.members.pending_requests().any(|name| {
+            let namespace = self.gangs.namespace_of(gang);
+            let booking = namespace.and_then(|it| self.requests.named_in(&it, name));
+            booking.is_some_and(|booking| booking.ending().is_none())
+        })
+    }
+}
+
+/// A new request waits if it needs fewer nodes once terminating pods have gone. Kueue asks for a
+/// preemptor's room as soon as its victims are told to stop.
+fn wait_for_terminating(with: &mut Components<'_>, id: BookingId) -> Option<Refusal> {
+    let booking =
+        (with.requests.get(id)).filter(|it| it.may_buy() && it.request.origin == Origin::User)?;
+    let until = Some(booking.request.created + PATIENCE_WITH_TERMINATING)
+        .filter(|it| with.ctx.now < *it)?;
+    let leaving = Some(with.evictor.leaving(with.ctx.now)).filter(|it| !it.is_empty())?;
+    let missing = ask_for(booking, BookedSet::missing);
+    let mut nodes_without = |gone: Vec<Occupant>| {
+        let (planner, mut trial) = with.cluster.plan();
+        gone.into_iter().for_each(|pod| trial.suppose(pod, false));
+        let plan = planner.provision(&mut trial, &missing, with.node_groups.options());
+        plan.map_or(usize::MAX, |purchases| purchases.len())
+    };
+    (nodes_without(leaving) < nodes_without(Vec::new())).then(|| {
+        let next = (with.ctx.now + TERMINATING_PAUSE).whole_seconds();
+        with.ctx.retry_at(until.min(next), id);
+        Refusal::BeingFreed
+    })
+}
+
+fn wait_for_allowance(with: &mut Components<'_>, id: BookingId) -> Option<Refusal> {
+    let Booking { request, sets, .. } = with.requests.get(id)?;
+    let wanted = sets.iter().map(|set| (&*set.shape, set.remaining()));
+    let limit = with.allowance(&request.key.namespace)?.spend(wanted)?;
+    (with.ctx).retry_at((with.ctx.now + ALLOWANCE_PAUSE).whole_seconds(), id);
+    Some(Refusal::OverLimit(limit))
+}
+
+fn ask_for(booking: &Booking, count: fn(&BookedSet) -> u32) -> Ask {
+    let mut counts = OrderedMap::default();
+    for set in booking.sets.iter().filter(|set| count(set) > 0) {
+        *counts.entry(set.hold_shape.clone()).or_insert(0) += count(set);
+    }
+    let demands = counts
+        .into_iter()
+        .map(|(shape, count)| Demand { shape, count });
+    Ask {
+        demands: demands.collect(),
+        needed: booking.sum(count),
+    }
+}

@@ -1,0 +1,87 @@
+//! Commits a plan: the one place where found room is handed to those who act on it.
+
+use super::{Components, Scheduler};
+use crate::engine::evictor::Preemptor;
+use crate::engine::nominator::Nomination;
+use crate::engine::placement::Placement;
+use crate::engine::provisioning_requests::QueueState;
+use crate::model::{BookingId, HoldId, NominationId};
+use crate::planner::Purchase;
+
+/// Room that has been found, and is held already.
+pub struct Plan {
+    /// Which member goes where, for each gang. A booking's pods need not exist yet.
+    pub placements: Vec<Placement>,
+    /// Those that have yielded room to it, and must be planned anew.
+    pub displaced: Vec<NominationId>,
+    pub action: Action,
+}
+
+pub enum Action {
+    /// With the booked room that the members take.
+    Bind(Vec<(HoldId, BookingId)>),
+    Preempt(Nomination, Preemptor),
+    Reserve(Nomination),
+    Buy {
+        booking: BookingId,
+        holds: Vec<HoldId>,
+        purchases: Vec<Purchase>,
+        /// `Deferred` if the holds are only what could be had before the providers answer.
+        state: QueueState,
+    },
+}
+
+impl Scheduler {
+    pub(super) fn commit(&mut self, with: &mut Components<'_>, plan: Plan) {
+        let Plan {
+            mut placements,
+            displaced,
+            action,
+        } = plan;
+        (displaced.into_iter()).for_each(|id| with.nominator.retry(with.ctx, id));
+        // The plan has used what a half-bound start had gathered.
+        (placements.iter()).for_each(|it| _ = with.gangs.set_gathered(it.gang, Vec::new()));
+        match action {
+            Action::Bind(booked) => {
+                for placement in &placements {
+                    self.stop_waiting(with, placement.gang);
+                    with.queue.remove(placement.gang);
+                    with.ctx.retry(placement.gang);
+                }
+                placements.retain(|placement| !placement.holds.is_empty());
+                with.binder.assume(with.ctx, with.gangs, &placements);
+                let members = placements.iter().flat_map(|it| &it.members);
+                with.requests.lend(&booked, members.map(|(pod, _)| pod));
+            }
+            Action::Preempt(mut nomination, preemptor) => {
+                for victim in &nomination.awaited {
+                    (with.evictor).preempt(with.ctx, with.cluster, victim, &preemptor);
+                }
+                let victims = nomination.awaited.iter();
+                let overdue = victims.filter_map(|it| with.evictor.running().get(it)?.overdue_at());
+                nomination.deadline = overdue.clone().min().unwrap_or(nomination.deadline);
+                let due = overdue.max();
+                for (pod, hold) in placements.into_iter().flat_map(|it| it.members) {
+                    with.cluster.set_due(hold, due);
+                    let node = with.cluster.held_node_name(hold);
+                    nomination.nominated_nodes.extend(node.map(|it| (pod, it)));
+                }
+                let awaited = nomination.awaited.len() as u32;
+                (nomination.gangs.iter()).for_each(|it| with.gangs.awaits_victims(*it, awaited));
+                with.nominator.add(with.ctx, with.cluster, nomination);
+            }
+            Action::Reserve(nomination) => with.nominator.add(with.ctx, with.cluster, nomination),
+            Action::Buy {
+                booking,
+                holds,
+                purchases,
+                state,
+            } => {
+                with.requests.book(with.cluster, booking, &holds, state);
+                if let Some(booking) = with.requests.get(booking) {
+                    (with.node_groups).place_orders(with.ctx, &booking.request, &purchases);
+                }
+            }
+        }
+    }
+}

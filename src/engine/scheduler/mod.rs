@@ -1,0 +1,105 @@
+//! Scheduling cycles: tries the ways to find room in order, and commits one plan.
+//!
+//! A gang is allocated free room if it can be; failing that it preempts, and failing that it reserves.
+//! A gang that is left waiting asks for capacity, and the booking of that request has a cycle of its
+//! own, in which it buys. A way only holds room. Nobody learns of a plan until it is committed.
+
+mod allocate;
+mod buy;
+mod commit;
+mod cycle;
+mod occupied_room;
+mod preempt;
+mod readiness;
+mod requeue;
+mod reserve;
+#[cfg(test)]
+mod tests;
+mod victim_candidates;
+
+pub use cycle::Attempt;
+
+use super::binder::Binder;
+use super::cluster_state::ClusterState;
+use super::context::Ctx;
+use super::derived_groups::DerivedGroups;
+use super::devices::Devices;
+use super::evictor::Evictor;
+use super::extenders::Extenders;
+use super::gangs::Gangs;
+use super::held_limits::{Allowance, HeldRoom};
+use super::node_groups::NodeGroups;
+use super::nominator::{Nominator, Purpose};
+use super::provisioning_requests::ProvisioningRequests;
+use super::scale_up::ScaleUp;
+use super::scheduling_queue::SchedulingQueue;
+use crate::model::{GangId, Map, Name, OrderedSet, Set, ShapeRef, Time};
+
+#[derive(Default)]
+pub struct Scheduler {
+    /// Unschedulable gangs that would fit an empty cluster, so that victims or patience could help.
+    resolvable: OrderedSet<GangId>,
+    /// Lone pods for which no victims were found since they were last retried: their priority, and
+    /// their shape's id.
+    no_victims: Set<(Purpose, i32, u64)>,
+    /// How many pods have been looked at since then.
+    effort: u32,
+    is_retry_due: bool,
+    later_retry: Time,
+    /// Gangs whose reservation has lapsed.
+    lapsed: Map<GangId, reserve::Lapsed>,
+    /// The shapes that are being requeued for as long as any node at all can take them.
+    requeuing_anywhere: OrderedSet<ShapeRef>,
+    is_rediagnosis_due: bool,
+    is_plugin_retry_due: bool,
+}
+
+/// The components that a scheduling cycle works with.
+pub struct Components<'a> {
+    pub ctx: &'a mut Ctx,
+    pub cluster: &'a mut ClusterState,
+    pub gangs: &'a mut Gangs,
+    pub queue: &'a mut SchedulingQueue,
+    pub derived: &'a DerivedGroups,
+    pub evictor: &'a mut Evictor,
+    pub nominator: &'a mut Nominator,
+    pub extenders: &'a mut Extenders,
+    pub devices: &'a mut Devices,
+    pub binder: &'a mut Binder,
+    pub requests: &'a mut ProvisioningRequests,
+    pub node_groups: &'a mut NodeGroups,
+    pub scale_up: &'a ScaleUp,
+}
+
+/// One way to find room.
+trait FindRoom {
+    /// The scheduling cycle of a gang, or of a booking.
+    type Cycle;
+
+    /// `None` leaves the cluster as it was.
+    fn find_room(
+        &self,
+        scheduler: &mut Scheduler,
+        with: &mut Components<'_>,
+        cycle: &mut Self::Cycle,
+    ) -> Option<commit::Plan>;
+}
+
+impl Components<'_> {
+    fn allowance(&self, namespace: &Name) -> Option<Allowance<'_>> {
+        let Self {
+            cluster,
+            gangs,
+            nominator,
+            requests,
+            ..
+        } = self;
+        HeldRoom {
+            cluster,
+            gangs,
+            nominator,
+            requests,
+        }
+        .allowance(&self.ctx.settings, namespace)
+    }
+}

@@ -1,0 +1,158 @@
+//! Finds room by evicting pods of lower priority. `planner/preemption` chooses among the candidates.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::commit::{Action, Plan};
+use super::cycle::Cycle;
+use super::occupied_room::{Search, demands_of};
+use super::{Components, FindRoom, Scheduler};
+use crate::engine::evictor::Preemptor;
+use crate::engine::gangs::Gang;
+use crate::engine::nominator::{Nomination, Purpose};
+use crate::engine::scale_up::{DemandStatus, ScaleUp};
+use crate::model::Uid;
+use crate::planner::GangSet;
+
+/// A gang whose bindings admission keeps refusing would evict for nothing, again and again.
+const MAX_REFUSALS: u32 = 2;
+/// Admission may relent, so it tries again this long after the last refusal.
+const PAUSE_AFTER_REFUSED_BINDINGS: Duration = Duration::from_secs(1800);
+const PAUSE_AFTER_REFUSED_EVICTION: Duration = Duration::from_secs(30);
+
+pub struct Preempt;
+
+impl FindRoom for Preempt {
+    type Cycle = Cycle;
+
+    fn find_room(
+        &self,
+        scheduler: &mut Scheduler,
+        with: &mut Components<'_>,
+        cycle: &mut Cycle,
+    ) -> Option<Plan> {
+        let (cycle, gangs) = (&*cycle, &*with.gangs);
+        let first = &cycle
+            .ready_members(gangs)
+            .next()
+            .filter(|_| cycle.may_preempt)?
+            .pod;
+        let refused = (cycle.ready_members(gangs)).filter(|it| it.history.refusals >= MAX_REFUSALS);
+        let resumes = refused.map(|it| it.history.refused_at + PAUSE_AFTER_REFUSED_BINDINGS);
+        if let Some(at) = resumes.max().filter(|at| with.ctx.now < *at) {
+            with.ctx.retry_at(at, cycle.gangs[0]);
+            return None;
+        }
+        let preemptor = Preemptor {
+            scheduler: first.scheduler.clone(),
+            // By UID, since the victim's owner may have no right to know the name.
+            name: match cycle.gangs(gangs).find_map(|gang| gang.group.as_deref()) {
+                Some(group) => format!("PodGroup {}", group.uid.0),
+                None => format!("pod {}", first.uid.0),
+            },
+        };
+
+        // Where it was nominated goes first, so that a restart finds its room again and evicts nobody.
+        let nominated = cycle
+            .ready_members(gangs)
+            .filter_map(|it| it.pod.nominated.as_ref());
+        let previous = cycle.previous.iter().filter(|it| it.is_preemption());
+        let mut before = BTreeSet::from_iter(previous.flat_map(|it| it.nodes(with.cluster)));
+        before.extend(nominated.filter_map(|node| with.cluster.node_id(node)));
+        let again = (!before.is_empty()).then(|| (1, Some(before.into_iter().collect())));
+        // The members of a basic group do not wait for each other, but need not take turns at evicting.
+        let most = match cycle.gang_set.roles.as_slice() {
+            [role] if cycle.gangs(gangs).all(Gang::is_basic) => role.pending(),
+            _ => 1,
+        };
+        let sizes = std::iter::successors(Some(most), |size| (*size > 1).then_some(size / 2));
+        let mut searches = again.into_iter().chain(sizes.map(|size| (size, None)));
+        searches.find_map(|(size, scope)| {
+            let gang_set = &match size {
+                0 | 1 => cycle.gang_set.at_minimum(),
+                _ => cycle.gang_set.with_needed(size),
+            };
+            let search = Search {
+                purpose: Purpose::Preemption,
+                cycle,
+                gang_set,
+                scope,
+            };
+            scheduler
+                .plan_on_occupied_room(with, search, |it| Action::Preempt(it, preemptor.clone()))
+        })
+    }
+}
+
+impl Scheduler {
+    /// Ends the preemptions that count on a victim which may not be deleted.
+    pub fn eviction_refused(&mut self, with: &mut Components<'_>, pod: &Uid) {
+        let foiled =
+            (with.nominator.iter()).filter(|it| it.is_preemption() && it.awaited.contains(pod));
+        let until = with.ctx.now + PAUSE_AFTER_REFUSED_EVICTION;
+        for gang in Vec::from_iter(foiled.flat_map(|it| it.gangs.clone())) {
+            with.gangs.eviction_refused(gang, until);
+            self.stop_waiting(with, gang);
+            with.ctx.retry_at(until, gang);
+            with.ctx.retry(gang);
+        }
+    }
+}
+
+/// Whether the gang's policy allows it, some pod has a lower priority, and nothing is being bought for it.
+pub fn may_preempt(with: &Components<'_>, gang: &Gang, priority: i32) -> bool {
+    let Components {
+        ctx,
+        gangs,
+        requests,
+        ..
+    } = with;
+    let classes = with.cluster.priority_classes();
+    let has_begun = gang.members.has_nominees()
+        || (with.nominator.of(gang.id)).is_some_and(Nomination::is_preemption);
+    let has_candidates = || {
+        let of_groups = gangs.priority_classes().filter_map(|it| classes.value(it));
+        let lowest = with.evictor.lowest_priority();
+        lowest.is_some_and(|lowest| of_groups.chain([lowest]).any(|other| other < priority))
+    };
+    let never_preempts = gang.members.any_never_preempts()
+        || gang
+            .group
+            .as_ref()
+            .is_some_and(|group| group.never_preempts)
+        || (gang.priority_class()).is_some_and(|class| classes.never_preempts(class));
+    let would_buy_first = || {
+        ctx.settings.planner.capacity.buy_before_preempting
+            && with.node_groups.takes_requests(ctx)
+            && ScaleUp::could_ask(gangs, requests, gang)
+    };
+    (has_begun || has_candidates())
+        && !never_preempts
+        && gang.needs_pending()
+        && !with.awaits_named_request(gang)
+        && match with.scale_up.status_of(gang.id) {
+            Some(DemandStatus::Requested { stuck, .. }) => *stuck,
+            Some(DemandStatus::Unavailable(_)) => true,
+            None => has_begun || !would_buy_first(),
+        }
+}
+
+/// A preemption stands while its victims are on their way out. Returns how many are.
+pub fn victims_still_awaited(
+    with: &Components<'_>,
+    cycle: &Cycle,
+    minimum: &GangSet,
+) -> Option<u32> {
+    let (cluster, it) = (&*with.cluster, with.nominator.of(*cycle.gangs.first()?)?);
+    let suits = |hold| {
+        let held = cluster.hold(hold).zip(cluster.held_node(hold));
+        held.is_some_and(|(hold, node)| cluster.framework().filter(&hold.shape, node).is_ok())
+    };
+    let stands = it.is_preemption()
+        && with.ctx.now < it.deadline
+        && (&it.gangs, it.entry.needed) == (&cycle.gangs, cycle.entry.needed)
+        && it.demands == demands_of(minimum)
+        && it.holds().all(suits)
+        && (it.nominated_nodes.keys()).all(|pod| with.gangs.pending_member(pod).is_some());
+    Some(it.awaited.len() as u32).filter(|awaited| stands && *awaited > 0)
+}

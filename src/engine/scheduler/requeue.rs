@@ -1,0 +1,223 @@
+//! Gives unschedulable gangs and bookings another cycle, when something happens that could help them.
+
+use std::time::Duration;
+
+use super::preempt::may_preempt;
+use super::{Components, Scheduler};
+use crate::engine::context::{Ctx, Timer};
+use crate::engine::gangs::{Gang, Gangs, QueueEntry};
+use crate::engine::scheduling_queue::{Position, SchedulingQueue};
+use crate::model::{GangId, OrderedSet, Presence, Schedulable, ShapeRef, Wait};
+
+/// Nodes tend to change in waves, and each wave is worth one fresh look at the waiting gangs.
+const REDIAGNOSE_AFTER: Duration = Duration::from_secs(2);
+/// Gangs that found no victims try again this long after something has changed.
+const RETRY_RESOLVABLE_AFTER: Duration = Duration::from_secs(1);
+/// And this long after some pods were spared only for the time being: no one event ends that.
+const RETRY_RESOLVABLE_LATER: Duration = Duration::from_secs(10);
+/// And later by this for each pod that was looked at, which keeps the looking to a small share of the time.
+const REST_PER_POD: Duration = Duration::from_micros(10);
+/// A guest that loops costs its fuel once in this time for each class of pod.
+const PLUGIN_COOLDOWN: Duration = Duration::from_secs(10);
+
+impl Components<'_> {
+    /// `is_alone` says that room for one pod would do.
+    pub(super) fn add_unschedulable(
+        &mut self,
+        position: Position,
+        mut shapes: Vec<ShapeRef>,
+        is_alone: bool,
+    ) {
+        // A node that refuses a member alone may take it together with the others.
+        for shape in shapes
+            .iter_mut()
+            .filter(|it| !is_alone && it.needs_company())
+        {
+            let affinity =
+                (shape.affinity.as_ref()).map(|it| it.with_presence(Presence::Unschedulable));
+            *shape = self.cluster.intern(shape.with_affinity(affinity));
+        }
+        self.queue.add_unschedulable(position, shapes);
+    }
+}
+
+impl Scheduler {
+    /// For nodes that have gained room, or changed.
+    pub fn requeue_for_nodes(&mut self, with: &mut Components<'_>) {
+        let (opened, cluster) = (with.cluster.take_opened(), &*with.cluster);
+        if opened.is_empty() {
+            return;
+        }
+        self.retry_resolvable_soon(with.ctx);
+        (with.queue).requeue(&opened, |shape, node| cluster.fits(shape, node));
+        if with.nominator.is_empty() {
+            return;
+        }
+        // Nominated room hides from the queue what has opened, so those whom it concerns are retried here.
+        let holds = opened.iter().flat_map(|node| cluster.holds_on(*node));
+        let holders = Vec::from_iter(holds.map(|(_, hold)| &hold.holder));
+        let lowest_foreign = holders.iter().filter_map(|it| it.nominee()).min();
+        let ids = OrderedSet::from_iter(holders.iter().filter_map(|it| it.nomination()));
+        let nominations = Vec::from_iter(ids.into_iter().filter_map(|id| with.nominator.get(id)));
+        for cleared in nominations.iter().filter(|it| it.awaited.is_empty()) {
+            with.nominator.retry(with.ctx, cleared.id);
+        }
+        if lowest_foreign.is_some() || nominations.iter().any(|it| !it.is_preemption()) {
+            let overrides = |QueueEntry {
+                                 position, queued, ..
+                             }| {
+                lowest_foreign.is_some_and(|lowest| lowest < queued.priority)
+                    || nominations
+                        .iter()
+                        .any(|it| it.yields_to(position.urgency, &queued))
+            };
+            retry_unschedulable(with.ctx, with.gangs, with.queue, |it| {
+                it.entry.is_some_and(overrides)
+            });
+        }
+    }
+
+    /// For pods that have come, gone or been relabelled. One pod can open a whole zone, or every node.
+    /// Instead of listing those, the queue is given the best of them before each of its steps.
+    pub fn requeue_for_affinity(&mut self, with: &mut Components<'_>) {
+        let (moves, anew) = (
+            with.cluster.take_moves(),
+            with.cluster.take_namespaces_changed(),
+        );
+        let mut helped = Vec::new();
+        if anew || !moves.is_empty() {
+            let namespaces = with.cluster.namespaces();
+            for shape in with.queue.unschedulable_shapes() {
+                let Some(own) = &shape.affinity else { continue };
+                let causes = (moves.iter())
+                    .filter(|(other, came)| own.is_helped_by(other, *came, namespaces));
+                let mut causes = causes.peekable();
+                if anew || causes.peek().is_some() {
+                    let by_own_kind = !anew && causes.all(|(other, _)| other.labels == own.labels);
+                    helped.push((shape.clone(), by_own_kind));
+                }
+            }
+            let newcomers = moves.iter().filter(|(_, came)| *came).map(|(who, _)| who);
+            with.requests.doubt_holds(with.ctx, with.cluster, newcomers);
+        }
+        for shape in std::mem::take(&mut self.requeuing_anywhere) {
+            if with.queue.is_requeuing(&shape) {
+                self.requeue_anywhere(with, shape, false);
+            }
+        }
+        for (shape, by_own_kind) in helped {
+            // Booked room is no room to the queue, so the gangs that it is for are retried here.
+            let has_booked_room = |id: &Schedulable| {
+                let gang = id.gang().and_then(|id| with.gangs.get(id));
+                let namespace = gang.and_then(|gang| with.gangs.namespace_of(gang));
+                let holds = |it| (with.scale_up).booked_holds(with.requests, gang.into_iter(), &it);
+                namespace.is_some_and(|it| holds(it).next().is_some())
+            };
+            let waiting =
+                (with.queue.waiting_for(&shape)).take_while(|_| !with.requests.is_empty());
+            // Each that is placed then helps the next of its kind.
+            let most = if by_own_kind { 1 } else { usize::MAX };
+            (waiting.filter(has_booked_room).take(most)).for_each(|id| with.ctx.retry(id));
+            self.requeue_anywhere(with, shape, true);
+        }
+    }
+
+    fn requeue_anywhere(
+        &mut self,
+        with: &mut Components<'_>,
+        shape: ShapeRef,
+        from_the_first: bool,
+    ) {
+        let (planner, trial) = with.cluster.plan();
+        if let Some(node) = planner.best_node(&trial, &shape) {
+            with.queue.requeue_shape(&shape, node, from_the_first);
+            self.requeuing_anywhere.insert(shape);
+        }
+    }
+
+    pub fn rediagnose_soon(&mut self, ctx: &mut Ctx, queue: &SchedulingQueue) {
+        if queue.has_unschedulable() && !std::mem::replace(&mut self.is_rediagnosis_due, true) {
+            ctx.set_timer(ctx.now + REDIAGNOSE_AFTER, Timer::Rediagnose);
+        }
+    }
+
+    pub fn rediagnose(&mut self, ctx: &mut Ctx, queue: &SchedulingQueue) {
+        self.no_victims.clear();
+        self.is_rediagnosis_due = false;
+        queue.unschedulable().for_each(|id| ctx.retry(id));
+    }
+
+    pub fn retry_resolvable_soon(&mut self, ctx: &mut Ctx) {
+        if self.resolvable.is_empty() {
+            self.no_victims.clear();
+        } else if !std::mem::replace(&mut self.is_retry_due, true) {
+            let rest = RETRY_RESOLVABLE_AFTER.max(REST_PER_POD.saturating_mul(self.effort));
+            ctx.set_timer(ctx.now + rest, Timer::PostFilter);
+        }
+    }
+
+    pub(super) fn retry_resolvable_later(&mut self, ctx: &mut Ctx) {
+        if self.later_retry <= ctx.now {
+            let rest = RETRY_RESOLVABLE_LATER.max(REST_PER_POD.saturating_mul(self.effort));
+            self.later_retry = ctx.now + rest;
+            ctx.set_timer(self.later_retry, Timer::PostFilter);
+        }
+    }
+
+    /// Retries the gangs that may be able to preempt or reserve by now.
+    pub fn retry_resolvable(&mut self, with: &mut Components<'_>) {
+        let has_a_chance = |id: &GangId| {
+            let Some(
+                gang @ Gang {
+                    entry: Some(entry), ..
+                },
+            ) = with.gangs.get(*id)
+            else {
+                return false;
+            };
+            match with.nominator.of(*id) {
+                Some(nomination) if nomination.is_preemption() => false,
+                _ if may_preempt(with, gang, entry.queued.priority) => true,
+                nomination => nomination.is_none() && self.may_reserve(with, gang, entry),
+            }
+        };
+        let gangs = Vec::from_iter(self.resolvable.iter().copied().filter(has_a_chance));
+        (self.is_retry_due, self.effort) = (false, gangs.len() as u32);
+        self.no_victims.clear();
+        gangs.into_iter().for_each(|gang| with.ctx.retry(gang));
+    }
+
+    pub fn retry_plugins_soon(&mut self, ctx: &mut Ctx, have_faults: bool) {
+        if have_faults && !std::mem::replace(&mut self.is_plugin_retry_due, true) {
+            ctx.set_timer(ctx.now + PLUGIN_COOLDOWN, Timer::PluginCooldown);
+        }
+    }
+
+    /// Gives plugins that have failed another chance.
+    pub fn retry_plugins(&mut self, with: &mut Components<'_>) {
+        self.is_plugin_retry_due = false;
+        // Any cache may hold what was worked out under a fault, and the planner is nothing but caches.
+        with.cluster.reset_planner(&with.ctx.settings);
+        retry_unschedulable(
+            with.ctx,
+            with.gangs,
+            with.queue,
+            |gang| matches!(&gang.wait, Some(Wait::NoRoom(lack)) if lack.diagnosis.plugin_fault().is_some()),
+        );
+    }
+}
+
+/// Retries the unschedulable gangs that are chosen, and every unschedulable booking.
+fn retry_unschedulable(
+    ctx: &mut Ctx,
+    gangs: &Gangs,
+    queue: &SchedulingQueue,
+    is_chosen: impl Fn(&Gang) -> bool,
+) {
+    let is_due = |id: &Schedulable| {
+        id.gang()
+            .and_then(|id| gangs.get(id))
+            .is_none_or(&is_chosen)
+    };
+    (queue.unschedulable().filter(is_due)).for_each(|id| ctx.retry(id));
+}

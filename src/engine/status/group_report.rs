@@ -1,0 +1,112 @@
+//! What a PodGroup's status should say.
+
+use super::Standing;
+use crate::engine::gangs::{Gang, State};
+use crate::engine::messages::{self, UNSCHEDULABLE, WAITING_FOR_CAPACITY, condition};
+use crate::engine::scale_up::DemandStatus;
+use crate::engine::settings::Settings;
+use crate::model::{Condition, Counts, Dialect, Group, GroupReport, Name, Phase, Uid, Wait};
+
+/// The scheduler name whose clients make no pods until their group has been admitted.
+const VOLCANO: Name = Name::new_static("volcano");
+
+/// `None` unless Muster is the one to write it, or has `reported` on this object before.
+pub fn report(
+    settings: &Settings,
+    standing: &Standing<'_>,
+    reported: Option<&Uid>,
+) -> Option<GroupReport> {
+    let Standing {
+        gang,
+        demand,
+        nomination,
+        ..
+    } = *standing;
+    let (group, members) = (gang.group.as_deref()?, &gang.members);
+    // Another scheduler may serve the same API.
+    let is_served = match Dialect::of(&group.key.name) {
+        Some(dialect) if members.is_empty() => {
+            dialect == Dialect::Volcano && gang.strays == 0 && settings.is_ours(&VOLCANO)
+        }
+        _ => true,
+    };
+    let waiting = |wait| {
+        let mut why = with_demand(messages::for_group(&group.key.name, wait), demand, true);
+        if nomination.is_some_and(|it| !it.is_preemption()) {
+            why.message = format!(
+                "{} Room is reserved for it as running work ends.",
+                why.message
+            )
+            .into();
+        }
+        why
+    };
+    (is_served || reported == Some(&group.uid)).then(|| GroupReport {
+        key: group.key.clone(),
+        uid: group.uid.clone(),
+        generation: group.generation,
+        foreign_version: group.foreign_version.clone(),
+        instance: (settings.node_selector.as_ref()).and(settings.scheduler_names.first().cloned()),
+        phase: phase(gang, group, demand),
+        counts: Counts {
+            pending: members.count(State::Pending),
+            held: members.count(State::Held),
+            bound: members.count(State::Bound),
+            terminating: members.count(State::Terminating),
+            succeeded: gang.run.record.succeeded,
+            failed: members.count(State::Failed),
+        },
+        run: gang.run.record,
+        waiting: gang.wait.as_ref().map(waiting),
+        shortfall: match &gang.wait {
+            Some(Wait::NoRoom(shortfall)) => Some(shortfall.clone()),
+            _ => None,
+        },
+    })
+}
+
+/// Adds what has come of asking for capacity to the condition of a gang that lacks room.
+pub fn with_demand(lack: Condition, demand: Option<&DemandStatus>, for_group: bool) -> Condition {
+    match demand.filter(|_| lack.reason == UNSCHEDULABLE) {
+        None => lack,
+        Some(DemandStatus::Unavailable(why)) => {
+            condition(UNSCHEDULABLE, format!("{} {why}", lack.message))
+        }
+        Some(DemandStatus::Requested {
+            request,
+            progress: Some(why),
+            stuck: true,
+        }) if for_group => Condition {
+            reason: why.reason.clone(),
+            message: format!("ProvisioningRequest {request}: {}", why.message).into(),
+        },
+        Some(DemandStatus::Requested {
+            request, progress, ..
+        }) => {
+            let progress = progress.as_ref().map(|it| format!(": {}", it.message));
+            let progress = progress.unwrap_or_default();
+            condition(
+                WAITING_FOR_CAPACITY,
+                format!("waiting for ProvisioningRequest {request}{progress}"),
+            )
+        }
+    }
+}
+
+fn phase(gang: &Gang, group: &Group, demand: Option<&DemandStatus>) -> Phase {
+    let is_met = |placed| gang.run.is_met(group.min_count, placed);
+    match (&gang.wait, demand) {
+        _ if gang.run.is_over(group.min_count, &gang.members) => Phase::Finished,
+        _ if is_met(gang.members.count(State::Bound)) => Phase::Scheduled,
+        _ if is_met(gang.members.placed()) => match gang.pre_bind_wait() {
+            Some(Wait::Attaching(_)) => Phase::AttachingDevices,
+            _ => Phase::Binding,
+        },
+        (Some(Wait::Preempting(_)), _) => Phase::Preempting,
+        (Some(Wait::NoRoom(_)), Some(DemandStatus::Requested { stuck: false, .. })) => {
+            Phase::Provisioning
+        }
+        (Some(Wait::NoRoom(_)), _) => Phase::Unschedulable,
+        _ => Phase::Waiting,
+    }
+}

@@ -1,0 +1,180 @@
+//! Tells the world where each gang stands: its pods' conditions, and its PodGroup's status.
+//!
+//! Only what differs from what has been told is written, so an idle cluster causes no writes.
+
+mod group_report;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+
+use super::context::{Change, Ctx};
+use super::effect::{Effect, PodCondition};
+use super::gangs::{Gang, Gangs, Member};
+use super::messages;
+use super::nominator::Nomination;
+use super::scale_up::DemandStatus;
+use crate::model::{Condition, GangId, GroupReport, Map, OrderedSet, Phase, Time, Uid, Wait};
+
+const TIMELINE_LENGTH: usize = 12;
+
+#[derive(Default)]
+pub struct Status {
+    gangs: Map<GangId, Published>,
+    backlog: Backlog,
+}
+
+/// Pending pods, by kube-scheduler's queues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Backlog {
+    pub active: u32,
+    pub backoff: u32,
+    pub unschedulable: u32,
+    /// Not tried at all: gated, blocked, or waiting for their group.
+    pub gated: u32,
+}
+
+/// A gang, with what the other components know of it.
+pub struct Standing<'a> {
+    pub gang: &'a Gang,
+    /// Whether its scheduling cycle is about to come.
+    pub is_active: bool,
+    pub demand: Option<&'a DemandStatus>,
+    pub nomination: Option<&'a Nomination>,
+}
+
+#[derive(Default)]
+struct Published {
+    report: Option<Box<GroupReport>>,
+    /// What its ready members have been told.
+    condition: Option<Condition>,
+    /// Members whose pod changed since their condition was last compared.
+    unchecked: OrderedSet<Uid>,
+    backlog: Backlog,
+    timeline: VecDeque<(Time, Phase)>,
+}
+
+impl Status {
+    pub fn backlog(&self) -> Backlog {
+        self.backlog
+    }
+
+    pub fn report_of(&self, gang: GangId) -> Option<&GroupReport> {
+        self.gangs.get(&gang)?.report.as_deref()
+    }
+
+    /// When each of the gang's latest phases began.
+    pub fn timeline_of(&self, gang: GangId) -> Vec<(Time, Phase)> {
+        let published = self.gangs.get(&gang).into_iter();
+        published.flat_map(|it| &it.timeline).copied().collect()
+    }
+
+    /// Has the member's pod compared with what it should say, when its gang is next published.
+    pub fn check_pod(&mut self, Member { gang, pod, .. }: &Member) {
+        (self.gangs.entry(*gang).or_default().unchecked).insert(pod.uid.clone());
+    }
+
+    pub fn remove_gang(&mut self, gang: GangId) {
+        self.gangs.remove(&gang);
+    }
+
+    pub fn publish(&mut self, ctx: &mut Ctx, gangs: &Gangs, standing: &Standing<'_>) {
+        let Standing {
+            gang,
+            demand,
+            nomination,
+            ..
+        } = *standing;
+        let published = self.gangs.entry(gang.id).or_default();
+        let share = Backlog::of(standing);
+        (self.backlog).replace_share(std::mem::replace(&mut published.backlog, share), share);
+        // Whatever could be said of a gang that is about to be tried would be stale when written.
+        if standing.is_active {
+            return;
+        }
+        let name = gang.key.as_ref().map_or("", |key| &key.name);
+        let wait = gang
+            .wait
+            .as_ref()
+            .filter(|_| gang.members.ready_count() > 0);
+        let condition = wait
+            .map(|it| group_report::with_demand(messages::for_members(name, it), demand, false));
+        if condition != published.condition {
+            (published.unchecked).extend(gang.members.ready().values().flatten().cloned());
+            published.condition = condition;
+        }
+        for uid in std::mem::take(&mut published.unchecked) {
+            let member = gangs.pending_member(&uid).filter(|it| it.gang == gang.id);
+            let Some(Member { pod, blocker, .. }) = member else {
+                continue;
+            };
+            let node = nomination.and_then(|it| it.nominated_nodes.get(&uid));
+            if pod.nominated.as_ref() != node {
+                ctx.emit(Effect::Nominate(pod.into(), node.cloned()));
+            }
+            let condition = messages::for_pod(pod, blocker.as_ref(), published.condition.as_ref());
+            if let Some(condition) = condition.filter(|it| pod.condition.as_ref() != Some(it)) {
+                ctx.tell(Change::PodNotified(uid));
+                ctx.emit(Effect::Notify(PodCondition {
+                    pod: pod.into(),
+                    resource_version: pod.resource_version.clone(),
+                    generation: pod.generation,
+                    condition,
+                    replaces: pod.condition.is_some(),
+                }));
+            }
+        }
+        let reported = published.report.as_ref().map(|report| &report.uid);
+        let report = group_report::report(&ctx.settings, standing, reported).map(Box::new);
+        if report != published.report {
+            (report.iter()).for_each(|report| ctx.emit(Effect::Report(report.clone())));
+            published.set_report(report, ctx.now);
+        }
+    }
+}
+
+impl Published {
+    fn set_report(&mut self, report: Option<Box<GroupReport>>, now: Time) {
+        if self.report.as_ref().map(|old| &old.uid) != report.as_ref().map(|new| &new.uid) {
+            self.timeline.clear();
+        }
+        let last = self.timeline.back().map(|(_, phase)| *phase);
+        if let Some(new) = report.as_ref().filter(|new| last != Some(new.phase)) {
+            if self.timeline.len() == TIMELINE_LENGTH {
+                self.timeline.pop_front();
+            }
+            self.timeline.push_back((now, new.phase));
+        }
+        self.report = report;
+    }
+}
+
+impl Backlog {
+    fn of(
+        Standing {
+            gang, is_active, ..
+        }: &Standing<'_>,
+    ) -> Self {
+        let mut share = Self {
+            gated: gang.members.blocked_count(),
+            ..Self::default()
+        };
+        let queue = match gang.wait {
+            _ if *is_active => &mut share.active,
+            Some(Wait::NoRoom(_) | Wait::Preempting(_)) => &mut share.unschedulable,
+            Some(Wait::BindingFailed(_) | Wait::RolledBack(_) | Wait::EvictionRefused) => {
+                &mut share.backoff
+            }
+            _ => &mut share.gated,
+        };
+        *queue += gang.members.ready_count();
+        share
+    }
+
+    fn replace_share(&mut self, old: Self, new: Self) {
+        self.active = self.active - old.active + new.active;
+        self.backoff = self.backoff - old.backoff + new.backoff;
+        self.unschedulable = self.unschedulable - old.unschedulable + new.unschedulable;
+        self.gated = self.gated - old.gated + new.gated;
+    }
+}
