@@ -1,7 +1,9 @@
 //! The NodeGroup resource.
 
+mod amount;
 mod convert;
 mod devices;
+mod error;
 mod provider;
 mod status;
 mod template;
@@ -9,11 +11,13 @@ mod template;
 use kube::{CustomResource, KubeSchema};
 use serde::{Deserialize, Serialize};
 
+pub use self::amount::Quantity;
 pub use self::devices::{DeviceAttribute, Devices, devices_by_driver};
+pub use self::error::TemplateError;
 pub use self::provider::{ClusterApi, ClusterApiKind, ExternalGrpc, Provider, Simulated};
 pub use self::status::{Backoff, NodeGroupStatus, Order, RequestReference};
 use self::template::QUALIFIED_NAME;
-pub use self::template::{Quantity, Taint, Template, TemplateError};
+pub use self::template::{Taint, Template};
 
 /// Keeps a NodeGroup until its orders have settled.
 pub const ORDERS_FINALIZER: &str = "scheduling.muster.dev/orders";

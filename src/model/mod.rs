@@ -16,7 +16,6 @@ mod labels;
 mod node;
 mod node_group;
 mod owner;
-mod plugin_state;
 mod pod;
 mod ports;
 mod provider_status;
@@ -25,9 +24,9 @@ mod request;
 mod resources;
 mod shape;
 mod taints;
+mod template_node;
 mod time;
 mod topology;
-mod trial;
 mod volumes;
 mod wait;
 mod writes;
@@ -35,7 +34,7 @@ mod writes;
 pub use affinity::{AffinityInfo, AffinityTerms, Namespaces, PodTerm, Presence, Spread};
 pub use backoff::Backoff;
 pub use budget::DisruptionBudget;
-pub use cluster::{Cluster, Site};
+pub use cluster::{Checkpoint, Cluster, NodeView, Occupant, Site, Trial, Usage};
 pub use collections::{Map, OrderedMap, OrderedSet, Set, Tally, replace_entry};
 pub use devices::*;
 pub use dialect::Dialect;
@@ -45,12 +44,11 @@ pub use ids::*;
 pub use images::{ImageId, ImageSpread, Images};
 pub use journal::Version;
 pub use labels::{Labels, NodeTerm, Operator, Requirement};
-pub use node::{NodeMarks, NodeSpec, NodeView, Stage, TemplateNode, Usage};
+pub use node::{NodeMarks, NodeSpec, Stage};
 pub use node_group::{
     NODE_GROUP_LABEL, NodeGroup, NodeGroupReport, OrderBackoff, OrderRecord, ScalingRecord,
 };
 pub use owner::{DerivedGroup, Lineage, Owner, OwnerKey, OwnerKind, OwnerUnknown, Wave};
-pub use plugin_state::{Class, ExtenderResult, PluginState};
 pub use pod::{Condition, ObservedPod, Pod, PodPhase, StartRecord};
 pub use ports::HostPort;
 pub use provider_status::{
@@ -61,11 +59,11 @@ pub use request::{
     RequestClass, RequestReport, StoredRequest, Template,
 };
 pub use resources::{Amount, CPU, MEMORY, PODS, Resources};
-pub use shape::{HOSTNAME_LABEL, Shape, ShapeRef, Shapes};
+pub use shape::{Class, ExtenderResult, HOSTNAME_LABEL, PluginState, Shape, ShapeRef, Shapes};
 pub use taints::{Taint, TaintEffect, Toleration};
+pub use template_node::TemplateNode;
 pub use time::Time;
 pub use topology::{Closest, Level, Topology};
-pub use trial::{Checkpoint, Occupant, Trial};
 pub use volumes::*;
 pub use wait::{Blocker, Diagnosis, Rejection, Shortfall, Wait};
 pub use writes::*;

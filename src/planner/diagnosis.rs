@@ -46,7 +46,8 @@ impl Verdicts {
         shape: &Shape,
     ) -> Arc<Diagnosis> {
         // For these a node's answer also depends on what happens elsewhere.
-        let is_local = !shape.has_needs() && framework.survey(cluster, shape, |_| ()).is_none();
+        let is_local =
+            !shape.has_needs() && framework.domain_counts(cluster, shape, |_| ()).is_none();
         if !is_local || !self.catch_up(framework, cluster, shape) {
             *self = Self::default();
             return diagnose(framework, shape, cluster.nodes().map(|(_, node)| node));

@@ -2,64 +2,14 @@
 
 use std::sync::Arc;
 
-use super::ceiling::Ceilings;
-use super::layouts::Layouts;
-use super::rankings::Rankings;
 use super::search::{self, Item, Verdict};
-use super::{Framework, PlannerConfig, Profile, Timing, volumes};
+use super::{Ask, Demand, Planner, volumes};
 use crate::model::{Diagnosis, NodeId, Rejection, ShapeRef, Shortfall, Trial};
 
 /// A probe gets the search budget divided by this.
 const PROBES_PER_BUDGET: u64 = 20;
 
-/// Pending members of one shape.
-#[derive(Clone, Debug)]
-pub struct Demand {
-    pub shape: ShapeRef,
-    pub count: u32,
-}
-
-/// What a gang asks of the planner.
-#[derive(Clone, Debug)]
-pub struct Ask {
-    /// Each of a different shape.
-    pub demands: Vec<Demand>,
-    /// How many members must be placed together. Others are placed as room allows.
-    pub needed: u32,
-}
-
-/// Makes plans in trials, and keeps the caches that last from one to the next.
-pub struct Planner {
-    pub(super) framework: Framework,
-    pub(super) config: PlannerConfig,
-    rankings: Rankings,
-    pub(super) ceilings: Ceilings,
-    pub(super) layouts: Layouts,
-}
-
 impl Planner {
-    pub fn new(config: &PlannerConfig) -> Self {
-        Self::with_profiles(config, &[])
-    }
-
-    pub fn with_profiles(config: &PlannerConfig, profiles: &[Profile]) -> Self {
-        Self {
-            framework: Framework::built_in(config, profiles),
-            rankings: Rankings::default(),
-            ceilings: Ceilings::default(),
-            layouts: Layouts::default(),
-            config: config.clone(),
-        }
-    }
-
-    pub fn set_timing(&mut self, timing: Timing) {
-        self.framework.timing = timing;
-    }
-
-    pub fn framework(&self) -> &Framework {
-        &self.framework
-    }
-
     /// Places the gang in the trial. On failure the trial is as it was.
     pub fn plan(&mut self, trial: &mut Trial<'_>, ask: &Ask) -> Result<(), Shortfall> {
         let start = trial.checkpoint();
@@ -135,7 +85,7 @@ impl Planner {
             // What was ranked under a fault must not outlast it.
             for Demand { shape, .. } in &ask.demands {
                 self.rankings.forget(shape);
-                self.framework.standings.get_mut().forget(shape);
+                self.framework.affinity.get_mut().forget(shape);
             }
         }
         Err(Shortfall {
@@ -183,8 +133,8 @@ impl Planner {
     /// The best node that can take one more pod of a shape.
     pub fn best_node(&mut self, trial: &Trial<'_>, shape: &ShapeRef) -> Option<NodeId> {
         let ranking = self.rankings.of(&self.framework, trial, shape);
-        let standings = self.framework.standings.get_mut();
-        standings.best(trial, shape, ranking, trial.scope.as_deref())
+        let affinity = self.framework.affinity.get_mut();
+        affinity.best(trial, shape, ranking, trial.scope.as_deref())
     }
 
     /// The nodes with room, whatever the rules between pods say.
@@ -237,11 +187,11 @@ impl Planner {
                 let ranking = self.rankings.of(&self.framework, trial, shape);
                 let mut nodes = ranking.with_room(trial.scope.as_deref());
                 // No member counts for an affinity rule, so the nodes that those refuse stay refused.
-                self.framework.survey(trial, shape, |survey| {
+                self.framework.domain_counts(trial, shape, |domain_counts| {
                     let open = nodes.clone();
                     let refused = open
                         .ones()
-                        .filter(|id| survey.refusal(NodeId(*id)).is_some());
+                        .filter(|id| domain_counts.refusal(NodeId(*id)).is_some());
                     refused.for_each(|id| nodes.remove(id));
                 });
                 Item {
@@ -289,16 +239,11 @@ impl Planner {
         if trial.probing {
             return Arc::default();
         }
-        self.rankings.of(&self.framework, trial, shape).diagnose(
-            &self.framework,
-            trial,
-            shape,
-            trial.scope.as_deref(),
-        )
+        (self.rankings).diagnose(&self.framework, trial, shape, trial.scope.as_deref())
     }
 
     #[cfg(test)]
     pub fn caches_are_bounded(&self) -> bool {
-        self.rankings.is_within_bounds() && self.framework.standings.borrow().is_within_bounds()
+        self.rankings.is_within_bounds() && self.framework.affinity.borrow().is_within_bounds()
     }
 }

@@ -1,11 +1,14 @@
 //! Pure decisions: where a gang's members go, or why they cannot.
 
 mod affinity;
+mod ask;
 mod capacity;
 mod ceiling;
+mod clause;
 mod config;
 mod devices;
 mod diagnosis;
+mod extension_points;
 mod framework;
 mod gang;
 mod gang_set;
@@ -23,15 +26,49 @@ mod timing;
 mod topology;
 mod volumes;
 
+pub use ask::{Ask, Demand};
 pub use capacity::{ExpansionOption, Purchase, Unmet};
 #[cfg(test)]
 pub use config::HeldLimits;
 pub use config::{ConfigError, PlannerConfig, Scoring, ScoringChanges};
 #[cfg(any(test, fuzzing))]
 pub use devices::cel;
-pub use framework::{Framework, Placement, QueueKey, QueuedGang};
-pub use gang::{Ask, Demand, Planner};
+pub use extension_points::{Placement, QueueKey, QueuedGang};
+pub use framework::Framework;
 pub use gang_set::{GangSet, Role};
 pub use preemption::{CandidateClaim, CandidateGang, Victim, VictimCandidates};
 pub use profiles::{Enabled, ExtenderTerms, Extension, PodFacts, Profile, TOP_SCORE, tidy};
 pub use timing::{Point, Stopwatch, Timing};
+
+/// Makes plans in trials, and keeps the caches that last from one to the next.
+pub struct Planner {
+    framework: Framework,
+    config: PlannerConfig,
+    rankings: rankings::Rankings,
+    ceilings: ceiling::Ceilings,
+    layouts: layouts::Layouts,
+}
+
+impl Planner {
+    pub fn new(config: &PlannerConfig) -> Self {
+        Self::with_profiles(config, &[])
+    }
+
+    pub fn with_profiles(config: &PlannerConfig, profiles: &[Profile]) -> Self {
+        Self {
+            framework: Framework::built_in(config, profiles),
+            rankings: Default::default(),
+            ceilings: Default::default(),
+            layouts: Default::default(),
+            config: config.clone(),
+        }
+    }
+
+    pub fn set_timing(&mut self, timing: Timing) {
+        self.framework.timing = timing;
+    }
+
+    pub fn framework(&self) -> &Framework {
+        &self.framework
+    }
+}

@@ -1,13 +1,10 @@
-//! All nodes, filtered and scored for one shape, and kept so as nodes change.
+//! All nodes, filtered and scored for one shape.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 
-use super::diagnosis::{Verdicts, diagnose};
-use super::{Framework, Point};
-use crate::model::{Cluster, Diagnosis, NodeId, NodeView, Shape, Stage, Version};
+use crate::model::{NodeId, Stage};
 
 /// The rank of a node without room. All others rank higher.
 pub const NO_ROOM: u32 = 0;
@@ -25,13 +22,12 @@ pub struct Merit {
 }
 
 /// The nodes that a question is about. `None` is all.
-type Scope<'a> = Option<&'a [NodeId]>;
+pub type Scope<'a> = Option<&'a [NodeId]>;
 
 #[derive(Default)]
 pub struct Ranking {
-    seen: Version,
     /// The nodes whose spec passes the filters.
-    eligible: FixedBitSet,
+    pub eligible: FixedBitSet,
     /// How many pods each node can take. Its length is zero or a power of two.
     room: Vec<u32>,
     total_room: u64,
@@ -39,48 +35,10 @@ pub struct Ranking {
     /// higher of entries `2i` and `2i + 1`.
     ranks: Vec<u32>,
     /// What a score of 1 is worth beside the rules between pods.
-    weight: f64,
-    /// Valid as of `seen`.
-    diagnosis: Option<Arc<Diagnosis>>,
-    verdicts: Verdicts,
+    pub weight: f64,
 }
 
 impl Ranking {
-    /// Redoes the nodes that changed since the last call.
-    pub fn catch_up(&mut self, framework: &Framework, cluster: &Cluster, shape: &Shape) {
-        if self.seen == cluster.version() {
-            return;
-        }
-        if self.room.len() < cluster.id_bound() {
-            *self = Self::sized_for(cluster.id_bound());
-        }
-        self.weight = framework.relative_weight(shape);
-        framework.prepare(shape, || {
-            (cluster.changes_since(self.seen)).filter_map(|(id, _)| cluster.node(id))
-        });
-        for (id, spec_changed) in cluster.changes_since(self.seen) {
-            let node = cluster.node(id);
-            let room = framework.timing.of(Point::Filter, || {
-                if spec_changed {
-                    self.eligible.set(
-                        id.0,
-                        node.is_some_and(|node| framework.filter(shape, node.spec).is_ok()),
-                    );
-                }
-                let node = node.filter(|_| self.eligible[id.0]);
-                node.map_or(0, |node| framework.room(shape, node))
-            });
-            let rank = node.filter(|_| room > 0).map_or(NO_ROOM, |node| {
-                framework
-                    .timing
-                    .of(Point::Score, || rank(framework, shape, node))
-            });
-            self.record(id, room, rank);
-        }
-        self.seen = cluster.version();
-        self.diagnosis = None;
-    }
-
     /// The best node with room. Of equals, the one with the lowest id.
     pub fn best(&self, scope: Scope<'_>) -> Option<NodeId> {
         if let Some(nodes) = scope {
@@ -128,25 +86,6 @@ impl Ranking {
         nodes
     }
 
-    /// What stops each node from taking more than it has room for.
-    pub fn diagnose(
-        &mut self,
-        framework: &Framework,
-        cluster: &Cluster,
-        shape: &Shape,
-        scope: Scope<'_>,
-    ) -> Arc<Diagnosis> {
-        if let Some(scope) = scope {
-            return diagnose(
-                framework,
-                shape,
-                scope.iter().filter_map(|id| cluster.node(*id)),
-            );
-        }
-        let of_all = || self.verdicts.diagnose(framework, cluster, shape);
-        self.diagnosis.get_or_insert_with(of_all).clone()
-    }
-
     /// `None` if the node has no room.
     pub fn merit(&self, node: NodeId) -> Option<Merit> {
         let rank = self.rank(node);
@@ -160,7 +99,7 @@ impl Ranking {
         self.ranks[self.room.len() + node.0]
     }
 
-    fn sized_for(nodes: usize) -> Self {
+    pub fn sized_for(nodes: usize) -> Self {
         let leaves = nodes.next_power_of_two();
         Self {
             eligible: FixedBitSet::with_capacity(leaves),
@@ -170,7 +109,7 @@ impl Ranking {
         }
     }
 
-    fn record(&mut self, node: NodeId, room: u32, mut rank: u32) {
+    pub fn record(&mut self, node: NodeId, room: u32, mut rank: u32) {
         self.total_room -= u64::from(std::mem::replace(&mut self.room[node.0], room));
         self.total_room += u64::from(room);
         let mut at = self.room.len() + node.0;
@@ -184,10 +123,10 @@ impl Ranking {
 
 /// Nodes that exist come before those on their way, and those before any that would have to be
 /// bought. The last two are not scored: they tie, so each fills up before the next is touched.
-fn rank(framework: &Framework, shape: &Shape, node: NodeView<'_>) -> u32 {
-    match node.spec.stage {
-        Stage::Imagined => NO_ROOM + 1,
-        Stage::Expected => NO_ROOM + 2,
-        _ => REAL + (framework.score(shape, node).clamp(0.0, 1.0) * SCORE_STEPS) as u32,
+pub fn rank(stage: Stage, score: impl FnOnce() -> f64) -> u32 {
+    match stage {
+        Stage::Hypothetical => NO_ROOM + 1,
+        Stage::Upcoming => NO_ROOM + 2,
+        _ => REAL + (score().clamp(0.0, 1.0) * SCORE_STEPS) as u32,
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::framework::Placement;
+use super::extension_points::Placement;
 use super::{Ask, Planner, Role};
 use crate::model::{Closest, Labels, NodeId, OrderedMap, Shortfall, Tally, Trial};
 

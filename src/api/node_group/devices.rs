@@ -7,12 +7,10 @@ use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::error::MOST_DEVICES;
 use super::{Quantity, TemplateError};
 use crate::api::schema::DNS_SUBDOMAIN;
 use crate::model::{self, Amount, Attribute, DeviceFacts, Name};
-
-/// As many as one ResourceSlice holds.
-pub(super) const MOST_DEVICES: usize = 128;
 
 /// Like devices of one driver. A driver's devices are named gpu-0, gpu-1 and so on.
 #[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]

@@ -1,16 +1,15 @@
 //! What a group's new nodes look like.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fmt;
 
 use kube::KubeSchema;
 use kube::core::Rule;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::devices::{self, Devices, MOST_DEVICES};
-use crate::api::quantity::{self, QuantityError};
+use super::devices::{self, Devices};
+use super::{Quantity, TemplateError};
+use crate::api::quantity::{self};
 use crate::api::schema::values_within;
 use crate::api::wire::taint_effect;
 use crate::model;
@@ -19,7 +18,6 @@ use crate::model;
 pub(super) const QUALIFIED_NAME: &str =
     "^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 const LABEL_VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
-const QUANTITY: &str = r"^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$";
 
 /// A new node, once it is usable.
 #[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
@@ -66,71 +64,6 @@ pub struct Taint {
     /// What it does to pods that do not tolerate it.
     #[schemars(extend("enum" = ["NoSchedule", "PreferNoSchedule", "NoExecute"]))]
     pub effect: String,
-}
-
-/// A quantity as it was written.
-#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
-#[serde(untagged)]
-pub enum Quantity {
-    /// Without quotes or a suffix.
-    Integer(serde_json::Number),
-    /// Such as `500m` or `64Gi`.
-    Text(String),
-}
-
-impl Quantity {
-    pub(super) fn millis(&self, resource: &str) -> Result<model::Amount, TemplateError> {
-        let text = self.to_string();
-        quantity::parse_millis(&text).map_err(|cause| TemplateError::Amount {
-            resource: resource.into(),
-            text,
-            cause,
-        })
-    }
-}
-
-impl fmt::Display for Quantity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Integer(number) => number.fmt(f),
-            Self::Text(text) => text.fmt(f),
-        }
-    }
-}
-
-impl JsonSchema for Quantity {
-    fn schema_name() -> Cow<'static, str> {
-        "Quantity".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({
-            "x-kubernetes-int-or-string": true,
-            "minimum": 0,
-            "maxLength": 64,
-            "pattern": QUANTITY,
-        })
-    }
-}
-
-/// Why a template describes no node.
-#[derive(Debug, thiserror::Error, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the messages say it")]
-pub enum TemplateError {
-    #[error("cannot use {text:?} for {resource}: {cause}")]
-    Amount {
-        resource: String,
-        text: String,
-        cause: QuantityError,
-    },
-    #[error("the taint {key:?} has the unknown effect {effect:?}")]
-    Effect { key: String, effect: String },
-    #[error(
-        "the attribute {0:?} needs exactly one of bool, int, string and a version such as 1.2.3"
-    )]
-    Attribute(String),
-    #[error("the driver {0:?} has more than {MOST_DEVICES} devices")]
-    TooManyDevices(String),
 }
 
 impl Template {

@@ -6,8 +6,9 @@ use serde::Deserialize;
 
 use super::constraints::Toleration;
 use super::meta::{Meta, or_default};
-use super::pod::{Container, PodSpec};
-use super::requests::{Reader, ResourceList, is_pod_level};
+use super::pod_spec::{Container, PodSpec};
+use super::requests::{Reader, is_pod_level};
+use super::resource_list::ResourceList;
 use crate::model::{CPU, MEMORY, Name, ObjectKey};
 
 pub(super) const NOT_READY: &str = "node.kubernetes.io/not-ready";

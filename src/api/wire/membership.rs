@@ -1,11 +1,40 @@
 //! The ways in which a pod joins a gang.
 
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
 use super::meta::Meta;
-use super::pod::PodAnnotations;
 use crate::api::names::POD_GROUP_LABEL;
 use crate::model::{Dialect, Lineage, Name, ObjectKey, OwnerKey, OwnerKind, Pod, Uid};
 
 const VOLCANO_TASK: &str = "volcano.sh/task-spec";
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+pub struct PodAnnotations {
+    #[serde(rename = "scheduling.muster.dev/start")]
+    pub start: Option<String>,
+    #[serde(rename = "scheduling.muster.dev/gang")]
+    gang_of_owner: Option<Name>,
+    #[serde(rename = "scheduling.k8s.io/group-name")]
+    volcano_group: Option<Name>,
+    #[serde(rename = "scheduling.volcano.sh/group-name")]
+    volcano_own_group: Option<Name>,
+    #[serde(rename = "volcano.sh/task-spec")]
+    volcano_task: Option<Name>,
+    #[serde(rename = "leaderworkerset.sigs.k8s.io/size")]
+    replica_size: Option<Name>,
+    #[serde(rename = "kueue.x-k8s.io/pod-group-name")]
+    kueue_group: Option<Name>,
+    #[serde(rename = "kueue.x-k8s.io/pod-group-total-count")]
+    total_count: Option<Name>,
+    #[serde(rename = "autoscaling.x-k8s.io/consume-provisioning-request")]
+    pub request: Option<Name>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/consume-provisioning-request")]
+    pub deprecated_request: Option<Name>,
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    pub mirror: Option<IgnoredAny>,
+}
 
 type PodMeta = Meta<PodAnnotations>;
 

@@ -6,7 +6,8 @@ use super::admission::{NOT_READY, UNREACHABLE};
 use super::constraints::taint_effect;
 use super::images::{NodeImage, images};
 use super::meta::{Condition, Meta, condition};
-use super::requests::{Reader, ResourceList};
+use super::requests::Reader;
+use super::resource_list::ResourceList;
 use crate::api::names::{BOOKED_TAINT, NODE_GROUP_LABEL, REMOVING_TAINT};
 use crate::model::{Name, NodeMarks, NodeSpec, Taint, TaintEffect};
 

@@ -1,24 +1,20 @@
-//! Pods.
+//! Converts a pod to the model.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::admission::Admission;
-use super::affinity::{SpreadConstraint, TermReader};
-use super::constraints::{Affinity, Port, Toleration};
-use super::images::ImageName;
-use super::membership;
-use super::meta::{Condition, Meta, condition, or_default, those_set};
-use super::pod_devices::{ClaimEntry, NodeResourceStatus};
-use super::requests::{Reader, Requirements, ResourceList};
-use super::volumes::{PodVolume, mounts};
+use super::affinity::TermReader;
+use super::constraints::Toleration;
+use super::membership::{self, PodAnnotations};
+use super::meta::{Meta, condition, those_set};
+use super::pod_spec::{PodSpec, PodStatus};
+use super::requests::Reader;
+use super::volumes::mounts;
 use crate::api::start;
-use crate::model::PodRef;
 use crate::model::{
-    AffinityInfo, AffinityTerms, HostPort, Name, ObservedPod, Pod, PodPhase, Shape, Time,
+    AffinityInfo, AffinityTerms, HostPort, Name, ObservedPod, Pod, PodPhase, PodRef, Shape, Time,
 };
 
 #[derive(Deserialize, Clone, Debug, Default)]
@@ -27,123 +23,6 @@ pub struct WirePod {
     pub metadata: Meta<PodAnnotations>,
     spec: PodSpec,
     status: PodStatus,
-}
-
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default)]
-pub struct PodAnnotations {
-    #[serde(rename = "scheduling.muster.dev/start")]
-    start: Option<String>,
-    #[serde(rename = "scheduling.muster.dev/gang")]
-    pub(super) gang_of_owner: Option<Name>,
-    #[serde(rename = "scheduling.k8s.io/group-name")]
-    pub(super) volcano_group: Option<Name>,
-    #[serde(rename = "scheduling.volcano.sh/group-name")]
-    pub(super) volcano_own_group: Option<Name>,
-    #[serde(rename = "volcano.sh/task-spec")]
-    pub(super) volcano_task: Option<Name>,
-    #[serde(rename = "leaderworkerset.sigs.k8s.io/size")]
-    pub(super) replica_size: Option<Name>,
-    #[serde(rename = "kueue.x-k8s.io/pod-group-name")]
-    pub(super) kueue_group: Option<Name>,
-    #[serde(rename = "kueue.x-k8s.io/pod-group-total-count")]
-    pub(super) total_count: Option<Name>,
-    #[serde(rename = "autoscaling.x-k8s.io/consume-provisioning-request")]
-    request: Option<Name>,
-    #[serde(rename = "cluster-autoscaler.kubernetes.io/consume-provisioning-request")]
-    deprecated_request: Option<Name>,
-    #[serde(rename = "kubernetes.io/config.mirror")]
-    mirror: Option<IgnoredAny>,
-}
-
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct PodSpec {
-    pub(super) scheduler_name: Name,
-    pub node_name: Option<Name>,
-    priority: i32,
-    preemption_policy: Name,
-    pub priority_class_name: Option<Name>,
-    pub runtime_class_name: Option<Name>,
-    #[serde(deserialize_with = "or_default")]
-    pub containers: Vec<Container>,
-    pub init_containers: Vec<Container>,
-    pub resources: Requirements,
-    pub overhead: ResourceList,
-    pub host_network: bool,
-    pub node_selector: BTreeMap<Name, Name>,
-    affinity: Affinity,
-    pub tolerations: Vec<Toleration>,
-    scheduling_gates: Vec<Gate>,
-    topology_spread_constraints: Vec<SpreadConstraint>,
-    pub volumes: Vec<PodVolume>,
-    pub resource_claims: Vec<ClaimEntry>,
-    scheduling_group: Option<SchedulingGroup>,
-    workload_ref: Option<IgnoredAny>,
-}
-
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default, rename_all = "camelCase")]
-struct SchedulingGroup {
-    pod_group_name: Option<Name>,
-}
-
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default)]
-struct Gate {
-    name: Name,
-}
-
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Container {
-    pub name: Name,
-    pub resources: Requirements,
-    image: Option<ImageName>,
-    restart_policy: Name,
-    ports: Vec<Port>,
-}
-
-impl Container {
-    /// Of an init container: whether it keeps running beside the others.
-    pub fn is_sidecar(&self) -> bool {
-        self.restart_policy == "Always"
-    }
-}
-
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct PodStatus {
-    phase: Name,
-    conditions: Vec<Condition>,
-    container_statuses: Vec<ContainerStatus>,
-    init_container_statuses: Vec<ContainerStatus>,
-    pub resources: Option<Requirements>,
-    pub allocated_resources: ResourceList,
-    nominated_node_name: Option<Name>,
-    pub resource_claim_statuses: Vec<ClaimEntry>,
-    pub node_allocatable_resource_claim_statuses: Vec<NodeResourceStatus>,
-}
-
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct ContainerStatus {
-    pub name: Name,
-    pub resources: Option<Requirements>,
-    pub allocated_resources: ResourceList,
-}
-
-impl PodStatus {
-    pub fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
-        self.container_statuses
-            .iter()
-            .chain(&self.init_container_statuses)
-    }
-
-    pub fn resize_is_infeasible(&self) -> bool {
-        condition(&self.conditions, "PodResizePending")
-            .is_some_and(|pending| pending.reason == "Infeasible")
-    }
 }
 
 impl PodSpec {

@@ -1,57 +1,8 @@
 //! What a pod says about devices.
 
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
-
-use super::devices::Millis;
-use super::pod::{Container, PodSpec, PodStatus};
+use super::pod_spec::{ClaimEntry, Container, PodSpec, PodStatus};
 use crate::api::quantity::{self, MAX_MILLIS};
-use crate::model::{Amount, ClaimSource, ExtendedRequest, Name, PodClaim, Resources};
-
-/// An entry of `spec.resourceClaims`, of `status.resourceClaimStatuses`, or of a container's claims.
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ClaimEntry {
-    name: Name,
-    resource_claim_name: Option<Name>,
-    resource_claim_template_name: Option<Name>,
-}
-
-/// What one claim's devices take of the node.
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default)]
-pub struct NodeResourceStatus {
-    containers: Vec<Name>,
-    /// As 1.36 spells `mapping`.
-    resources: BTreeMap<Name, Millis>,
-    mapping: Vec<Taken>,
-    overhead: Vec<Taken>,
-}
-
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default, rename_all = "camelCase")]
-struct Taken {
-    name: Name,
-    quantity: Millis,
-    per_pod: Millis,
-    per_container: Millis,
-}
-
-impl NodeResourceStatus {
-    /// Adds its amounts to a total in thousandths.
-    pub fn add_to(&self, total: &mut Resources) {
-        let containers = self.containers.len() as Amount;
-        let mut add = |name: &str, millis: Amount| total.set(name, total.get(name) + millis);
-        for (name, millis) in &self.resources {
-            add(name, millis.0);
-        }
-        for taken in self.mapping.iter().chain(&self.overhead) {
-            let overhead = taken.per_pod.0 + taken.per_container.0 * containers;
-            add(&taken.name, taken.quantity.0 + overhead);
-        }
-    }
-}
+use crate::model::{ClaimSource, ExtendedRequest, PodClaim};
 
 impl PodSpec {
     fn all_containers(&self) -> impl Iterator<Item = &Container> {

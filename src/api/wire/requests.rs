@@ -1,41 +1,13 @@
 //! What a pod requests, by Kubernetes' own formula.
 
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
-
-use super::pod::{Container, ContainerStatus, PodSpec, PodStatus};
-use super::pod_devices::ClaimEntry;
-use crate::api::quantity::{self, MAX_MILLIS, QuantityError};
+use super::pod_spec::{Container, ContainerStatus, PodSpec, PodStatus};
+use super::resource_list::{ResourceList, nearest_millis};
+use crate::api::quantity::{self, MAX_MILLIS};
 use crate::model::{Amount, CPU, MEMORY, Name, Resources};
-
-/// Quantities by resource name, as written.
-pub type ResourceList = BTreeMap<Name, Name>;
-
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default)]
-pub struct Requirements {
-    pub requests: ResourceList,
-    /// They matter only before admission, which fills absent requests from them.
-    pub limits: ResourceList,
-    pub claims: Vec<ClaimEntry>,
-}
 
 /// Whether a pod may state the resource for all its containers together.
 pub fn is_pod_level(resource: &str) -> bool {
     resource == CPU || resource == MEMORY || resource.starts_with("hugepages-")
-}
-
-/// In thousandths, for a quantity whose form the API server has checked. Its size is clamped to the model's.
-pub fn clamped_millis(text: &str) -> Amount {
-    quantity::parse_millis(text).unwrap_or_else(nearest_millis)
-}
-
-fn nearest_millis(error: QuantityError) -> Amount {
-    match error {
-        QuantityError::TooLarge => MAX_MILLIS,
-        _ => 0,
-    }
 }
 
 /// Reads quantities, and remembers the first that it could not.

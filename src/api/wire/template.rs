@@ -8,7 +8,7 @@ use super::admission::{Admission, NOT_READY, UNREACHABLE};
 use super::affinity::TermReader;
 use super::constraints::Toleration;
 use super::meta::Meta;
-use super::pod::{PodSpec, PodStatus};
+use super::pod_spec::{PodSpec, PodStatus};
 use super::requests::Reader;
 use super::volumes::mounts;
 use crate::model::{AffinityInfo, Blocker, Copied, Name, NodeTerm, Operator, Shape, Template};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::meta::or_default;
-use super::requests::clamped_millis;
+use super::resource_list::clamped_millis;
 use super::selectors::LabelSelector;
 use crate::model::{
     AccessModes, Amount, Disk, DiskKind, Mounts, Name, ObjectKey, Operator, Requirement,

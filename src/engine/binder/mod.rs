@@ -196,7 +196,7 @@ impl Binder {
             hold.is_some_and(|it| {
                 planner
                     .framework()
-                    .pre_bind(&it.shape, cluster.node(it.node))
+                    .allows_hold(&it.shape, cluster.node(it.node))
             })
         };
         // It may have overridden a hold that only waits for room, and would do so again without end.

@@ -46,6 +46,7 @@ impl Gangs {
         self.by_id.get(&id).map(Box::as_ref)
     }
 
+    #[cfg(test)]
     pub fn find(&self, key: &ObjectKey) -> Option<&Gang> {
         self.get(*self.by_key.get(key)?)
     }

@@ -37,7 +37,7 @@ impl NodeGroupState {
             let mut names = (record.nodes.into_iter()).filter(|name| self.members.contains(name));
             let nodes = (0..count).map(|_| OrderedNode {
                 node: names.next(),
-                upcoming: Some(scope.cluster.expect(&self.template_node)),
+                upcoming: Some(scope.cluster.add_upcoming(&self.template_node)),
             });
             self.orders.push(Order {
                 owner: (record.request)
@@ -86,7 +86,7 @@ impl NodeGroupState {
         for OrderedNode { node, upcoming } in orders.iter_mut().flat_map(|order| &mut order.nodes) {
             node.take_if(|name| !self.members.contains(name));
             let Some(id) = node.as_ref().and_then(|name| cluster.node_id(name)) else {
-                upcoming.get_or_insert_with(|| cluster.expect(&self.template_node));
+                upcoming.get_or_insert_with(|| cluster.add_upcoming(&self.template_node));
                 continue;
             };
             if let Some(upcoming) =
@@ -153,7 +153,7 @@ impl NodeGroupState {
                 && !scope.nodes.get(id).is_some_and(|it| it.has_been_usable)
                 && self.why_unusable(node).is_some()
             {
-                let upcoming = Some(scope.cluster.expect(&self.template_node));
+                let upcoming = Some(scope.cluster.add_upcoming(&self.template_node));
                 let node = Some(name.clone());
                 (self.orders).push(foreign(placed_at, vec![OrderedNode { node, upcoming }]));
             }
@@ -171,7 +171,7 @@ impl NodeGroupState {
         self.overdue = self.overdue.min(coming.saturating_sub(expected));
         let coming = (coming - self.overdue).min(MAX_GROUP_SIZE);
         if coming > expected {
-            let open = |_| OrderedNode::open(scope.cluster.expect(&self.template_node));
+            let open = |_| OrderedNode::open(scope.cluster.add_upcoming(&self.template_node));
             let nodes = (expected..coming).map(open).collect();
             self.orders.push(foreign(now, nodes));
         }

@@ -5,6 +5,7 @@
 //! one rule covers a cancelled request, a failed sibling order and a plan that changed. No provider
 //! is asked for a change until the API server has stored it.
 
+mod call_state;
 mod delivery;
 mod give_back;
 mod node_index;

@@ -20,7 +20,8 @@ impl NodeGroupState {
         } else {
             lacking.min(headroom)
         };
-        let nodes = (0..count).map(|_| OrderedNode::open(cluster.expect(&self.template_node)));
+        let nodes =
+            (0..count).map(|_| OrderedNode::open(cluster.add_upcoming(&self.template_node)));
         let (owner, state, nodes) = (OrderOwner::Minimum, OrderState::Planned, nodes.collect());
         (self.orders).extend((count > 0).then_some(Order {
             owner,

@@ -10,83 +10,13 @@ use super::state::NodeGroupState;
 use crate::engine::context::{Ctx, RETRY};
 use crate::engine::effect::{Call, Effect, ScalingEventKind};
 use crate::engine::event::CallOutcome;
-use crate::model::{InstanceState, Name, ProviderChange, ProviderError, Set, Time};
+use crate::model::{InstanceState, Name, ProviderChange, ProviderError, Set};
 
 /// How often a provider is asked for its state, to learn of failed instances and others' changes.
 const LOOK_WHILE_BUSY: Duration = Duration::from_secs(10);
 const LOOK_WHILE_IDLE: Duration = Duration::from_secs(60);
 
-/// A change whose outcome is unknown may still land. The target stays in force this long after one,
-/// so that a surplus is noticed and given back.
-const LATE_EFFECT_WINDOW: Duration = Duration::from_secs(30);
-
 const MAX_TRIES: u32 = 4;
-
-#[derive(Default)]
-pub struct Calls {
-    /// `Some(None)` while the provider is only being asked for its state.
-    in_flight: Option<Option<ProviderChange>>,
-    answered_at: Option<Time>,
-    /// Whether the provider's status came in since the last reconcile.
-    just_looked: bool,
-    look_soon: bool,
-    /// Whether the provider's status may be wrong about what is on its way, until a look that starts from now.
-    in_doubt: bool,
-    pub look_error: Option<Name>,
-    failed_looks: u32,
-
-    /// The latest change, while it has not shown its effect.
-    last_change: Option<ProviderChange>,
-    pub change_error: Option<ProviderError>,
-    failed_changes: u32,
-    retry_at: Time,
-    may_land_until: Time,
-}
-
-impl Calls {
-    pub fn has_answered(&self) -> bool {
-        self.answered_at.is_some()
-    }
-
-    pub fn is_uncertain(&self) -> bool {
-        self.in_doubt || !self.has_answered()
-    }
-
-    pub fn is_changing(&self) -> bool {
-        matches!(self.in_flight, Some(Some(_)))
-    }
-
-    pub fn just_looked(&self) -> bool {
-        self.just_looked
-    }
-
-    pub fn look_soon(&mut self) {
-        self.look_soon = true;
-    }
-
-    pub fn doubt(&mut self) {
-        (self.look_soon, self.in_doubt) = (true, self.look_error.is_none());
-    }
-
-    /// For a new spec, which may have cured what failed.
-    pub fn start_over(&mut self) {
-        self.look_soon = true;
-        self.retry_at = Time::default();
-    }
-
-    fn change_failed(&mut self, error: ProviderError, now: Time) {
-        if matches!(error, ProviderError::Unknown(_)) {
-            self.may_land_until = now + LATE_EFFECT_WINDOW;
-        }
-        self.failed_changes = self.failed_changes.saturating_add(1);
-        self.retry_at = now + RETRY.after(self.failed_changes);
-        (self.change_error, self.last_change) = (Some(error), None);
-    }
-
-    fn forget_failures(&mut self) {
-        (self.change_error, self.last_change, self.failed_changes) = (None, None, 0);
-    }
-}
 
 impl NodeGroupState {
     /// Returns false if the outcome is not of this group's call.

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::call_state::CallState;
 use super::order::{Order, OrderOwner, OrderState, OrderedNode};
-use super::provider_calls::Calls;
 use crate::engine::context::{Ctx, Timer};
 use crate::engine::effect::{Effect, ScalingEvent, ScalingEventKind};
 use crate::model::{
@@ -38,7 +38,7 @@ pub struct NodeGroupState {
     pub spec: NodeGroup,
     /// The provider's latest answer.
     pub provider_status: Option<ProviderStatus>,
-    pub calls: Calls,
+    pub calls: CallState,
     pub template_node: TemplateNode,
     /// Whether the stored scaling record has been taken up, which needs an answer from the provider.
     pub resumed: bool,

@@ -40,7 +40,7 @@ impl Rig {
         };
         assert_eq!(rig.run(), []);
         let template = rig.groups.template_node(&"a".into()).unwrap();
-        let nodes = [(); 2].map(|()| rig.it.cluster.expect(template));
+        let nodes = [(); 2].map(|()| rig.it.cluster.add_upcoming(template));
         rig.requests.book_on(&mut rig.it, id, &nodes);
         let request = &rig.requests.get(id).unwrap().request;
         (rig.groups).place_orders(

@@ -110,7 +110,7 @@ impl ProvisioningRequests {
             // Only DaemonSet pods can have taken this room, and they would on the next node too.
             let suits = node.is_some_and(|node| framework.filter(&hold.shape, node.spec).is_ok());
             let lacks_volumes = hold.shape.volumes.is_some()
-                && framework.pre_bind(&hold.shape.without_volumes(), node);
+                && framework.allows_hold(&hold.shape.without_volumes(), node);
             is_short |= suits
                 && !lacks_volumes
                 && !cluster.has_work(id)
@@ -168,7 +168,7 @@ impl ProvisioningRequests {
             hold.grants.iter().flat_map(|it| &it.picks),
         );
         let mut keys = picks.map(|pick| &pick.allocated.key);
-        !(cluster.framework()).pre_bind(&hold.shape, cluster.node(hold.node))
+        !(cluster.framework()).allows_hold(&hold.shape, cluster.node(hold.node))
             || lost_volume
             || keys.any(|key| devices.has_vanished(key) || devices.is_contested(key))
     }

@@ -14,12 +14,14 @@ mod tests;
 
 pub use booking::{BookedSet, Booking, QueueState};
 pub use messages::obstacles;
-pub use reconcile::{Refusal, RequestScope};
+pub use reconcile::Refusal;
 
 use super::cluster_state::ClusterState;
 use super::context::{Change, Ctx, Timer};
+use super::devices::Devices;
 use super::effect::Effect;
 use super::object::ObjectId;
+use super::volumes::Volumes;
 use crate::model::{
     BookingId, Map, Name, ObjectKey, OrderedMap, OrderedSet, Request, Shape, Template, Time, Uid,
 };
@@ -38,6 +40,15 @@ pub struct ProvisioningRequests {
     consumed_by: Map<Uid, ObjectKey>,
     /// Members that are being bound to booked room: the booking, and the pod set.
     loans: Map<Uid, (BookingId, usize)>,
+}
+
+/// What a request is reconciled with.
+pub struct RequestScope<'a> {
+    pub ctx: &'a mut Ctx,
+    pub cluster: &'a mut ClusterState,
+    pub devices: &'a Devices,
+    pub volumes: &'a Volumes,
+    pub is_autoscaler: bool,
 }
 
 impl ProvisioningRequests {

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
+use super::RequestScope;
 use super::{BookedSet, Booking, ProvisioningRequests, QueueState, messages, templates};
 use crate::engine::cluster_state::ClusterState;
 use crate::engine::context::{Change, Ctx, Timer};
-use crate::engine::devices::Devices;
 use crate::engine::effect::Effect;
 use crate::engine::settings::Provisioning;
-use crate::engine::volumes::Volumes;
 use crate::model::{
     Acceptor, BookedPlace, BookingId, BookingRecord, Condition, Ending, ObjectKey, Origin,
     RequestClass, RequestReport, Stage, Tally,
@@ -19,15 +18,6 @@ use crate::planner::Unmet;
 const DEFAULT_VALIDITY: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Each pod of a request costs a hold, whatever count a user writes.
 const MAX_PODS: u64 = 200_000;
-
-/// What a request is reconciled with.
-pub struct RequestScope<'a> {
-    pub ctx: &'a mut Ctx,
-    pub cluster: &'a mut ClusterState,
-    pub devices: &'a Devices,
-    pub volumes: &'a Volumes,
-    pub is_autoscaler: bool,
-}
 
 /// Why a booking's scheduling cycle has found it no room.
 pub enum Refusal {

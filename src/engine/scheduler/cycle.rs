@@ -1,32 +1,12 @@
-//! The scheduling cycle of a gang, together with the roles that it starts with.
+//! The state of a gang's scheduling cycle, which every way to find room is given.
 
-use super::allocate::Allocate;
-use super::commit::Plan;
-use super::preempt::{self, Preempt};
-use super::reserve::Reserve;
-use super::{Components, FindRoom, Scheduler};
-use crate::engine::context::Change;
+use super::Components;
 use crate::engine::gangs::{Gang, Gangs, Member, QueueEntry};
 use crate::engine::nominator::Nomination;
 use crate::engine::placement::{Placement, role_of};
 use crate::engine::scheduling_queue::Urgency;
-use crate::model::{GangId, HoldId, Holder, Name, Schedulable, Shortfall, Trial};
-use crate::planner::{GangSet, Point, Role};
-
-/// The ways to find room that is still occupied, in the order in which they are tried.
-const POST_FILTERS: [&dyn FindRoom<Cycle = Cycle>; 2] = [&Preempt, &Reserve];
-
-/// What came of a gang's scheduling cycle.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Attempt {
-    pub scheduler: Name,
-    /// How many members were given a place.
-    pub placed: u32,
-    /// How many were refused one.
-    pub refused: u32,
-    /// How many pods it evicted, if it looked for victims.
-    pub victims: Option<u32>,
-}
+use crate::model::{GangId, HoldId, Holder, Shortfall, Trial};
+use crate::planner::GangSet;
 
 pub struct Cycle {
     /// One for each role of the gang set.
@@ -41,140 +21,8 @@ pub struct Cycle {
     pub previous: Option<Nomination>,
 }
 
-impl Scheduler {
-    /// `None` for a booking, and if nothing came of it yet, as for a gang that is backing off.
-    pub fn schedule(&mut self, with: &mut Components<'_>, id: Schedulable) -> Option<Attempt> {
-        match id {
-            Schedulable::Gang(id) => self.schedule_gang(with, id),
-            Schedulable::Booking(id) => self.schedule_booking(with, id).and(None),
-        }
-    }
-
-    fn schedule_gang(&mut self, with: &mut Components<'_>, id: GangId) -> Option<Attempt> {
-        let mut cycle = Cycle::of(with, id)?;
-        let backoff_until = cycle.gangs(with.gangs).map(|it| it.backoff_until).max()?;
-        if with.ctx.now < backoff_until {
-            with.ctx.retry_at(backoff_until, id);
-            self.wait_for_room(with, &cycle, id);
-            return None;
-        }
-        if (with.extenders).awaits(cycle.gangs(with.gangs), cycle.entry.position) {
-            // Other work goes on meanwhile, and must not take the room that completes a start.
-            if cycle.is_half_bound() {
-                self.wait_for_room(with, &cycle, id);
-            }
-            return None;
-        }
-        let scheduler = (with.gangs.first_ready_pod(with.gangs.get(id)?)?.scheduler).clone();
-        let mut attempt = Attempt {
-            scheduler,
-            ..Attempt::default()
-        };
-        (cycle.gangs.iter()).for_each(|id| with.gangs.count_attempt(*id));
-
-        if let Some(plan) = Allocate.find_room(self, with, &mut cycle) {
-            attempt.placed = plan.placements.iter().map(|it| it.holds.len() as u32).sum();
-            self.commit(with, plan);
-            return Some(attempt);
-        }
-        let shortfall = cycle.shortfall.take()?;
-        if free_own_devices(with, &cycle) {
-            return None;
-        }
-        (cycle.gangs.iter()).for_each(|id| with.gangs.found_no_room(with.ctx, *id, &shortfall));
-        let timing = with.cluster.framework().timing.clone();
-        if let Some(plan) = timing.of(Point::PostFilter, || self.post_filter(with, &mut cycle)) {
-            self.commit(with, plan);
-        }
-        attempt.refused = cycle.gang_set.roles.iter().map(Role::pending).sum();
-        attempt.victims = cycle.may_preempt.then(|| with.evictor.unsent_count());
-        (cycle.gangs.iter()).for_each(|id| with.ctx.tell(Change::GangUnschedulable(*id)));
-        self.wait_for_room(with, &cycle, id);
-        Some(attempt)
-    }
-
-    /// `None` also if the gangs' preemption stands as it is.
-    fn post_filter(&mut self, with: &mut Components<'_>, cycle: &mut Cycle) -> Option<Plan> {
-        let minimum = cycle.gang_set.at_minimum();
-        if let Some(victims) = preempt::victims_still_awaited(with, cycle, &minimum) {
-            (cycle.gangs.iter()).for_each(|id| with.gangs.awaits_victims(*id, victims));
-            return None;
-        }
-        let priority = cycle.entry.queued.priority;
-        let may_preempt =
-            (cycle.gangs(with.gangs)).all(|it| preempt::may_preempt(with, it, priority));
-        for gang in &cycle.gangs {
-            // There are several only if gangs that waited apart have become roles of one workload.
-            if let Some(own) = with.nominator.take(with.ctx, with.cluster, *gang)
-                && let Some(earlier) = cycle.previous.replace(own)
-            {
-                earlier.release(with.cluster);
-            }
-        }
-        let (planner, trial) = with.cluster.plan();
-        let is_resolvable = planner.could_ever_fit(&trial, &minimum);
-        drop(trial);
-        if is_resolvable {
-            self.resolvable.extend(&cycle.gangs);
-            cycle.may_preempt = may_preempt;
-            if let Some(plan) =
-                (POST_FILTERS.iter()).find_map(|way| way.find_room(self, with, cycle))
-            {
-                return Some(plan);
-            }
-        }
-        (cycle.previous.iter()).for_each(|previous| previous.release(with.cluster));
-        None
-    }
-
-    /// Half-bound gangs also gather what room there is: they come before all other work, which would
-    /// otherwise take each node as it frees up.
-    fn wait_for_room(&mut self, with: &mut Components<'_>, cycle: &Cycle, id: GangId) {
-        if !cycle.is_half_bound() {
-            (cycle.gangs(with.gangs))
-                .for_each(|it| with.devices.release_kept(with.ctx, with.gangs, it));
-        } else if let Some(end) =
-            (with.gangs.get(id)).and_then(|it| with.gangs.rollback_deadline(with.ctx, it))
-        {
-            with.ctx.retry_at(end, id);
-        }
-        let (planner, mut trial) = with.cluster.plan();
-        cycle
-            .gathered(with.gangs)
-            .for_each(|hold| trial.release(hold));
-        let mut owners = Vec::new();
-        if cycle.is_half_bound()
-            && with
-                .nominator
-                .of_all(&cycle.gangs)
-                .all(|it| it.holds.is_empty())
-        {
-            owners = planner.fill_gang_set(&mut trial, &cycle.gang_set);
-        }
-        for (id, holds) in cycle
-            .gangs
-            .iter()
-            .zip(cycle.keep(trial, &owners, Holder::Gang))
-        {
-            with.gangs.set_gathered(*id, holds);
-            if let Some(Gang {
-                members,
-                entry: Some(entry),
-                ..
-            }) = with.gangs.get(*id)
-            {
-                let (position, shapes) =
-                    (entry.position, members.ready().keys().cloned().collect());
-                let is_alone = cycle.gangs.len() == 1 && entry.needed <= 1;
-                with.add_unschedulable(position, shapes, is_alone);
-            }
-            with.ctx.tell(Change::GangWaiting(*id));
-        }
-    }
-}
-
 impl Cycle {
-    fn of(Components { cluster, gangs, .. }: &Components<'_>, id: GangId) -> Option<Self> {
+    pub fn of(Components { cluster, gangs, .. }: &Components<'_>, id: GangId) -> Option<Self> {
         let (gang, entry) = gangs.get(id).and_then(|gang| Some((gang, gang.entry?)))?;
         let roles = match entry.roles_needed {
             0 => vec![(gang, entry)],
@@ -234,23 +82,4 @@ impl Cycle {
         let placement = |(gang, holds)| Placement::new(with.cluster, with.gangs, gang, holds);
         self.gangs(with.gangs).zip(holds).map(placement).collect()
     }
-}
-
-/// Returns whether devices from an earlier PreBind may be what is in the way. The gang has another
-/// cycle once they are free.
-fn free_own_devices(with: &mut Components<'_>, cycle: &Cycle) -> bool {
-    let ready = cycle.gangs(with.gangs).flat_map(|it| it.members.ready());
-    let mut with_needs = ready
-        .filter(|it| !it.0.needs.is_empty())
-        .flat_map(|it| it.1);
-    if with_needs.any(|pod| with.gangs.member(pod).is_some_and(Member::is_releasing)) {
-        return true;
-    }
-    let keeps_devices =
-        (cycle.gangs(with.gangs)).any(|it| it.members.keeping_devices().next().is_some());
-    for gang in cycle.gangs(with.gangs).filter(|_| keeps_devices) {
-        with.devices.release_kept(with.ctx, with.gangs, gang);
-        with.ctx.retry(gang.id);
-    }
-    keeps_devices
 }

@@ -13,11 +13,12 @@ mod preempt;
 mod readiness;
 mod requeue;
 mod reserve;
+mod schedule_gang;
 #[cfg(test)]
 mod tests;
 mod victim_candidates;
 
-pub use cycle::Attempt;
+pub use schedule_gang::Attempt;
 
 use super::binder::Binder;
 use super::cluster_state::ClusterState;

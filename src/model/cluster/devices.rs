@@ -98,7 +98,7 @@ impl Cluster {
         taken
     }
 
-    pub(in crate::model) fn count_grant(&mut self, grant: &Grant, taken: bool) {
+    pub(super) fn count_grant(&mut self, grant: &Grant, taken: bool) {
         grant
             .picks
             .iter()

@@ -2,19 +2,25 @@
 
 mod affinity;
 mod devices;
+mod node_view;
+mod trial;
+mod usage;
 mod volumes;
 
 use std::sync::Arc;
 
 pub use affinity::Site;
+pub use node_view::NodeView;
 use slab::Slab;
+pub use trial::{Checkpoint, Occupant, Trial};
+pub use usage::Usage;
 
 use super::journal::Journal;
 use super::volumes::User;
 use super::{
     AffinityInfo, HOSTNAME_LABEL, Hold, HoldId, Holder, ImageSpread, Images, Inventory, Map, Name,
-    Namespaces, NodeId, NodeSpec, NodeTerm, NodeView, Occupant, OrderedMap, OrderedSet, Shape,
-    ShapeRef, Stage, Storage, TemplateNode, Time, Trial, Usage, Version,
+    Namespaces, NodeId, NodeSpec, NodeTerm, OrderedMap, OrderedSet, Shape, ShapeRef, Stage,
+    Storage, TemplateNode, Time, Version,
 };
 
 struct Slot {
@@ -151,10 +157,10 @@ impl Cluster {
         }
     }
 
-    /// Adds an upcoming node for a node that is on its way.
-    pub fn expect(&mut self, template_node: &TemplateNode) -> NodeId {
-        let id = self.imagine(template_node);
-        self.set_stage(id, Stage::Expected);
+    /// For a node that is on its way.
+    pub fn add_upcoming(&mut self, template_node: &TemplateNode) -> NodeId {
+        let id = self.add_hypothetical(template_node);
+        self.set_stage(id, Stage::Upcoming);
         id
     }
 
@@ -262,7 +268,7 @@ impl Cluster {
         std::mem::take(&mut self.opened).into_iter().collect()
     }
 
-    pub(super) fn add_usage(&mut self, id: NodeId, shape: &Shape) {
+    fn add_usage(&mut self, id: NodeId, shape: &Shape) {
         self.slots[id.0].usage.add(shape);
         self.count_mounts(id, shape, User::Placed, true);
         if let Some(affinity) = &shape.affinity {
@@ -271,7 +277,7 @@ impl Cluster {
         self.journal.usage_changed(id);
     }
 
-    pub(super) fn remove_usage(&mut self, id: NodeId, shape: &Shape) {
+    fn remove_usage(&mut self, id: NodeId, shape: &Shape) {
         self.slots[id.0].usage.remove(shape);
         self.count_mounts(id, shape, User::Placed, false);
         if let Some(affinity) = &shape.affinity {
@@ -281,7 +287,7 @@ impl Cluster {
     }
 
     /// Counts an occupant or stops counting it, without opening any node.
-    pub(super) fn recount(&mut self, occupant: &Occupant, present: bool) {
+    fn recount(&mut self, occupant: &Occupant, present: bool) {
         match occupant {
             Occupant::Pod(node, shape) if present => self.add_usage(*node, shape),
             Occupant::Pod(node, shape) => self.remove_usage(*node, shape),
@@ -295,14 +301,14 @@ impl Cluster {
     }
 
     /// Records a hold whose room is counted already.
-    pub(super) fn register(&mut self, hold: Hold) -> HoldId {
+    fn register(&mut self, hold: Hold) -> HoldId {
         let id = HoldId(self.next_hold);
         self.next_hold += 1;
         self.put_hold(id, hold);
         id
     }
 
-    pub(super) fn put_hold(&mut self, id: HoldId, hold: Hold) {
+    fn put_hold(&mut self, id: HoldId, hold: Hold) {
         if hold.holder.waits_for_room() {
             self.slots[hold.node.0].usage.awaited += &hold.shape.requests;
         }
@@ -311,7 +317,7 @@ impl Cluster {
         self.holds.insert(id, hold);
     }
 
-    pub(super) fn take_hold(&mut self, id: HoldId) -> Option<Hold> {
+    fn take_hold(&mut self, id: HoldId) -> Option<Hold> {
         let hold = self.holds.remove(&id)?;
         let slot = &mut self.slots[hold.node.0];
         slot.holds.retain(|other| *other != id);
@@ -322,7 +328,7 @@ impl Cluster {
     }
 
     /// Counts all that a hold takes, or stops counting it.
-    pub(super) fn count_hold(&mut self, hold: &Hold, taken: bool) {
+    fn count_hold(&mut self, hold: &Hold, taken: bool) {
         hold.grants
             .iter()
             .for_each(|grant| self.count_grant(grant, taken));
@@ -334,7 +340,7 @@ impl Cluster {
         }
     }
 
-    pub(super) fn imagine(
+    fn add_hypothetical(
         &mut self,
         TemplateNode {
             node,
@@ -346,7 +352,7 @@ impl Cluster {
         // Devices find their node by its name, and rules between pods by its hostname.
         let own_name: Name = format!("{}/{}", node.name, self.slots.vacant_key()).into();
         let mut spec = NodeSpec {
-            stage: Stage::Imagined,
+            stage: Stage::Hypothetical,
             labels: node.labels.with(HOSTNAME_LABEL, own_name.clone()),
             ..node.clone()
         };
@@ -364,7 +370,7 @@ impl Cluster {
     }
 
     /// `everywhere` is for room that other nodes can use too.
-    pub(super) fn open(&mut self, id: NodeId, everywhere: bool) {
+    fn open(&mut self, id: NodeId, everywhere: bool) {
         if everywhere {
             self.open_all();
         }

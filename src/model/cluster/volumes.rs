@@ -122,12 +122,12 @@ impl Cluster {
         }
     }
 
-    pub(in crate::model) fn count_source(&mut self, source: &Source, taker: Taker, taken: bool) {
+    pub(super) fn count_source(&mut self, source: &Source, taker: Taker, taken: bool) {
         self.storage.count_source(source, taker, taken);
     }
 
     /// Hands the volumes that a trial has picked over to the hold that is made of them.
-    pub(in crate::model) fn keep_volume_picks(&mut self, hold: &Hold) {
+    pub(super) fn keep_volume_picks(&mut self, hold: &Hold) {
         for source in hold.volumes.iter().filter_map(|pick| pick.source.as_ref()) {
             // Giving a pick up does not look at its index.
             self.storage.count_source(source, Taker::Trial(0), false);

@@ -1,8 +1,8 @@
 //! The count of one clause in each domain.
 
 use super::partition::{DomainId, Partition};
-use super::{Clause, Test};
 use crate::model::{Cluster, Map, NodeId, Tally};
+use crate::planner::clause::{Clause, Test};
 
 #[derive(Default)]
 struct Sum {

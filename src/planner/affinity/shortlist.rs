@@ -11,7 +11,7 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 use smallvec::SmallVec;
 
-use super::Survey;
+use super::DomainCounts;
 use super::counter::Counter;
 use super::partition::DomainId;
 use crate::model::{Map, NodeId};
@@ -48,11 +48,13 @@ impl Shortlist {
     /// The best node of each cell.
     pub fn leaders(
         &mut self,
-        survey: Survey<'_>,
+        domain_counts: DomainCounts<'_>,
         ranking: &Ranking,
     ) -> impl Iterator<Item = NodeId> + use<'_> {
-        let counters = survey.counters.iter();
-        let revision = counters.map(|one| survey.partition(one).revision).sum();
+        let counters = domain_counts.counters.iter();
+        let revision = counters
+            .map(|one| domain_counts.partition(one).revision)
+            .sum();
         let nodes = ranking.rooms().len();
         if (revision, nodes) != (self.revision, self.filed.len()) {
             self.revision = revision;
@@ -62,7 +64,7 @@ impl Shortlist {
         }
         let mut stale = std::mem::take(&mut self.stale);
         for node in stale.ones().map(NodeId) {
-            self.file(survey, node, ranking.rank(node));
+            self.file(domain_counts, node, ranking.rank(node));
         }
         stale.clear();
         self.stale = stale;
@@ -73,7 +75,7 @@ impl Shortlist {
         self.filed.len()
     }
 
-    fn file(&mut self, survey: Survey<'_>, node: NodeId, rank: u32) {
+    fn file(&mut self, domain_counts: DomainCounts<'_>, node: NodeId, rank: u32) {
         if let Some((key, rank)) = self.filed[node.0].take()
             && let Some(cell) = self.cells.get_mut(&key)
             && cell.remove(&(Reverse(rank), node))
@@ -84,14 +86,14 @@ impl Shortlist {
         if rank == NO_ROOM {
             return;
         }
-        let mark = |counter: &Counter| match survey.domain(counter, node) {
+        let mark = |counter: &Counter| match domain_counts.domain(counter, node) {
             None => Mark::Unlabelled,
-            Some(domain) => match survey.partition(counter).few_nodes(domain) {
+            Some(domain) => match domain_counts.partition(counter).few_nodes(domain) {
                 Some(_) => Mark::Count(counter.count(domain)),
                 None => Mark::Large(domain),
             },
         };
-        let marks: SmallVec<[Mark; 4]> = survey.counters.iter().map(mark).collect();
+        let marks: SmallVec<[Mark; 4]> = domain_counts.counters.iter().map(mark).collect();
         let known = self.cells.get_key_value(marks.as_slice());
         let key = known.map_or_else(|| marks.as_slice().into(), |(key, _)| key.clone());
         let cell = self.cells.entry(key.clone()).or_default();

@@ -1,4 +1,4 @@
-//! Decides which nodes to buy, by placing the pods on imagined ones with the scheduler's own rules.
+//! Decides which nodes to buy, by placing the pods on hypothetical ones with the scheduler's own rules.
 
 mod budget;
 mod choice;
@@ -17,7 +17,7 @@ use packing::Packer;
 /// The search over all that could be bought is skipped if that is more nodes than this.
 const MAX_NODES_TO_SEARCH: u64 = 5_000;
 
-/// An imagined node to buy.
+/// A hypothetical node to buy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Purchase {
     /// An index into the expansion options.
@@ -144,7 +144,7 @@ impl Planner {
         }
     }
 
-    /// Where buying shape by shape dead-ends: imagines all that could be bought, lets the gang
+    /// Where buying shape by shape dead-ends: adds all that could be bought, lets the gang
     /// search place the pods there, and keeps the nodes that it used.
     fn search_options(
         &mut self,
@@ -173,11 +173,12 @@ impl Planner {
         let (start, placed_before) = (trial.checkpoint(), trial.placements().count());
         let mut option_of: Map<NodeId, usize> = Map::default();
         for (index, (option, count)) in options.iter().zip(counts).enumerate() {
-            option_of.extend(
-                (0..count).filter_map(|_| {
-                    Some((trial.imagine(option.template_node.as_ref().ok()?), index))
-                }),
-            );
+            option_of.extend((0..count).filter_map(|_| {
+                Some((
+                    trial.add_hypothetical(option.template_node.as_ref().ok()?),
+                    index,
+                ))
+            }));
         }
         self.plan(trial, ask).ok()?;
         let placements: Vec<_> = trial

@@ -59,7 +59,7 @@ impl Packer<'_> {
         purchases: &mut Vec<Purchase>,
     ) -> Option<NodeId> {
         budget.headroom(option).ok()?;
-        let node = trial.imagine(self.options[option].template_node.as_ref().ok()?);
+        let node = trial.add_hypothetical(self.options[option].template_node.as_ref().ok()?);
         budget.spend(option);
         purchases.push(Purchase { option, node });
         Some(node)

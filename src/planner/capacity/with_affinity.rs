@@ -11,7 +11,7 @@ use crate::model::{Map, Name, NodeId, ShapeRef, Trial};
 use crate::planner::{Demand, Planner};
 
 impl Planner {
-    /// Takes the pods that it places off `left`, and returns the nodes that it has imagined for them.
+    /// Takes the pods that it places off `left`, and returns the nodes that it has added for them.
     pub(super) fn buy_with_affinity(
         &mut self,
         trial: &mut Trial<'_>,
@@ -119,7 +119,7 @@ impl Packer<'_> {
         self.obstacles(|option| {
             let start = trial.checkpoint();
             let template_node = self.options[option].template_node.as_ref().ok();
-            let node = template_node.map(|new| trial.imagine(new));
+            let node = template_node.map(|new| trial.add_hypothetical(new));
             let node = node.and_then(|node| trial.node(node));
             let rejection = node.and_then(|node| self.framework.first_rejection(shape, node));
             trial.roll_back(start);

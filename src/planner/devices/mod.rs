@@ -12,7 +12,7 @@ mod solver;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::framework::{RoomFilter, Score};
+use super::extension_points::{RoomFilter, Score};
 use crate::model::{Cluster, Count, DeviceOption, Need, NodeView, Reach, Rejection, Shape};
 use candidates::Candidate;
 pub(super) use reserve::MAX_WASTED_STEPS;

@@ -5,7 +5,7 @@ use super::solver::{self, Failure, Task};
 use crate::model::{
     Grant, NodeId, OrderedMap, Pick, Resources, Set, ShapeRef, Trial, node_footprint,
 };
-use crate::planner::framework::Reserve;
+use crate::planner::extension_points::Reserve;
 
 /// What failed searches may cost one trial in all. Beyond it each pod is tried only on its own.
 pub const MAX_WASTED_STEPS: u64 = 2_000_000;

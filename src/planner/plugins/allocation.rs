@@ -3,7 +3,7 @@
 use crate::model::{Amount, CPU, MEMORY, Name, NodeView, Shape};
 use crate::planner::Scoring;
 use crate::planner::config::Strategy;
-use crate::planner::framework::{Score, weighted_mean};
+use crate::planner::extension_points::{Score, weighted_mean};
 
 // What kube-scheduler assumes of a pod without requests, so that such pods spread out too.
 const ASSUMED_CPU: Amount = 100;

@@ -1,6 +1,6 @@
 //! When a gang is scheduled, and when it may go ahead.
 
-use crate::planner::framework::{Permit, QueueOrder};
+use crate::planner::extension_points::{Permit, QueueOrder};
 use crate::planner::{Ask, QueueKey, QueuedGang};
 
 /// Highest priority first; among equals, replacements; then the longest wait.

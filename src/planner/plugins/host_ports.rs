@@ -1,7 +1,7 @@
 //! No two pods on a node open the same host port.
 
 use crate::model::{NodeView, Rejection, Shape};
-use crate::planner::framework::RoomFilter;
+use crate::planner::extension_points::RoomFilter;
 
 pub struct HostPorts;
 

@@ -1,7 +1,7 @@
 //! Prefers nodes that have the pod's images.
 
 use crate::model::{NodeView, Shape};
-use crate::planner::framework::Score;
+use crate::planner::extension_points::Score;
 
 // kube-scheduler's bounds: less counts for nothing, and more for each container is no better.
 const LEAST_MEBIBYTES: f64 = 23.0;

@@ -15,9 +15,9 @@ mod still_suits;
 mod taints;
 mod topology_spread;
 
-use super::affinity::Standings;
+use super::affinity::AffinityCache;
 use super::devices::Devices;
-use super::framework::{AffinityRule, Score, Scorers};
+use super::extension_points::{AffinityRule, Score, Scorers};
 use super::profiles::Profiles;
 use super::volumes::{VolumeAvailability, VolumeLimits, VolumeReach};
 use super::{Framework, PlannerConfig, Profile, Scoring, Timing};
@@ -57,7 +57,7 @@ impl Framework {
                 Box::new(VolumeAvailability),
                 Box::new(devices.clone()),
             ],
-            standings: Standings::new(affinity_rules, weights, scorers.node_weight()).into(),
+            affinity: AffinityCache::new(affinity_rules, weights, scorers.node_weight()).into(),
             scorers,
             profiles,
             timing: Timing::default(),
@@ -70,7 +70,7 @@ impl Framework {
                 Box::new(devices),
             ],
             permits: vec![Box::new(gang::WholeGang)],
-            pre_binds: vec![
+            hold_checks: vec![
                 Box::new(still_suits::NodeStillSuits),
                 Box::new(VolumeLimits),
                 Box::new(pod_affinity::AffinityStillHolds),

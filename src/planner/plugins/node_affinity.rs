@@ -1,7 +1,7 @@
 //! Node selectors and node affinity.
 
 use crate::model::{NodeSpec, NodeView, Rejection, Shape};
-use crate::planner::framework::{NodeFilter, Score, weighted_mean};
+use crate::planner::extension_points::{NodeFilter, Score, weighted_mean};
 
 pub struct NodeAffinity;
 

@@ -1,6 +1,6 @@
 //! Which of the domains that can hold a gang is best.
 
-use crate::planner::framework::{Placement, PlacementScore};
+use crate::planner::extension_points::{Placement, PlacementScore};
 
 /// The share of the gang's members that have a node afterwards.
 pub struct MembersPlaced;

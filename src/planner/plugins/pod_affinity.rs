@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use crate::model::{AffinityInfo, Name, Namespaces, NodeView, PodTerm, Presence, Rejection, Shape};
 use crate::planner::Framework;
-use crate::planner::affinity::{Clause, Selected, Test};
-use crate::planner::framework::{AffinityRule, PreBind};
+use crate::planner::clause::{Clause, Selected, Test};
+use crate::planner::extension_points::AffinityRule;
+use crate::planner::framework::HoldCheck;
 
 pub struct InterPodAffinity {
     /// What a placed pod's required affinity adds to the score of the pods that it selects.
@@ -29,18 +30,21 @@ impl AffinityRule for InterPodAffinity {
         let preferred = terms.preferred.iter();
         let preferred = preferred.map(|(weight, term)| own(term, Test::Attract, *weight));
         let repelled = selected.repelled.iter().map(|key| repelled(pod, key));
-        let swayed = selected.swayed.iter().map(|key| self.swayed(pod, key));
+        let attracted = selected
+            .attracted
+            .iter()
+            .map(|key| self.attracted(pod, key));
         (near
             .chain(apart)
             .chain(repelled)
             .chain(preferred)
-            .chain(swayed))
+            .chain(attracted))
         .collect()
     }
 }
 
 impl InterPodAffinity {
-    fn swayed(&self, pod: &Arc<AffinityInfo>, key: &Name) -> Clause {
+    fn attracted(&self, pod: &Arc<AffinityInfo>, key: &Name) -> Clause {
         let (pod, own_key, hard_weight) = (pod.clone(), key.clone(), self.hard_weight);
         clause(key, Test::Attract, move |other, namespaces| {
             let terms = other.terms();
@@ -86,10 +90,12 @@ fn clause(
 /// Other schedulers' pods can come, and any pod can go, while a place is held.
 pub struct AffinityStillHolds;
 
-impl PreBind for AffinityStillHolds {
+impl HoldCheck for AffinityStillHolds {
     fn allows(&self, framework: &Framework, shape: &Shape, node: Option<NodeView<'_>>) -> bool {
         let site = node.and_then(|node| node.site);
-        site.and_then(|site| framework.survey(site.cluster, shape, |all| all.upholds(site.id)))
-            .unwrap_or(true)
+        site.and_then(|site| {
+            framework.domain_counts(site.cluster, shape, |all| all.upholds(site.id))
+        })
+        .unwrap_or(true)
     }
 }

@@ -1,7 +1,7 @@
 //! What keeps a pod from being considered at all.
 
 use crate::model::{Blocker, Pod};
-use crate::planner::framework::PreFilter;
+use crate::planner::extension_points::PreFilter;
 
 pub struct SchedulingGates;
 

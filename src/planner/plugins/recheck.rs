@@ -1,7 +1,7 @@
 //! Asks a filter again just before a pod is placed.
 
 use crate::model::{NodeId, ShapeRef, Trial};
-use crate::planner::framework::{Reserve, RoomFilter};
+use crate::planner::extension_points::{Reserve, RoomFilter};
 
 /// For a shape with devices or volumes, the search goes by the room that a node had when it began.
 pub struct Recheck<F>(pub F);

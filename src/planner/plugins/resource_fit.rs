@@ -1,7 +1,7 @@
 //! Requests must fit what is free.
 
 use crate::model::{Amount, NodeId, NodeView, Rejection, Shape, ShapeRef, Trial, Usage};
-use crate::planner::framework::{Reserve, RoomFilter};
+use crate::planner::extension_points::{Reserve, RoomFilter};
 
 pub struct ResourceFit;
 

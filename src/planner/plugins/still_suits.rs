@@ -2,12 +2,12 @@
 
 use crate::model::{NodeView, Rejection, Shape};
 use crate::planner::Framework;
-use crate::planner::framework::PreBind;
+use crate::planner::framework::HoldCheck;
 
 /// The API server accepts a Binding to any node, even one that has gone, so this must look.
 pub struct NodeStillSuits;
 
-impl PreBind for NodeStillSuits {
+impl HoldCheck for NodeStillSuits {
     fn allows(&self, framework: &Framework, shape: &Shape, node: Option<NodeView<'_>>) -> bool {
         node.is_some_and(|node| {
             let within_bounds = |name| {

@@ -1,7 +1,7 @@
 //! Taints and cordons.
 
 use crate::model::{NodeSpec, NodeView, Rejection, Shape, Taint};
-use crate::planner::framework::{NodeFilter, Score};
+use crate::planner::extension_points::{NodeFilter, Score};
 
 pub struct Cordon;
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::node_affinity::NodeAffinity;
 use super::taints::TaintToleration;
 use crate::model::{AffinityInfo, NodeSpec, Presence, Shape, Spread, Stage};
-use crate::planner::affinity::{Clause, Covers, Selected, Test};
-use crate::planner::framework::{AffinityRule, NodeFilter};
+use crate::planner::clause::{Clause, Covers, Selected, Test};
+use crate::planner::extension_points::{AffinityRule, NodeFilter};
 
 pub struct TopologySpread;
 

@@ -9,6 +9,7 @@
 
 mod cost;
 mod order;
+mod removals;
 mod search;
 
 use std::sync::Arc;

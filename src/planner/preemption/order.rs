@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::cost::{Cost, PreemptionCost};
-use super::search::Scene;
+use super::removals::Removals;
 use super::{Victim, VictimCandidates};
 use crate::model::{Map, NodeId, Rejection, Shape};
 use crate::planner::{Demand, Framework, GangSet, Planner, Role};
@@ -23,16 +23,16 @@ type Rank = (bool, Option<i32>, u64, u64, Option<usize>, Cost);
 /// Every victim. Those of the domain that is cheapest to clear come first.
 pub fn cheapest_first(
     planner: &mut Planner,
-    scene: &mut Scene<'_, '_>,
+    removals: &mut Removals<'_, '_>,
     gang_set: &GangSet,
 ) -> Vec<usize> {
-    let candidates = scene.candidates;
+    let candidates = removals.candidates;
     let mut cost = PreemptionCost::new(candidates);
-    let mut by_node = vec![Vec::new(); scene.trial.id_bound()];
+    let mut by_node = vec![Vec::new(); removals.trial.id_bound()];
     let alone: Vec<_> = (0..candidates.victims.len())
         .map(|index| {
             (
-                is_company(scene, gang_set, index),
+                is_company(removals, gang_set, index),
                 price_alone(candidates, index),
             )
         })
@@ -42,10 +42,10 @@ pub fn cheapest_first(
     }
     let mut domains = Vec::new();
     let has_company = gang_set.shapes().nth(1).is_some();
-    if let Some((role, demand)) = scarcest(planner, scene, gang_set) {
+    if let Some((role, demand)) = scarcest(planner, removals, gang_set) {
         let sizes = sizes(candidates, &demand.shape);
-        for domain in planner.allowed_domains(scene.trial, role) {
-            let room = planner.within(scene.trial, &domain.nodes, |planner, trial| {
+        for domain in planner.allowed_domains(removals.trial, role) {
+            let room = planner.within(removals.trial, &domain.nodes, |planner, trial| {
                 planner.room(trial, &demand.shape, demand.count)
             });
             let deficit = (demand.count - room).max(1);
@@ -57,7 +57,7 @@ pub fn cheapest_first(
                 });
                 steps_on(
                     planner.framework(),
-                    scene,
+                    removals,
                     *node,
                     victims,
                     &demand.shape,
@@ -86,12 +86,12 @@ pub fn cheapest_first(
 
 /// Whether a member's required affinity may rest on the victim. Those go last, since taking more
 /// victims would otherwise close nodes that taking fewer had left open.
-fn is_company(scene: &Scene<'_, '_>, gang_set: &GangSet, index: usize) -> bool {
-    (scene.candidates.victims[index].shape.affinity.as_ref()).is_some_and(|victim| {
+fn is_company(removals: &Removals<'_, '_>, gang_set: &GangSet, index: usize) -> bool {
+    (removals.candidates.victims[index].shape.affinity.as_ref()).is_some_and(|victim| {
         (gang_set
             .shapes()
             .filter_map(|shape| shape.affinity.as_ref()))
-        .any(|member| member.is_drawn_to(victim, scene.trial.namespaces()))
+        .any(|member| member.is_drawn_to(victim, removals.trial.namespaces()))
     })
 }
 
@@ -112,13 +112,13 @@ fn price_alone(candidates: &VictimCandidates, index: usize) -> Option<(bool, i32
 /// The demand that lacks most places; of equals, one that needs a domain.
 fn scarcest<'a>(
     planner: &mut Planner,
-    scene: &Scene<'_, '_>,
+    removals: &Removals<'_, '_>,
     gang_set: &'a GangSet,
 ) -> Option<(&'a Role, &'a Demand)> {
     let demands = (gang_set.roles.iter())
         .flat_map(|role| role.ask.demands.iter().map(move |demand| (role, demand)));
     demands.max_by_key(|(role, demand)| {
-        let lacking = demand.count - planner.room(scene.trial, &demand.shape, demand.count);
+        let lacking = demand.count - planner.room(removals.trial, &demand.shape, demand.count);
         (lacking, role.topology.required_depth(), demand.count)
     })
 }
@@ -140,7 +140,7 @@ fn sizes(candidates: &VictimCandidates, shape: &Shape) -> Vec<i128> {
 /// they may be the company that the pod's affinity asks for.
 fn steps_on(
     framework: &Framework,
-    scene: &mut Scene<'_, '_>,
+    removals: &mut Removals<'_, '_>,
     node: NodeId,
     victims: &mut Vec<usize>,
     shape: &Shape,
@@ -148,8 +148,8 @@ fn steps_on(
     has_company: bool,
 ) -> Vec<Step> {
     let bars = |rejection| !(has_company && rejection == Rejection::PodAffinity);
-    let room = |scene: &Scene<'_, '_>| {
-        (scene.trial.node(node))
+    let room = |removals: &Removals<'_, '_>| {
+        (removals.trial.node(node))
             .filter(|node| {
                 !framework
                     .refusal_by_affinity(shape, *node)
@@ -157,30 +157,30 @@ fn steps_on(
             })
             .map_or(0, |node| framework.room(shape, node))
     };
-    let view = scene.trial.node(node).filter(|_| !victims.is_empty());
+    let view = removals.trial.node(node).filter(|_| !victims.is_empty());
     if view.is_none_or(|view| framework.room_when_empty(shape, view) == 0) {
         return Vec::new();
     }
-    let (mut steps, mut gone, first) = (Vec::new(), Vec::new(), room(scene));
-    let (mut before, start) = (first, scene.trial.checkpoint());
+    let (mut steps, mut gone, first) = (Vec::new(), Vec::new(), room(removals));
+    let (mut before, start) = (first, removals.trial.checkpoint());
     while before - first < deficit && !victims.is_empty() {
         let last = victims.remove(0);
         gone.push(last);
-        scene.suppose(last, true);
-        let after = room(scene);
+        removals.suppose(last, true);
+        let after = room(removals);
         if after <= before {
             continue;
         }
         for at in (0..gone.len() - 1).rev() {
             // With its twin in its place there was no more room, a moment ago.
-            if are_twins(scene.candidates, gone[at], last) {
+            if are_twins(removals.candidates, gone[at], last) {
                 continue;
             }
-            scene.suppose(gone[at], false);
-            if room(scene) >= after {
+            removals.suppose(gone[at], false);
+            if room(removals) >= after {
                 victims.insert(0, gone.remove(at));
             } else {
-                scene.suppose(gone[at], true);
+                removals.suppose(gone[at], true);
             }
         }
         steps.push(Step {
@@ -190,9 +190,9 @@ fn steps_on(
         before = after;
     }
     for index in steps.iter().flat_map(|step| &step.victims).chain(&gone) {
-        scene.suppose(*index, false);
+        removals.suppose(*index, false);
     }
-    scene.trial.forget_cancelled(start);
+    removals.trial.forget_cancelled(start);
     victims.append(&mut gone);
     steps
 }

@@ -1,8 +1,9 @@
 //! Removes victims and spares them again, asking the planner each time whether the gang set fits.
 
-use super::cost::{Cost, PreemptionCost, step};
+use super::cost::{Cost, PreemptionCost};
+use super::removals::Removals;
 use super::{VictimCandidates, order};
-use crate::model::{Occupant, Set, Trial};
+use crate::model::{Set, Trial};
 use crate::planner::{GangSet, Planner};
 
 /// What all questions of one search may cost together, in placements and nodes looked at.
@@ -13,34 +14,10 @@ const MAX_QUESTIONS: usize = 5_000;
 /// So many of the cheapest pods are tried in every combination.
 const POOL: usize = 16;
 
-/// Makes the trial follow who is gone.
-pub struct Scene<'a, 'b> {
-    pub trial: &'a mut Trial<'b>,
-    pub candidates: &'a VictimCandidates,
-    /// For each claim, how many of its users are gone.
-    departed: Vec<u32>,
-}
-
-impl Scene<'_, '_> {
-    pub fn suppose(&mut self, index: usize, gone: bool) {
-        let victim = &self.candidates.victims[index];
-        self.trial
-            .suppose(Occupant::Pod(victim.node, victim.shape.clone()), !gone);
-        for &index in &victim.claims {
-            let claim = &self.candidates.claims[index];
-            if step(&mut self.departed[index], gone) + 1 == claim.users {
-                for device in &claim.devices {
-                    self.trial.suppose(Occupant::Device(device.clone()), !gone);
-                }
-            }
-        }
-    }
-}
-
 pub struct Search<'a, 'b> {
     planner: &'a mut Planner,
     gang_set: &'a GangSet,
-    scene: Scene<'a, 'b>,
+    removals: Removals<'a, 'b>,
     cost: PreemptionCost<'a>,
     questions_left: usize,
 }
@@ -60,11 +37,7 @@ impl<'a, 'b> Search<'a, 'b> {
         Self {
             planner,
             gang_set,
-            scene: Scene {
-                trial,
-                candidates,
-                departed: vec![0; candidates.claims.len()],
-            },
+            removals: Removals::new(trial, candidates),
             cost: PreemptionCost::new(candidates),
             questions_left: (WORK / work_per_question.max(1)).clamp(MIN_QUESTIONS, MAX_QUESTIONS),
         }
@@ -72,7 +45,7 @@ impl<'a, 'b> Search<'a, 'b> {
 
     /// Returns the victims, and leaves them supposed gone.
     pub fn run(mut self) -> Option<Vec<usize>> {
-        let order = order::cheapest_first(self.planner, &mut self.scene, self.gang_set);
+        let order = order::cheapest_first(self.planner, &mut self.removals, self.gang_set);
         let mut taken = 0;
         while !self.fits() {
             if taken == order.len() {
@@ -89,7 +62,7 @@ impl<'a, 'b> Search<'a, 'b> {
             self.improve(&order);
         }
         Some(
-            (0..self.scene.candidates.victims.len())
+            (0..self.removals.candidates.victims.len())
                 .filter(|index| self.cost.is_gone(*index))
                 .collect(),
         )
@@ -106,13 +79,13 @@ impl<'a, 'b> Search<'a, 'b> {
 
     /// With no questions left for each victim, spares at least those on nodes that the plan does not use.
     fn spare_bystanders(&mut self) {
-        let trial = &mut *self.scene.trial;
+        let trial = &mut *self.removals.trial;
         let start = trial.checkpoint();
         let _fits = self.planner.plan_gang_set(trial, self.gang_set);
         let used: Set<_> = trial.placements().map(|(node, _)| node).collect();
         trial.roll_back(start);
         let is_bystander =
-            |index: &usize| !used.contains(&self.scene.candidates.victims[*index].node);
+            |index: &usize| !used.contains(&self.removals.candidates.victims[*index].node);
         self.try_sparing(&self.cost.chosen().filter(is_bystander).collect::<Vec<_>>());
     }
 
@@ -168,14 +141,14 @@ impl<'a, 'b> Search<'a, 'b> {
     fn choose(&mut self, victims: &[usize], chosen: bool) {
         for index in victims {
             self.cost.set(*index, chosen, &mut |index| {
-                self.scene.suppose(index, chosen)
+                self.removals.suppose(index, chosen)
             });
         }
     }
 
     fn fits(&mut self) -> bool {
         self.questions_left = self.questions_left.saturating_sub(1);
-        let trial = &mut *self.scene.trial;
+        let trial = &mut *self.removals.trial;
         let start = trial.checkpoint();
         let fits = self.planner.plan_gang_set(trial, self.gang_set).is_ok();
         trial.roll_back(start);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub use extension::{Enabled, ExtenderTerms, Extension, PodFacts, Profile, TOP_SCORE, tidy};
 
-use super::framework::{Placement, Scorers};
+use super::extension_points::{Placement, Scorers};
 use crate::model::{
     Class, ExtenderResult, Labels, Map, Name, NodeSpec, NodeView, ObjectKey, PluginState,
     Rejection, Shape,

@@ -8,7 +8,7 @@ use crate::model::{
     Taker, Volume, VolumeNeed,
 };
 use crate::planner::devices::matching;
-use crate::planner::framework::RoomFilter;
+use crate::planner::extension_points::RoomFilter;
 
 pub struct VolumeAvailability;
 

@@ -2,7 +2,8 @@
 
 use crate::model::{Cluster, Disk, Mounts, Name, NodeView, Rejection, Shape, Storage, Usage};
 use crate::planner::Framework;
-use crate::planner::framework::{PreBind, RoomFilter};
+use crate::planner::extension_points::RoomFilter;
+use crate::planner::framework::HoldCheck;
 
 pub struct VolumeLimits;
 
@@ -102,7 +103,7 @@ impl RoomFilter for VolumeLimits {
     }
 }
 
-impl PreBind for VolumeLimits {
+impl HoldCheck for VolumeLimits {
     /// A volume that has yet to be detached is no reason to give a place up: it will be.
     fn allows(&self, _: &Framework, shape: &Shape, node: Option<NodeView<'_>>) -> bool {
         let Some((mounts, node)) = shape.volumes.as_ref().zip(node) else {

@@ -8,7 +8,7 @@ pub use availability::VolumeAvailability;
 pub use limits::VolumeLimits;
 
 use self::availability::Gone;
-use super::framework::NodeFilter;
+use super::extension_points::NodeFilter;
 use crate::model::{Cluster, NodeSpec, NodeTerm, Rejection, Shape, Storage};
 
 /// Whether the shape's volumes make a node's room depend on more than its free resources and ports.

@@ -12,7 +12,7 @@ use crate::model::{
     VolumeNeed,
 };
 use crate::planner::devices::MAX_WASTED_STEPS;
-use crate::planner::framework::Reserve;
+use crate::planner::extension_points::Reserve;
 
 impl Reserve for VolumeAvailability {
     fn reserve(&self, trial: &mut Trial<'_>, shape: &ShapeRef, _: NodeId) -> bool {
@@ -73,7 +73,7 @@ impl<'a> UnboundClaim<'a> {
         })
     }
 
-    /// Where a new volume will reach is not known until it has been made. PreBind checks that.
+    /// Where a new volume will reach is not known until it has been made. HoldCheck checks that.
     fn can_use(&self, source: &Source, node: &NodeSpec) -> bool {
         match (source, &self.need.provisioner) {
             (Source::Existing(volume), _) => volume.reaches(node),

@@ -17,7 +17,7 @@ pub use self::class::{WireDeviceClass, WireTaintRule};
 pub use self::request::WireClaimTemplate;
 pub use self::slice::{Spelling, WireSlice};
 use super::constraints::taint_effect;
-use super::requests::clamped_millis;
+use super::resource_list::clamped_millis;
 use crate::model::{Amount, Name, Taint};
 
 /// A quantity in thousandths.

@@ -7,6 +7,9 @@
 //! - Nodes that the gang cannot tell apart ("twins") get their members in decreasing numbers only.
 //! - A branch ends as soon as the room left for the remaining shapes cannot reach the minimum.
 
+mod affinity_bound;
+mod with_affinity;
+
 use std::collections::BTreeMap;
 
 use fixedbitset::FixedBitSet;

@@ -1,13 +1,17 @@
 //! What placement needs to know of a pod. Pods that schedule alike share one shape.
 
+mod plugin_state;
+
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
+pub use plugin_state::{Class, ExtenderResult, PluginState};
+
 use super::{
     AffinityInfo, Amount, HostPort, ImageId, Labels, Map, Mounts, Name, Need, NodeSpec, NodeTerm,
-    Operator, PluginState, Presence, Resources, Taint, Toleration, VolumeNeed,
+    Operator, Presence, Resources, Taint, Toleration, VolumeNeed,
 };
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";

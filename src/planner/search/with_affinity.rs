@@ -8,10 +8,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::Survey;
-use super::bound::{Outlook, affinity, most_placeable, required_terms};
+use super::Verdict;
+use super::affinity_bound::{Outlook, affinity, most_placeable, required_terms};
 use crate::model::{Checkpoint, Cluster, Map, Name, NodeId, OrderedMap, Resources, Set, Trial};
-use crate::planner::search::Verdict;
+use crate::planner::affinity::DomainCounts;
 use crate::planner::{Demand, Framework, Planner, volumes};
 
 /// What placing one member costs, in steps of the budget.
@@ -25,20 +25,25 @@ impl Planner {
         demands: &[Demand],
     ) -> bool {
         demands.iter().any(|Demand { shape, .. }| {
-            (self.framework).survey(cluster, shape, |survey| survey.is_binding()) == Some(true)
+            (self.framework)
+                .domain_counts(cluster, shape, |domain_counts| domain_counts.is_binding())
+                == Some(true)
         })
     }
 
     /// Whether placing one of these members can change where another may go.
     pub(in crate::planner) fn is_entangled(&self, cluster: &Cluster, demands: &[Demand]) -> bool {
-        let counts_members = |survey: Survey<'_>| {
-            survey.required().any(|counter| {
+        let counts_members = |domain_counts: DomainCounts<'_>| {
+            domain_counts.required().any(|counter| {
                 let mut members = demands.iter().filter_map(affinity);
                 members.any(|member| (counter.clause.weigh)(member, cluster.namespaces()) != 0)
             })
         };
-        (demands.iter())
-            .any(|one| self.framework.survey(cluster, &one.shape, counts_members) == Some(true))
+        (demands.iter()).any(|one| {
+            self.framework
+                .domain_counts(cluster, &one.shape, counts_members)
+                == Some(true)
+        })
     }
 
     /// Looks for places for exactly `needed` members, and takes those it finds off `demands`.
@@ -293,12 +298,13 @@ fn kinds_of_nodes(
     for (demand, outlook) in demands.iter().zip(outlooks) {
         let rooms: Map<_, _> = (outlook.openings.iter().map(|one| (one.node, one.room))).collect();
         split(&mut kinds, |node| rooms.get(&node));
-        framework.survey(cluster, &demand.shape, |survey| {
-            for counter in survey.required() {
+        framework.domain_counts(cluster, &demand.shape, |domain_counts| {
+            for counter in domain_counts.required() {
                 // Nodes that each have a domain to themselves differ only in its count.
                 split(&mut kinds, |node| {
-                    let domain = survey.domain(counter, node)?;
-                    let is_shared = survey.partition(counter).few_nodes(domain) != Some(&[node]);
+                    let domain = domain_counts.domain(counter, node)?;
+                    let is_shared =
+                        domain_counts.partition(counter).few_nodes(domain) != Some(&[node]);
                     let is_covered = counter.clause.covers.is_none() || counter.includes(node);
                     Some((
                         is_shared.then_some(domain),

@@ -4,27 +4,27 @@ use std::cmp::Reverse;
 
 use slab::Slab;
 
-use super::Test;
 use super::counter::Counter;
 use super::partition::{DomainId, Partition};
 use crate::model::{NodeId, Rejection};
+use crate::planner::clause::Test;
 use crate::planner::ranking::Merit;
 
 /// One shape's counters, as the cluster is now.
 #[derive(Clone, Copy)]
-pub struct Survey<'a> {
-    pub(super) counters: &'a [Counter],
-    pub(super) partitions: &'a Slab<Partition>,
+pub struct DomainCounts<'a> {
+    pub counters: &'a [Counter],
+    pub partitions: &'a Slab<Partition>,
 }
 
 /// The weights of the two scores between pods, where all other scores together have 1.
 #[derive(Clone, Copy)]
-pub struct Sway {
+pub struct ScoreWeights {
     pub attract: f64,
     pub scatter: f64,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> DomainCounts<'a> {
     /// Whether any clause can refuse a node.
     pub fn is_binding(self) -> bool {
         self.required().next().is_some()
@@ -77,7 +77,7 @@ impl<'a> Survey<'a> {
     pub fn best_of(
         self,
         nodes: impl Iterator<Item = (NodeId, Merit)>,
-        sway: Sway,
+        score_weights: ScoreWeights,
     ) -> Option<NodeId> {
         let allowed = nodes.filter(|(node, _)| self.refusal(*node).is_none());
         let rated: Vec<_> = allowed
@@ -88,32 +88,33 @@ impl<'a> Survey<'a> {
         let scored = rated.iter().map(|(node, merit, attraction, crowding)| {
             let attract = share(attraction - least, most - least);
             let scatter = crowding.map_or(0.0, |own| 1.0 - share(own - emptiest, fullest));
-            let score = merit.score + sway.attract * attract + sway.scatter * scatter;
+            let score =
+                merit.score + score_weights.attract * attract + score_weights.scatter * scatter;
             // Floats that are not negative are ordered as their bits are.
             (merit.tier, score.to_bits(), Reverse(*node))
         });
         scored.max().map(|(.., Reverse(node))| node)
     }
 
-    pub(super) fn required(self) -> impl Iterator<Item = &'a Counter> {
+    pub fn required(self) -> impl Iterator<Item = &'a Counter> {
         (self.counters.iter()).filter(|counter| counter.clause.test.is_required())
     }
 
-    pub(super) fn partition(self, counter: &Counter) -> &'a Partition {
+    pub fn partition(self, counter: &Counter) -> &'a Partition {
         &self.partitions[counter.partition]
     }
 
-    pub(super) fn domain(self, counter: &Counter, node: NodeId) -> Option<DomainId> {
+    pub fn domain(self, counter: &Counter, node: NodeId) -> Option<DomainId> {
         self.partition(counter).of(node)
     }
 
     /// `None` if the node lacks the clause's label.
-    pub(super) fn count(self, counter: &Counter, node: NodeId) -> Option<i64> {
+    pub fn count(self, counter: &Counter, node: NodeId) -> Option<i64> {
         Some(counter.count(self.domain(counter, node)?))
     }
 
     /// Whether no pod anywhere meets its required affinity.
-    pub(super) fn is_alone(self) -> bool {
+    pub fn is_alone(self) -> bool {
         (self.counters.iter())
             .all(|counter| counter.clause.test != Test::Near || counter.domains() == 0)
     }

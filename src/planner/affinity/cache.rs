@@ -1,17 +1,17 @@
-//! A bounded cache of counters, for each recently used shape that has a [`AffinityInfo`].
+//! A bounded cache of counters, for each recently used shape that has an [`AffinityInfo`].
 
 use std::sync::Arc;
 
 use slab::Slab;
 
 use super::counter::Counter;
+use super::counts::{DomainCounts, ScoreWeights};
 use super::partition::Partition;
 use super::shortlist::Shortlist;
-use super::survey::Sway;
-use super::{Selected, Survey};
 use crate::model::{AffinityInfo, Cluster, NodeId, OrderedMap, Set, Shape, Version};
+use crate::planner::clause::Selected;
 use crate::planner::config::Weights;
-use crate::planner::framework::AffinityRule;
+use crate::planner::extension_points::AffinityRule;
 use crate::planner::ranking::Ranking;
 
 /// Of nodes and domains, over all shapes. An entry takes about 40 bytes.
@@ -19,9 +19,9 @@ const MAX_ENTRIES: usize = 1 << 20;
 const MIN_SHAPES: usize = 16;
 const MAX_SHAPES: usize = 1024;
 
-/// How one shape stands with the pods in the cluster.
+/// What is kept for one shape.
 #[derive(Default)]
-struct Standing {
+struct Entry {
     /// The tick of its latest use.
     used: u64,
     seen: Version,
@@ -33,23 +33,23 @@ struct Standing {
     shortlist: Shortlist,
 }
 
-pub struct Standings {
+pub struct AffinityCache {
     rules: Vec<Box<dyn AffinityRule>>,
-    sway: Sway,
-    by_shape: OrderedMap<Shape, Standing>,
+    score_weights: ScoreWeights,
+    by_shape: OrderedMap<Shape, Entry>,
     /// The index of the shape that was asked for last, which is cheaper to compare than to hash.
     latest: usize,
     tick: u64,
     partitions: Slab<Partition>,
 }
 
-impl Standings {
+impl AffinityCache {
     /// `other_weight` is that of all other scores together.
     pub fn new(rules: Vec<Box<dyn AffinityRule>>, weights: Weights, other_weight: f64) -> Self {
         let relative = |weight: u32| f64::from(weight) / other_weight.max(1.0);
         Self {
             rules,
-            sway: Sway {
+            score_weights: ScoreWeights {
                 attract: relative(weights.pod_affinity),
                 scatter: relative(weights.topology_spread),
             },
@@ -61,9 +61,9 @@ impl Standings {
     }
 
     /// `None` if no rule between pods concerns the shape.
-    pub fn survey(&mut self, cluster: &Cluster, shape: &Shape) -> Option<Survey<'_>> {
+    pub fn domain_counts(&mut self, cluster: &Cluster, shape: &Shape) -> Option<DomainCounts<'_>> {
         let index = self.catch_up(cluster, shape)?;
-        Some(Survey {
+        Some(DomainCounts {
             counters: &self.by_shape[index].counters,
             partitions: &self.partitions,
         })
@@ -80,17 +80,19 @@ impl Standings {
         let Some(index) = self.catch_up(cluster, shape) else {
             return ranking.best(scope);
         };
-        let standing = &mut self.by_shape[index];
-        let survey = Survey {
-            counters: &standing.counters,
+        let entry = &mut self.by_shape[index];
+        let domain_counts = DomainCounts {
+            counters: &entry.counters,
             partitions: &self.partitions,
         };
         let rated = |node: NodeId| Some((node, ranking.merit(node)?));
         match scope {
-            Some(nodes) => survey.best_of(nodes.iter().copied().filter_map(rated), self.sway),
+            Some(nodes) => {
+                domain_counts.best_of(nodes.iter().copied().filter_map(rated), self.score_weights)
+            }
             None => {
-                let leaders = standing.shortlist.leaders(survey, ranking);
-                survey.best_of(leaders.filter_map(rated), self.sway)
+                let leaders = entry.shortlist.leaders(domain_counts, ranking);
+                domain_counts.best_of(leaders.filter_map(rated), self.score_weights)
             }
         }
     }
@@ -99,24 +101,21 @@ impl Standings {
         self.by_shape.swap_remove(shape);
     }
 
-    /// Returns the index of the shape's standing, if that has any clause.
+    /// Returns the index of the shape's entry, if that has any clause.
     fn catch_up(&mut self, cluster: &Cluster, shape: &Shape) -> Option<usize> {
         let pod = shape.affinity.as_ref()?;
         if (self.by_shape.get_index(self.latest)).is_none_or(|(latest, _)| latest != shape) {
             self.latest = self.by_shape.get_index_of(shape).unwrap_or_else(|| {
                 self.make_room();
-                (self
-                    .by_shape
-                    .insert_full(shape.clone(), Standing::default()))
-                .0
+                (self.by_shape.insert_full(shape.clone(), Entry::default())).0
             });
         }
         self.tick += 1;
-        let standing = &mut self.by_shape[self.latest];
-        standing.used = self.tick;
-        if standing.lacks_clauses(cluster, pod) {
+        let entry = &mut self.by_shape[self.latest];
+        entry.used = self.tick;
+        if entry.lacks_clauses(cluster, pod) {
             let rules = self.rules.iter();
-            let clauses = rules.flat_map(|rule| rule.clauses(shape, pod, &standing.selected));
+            let clauses = rules.flat_map(|rule| rule.clauses(shape, pod, &entry.selected));
             let counters = clauses.map(|clause| {
                 let known = self.partitions.iter().find(|(_, by)| by.key == clause.key);
                 let partition = (known.map(|(index, _)| index))
@@ -124,11 +123,11 @@ impl Standings {
                 let own = (clause.weigh)(pod, cluster.namespaces());
                 Counter::new(clause, partition, own)
             });
-            standing.counters = counters.collect();
-            (standing.seen, standing.shortlist) = Default::default();
+            entry.counters = counters.collect();
+            (entry.seen, entry.shortlist) = Default::default();
         }
-        standing.recount(cluster, &mut self.partitions);
-        (!standing.counters.is_empty()).then_some(self.latest)
+        entry.recount(cluster, &mut self.partitions);
+        (!entry.counters.is_empty()).then_some(self.latest)
     }
 
     fn make_room(&mut self) {
@@ -139,7 +138,7 @@ impl Standings {
             let indexes = 0..self.by_shape.len();
             let oldest = indexes.min_by_key(|index| self.by_shape[*index].used);
             let gone = oldest.and_then(|index| self.by_shape.swap_remove_index(index));
-            size -= gone.map_or(0, |(_, standing)| standing.size());
+            size -= gone.map_or(0, |(_, entry)| entry.size());
         }
         let counters = self.by_shape.values().flat_map(|one| &one.counters);
         let used: Set<_> = counters.map(|counter| counter.partition).collect();
@@ -148,7 +147,7 @@ impl Standings {
 
     fn size(&self) -> usize {
         let partitions = self.partitions.iter().map(|(_, one)| one.size());
-        (self.by_shape.values().map(Standing::size).chain(partitions)).sum()
+        (self.by_shape.values().map(Entry::size).chain(partitions)).sum()
     }
 
     #[cfg(test)]
@@ -157,7 +156,7 @@ impl Standings {
     }
 }
 
-impl Standing {
+impl Entry {
     /// Learns which terms select the pod, and returns whether its clauses must be made anew.
     fn lacks_clauses(&mut self, cluster: &Cluster, pod: &Arc<AffinityInfo>) -> bool {
         let namespaces = cluster.namespaces();

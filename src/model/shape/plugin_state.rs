@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Name, ShapeRef};
+use super::ShapeRef;
+use crate::model::Name;
 
 /// All that a plugin needs to know of a pod, in the plugin's own terms.
 pub type Class = Arc<[u8]>;

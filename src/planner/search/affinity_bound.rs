@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::counter::Counter;
-use super::partition::DomainId;
-use super::{Survey, Test};
 use crate::model::{AffinityInfo, Cluster, Map, Name, NodeId, PodTerm, Set, Tally};
+use crate::planner::affinity::{Counter, DomainCounts, DomainId};
+use crate::planner::clause::Test;
 use crate::planner::{Demand, Framework};
 
 /// A node that could take members of one shape, now or after others are placed.
@@ -46,8 +45,8 @@ impl Outlook {
             most: u64::from(*count),
             is_confined: false,
         };
-        framework.survey(cluster, shape, |survey| {
-            outlook.narrow(survey, cluster, left, item);
+        framework.domain_counts(cluster, shape, |domain_counts| {
+            outlook.narrow(domain_counts, cluster, left, item);
         });
         outlook.most = outlook.most.min(outlook.room(|_| true));
         outlook
@@ -58,7 +57,13 @@ impl Outlook {
         openings.map(|one| u64::from(one.room)).sum()
     }
 
-    fn narrow(&mut self, survey: Survey<'_>, cluster: &Cluster, left: &[Demand], item: usize) {
+    fn narrow(
+        &mut self,
+        domain_counts: DomainCounts<'_>,
+        cluster: &Cluster,
+        left: &[Demand],
+        item: usize,
+    ) {
         let counted_by = |counter: &Counter| -> Vec<usize> {
             let counts = |affinity: &AffinityInfo| {
                 (counter.clause.weigh)(affinity, cluster.namespaces()) > 0
@@ -67,7 +72,7 @@ impl Outlook {
             let to_come = (0..left.len()).filter(|other| left[*other].count > 0);
             to_come.filter(is_counted).collect()
         };
-        for counter in survey.required() {
+        for counter in domain_counts.required() {
             let mut can_open = false;
             if counter.clause.test == Test::Near {
                 // A member with the same terms only goes where they are met already.
@@ -75,11 +80,11 @@ impl Outlook {
                 let has_outsider = hosts
                     .iter()
                     .any(|host| required_terms(&left[*host]) != terms);
-                self.is_confined = survey.is_alone() && !has_outsider;
-                can_open = has_outsider || (survey.is_alone() && !hosts.is_empty());
+                self.is_confined = domain_counts.is_alone() && !has_outsider;
+                can_open = has_outsider || (domain_counts.is_alone() && !hosts.is_empty());
             }
             self.openings.retain_mut(|one| {
-                match (&counter.clause.test, survey.count(counter, one.node)) {
+                match (&counter.clause.test, domain_counts.count(counter, one.node)) {
                     (Test::Apart(_), Some(0)) if counter.own > 0 => one.room = 1,
                     (Test::Apart(_), count) => return count.unwrap_or(0) == 0,
                     (Test::Near, Some(0)) => return can_open,
@@ -88,7 +93,7 @@ impl Outlook {
                 true
             });
         }
-        for counter in survey.required() {
+        for counter in domain_counts.required() {
             if let Test::Even {
                 max_skew,
                 min_domains,
@@ -98,7 +103,7 @@ impl Outlook {
                     .into_iter()
                     .filter(|other| *other != item);
                 let others: i64 = others.map(|other| i64::from(left[other].count)).sum();
-                let rooms = self.rooms_by_domain(survey, counter);
+                let rooms = self.rooms_by_domain(domain_counts, counter);
                 let lowest = match counter.domains() >= min_domains as usize {
                     true => highest_minimum(counter, &rooms) + others,
                     false => 0,
@@ -114,14 +119,18 @@ impl Outlook {
             }
         }
         for one in &mut self.openings {
-            one.is_open_now = survey.refusal(one.node).is_none();
+            one.is_open_now = domain_counts.refusal(one.node).is_none();
         }
     }
 
-    fn rooms_by_domain(&self, survey: Survey<'_>, counter: &Counter) -> Map<DomainId, i64> {
+    fn rooms_by_domain(
+        &self,
+        domain_counts: DomainCounts<'_>,
+        counter: &Counter,
+    ) -> Map<DomainId, i64> {
         let mut rooms = Map::default();
         for one in &self.openings {
-            if let Some(domain) = survey.domain(counter, one.node) {
+            if let Some(domain) = domain_counts.domain(counter, one.node) {
                 *rooms.entry(domain).or_default() += i64::from(one.room);
             }
         }

@@ -3,9 +3,10 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::{
-    AllocatedDevice, Cluster, Grant, Hold, HoldId, Holder, NodeId, Pick, Resources, ShapeRef,
-    Source, Stage, Taker, Tally, TemplateNode, VolumeNeed, VolumePick,
+use super::Cluster;
+use crate::model::{
+    AllocatedDevice, Grant, Hold, HoldId, Holder, NodeId, Pick, Resources, ShapeRef, Source, Stage,
+    Taker, Tally, TemplateNode, VolumeNeed, VolumePick,
 };
 
 /// One change, with all that is needed to undo it. Undoing cannot fail.
@@ -15,7 +16,7 @@ enum Step {
     /// The index of a grant, and what it was before.
     Regranted(usize, Box<Grant>),
     Released(HoldId, Box<Hold>),
-    Imagined(NodeId),
+    Hypothetical(NodeId),
     VolumePicked,
     /// The index of a volume pick, and its source before.
     VolumeRepicked(usize, Option<Source>),
@@ -151,9 +152,9 @@ impl<'a> Trial<'a> {
     }
 
     /// Adds a node that could be bought.
-    pub fn imagine(&mut self, template_node: &TemplateNode) -> NodeId {
-        let node = self.cluster.imagine(template_node);
-        self.log.push(Step::Imagined(node));
+    pub fn add_hypothetical(&mut self, template_node: &TemplateNode) -> NodeId {
+        let node = self.cluster.add_hypothetical(template_node);
+        self.log.push(Step::Hypothetical(node));
         node
     }
 
@@ -177,7 +178,7 @@ impl<'a> Trial<'a> {
                     self.cluster.count_hold(&hold, true);
                     self.cluster.put_hold(id, *hold);
                 }
-                Step::Imagined(node) => self.cluster.forget(node),
+                Step::Hypothetical(node) => self.cluster.forget(node),
                 Step::VolumePicked => drop(self.volume_picks.pop()),
                 Step::VolumeRepicked(index, before) => drop(self.replace_source(index, before)),
                 Step::Supposed(occupant, before) => self.cluster.recount(&occupant, before),
@@ -215,8 +216,8 @@ impl<'a> Trial<'a> {
         })
     }
 
-    /// Makes the changes real. Each placement becomes a hold, in order, and each imagined node
-    /// an expected one.
+    /// Makes the changes real. Each placement becomes a hold, in order, and each hypothetical node
+    /// an upcoming one.
     pub fn keep(self, holder: &Holder) -> Vec<HoldId> {
         self.keep_for(|_| holder.clone())
     }
@@ -230,7 +231,7 @@ impl<'a> Trial<'a> {
                 Step::Released(_, hold) => {
                     freed.add((hold.node, hold.shape.id(), hold.roams()));
                 }
-                Step::Imagined(node) => self.cluster.set_stage(node, Stage::Expected),
+                Step::Hypothetical(node) => self.cluster.set_stage(node, Stage::Upcoming),
                 Step::Supposed(occupant, before) => self.cluster.recount(&occupant, before),
                 Step::Placed | Step::Granted | Step::Regranted(..) => {}
                 Step::VolumePicked | Step::VolumeRepicked(..) => {}
