@@ -10,10 +10,10 @@ use futures::{Stream, StreamExt, stream};
 use kube::runtime::watcher::{self, Event};
 use tokio::time::{Instant, sleep_until};
 
-const FIRST: Duration = Duration::from_millis(800);
+use crate::model::Backoff;
 
-/// A watch may stay behind for this long after an outage, while decisions go on.
-const LONGEST: Duration = Duration::from_secs(8);
+/// A watch may stay behind for the longest pause after an outage, while decisions go on.
+const RETRY: Backoff = Backoff::new(Duration::from_millis(800), Duration::from_secs(8));
 
 /// A resource that never changes has no event to show that its watch has recovered.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
@@ -22,15 +22,15 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
 pub fn with_backoff<K>(
     events: impl Stream<Item = watcher::Result<Event<K>>>,
 ) -> impl Stream<Item = watcher::Result<Event<K>>> {
-    let start = (Box::pin(events), Backoff::default(), None);
-    stream::unfold(start, |(mut events, mut backoff, resume)| async move {
+    let start = (Box::pin(events), Failures::default(), None);
+    stream::unfold(start, |(mut events, mut failures, resume)| async move {
         if let Some(at) = resume {
             sleep_until(at).await;
         }
         let event = events.next().await?;
         let now = Instant::now();
-        let resume = backoff.after(&event, now).map(|pause| now + spread(pause));
-        Some((event, (events, backoff, resume)))
+        let resume = failures.after(&event, now).map(|pause| now + spread(pause));
+        Some((event, (events, failures, resume)))
     })
 }
 
@@ -41,12 +41,12 @@ fn spread(pause: Duration) -> Duration {
 }
 
 #[derive(Default)]
-struct Backoff {
-    /// When the last failure was, and its pause.
-    last: Option<(Instant, Duration)>,
+struct Failures {
+    /// When the last one was, and how many have come in a row.
+    last: Option<(Instant, u32)>,
 }
 
-impl Backoff {
+impl Failures {
     fn after<K>(&mut self, event: &watcher::Result<Event<K>>, now: Instant) -> Option<Duration> {
         match event {
             Ok(Event::Init | Event::InitApply(_)) => None,
@@ -56,9 +56,9 @@ impl Backoff {
             }
             Err(_) => {
                 let recent = self.last.filter(|(at, _)| now < *at + FORGOTTEN_AFTER);
-                let pause = recent.map_or(FIRST, |(_, pause)| LONGEST.min(pause * 2));
-                self.last = Some((now, pause));
-                Some(pause)
+                let count = recent.map_or(1, |(_, count)| count.saturating_add(1));
+                self.last = Some((now, count));
+                Some(RETRY.after(count))
             }
         }
     }
@@ -72,20 +72,21 @@ mod tests {
 
     use super::*;
 
+    const FIRST: Duration = Duration::from_millis(800);
     const FAILURE: watcher::Result<Event<()>> = Err(watcher::Error::NoResourceVersion);
 
     #[test]
     fn pauses_grow_until_a_listing_completes_or_a_quiet_while_has_passed() {
-        let (mut backoff, now) = (Backoff::default(), Instant::now());
+        let (mut failures, now) = (Failures::default(), Instant::now());
         let pauses = [(); 6].map(|()| {
-            assert_eq!(backoff.after(&Ok(Event::<()>::Init), now), None);
-            assert_eq!(backoff.after(&Ok(Event::InitApply(())), now), None);
-            backoff.after(&FAILURE, now).unwrap().as_millis()
+            assert_eq!(failures.after(&Ok(Event::<()>::Init), now), None);
+            assert_eq!(failures.after(&Ok(Event::InitApply(())), now), None);
+            failures.after(&FAILURE, now).unwrap().as_millis()
         });
         assert_eq!(pauses, [800, 1600, 3200, 6400, 8000, 8000]);
-        backoff.after(&Ok(Event::<()>::InitDone), now);
-        assert_eq!(backoff.after(&FAILURE, now), Some(FIRST));
-        assert_eq!(backoff.after(&FAILURE, now + FORGOTTEN_AFTER), Some(FIRST));
+        failures.after(&Ok(Event::<()>::InitDone), now);
+        assert_eq!(failures.after(&FAILURE, now), Some(FIRST));
+        assert_eq!(failures.after(&FAILURE, now + FORGOTTEN_AFTER), Some(FIRST));
     }
 
     #[tokio::test]

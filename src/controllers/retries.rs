@@ -4,29 +4,29 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-const FIRST_DELAY: Duration = Duration::from_millis(200);
-const LONGEST_DELAY: Duration = Duration::from_secs(120);
+use crate::model::Backoff;
 
-type Delays = HashMap<(Option<String>, String), Duration>;
+const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(120));
 
-/// The last delay of each object whose last reconciliation failed.
+type Failures = HashMap<(Option<String>, String), u32>;
+
+/// How often in a row each object's reconciliation has failed.
 #[derive(Default)]
-pub struct Retries(Mutex<Delays>);
+pub struct Retries(Mutex<Failures>);
 
 impl Retries {
     pub fn next_delay(&self, namespace: Option<String>, name: String) -> Duration {
-        *self
-            .delays()
-            .entry((namespace, name))
-            .and_modify(|delay| *delay = LONGEST_DELAY.min(*delay * 2))
-            .or_insert(FIRST_DELAY)
+        let mut failures = self.failures();
+        let count = failures.entry((namespace, name)).or_default();
+        *count = count.saturating_add(1);
+        RETRY.after(*count)
     }
 
     pub fn forget(&self, namespace: Option<String>, name: String) {
-        self.delays().remove(&(namespace, name));
+        self.failures().remove(&(namespace, name));
     }
 
-    fn delays(&self) -> MutexGuard<'_, Delays> {
+    fn failures(&self) -> MutexGuard<'_, Failures> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -34,6 +34,9 @@ impl Retries {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const FIRST_DELAY: Duration = Duration::from_millis(200);
+    const LONGEST_DELAY: Duration = Duration::from_secs(120);
 
     #[test]
     fn delays_double_up_to_a_limit_and_start_over_after_a_success() {

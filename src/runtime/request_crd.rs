@@ -11,21 +11,21 @@ use tracing::{info, warn};
 use super::gate::Gate;
 use crate::api::names::MUSTER;
 use crate::api::{crds, with_causes};
+use crate::model::Backoff;
 
-const SHORTEST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(300);
+const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
 
 /// Acts once, when this instance begins to lead, and never returns. Whoever deletes the definition
 /// later may be making way for another.
 pub async fn install(client: Client, gate: Gate) {
-    let (api, mut retry) = (Api::all(client), SHORTEST_RETRY);
+    let (api, mut failures) = (Api::all(client), 0);
     while let Err(error) = gate.while_open(reconcile(&api)).await {
         warn!(
             error = with_causes(&error),
             "cannot install the ProvisioningRequest CRD; will retry, or apply crds/provisioningrequests.yaml"
         );
-        tokio::time::sleep(retry).await;
-        retry = LONGEST_RETRY.min(retry * 2);
+        failures += 1;
+        tokio::time::sleep(RETRY.after(failures)).await;
     }
     pending().await
 }

@@ -18,12 +18,11 @@ use super::nodes::{NodeObjects, Stage};
 use super::{Cloud, api_error, now, slices};
 use crate::api::names::NODE_GROUP_LABEL;
 use crate::api::with_backoff;
-use crate::model::{ProviderError, Time};
+use crate::model::{Backoff, ProviderError, Time};
 use crate::providers::errors::{unless_gone, went_through, within};
 
 const PARALLEL_WRITES: usize = 16;
-const SHORTEST_RETRY: Duration = Duration::from_millis(200);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const RETRY: Backoff = Backoff::new(Duration::from_millis(400), Duration::from_secs(30));
 
 pub(super) async fn run(cloud: Arc<Cloud>) {
     tokio::join!(notice_lost_nodes(&cloud), converge(&cloud));
@@ -46,17 +45,17 @@ fn selector(cloud: &Cloud) -> String {
 }
 
 async fn converge(cloud: &Cloud) {
-    let mut retry = SHORTEST_RETRY;
+    let mut failures = 0_u32;
     loop {
         let pause = match pass(cloud).await {
             Ok(next) => {
-                retry = SHORTEST_RETRY;
+                failures = 0;
                 next.map_or(Duration::MAX, |next| next.since(now()))
             }
             Err(error) => {
                 tracing::warn!(group = cloud.name, %error, "simulating nodes failed; will retry");
-                retry = LONGEST_RETRY.min(retry * 2);
-                retry
+                failures = failures.saturating_add(1);
+                RETRY.after(failures)
             }
         };
         let _ = tokio::time::timeout(pause, cloud.changed.notified()).await;

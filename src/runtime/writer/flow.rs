@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::model::Backoff;
+
 const MAX_IN_FLIGHT: usize = 64;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const MAX_PAUSE: Duration = Duration::from_secs(5);
+const PAUSE: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
 
 /// Halves on trouble, and grows by one for each window of writes that gets through.
 pub struct Flow {
     limit: usize,
     answered: usize,
     paused_until: Instant,
-    next_pause: Duration,
+    failures: u32,
     round_trip: Duration,
 }
 
@@ -23,7 +24,7 @@ impl Flow {
             limit: MAX_IN_FLIGHT,
             answered: 0,
             paused_until: now,
-            next_pause: FIRST_PAUSE,
+            failures: 0,
             round_trip: Duration::ZERO,
         }
     }
@@ -43,7 +44,7 @@ impl Flow {
 
     pub fn answered(&mut self, took: Duration) {
         self.round_trip = (self.round_trip * 15 + took) / 16;
-        self.next_pause = FIRST_PAUSE;
+        self.failures = 0;
         self.answered += 1;
         if self.answered >= self.limit {
             self.answered = 0;
@@ -57,8 +58,8 @@ impl Flow {
         if self.paused_until <= now {
             self.limit = (self.limit / 2).max(1);
             self.answered = 0;
-            self.paused_until = now + retry_after.unwrap_or(self.next_pause);
-            self.next_pause = MAX_PAUSE.min(self.next_pause * 2);
+            self.failures = self.failures.saturating_add(1);
+            self.paused_until = now + retry_after.unwrap_or(PAUSE.after(self.failures));
         } else if let Some(pause) = retry_after {
             self.paused_until = self.paused_until.max(now + pause);
         }

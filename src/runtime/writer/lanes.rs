@@ -16,9 +16,9 @@ use super::allocations::{AllocationJob, Allocations};
 use super::delayed::Delayed;
 use super::evictions::EvictionWrite;
 use super::retried::{RetriedJob, RetriedWrite, RetriedWrites};
-use super::send::Reply;
+use super::send::{RETRY, Reply};
 use super::statuses::{StatusJob, Statuses, Urgency, happening};
-use super::{Lane, WriterInput, retry_delay};
+use super::{Lane, WriterInput};
 use crate::api::names::MUSTER;
 use crate::api::writes::{self, Happening, Target, Write};
 use crate::controllers::node_group;
@@ -289,7 +289,7 @@ impl Lanes {
                     self.conditions.put(
                         job.pod.uid.clone(),
                         (job, failures),
-                        now + retry_delay(failures),
+                        now + RETRY.after(failures),
                     );
                 }
             }

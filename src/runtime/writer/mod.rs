@@ -163,8 +163,3 @@ impl Writer {
         self.metrics.write_concurrency.set(self.flow.limit() as i64);
     }
 }
-
-/// A quarter of a second, doubling up to half a minute.
-fn retry_delay(failures: u32) -> Duration {
-    Duration::from_millis(125 << failures.min(8)).min(Duration::from_secs(30))
-}

@@ -9,8 +9,7 @@ use tracing::{info, warn};
 use super::delayed::Delayed;
 use super::device_writes::DeviceWrite;
 use super::evictions::EvictionWrite;
-use super::retry_delay;
-use super::send::Reply;
+use super::send::{RETRY, Reply};
 use crate::api::writes::{self, MarkedNode, Target, Write};
 use crate::engine::Event;
 use crate::model::{GroupWrite, NewRequest, PodRef};
@@ -264,7 +263,7 @@ impl RetriedWrites {
             Outcome::Next(write) => self.enqueue(write, job.failures, self.started),
             Outcome::Later(write) => self.enqueue(write, 0, now),
             Outcome::Retry(write) if at_once => self.enqueue(write, failures, self.started),
-            Outcome::Retry(write) => self.enqueue(write, failures, now + retry_delay(failures)),
+            Outcome::Retry(write) => self.enqueue(write, failures, now + RETRY.after(failures)),
             Outcome::Abandoned(news) => return Some(news),
         }
         None

@@ -11,6 +11,10 @@ use kube::core::Status;
 
 use crate::api::with_causes;
 use crate::api::writes::Write;
+use crate::model::Backoff;
+
+/// The pause before a write that has failed is sent again.
+pub const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 
 /// Longer than the API server's own 34 s for a write, so that its answer normally comes first.
 const TIMEOUT: Duration = Duration::from_secs(40);

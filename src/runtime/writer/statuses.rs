@@ -9,8 +9,7 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::delayed::Delayed;
-use super::retry_delay;
-use super::send::Reply;
+use super::send::{RETRY, Reply};
 use crate::api::names::MUSTER;
 use crate::api::wire::Meta;
 use crate::api::writes::{self, Happening, Target, Write};
@@ -256,7 +255,7 @@ impl Statuses {
             }
             let pause = match reply {
                 Reply::Outdated(_) if watch_moved_on => Duration::ZERO,
-                _ => retry_delay(entry.failures),
+                _ => RETRY.after(entry.failures),
             };
             self.schedule(job.uid, now, pause);
             return Vec::new();
