@@ -2,7 +2,7 @@
 //!
 //! A seed gives a case: a few nodes, their devices, earlier allocations and one pod. Each scheduler
 //! gets its own copy of each case, and no copy can reach another's devices.
-//! What is left out on purpose is listed in docs/devices-differences.md.
+//! What is left out on purpose is listed in docs/differences.md.
 
 mod pod;
 mod world;

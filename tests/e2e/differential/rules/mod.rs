@@ -3,7 +3,7 @@
 //! A seed gives a case: a few nodes with running pods and storage, and some pending pods, the *probes*.
 //! Both sides are asked about each probe alone, on the objects as the API server has stored them. A
 //! twin of the first probe then goes to `muster run`, which must choose among the same nodes. What is
-//! left out on purpose is listed in docs/scheduling.md.
+//! left out on purpose is listed in docs/differences.md.
 
 mod case;
 mod own;
