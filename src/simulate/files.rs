@@ -2,21 +2,22 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, BufReader, IsTerminal, Read};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 
-use super::Error;
-use super::json_stream::Separated;
-use super::schema::{self, Mistake};
 use super::store::{Manifest, Store};
-use super::tree::{Field, Tree};
+use super::tree::{Field, JSON_LINES, Mistake, Tree};
+use super::{Error, schema};
 
 /// Progress is shown after each so many bytes.
 const PROGRESS_STEP: u64 = 8 << 20;
+/// An input that is JSON for so many bytes, or to the end of its first value, is read as JSON.
+const HEAD_BYTES: u64 = 64 << 10;
 
 /// `-` is standard input.
 pub fn read(path: &Path, recursive: bool, store: &mut Store) -> Result<(), Error> {
@@ -48,28 +49,89 @@ pub fn read(path: &Path, recursive: bool, store: &mut Store) -> Result<(), Error
         .try_for_each(|path| read(path, recursive, store))
 }
 
+/// Takes JSON values one after another, which YAML has no syntax for, and then YAML documents.
 pub fn read_stream(name: &str, input: impl Read, store: &mut Store) -> Result<(), Error> {
-    let input = BufReader::new(Progress {
+    let failed = |source| Error::Read {
+        path: name.into(),
+        source,
+    };
+    let mistake = |(line, cause): Mistake| Error::Input(format!("{name}:{line}: {cause}"));
+    let syntax = |line: u64, cause: String| {
+        let cause = cause
+            .rsplit_once(" at line ")
+            .map_or(&*cause, |(own, _)| own);
+        mistake((JSON_LINES.get() + line, cause.into()))
+    };
+    let mut add = |Document(items)| {
+        items.into_iter().try_for_each(|Item(item)| {
+            let (line, manifest) = item.map_err(mistake)?;
+            store.add(&format!("{name}:{line}"), manifest)
+        })
+    };
+    let input = Progress {
         input,
         name,
         bytes: 0,
-    });
-    let mut input = BufReader::new(Separated::new(input));
-    let mistake = |(line, cause): Mistake| Error::Input(format!("{name}:{line}: {cause}"));
-    for document in serde_saphyr::read_with_options(&mut input, options()) {
-        let document: Option<Document> = document.map_err(|error| {
-            let cause = error.without_snippet().to_string();
-            let cause = cause
-                .rsplit_once(" at line ")
-                .map_or(&*cause, |(own, _)| own);
-            mistake((error.location().map_or(1, |at| at.line()), cause.into()))
+    };
+    let mut input = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(input);
+    let mut head = Vec::new();
+    input
+        .by_ref()
+        .take(HEAD_BYTES)
+        .read_to_end(&mut head)
+        .map_err(failed)?;
+    let first = serde_json::Deserializer::from_slice(&head)
+        .into_iter::<Document>()
+        .next();
+    let is_json = first.is_some_and(|first| first.err().is_none_or(|error| error.is_eof()));
+
+    JSON_LINES.set(0);
+    let mut input = CountingLines(BufReader::new(head.chain(input)));
+    while is_json && input.skip_to_json().map_err(failed)? {
+        let document =
+            Document::deserialize(&mut serde_json::Deserializer::from_reader(&mut input));
+        add(document.map_err(|error| syntax(1, error.to_string()))?)?;
+    }
+    for document in serde_saphyr::read_with_options::<_, Option<Document>>(&mut input.0, options())
+    {
+        let document = document.map_err(|error| {
+            let line = error.location().map_or(1, |at| at.line());
+            syntax(line, error.without_snippet().to_string())
         })?;
-        for Item(item) in document.into_iter().flat_map(|document| document.0) {
-            let (line, manifest) = item.map_err(mistake)?;
-            store.add(&format!("{name}:{line}"), manifest)?;
-        }
+        document.map_or(Ok(()), &mut add)?;
     }
     Ok(())
+}
+
+/// Keeps [`JSON_LINES`]. serde_json takes one byte at a time, so the count is never ahead of it.
+struct CountingLines<R>(R);
+
+impl<R: BufRead> CountingLines<R> {
+    /// Skips white space, and returns whether an object or an array follows.
+    fn skip_to_json(&mut self) -> io::Result<bool> {
+        while self
+            .0
+            .fill_buf()?
+            .first()
+            .is_some_and(u8::is_ascii_whitespace)
+        {
+            self.read_exact(&mut [0])?;
+        }
+        Ok(matches!(self.0.fill_buf()?, [b'{' | b'[', ..]))
+    }
+}
+
+impl<R: Read> Read for CountingLines<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        for _ in buffer[..count].iter().filter(|byte| **byte == b'\n') {
+            JSON_LINES.set(JSON_LINES.get() + 1);
+        }
+        Ok(count)
+    }
 }
 
 /// The limits on size are lifted for dumps. Those on depth and aliases stay.
@@ -106,12 +168,10 @@ struct Item(Result<(u64, Manifest), Mistake>);
 
 impl Item {
     fn new(object: Tree) -> Self {
-        let Tree::Map(fields) = &object else {
+        if !matches!(object, Tree::Map(_)) {
             return Self(Err((1, "a list has an item that is not an object".into())));
-        };
-        let line = fields.first().map_or(1, |first| first.line);
-        let text = |key| object.get(key).and_then(Tree::text).unwrap_or_default();
-        let checked = schema::check(text("apiVersion"), text("kind"), &object, line);
+        }
+        let (line, checked) = (object.line(), schema::check(&object));
         Self(checked.map(|()| (line, Manifest::new(&object.into_json(false)))))
     }
 }
@@ -154,16 +214,16 @@ impl<'de> Visitor<'de> for DocumentVisitor {
                 fields.extend(Field::read(key, &mut map)?);
             }
         }
-        let (is_empty, object) = (fields.is_empty(), Tree::Map(fields));
+        let (is_empty, object) = (fields.is_empty(), Tree::map(fields)?);
         let Some(mut items) = items else {
             return Ok(Document(Vec::from_iter(
                 (!is_empty).then(|| Item::new(object)),
             )));
         };
         // The items of a `PodList` do not say what they are.
-        let text = |key| object.get(key).and_then(Tree::text).unwrap_or_default();
+        let kind = object.text("kind").trim_end_matches("List");
         for (_, manifest) in items.iter_mut().flat_map(|item| &mut item.0) {
-            manifest.assume(text("apiVersion"), text("kind").trim_end_matches("List"));
+            manifest.assume(object.text("apiVersion"), kind);
         }
         Ok(Document(items))
     }

@@ -5,7 +5,6 @@ mod expand;
 mod extender_calls;
 mod files;
 mod json;
-mod json_stream;
 mod live;
 mod outcome;
 mod schema;

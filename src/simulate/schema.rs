@@ -1,188 +1,148 @@
 //! Holds objects of Muster's own kinds to their definitions, as `kubectl apply` would.
 
-use std::cell::RefCell;
 use std::sync::LazyLock;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
-};
-use regex::Regex;
-use serde_json::Value;
+use boon::{Compiler, ErrorKind, InstanceToken, SchemaIndex, Schemas, ValidationError};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::ObjectMeta;
+use serde_json::{Value, json};
 
-use super::tree::{Field, Tree};
+use super::tree::{Mistake, Tree};
 use crate::api::crds;
-use crate::model::Map;
 
-static DEFINITIONS: LazyLock<Vec<CustomResourceDefinition>> = LazyLock::new(crds::all);
+static DEFINITIONS: LazyLock<Vec<Definition>> =
+    LazyLock::new(|| crds::all().into_iter().map(Definition::new).collect());
 
-/// A line, and what is wrong there.
-pub type Mistake = (u64, String);
+struct Definition {
+    crd: CustomResourceDefinition,
+    /// All of its versions have this one.
+    schema: Value,
+    compiled: Schemas,
+    index: SchemaIndex,
+}
 
-const METADATA: [&str; 15] = [
-    "annotations",
-    "creationTimestamp",
-    "deletionGracePeriodSeconds",
-    "deletionTimestamp",
-    "finalizers",
-    "generateName",
-    "generation",
-    "labels",
-    "managedFields",
-    "name",
-    "namespace",
-    "ownerReferences",
-    "resourceVersion",
-    "selfLink",
-    "uid",
-];
-
-pub fn check(api_version: &str, kind: &str, object: &Tree, line: u64) -> Result<(), Mistake> {
+pub fn check(object: &Tree) -> Result<(), Mistake> {
+    let (api_version, kind) = (object.text("apiVersion"), object.text("kind"));
     let (group, version) = api_version.split_once('/').unwrap_or_default();
-    let of_group = || DEFINITIONS.iter().filter(|crd| crd.spec.group == group);
-    let crd = of_group().find(|crd| crd.spec.names.kind == kind);
-    let served = crd.and_then(|crd| crd.spec.versions.iter().find(|own| own.name == version));
-    let schema = served.and_then(|served| served.schema.as_ref()?.open_api_v3_schema.as_ref());
-    match schema {
-        Some(schema) => check_value(schema, object, "", line),
-        None if of_group().any(crds::is_own) => {
-            Err((line, format!("{api_version} has no kind {kind}")))
+    let mut of_group = DEFINITIONS.iter().filter(|own| own.crd.spec.group == group);
+    let served = of_group.clone().find(|Definition { crd, .. }| {
+        crd.spec.names.kind == kind && crd.spec.versions.iter().any(|own| own.name == version)
+    });
+    match served {
+        Some(definition) => {
+            let value = object.clone().into_json(false);
+            let checked = definition.compiled.validate(&value, definition.index);
+            checked.map_err(|error| definition.explain(&error, object))
+        }
+        None if of_group.any(|own| crds::is_own(&own.crd)) => {
+            Err((object.line(), format!("{api_version} has no kind {kind}")))
         }
         None => Ok(()),
     }
 }
 
-fn check_value(
-    schema: &JSONSchemaProps,
-    value: &Tree,
-    path: &str,
-    line: u64,
-) -> Result<(), Mistake> {
-    let wrong = |rule: String| Err((line, format!("{path} must be {rule}")));
-    let scalar = match (schema.type_.as_deref(), value) {
-        (Some("object"), Tree::Map(fields)) => return check_fields(schema, fields, path, line),
-        (Some("array"), Tree::List(items)) => {
-            let (least, most) = (
-                schema.min_items.unwrap_or(0),
-                schema.max_items.unwrap_or(i64::MAX),
-            );
-            match items.len() as i64 {
-                count if count < least => return wrong(format!("a list of at least {least}")),
-                count if count > most => return wrong(format!("a list of at most {most}")),
-                _ => {}
-            }
-            let Some(JSONSchemaPropsOrArray::Schema(schema)) = &schema.items else {
-                return Ok(());
-            };
-            return items.iter().enumerate().try_for_each(|(index, item)| {
-                let line = match item {
-                    Tree::Map(fields) => fields.first().map_or(line, |first| first.line),
-                    _ => line,
-                };
-                check_value(schema, item, &format!("{path}[{index}]"), line)
-            });
+impl Definition {
+    fn new(crd: CustomResourceDefinition) -> Self {
+        let mut schema = json!(crd.spec.versions[0].schema)["openAPIV3Schema"].take();
+        let fields = &mut schema["properties"];
+        fields["metadata"] = json!({"type": "object", "properties": {}});
+        let metadata = schemars::schema_for!(ObjectMeta).to_value();
+        for (name, _) in metadata["properties"].as_object().into_iter().flatten() {
+            fields["metadata"]["properties"][name] = true.into();
         }
-        (Some("string"), Tree::Scalar(scalar @ Value::String(_)))
-        | (Some("boolean"), Tree::Scalar(scalar @ Value::Bool(_)))
-        | (Some("number"), Tree::Scalar(scalar @ Value::Number(_))) => scalar,
-        (Some("integer"), Tree::Scalar(scalar)) if scalar.is_i64() => scalar,
-        (Some(other), _) => return wrong(format!("of the type {other}")),
-        (None, _) => return Ok(()),
-    };
-    let (number, text) = (scalar.as_f64(), scalar.as_str());
-    if let Some(choices) =
-        (schema.enum_.as_ref()).filter(|all| all.iter().all(|own| own.0 != *scalar))
-    {
-        let choices = Vec::from_iter(choices.iter().map(|choice| choice.0.to_string()));
-        wrong(format!("one of {}, not {scalar}", choices.join(", ")))
-    } else if let Some((least, _)) = schema
-        .minimum
-        .zip(number)
-        .filter(|(least, own)| own < least)
-    {
-        wrong(format!("at least {least}"))
-    } else if let Some((most, _)) = schema.maximum.zip(number).filter(|(most, own)| own > most) {
-        wrong(format!("at most {most}"))
-    } else if let Some((most, _)) = schema
-        .max_length
-        .zip(text)
-        .filter(|(most, own)| own.chars().count() as i64 > *most)
-    {
-        wrong(format!("at most {most} characters long"))
-    } else if let Some((pattern, _)) = schema
-        .pattern
-        .as_ref()
-        .zip(text)
-        .filter(|(pattern, own)| !matches(pattern, own))
-    {
-        wrong(format!("of the form {pattern}, not {scalar}"))
-    } else {
-        Ok(())
+        // The status may be from another release, and is not the user's to get right.
+        for name in ["apiVersion", "kind", "status"] {
+            fields[name] = true.into();
+        }
+        make_strict(&mut schema);
+        let (mut compiler, mut compiled) = (Compiler::new(), Schemas::new());
+        let added = compiler.add_resource("urn:crd", schema.clone());
+        let index = added.and_then(|()| compiler.compile("urn:crd", &mut compiled));
+        Self {
+            index: index.expect("a CRD's schema is a JSON Schema"),
+            crd,
+            schema,
+            compiled,
+        }
     }
-}
 
-fn matches(pattern: &str, text: &str) -> bool {
-    thread_local! {
-        static COMPILED: RefCell<Map<String, Option<Regex>>> = RefCell::default();
-    }
-    COMPILED.with_borrow_mut(|all| {
-        let compiled = all
-            .entry(pattern.into())
-            .or_insert_with(|| Regex::new(pattern).ok());
-        compiled.as_ref().is_none_or(|own| own.is_match(text))
-    })
-}
-
-fn check_fields(
-    schema: &JSONSchemaProps,
-    fields: &[Field],
-    path: &str,
-    line: u64,
-) -> Result<(), Mistake> {
-    let at = |key: &str| format!("{path}.{key}").trim_start_matches('.').to_owned();
-    let unknown = |field: &Field, known: Vec<&str>| {
-        let (path, known) = (at(&field.key), known.join(", "));
-        Err((
-            field.line,
-            format!("unknown field {path}; the fields there are: {known}"),
-        ))
-    };
-    let properties = || schema.properties.iter().flatten();
-    for field @ Field { key, line, value } in fields {
-        match (path, key.as_str(), value) {
-            // The status may be from another release, and is not the user's to get right.
-            ("", "apiVersion" | "kind" | "status", _) => continue,
-            ("", "metadata", Tree::Map(fields)) => {
-                match fields
-                    .iter()
-                    .find(|own| !METADATA.contains(&own.key.as_str()))
-                {
-                    Some(own) => {
-                        return Err((own.line, format!("unknown field metadata.{}", own.key)));
-                    }
-                    None => continue,
+    /// Follows the first complaint to its field, in the file and in the schema.
+    fn explain(&self, error: &ValidationError<'_, '_>, object: &Tree) -> Mistake {
+        // A misspelt field is also a missing one, and its spelling is the cause.
+        let is_unknown =
+            |own: &&ValidationError| matches!(own.kind, ErrorKind::AdditionalProperties { .. });
+        let cause = error
+            .causes
+            .iter()
+            .find(is_unknown)
+            .or(error.causes.first());
+        if let Some(cause) = cause.filter(|_| !matches!(error.kind, ErrorKind::OneOf(_))) {
+            return self.explain(cause, object);
+        }
+        let (mut path, mut line) = (String::new(), object.line());
+        let (mut tree, mut schema) = (object, &self.schema);
+        for token in &error.instance_location.tokens {
+            match (token, tree) {
+                (InstanceToken::Item(index), Tree::List(items)) => {
+                    (tree, schema) = (&items[*index], &schema["items"]);
+                    (path, line) = (format!("{path}[{index}]"), line.max(tree.line()));
                 }
+                (InstanceToken::Prop(key), _) if let Some(field) = tree.field(key) => {
+                    (path, line, tree) = (format!("{path}.{key}"), field.line, &field.value);
+                    schema = schema["properties"]
+                        .get(&**key)
+                        .unwrap_or(&schema["additionalProperties"]);
+                }
+                _ => break,
             }
-            _ => {}
         }
-        let own = properties().find_map(|(name, schema)| (name == key).then_some(schema));
-        match (own, &schema.additional_properties) {
-            (Some(schema), _) => check_value(schema, value, &at(key), *line)?,
-            (_, Some(JSONSchemaPropsOrBool::Schema(schema))) => {
-                check_value(schema, value, &at(key), *line)?
+        let cause = match &error.kind {
+            ErrorKind::AdditionalProperties { got } => {
+                line = tree.field(&got[0]).map_or(line, |field| field.line);
+                let known = schema["properties"].as_object().into_iter().flatten();
+                let known = Vec::from_iter(known.map(|(name, _)| name.as_str())).join(", ");
+                format!(".{}: unknown field; the fields there are: {known}", got[0])
             }
-            _ if schema.x_kubernetes_preserve_unknown_fields == Some(true) => {}
-            _ => return unknown(field, properties().map(|(name, _)| name.as_str()).collect()),
-        }
-    }
-    let has = |key: &str| fields.iter().any(|field| field.key == key);
-    if let Some(missing) = schema.required.iter().flatten().find(|key| !has(key)) {
-        return Err((line, format!("{} is required", at(missing))));
-    }
-    if path.ends_with("schedulingPolicy") && has("basic") == has("gang") {
-        return Err((
+            ErrorKind::OneOf(_) => ": must have exactly one of basic and gang".into(),
+            other => format!(": {other}"),
+        };
+        let name = object
+            .field("metadata")
+            .map_or("", |own| own.value.text("name"));
+        let (kind, cause) = (object.text("kind"), path + &cause);
+        (
             line,
-            format!("{path} must have exactly one of basic and gang"),
-        ));
+            format!(
+                "{kind} {name}: {}",
+                cause.trim_start_matches(['.', ':', ' '])
+            ),
+        )
     }
-    Ok(())
+}
+
+/// Adds what the API server enforces beyond JSON Schema: no unknown field, and one scheduling policy.
+fn make_strict(schema: &mut Value) {
+    if schema["type"] == "object" && schema["x-kubernetes-preserve-unknown-fields"] != true {
+        if schema["properties"]["gang"].is_object() {
+            schema["oneOf"] = json!([{"required": ["basic"]}, {"required": ["gang"]}]);
+        }
+        if schema["additionalProperties"].is_null() {
+            schema["additionalProperties"] = false.into();
+        }
+    }
+    let inner = schema.as_object_mut().into_iter().flatten();
+    inner.for_each(|(_, inner)| make_strict(inner));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_definition_compiles_and_has_one_schema_for_all_its_versions() {
+        for Definition { crd, .. } in DEFINITIONS.iter() {
+            let versions = &crd.spec.versions;
+            assert!(versions.iter().all(|own| own.schema == versions[0].schema));
+        }
+    }
 }

@@ -1,5 +1,6 @@
-//! A YAML value that knows the line of each of its keys.
+//! A YAML or JSON value that knows the line of each of its keys.
 
+use std::cell::Cell;
 use std::fmt;
 
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
@@ -23,13 +24,24 @@ const QUANTITIES: [&str; 12] = [
     "requests",
 ];
 
+thread_local! {
+    /// The lines of the input that were read as JSON so far. serde_json tells a visitor no position,
+    /// and the YAML parser counts from where it took over.
+    pub static JSON_LINES: Cell<u64> = const { Cell::new(0) };
+}
+
+/// A line, and what is wrong there.
+pub type Mistake = (u64, String);
+
+#[derive(Clone)]
 pub enum Tree {
     Scalar(Value),
     List(Vec<Tree>),
-    /// Without the fields that are null, which the API server takes for absent.
+    /// Sorted by key, and without the fields that are null, which the API server takes for absent.
     Map(Vec<Field>),
 }
 
+#[derive(Clone)]
 pub struct Field {
     pub key: String,
     pub line: u64,
@@ -45,10 +57,11 @@ impl Field {
         if key.value == "managedFields" {
             return map.next_value::<serde::de::IgnoredAny>().map(|_| None);
         }
+        let line = JSON_LINES.get() + key.referenced.line().max(1);
         Ok(match map.next_value()? {
             Tree::Scalar(Value::Null) => None,
             value => Some(Self {
-                line: key.referenced.line(),
+                line,
                 key: key.value,
                 value,
             }),
@@ -57,16 +70,40 @@ impl Field {
 }
 
 impl Tree {
-    pub fn get(&self, key: &str) -> Option<&Tree> {
-        let Self::Map(fields) = self else { return None };
-        Some(&fields.iter().find(|field| field.key == key)?.value)
+    pub fn map<E: Error>(mut fields: Vec<Field>) -> Result<Self, E> {
+        fields.sort_by(|a, b| a.key.cmp(&b.key));
+        match fields.windows(2).find(|pair| pair[0].key == pair[1].key) {
+            Some(pair) => Err(E::custom(format_args!("duplicate key {}", pair[0].key))),
+            None => Ok(Self::Map(fields)),
+        }
     }
 
-    pub fn text(&self) -> Option<&str> {
-        let Self::Scalar(value) = self else {
-            return None;
-        };
-        value.as_str()
+    fn fields(&self) -> &[Field] {
+        match self {
+            Self::Map(fields) => fields,
+            _ => &[],
+        }
+    }
+
+    pub fn field(&self, key: &str) -> Option<&Field> {
+        self.fields().iter().find(|field| field.key == key)
+    }
+
+    /// Empty unless that field is a string.
+    pub fn text(&self, key: &str) -> &str {
+        match self.field(key).map(|field| &field.value) {
+            Some(Self::Scalar(Value::String(text))) => text,
+            _ => "",
+        }
+    }
+
+    /// That of its first key.
+    pub fn line(&self) -> u64 {
+        self.fields()
+            .iter()
+            .map(|field| field.line)
+            .min()
+            .unwrap_or(1)
     }
 
     /// As the API server would serve it, with each quantity as a string.
@@ -138,6 +175,6 @@ impl<'de> Visitor<'de> for TreeVisitor {
         while let Some(key) = map.next_key()? {
             fields.extend(Field::read(key, &mut map)?);
         }
-        Ok(Tree::Map(fields))
+        Tree::map(fields)
     }
 }

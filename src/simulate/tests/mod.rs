@@ -147,16 +147,42 @@ async fn json_objects_may_follow_each_other_and_keep_their_lines() {
     let objects: Vec<Value> = serde_saphyr::from_multiple(TRAIN).unwrap();
     let compact = Vec::from_iter(objects.iter().map(Value::to_string));
     let pretty = Vec::from_iter(objects.iter().map(|object| format!("{object:#}")));
-    for stream in [compact.join("\n"), compact.concat(), pretty.join("\n")] {
+    let long = object(
+        "v1",
+        "ConfigMap",
+        "long",
+        json!({"data": {"x": "x".repeat(100_000)}}),
+    );
+    for stream in [
+        compact.join("\n"),
+        compact.concat(),
+        pretty.join("\n"),
+        pretty.join("\n---\n"),
+        format!("\u{feff}{}", pretty.join("\n").replace('\n', "\r\n")),
+        format!("{long}\n---\n{TRAIN}"),
+        compact.join("\n---\n").replace("\"kind\":", "kind: "),
+    ] {
         assert_eq!(read(&stream).await.as_ref(), Ok(&clean), "{stream}");
     }
 
-    let stream = compact.join("\n") + "\n{\"kind\":\"Node\"}\n";
-    let error = read(stream).await.unwrap_err();
-    assert!(
-        error.starts_with("in.yaml:4: not a Kubernetes object"),
-        "{error}"
-    );
+    for (last, expected) in [
+        (
+            "{\"kind\":\"Node\"}\n",
+            "in.yaml:4: not a Kubernetes object",
+        ),
+        ("\n{\"kind\":\n\"Node\",}", "in.yaml:6: trailing comma"),
+        ("{\"kind\":\"Node\"", "in.yaml:4: EOF while parsing"),
+        ("{\"kind\":1,\"kind\":2}", "in.yaml:4: duplicate key kind"),
+        ("---\n\nkind: Node", "in.yaml:6: not a Kubernetes object"),
+        ("---\na: 1\na: 2", "in.yaml:6: duplicate"),
+        (
+            &pretty[0].replace("minCount", "size"),
+            "in.yaml:13: PodGroup train: spec.schedulingPolicy.gang.size: unknown field",
+        ),
+    ] {
+        let error = read(compact.join("\n") + "\n" + last).await.unwrap_err();
+        assert!(error.starts_with(expected), "{last}: {error}");
+    }
 }
 
 #[tokio::test]
@@ -166,27 +192,42 @@ async fn bad_input_names_the_file_the_line_and_the_cause() {
         (
             "spec:",
             "spec:\n  priorityClassName: High",
-            "in.yaml:6: spec.priorityClassName must be of the form",
+            "in.yaml:6: PodGroup train: spec.priorityClassName: 'High' does not match pattern",
         ),
         (
             "minCount",
             "mincount",
-            "in.yaml:8: unknown field spec.schedulingPolicy.gang.mincount; the fields there are: minCount",
+            "in.yaml:8: PodGroup train: spec.schedulingPolicy.gang.mincount: unknown field; the fields there are: minCount",
         ),
         (
             "minCount: 2",
             "minCount: 0",
-            "in.yaml:8: spec.schedulingPolicy.gang.minCount must be at least 1",
+            "in.yaml:8: PodGroup train: spec.schedulingPolicy.gang.minCount: must be >=1",
         ),
         (
             "minCount: 2",
             "minCount: two",
-            "in.yaml:8: spec.schedulingPolicy.gang.minCount must be of the type integer",
+            "in.yaml:8: PodGroup train: spec.schedulingPolicy.gang.minCount: want integer, but got string",
         ),
         (
             "    gang:",
             "    basic: {}\n    gang:",
-            "in.yaml:6: spec.schedulingPolicy must have exactly one",
+            "in.yaml:6: PodGroup train: spec.schedulingPolicy: must have exactly one",
+        ),
+        (
+            "  name: train",
+            "  name: train\n  label: {}",
+            "in.yaml:5: PodGroup train: metadata.label: unknown field",
+        ),
+        (
+            "spec:",
+            "spek:",
+            "in.yaml:5: PodGroup train: spek: unknown field",
+        ),
+        (
+            "spec:",
+            "spec:\n  resourceClaims:\n  - name: a\n  - resourceClaimName: b",
+            "in.yaml:8: PodGroup train: spec.resourceClaims[1]: missing properties 'name'",
         ),
         (
             "kind: PodGroup",
