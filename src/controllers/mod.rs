@@ -1,57 +1,52 @@
-//! Reconcilers: they keep children and status in step with Muster's custom resources.
+//! The reconcilers of Muster's custom resources.
+//!
+//! | Kind | Its `reconcile` | What is here |
+//! |---|---|---|
+//! | Workload | `workload::reconcile`, under a kube `Controller` | All of it |
+//! | PodGroup's claims | `pod_group::claims::reconcile`, under a kube `Controller` | All of it |
+//! | PodGroup | `Engine::reconcile_gangs`, in `engine/routing/settle.rs` | Its status |
+//! | ProvisioningRequest | `ProvisioningRequests::reconcile`, in `engine/provisioning_requests/reconcile.rs` | Its status |
+//! | NodeGroup | `NodeGroups::reconcile`, in `engine/node_groups/reconcile.rs` | Its status and finalizer |
+//!
+//! The last three decide on room, which takes the engine's one view of the cluster, so they run there
+//! and without I/O. Each ends in a report, which is a [`DesiredStatus`] for `runtime/writer` to store.
 
 mod conditions;
-mod dialects;
-mod group_claims;
+mod desired_status;
+mod events;
+mod informer;
 pub mod node_group;
 mod pod_group;
 mod provisioning_request;
-mod reconciling;
 mod retries;
-pub mod workload;
+mod workload;
 
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use serde_json::Value;
+use kube::Client;
+use kube::api::PostParams;
+use kube::runtime::watcher;
 
-use crate::model::Name;
+pub use self::desired_status::{Announcement, DesiredStatus};
+use self::informer::Informer;
+use crate::api::names::MUSTER;
 
-/// The status that the engine wants an object to have.
-pub trait DesiredStatus: Send {
-    /// What to write over the stored status. `None` if that says the same already.
-    fn draft(&self, stored: &Value, now: Timestamp) -> Option<Draft>;
+/// How many objects a `Controller` works on at once.
+const CONCURRENCY: u16 = 8;
 
-    /// The finalizer that guards the status, if it has one, and whether it is needed now.
-    fn finalizer(&self) -> Option<(&'static str, bool)> {
-        None
-    }
-
-    /// The numbers of the run and the start, if it tells of a gang that has no binding left to wait for.
-    fn completed_start(&self) -> Option<(u32, u32)> {
-        None
+fn write_params() -> PostParams {
+    PostParams {
+        field_manager: Some(MUSTER.into()),
+        ..PostParams::default()
     }
 }
 
-pub struct Draft {
-    pub status: Value,
-    /// Events for when the write has succeeded.
-    pub announcements: Vec<Announcement>,
-}
-
-pub struct Announcement {
-    pub warning: bool,
-    pub action: &'static str,
-    pub reason: Name,
-    pub note: String,
-}
-
-impl Announcement {
-    fn of_provisioning(condition: &Condition, warning: bool) -> Self {
-        Self {
-            warning,
-            action: "Provisioning",
-            reason: Name::new(&condition.reason),
-            note: condition.message.clone(),
-        }
-    }
+/// Runs the `Controller`s, on one watch of PodGroups. Every step is safe to abandon and to repeat.
+///
+/// A deleted object stays in a shared store until each subscriber has heard of it. They are all polled
+/// by this one task, on one thread, so that happens before a reconciliation can look.
+pub async fn run(client: Client, watching: watcher::Config) {
+    let (workloads, watch_workloads) = Informer::new(&client, &watching);
+    let (groups, watch_groups) = Informer::new(&client, &watching);
+    let workloads = workload::run(client.clone(), workloads, groups.clone());
+    let claims = pod_group::claims::run(client, watching, groups);
+    futures::future::join4(watch_workloads, watch_groups, workloads, claims).await;
 }

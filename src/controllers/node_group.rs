@@ -1,4 +1,4 @@
-//! The status and finalizer of a NodeGroup, from the engine's report.
+//! The status and finalizer of a NodeGroup, from the report of `NodeGroups::reconcile` in the engine.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::conditions::{self, Verdict};
-use super::{Announcement, DesiredStatus, Draft};
+use super::desired_status::{Announcement, DesiredStatus, Draft};
 use crate::api::node_group::{NodeGroupStatus, ORDERS_FINALIZER, READY};
 use crate::engine::{ScalingEvent, ScalingEventKind};
 use crate::model::NodeGroupReport;

@@ -1,10 +1,10 @@
-//! The status of a ProvisioningRequest, from the engine's report.
+//! The status of a ProvisioningRequest, from the report of `ProvisioningRequests::reconcile` in the engine.
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::conditions::{self, Verdict};
-use super::{Announcement, DesiredStatus, Draft};
+use super::desired_status::{Announcement, DesiredStatus, Draft};
 use crate::api::booking;
 use crate::api::provisioning_request::{ProvisioningRequestStatus, condition, reason};
 use crate::api::wire::{acceptor, ending_condition, request_status};

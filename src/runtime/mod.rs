@@ -211,7 +211,9 @@ pub async fn run(
             if options.dry_run {
                 return pending().await;
             }
-            controllers::workload::run(client, watching, stopping).await;
+            stopping
+                .run_until_cancelled(controllers::run(client, watching))
+                .await;
         }
     });
 

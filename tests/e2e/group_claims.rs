@@ -63,6 +63,21 @@ fn a_group_has_one_claim_for_as_long_as_it_exists() {
 }
 
 #[test]
+fn a_claim_deleted_during_an_expired_watch_is_made_again() {
+    let mut cluster = Cluster::without_muster();
+    let proxy = Proxy::start(&cluster);
+    cluster.start_muster(&[&proxy.flag()]);
+    create_template(&cluster);
+    let group = create_group(&cluster);
+    let first = await_claim_of(&cluster, &group);
+
+    proxy.expire_watches("/resourceclaims", || {
+        cluster.delete::<ResourceClaim>("train-link")
+    });
+    assert_ne!(await_claim_of(&cluster, &group).uid(), first.uid());
+}
+
+#[test]
 fn a_strangers_claim_is_left_alone() {
     let mut cluster = Cluster::without_muster();
     create_template(&cluster);

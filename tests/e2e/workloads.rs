@@ -85,6 +85,20 @@ fn a_deleted_group_is_made_again_also_if_muster_was_down() {
 }
 
 #[test]
+fn a_group_deleted_during_an_expired_watch_is_made_again() {
+    let mut cluster = Cluster::without_muster();
+    let proxy = Proxy::start(&cluster);
+    cluster.start_muster(&[&proxy.flag()]);
+    cluster.create(workload("train", &[("workers", 2)]));
+    await_condition(&cluster, "train", "PodGroupScheduled", "WaitingForMembers");
+
+    proxy.expire_watches("muster.dev/v1alpha1/podgroups", || {
+        cluster.delete::<PodGroup>("train-workers")
+    });
+    await_group(&cluster, "train-workers");
+}
+
+#[test]
 fn a_group_held_by_a_finalizer_is_made_again_once_it_is_gone() {
     let cluster = Cluster::start();
     cluster.create(workload("w", &[("t", 2)]));

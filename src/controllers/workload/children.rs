@@ -1,16 +1,17 @@
 //! Makes the PodGroups of one Workload match its templates.
 
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions};
+use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 
 use super::Error;
-use super::cache::{Cache, controlling_workload};
 use crate::api::names::MUSTER;
 use crate::api::pod_group::{PodGroup, PodGroupSpec};
 use crate::api::with_causes;
 use crate::api::workload::{PodGroupTemplate, Workload};
-use crate::controllers::reconciling::write_params;
+use crate::controllers::informer::Cached;
+use crate::controllers::write_params;
 
 /// What became of one template.
 pub enum Child {
@@ -64,20 +65,22 @@ impl Problem {
 pub struct Children<'a> {
     workload: &'a Workload,
     namespace: &'a str,
-    uid: &'a str,
     api: Api<PodGroup>,
-    cache: &'a Cache,
+    groups: &'a Store<Cached<PodGroup>>,
 }
 
 impl<'a> Children<'a> {
-    pub fn of(workload: &'a Workload, client: &Client, cache: &'a Cache) -> Self {
+    pub fn of(
+        workload: &'a Workload,
+        client: &Client,
+        groups: &'a Store<Cached<PodGroup>>,
+    ) -> Self {
         let namespace = workload.metadata.namespace.as_deref().unwrap_or_default();
         Self {
             workload,
             namespace,
-            uid: workload.metadata.uid.as_deref().unwrap_or_default(),
             api: Api::namespaced(client.clone(), namespace),
-            cache,
+            groups,
         }
     }
 
@@ -85,10 +88,13 @@ impl<'a> Children<'a> {
     pub async fn ensure(&self, template: &PodGroupTemplate) -> Result<Child, Error> {
         let name = template.group_name(&self.workload.name_any());
         let wanted = template.group_spec(self.workload);
-        let Some(cached) = self.cache.group(self.namespace, &name) else {
+        let Some(cached) = self
+            .groups
+            .get(&ObjectRef::new(&name).within(self.namespace))
+        else {
             return self.create(&name, wanted).await;
         };
-        if controlling_workload(cached.meta()) != Some(self.uid) {
+        if !self.controls(&cached) {
             return Ok(Child::Missing(Problem::name_conflict(&name)));
         }
         if cached.meta().deletion_timestamp.is_some() {
@@ -108,9 +114,13 @@ impl<'a> Children<'a> {
 
     /// Deletes the PodGroups of templates that have been removed.
     pub async fn prune(&self) -> Result<(), Error> {
+        // Only an edit removes one, and looking walks every group in the cluster.
+        if self.workload.metadata.generation == Some(1) {
+            return Ok(());
+        }
         let workload = self.workload.name_any();
         let templates = &self.workload.spec.pod_group_templates;
-        for group in self.cache.groups_controlled_by(self.namespace, self.uid) {
+        for group in self.groups.state_filter(|group| self.controls(group)) {
             let name = group.name_any();
             let wanted = templates.iter().any(|t| t.group_name(&workload) == name);
             if !wanted && group.meta().deletion_timestamp.is_none() {
@@ -120,6 +130,14 @@ impl<'a> Children<'a> {
         Ok(())
     }
 
+    fn controls(&self, group: &Cached<PodGroup>) -> bool {
+        let (own, mut owners) = (&self.workload.metadata, group.owner_references().iter());
+        group.meta().namespace == own.namespace
+            && owners
+                .any(|owner| owner.controller == Some(true) && Some(&owner.uid) == own.uid.as_ref())
+    }
+
+    /// The name is fixed, so a cache that is behind causes a conflict and never a second group.
     async fn create(&self, name: &str, spec: PodGroupSpec) -> Result<Child, Error> {
         let mut group = PodGroup::new(name, spec);
         let owner = self.workload.controller_owner_ref(&()).map(|mut owner| {

@@ -180,6 +180,17 @@ impl Proxy {
         injection
     }
 
+    /// Makes a change that only a new listing shows, to the engine's watch of a resource and to a controller's.
+    pub fn expire_watches(&self, resource: &'static str, change: impl FnOnce()) {
+        let silence = self.inject(Fault::Silence, move |call| call.watches(resource));
+        silence.await_hits(2);
+        change();
+        silence.lift();
+        let gone = self.inject(Fault::Gone, move |call| call.watches(resource));
+        gone.await_hits(2);
+        gone.lift();
+    }
+
     /// The requests so far that match, oldest first.
     pub fn calls(&self, matches: impl Fn(&Call) -> bool) -> Vec<Call> {
         let calls = self.shared.calls.lock().unwrap();

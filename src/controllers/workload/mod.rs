@@ -1,31 +1,27 @@
 //! Creates the PodGroups of a Workload and sums up their status.
 
-mod cache;
 mod children;
 mod status;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt};
-use kube::runtime::controller::{Action, Config, applier};
-use kube::runtime::events::Event;
-use kube::runtime::watcher;
-use kube::{Api, Client, Resource, ResourceExt};
-use tokio_util::sync::CancellationToken;
+use kube::runtime::controller::{Action, Config, Controller};
+use kube::{Api, Client, ResourceExt};
 use tracing::{debug, warn};
 
-use self::cache::Cache;
 use self::children::{Child, Children, Problem};
-use super::group_claims;
-use super::reconciling::{CONCURRENCY, Cached, publish, warning, write_params};
+use super::events::publish_warning;
+use super::informer::{Cache, Cached, Informer};
 use super::retries::Retries;
+use super::{CONCURRENCY, conditions, write_params};
+use crate::api::pod_group::PodGroup;
 use crate::api::with_causes;
 use crate::api::workload::{POD_GROUPS_CREATED, Workload, WorkloadStatus};
 
 struct Context {
     client: Client,
-    cache: Cache,
+    groups: Cache<Cached<PodGroup>>,
     retries: Retries,
 }
 
@@ -53,33 +49,25 @@ impl Error {
     }
 }
 
-/// Reconciles Workloads, and the claims of PodGroups, until `shutdown`. Every step is safe to abandon and to repeat.
-pub async fn run(client: Client, watching: watcher::Config, shutdown: CancellationToken) {
-    let (feed, claims) = group_claims::reconciler(client.clone(), watching.clone());
-    let (cache, changes) = cache::watch(&client, &watching, feed);
-    let workloads = cache.workloads();
+pub async fn run(
+    client: Client,
+    workloads: Informer<Cached<Workload>>,
+    groups: Informer<Cached<PodGroup>>,
+) {
     let context = Arc::new(Context {
         client,
-        cache,
+        groups: groups.cache,
         retries: Retries::default(),
     });
-    let controller = applier(
-        |workload, context| reconcile(workload, context).boxed(),
-        retry,
-        Arc::clone(&context),
-        workloads,
-        changes.map(Ok::<_, Infallible>),
-        Config::default().concurrency(CONCURRENCY),
-    )
-    .for_each(|outcome| {
-        if let Err(kube::runtime::controller::Error::ObjectNotFound(gone)) = outcome {
-            context.retries.forget(gone.namespace, gone.name);
-        }
-        std::future::ready(())
-    })
-    .boxed();
-    shutdown
-        .run_until_cancelled(futures::future::join(controller, claims))
+    Controller::for_shared_stream(workloads.changes, workloads.cache.store.clone())
+        .watches_shared_stream(groups.changes, move |group| {
+            workloads.cache.parents_by_name(&*group)
+        })
+        .reconcile_all_on(context.groups.listings())
+        .with_config(Config::default().concurrency(CONCURRENCY))
+        .run(reconcile, error_policy, context.clone())
+        .for_each(|outcome| context.retries.observe(outcome))
+        .boxed()
         .await;
 }
 
@@ -90,15 +78,13 @@ async fn reconcile(cached: Arc<Cached<Workload>>, context: Arc<Context>) -> Resu
         Ok(workload) => converge(workload, &context).await?,
         Err(error) => warn!(workload = cached.name_any(), %error, "skipping a malformed Workload"),
     }
-    context
-        .retries
-        .forget(cached.namespace(), cached.name_any());
+    context.retries.succeeded(&*cached);
     Ok(Action::await_change())
 }
 
-fn retry(workload: Arc<Cached<Workload>>, error: &Error, context: Arc<Context>) -> Action {
+fn error_policy(workload: Arc<Cached<Workload>>, error: &Error, context: Arc<Context>) -> Action {
     let (namespace, name) = (workload.namespace(), workload.name_any());
-    let delay = context.retries.next_delay(namespace.clone(), name.clone());
+    let delay = context.retries.next_delay(&*workload);
     let cause = with_causes(error);
     if error.is_stale_read() {
         debug!(namespace, workload = name, cause, "the cache was behind");
@@ -110,8 +96,8 @@ fn retry(workload: Arc<Cached<Workload>>, error: &Error, context: Arc<Context>) 
 
 /// One refused write holds up neither the other groups nor the status, which reports it.
 async fn converge(workload: &Workload, context: &Context) -> Result<(), Error> {
-    context.cache.wait_for_groups().await;
-    let groups = Children::of(workload, &context.client, &context.cache);
+    context.groups.wait_until_listed().await;
+    let groups = Children::of(workload, &context.client, &context.groups.store);
     let mut children = Vec::new();
     let mut failure = None;
     for template in &workload.spec.pod_group_templates {
@@ -140,7 +126,6 @@ async fn write_status(
     status: WorkloadStatus,
     client: &Client,
 ) -> Result<(), Error> {
-    let event = new_warning(workload.status.as_ref(), &status);
     let updated = Workload {
         status: Some(status),
         ..workload.clone()
@@ -150,20 +135,15 @@ async fn write_status(
         .await
         .map_err(|source| Error::WriteStatus(source.into()))?;
 
-    if let Some(event) = event
-        && let Err(error) = publish(client, &event, &workload.object_ref(&())).await
-    {
-        warn!(cause = with_causes(&error), "dropping a Workload's event");
+    if let Some((reason, note)) = problem(&updated).filter(|new| problem(workload) != Some(*new)) {
+        publish_warning(client, workload, "CreatePodGroups", reason, note).await;
     }
     Ok(())
 }
 
-fn new_warning(old: Option<&WorkloadStatus>, new: &WorkloadStatus) -> Option<Event> {
-    let problem = |status: &WorkloadStatus| {
-        super::conditions::find(&status.conditions, POD_GROUPS_CREATED)
-            .filter(|condition| condition.status == "False")
-            .map(|condition| (condition.reason.clone(), condition.message.clone()))
-    };
-    let (reason, note) = problem(new).filter(|new| old.and_then(problem).as_ref() != Some(new))?;
-    Some(warning("CreatePodGroups", reason, note))
+/// The reason and the message, if the status says that a PodGroup is missing.
+fn problem(workload: &Workload) -> Option<(&str, &str)> {
+    conditions::find(&workload.status.as_ref()?.conditions, POD_GROUPS_CREATED)
+        .filter(|condition| condition.status == "False")
+        .map(|condition| (&*condition.reason, &*condition.message))
 }

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::pod_group::{announce, verdict};
-use super::{Draft, conditions};
+use super::status::{announce, verdict};
+use crate::controllers::conditions;
+use crate::controllers::desired_status::Draft;
 use crate::model::{Dialect, GroupReport, Phase};
 
 pub fn draft(

@@ -1,38 +1,28 @@
-//! The status of a PodGroup, from the engine's report.
+//! The status of Muster's own PodGroup, from the engine's report.
 
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::conditions::{self, Verdict};
-use super::{Announcement, DesiredStatus, Draft, dialects};
 use crate::api::names::POD_GROUP_SCHEDULED;
 use crate::api::pod_group::{Domain, Phase, PodCounts, PodGroupStatus, Rejection, Run, Waiting};
-use crate::model::{self, Condition, Dialect, GroupReport};
+use crate::controllers::conditions::{self, Verdict};
+use crate::controllers::desired_status::{Announcement, Draft};
+use crate::model::{self, Condition, GroupReport};
 
-impl DesiredStatus for GroupReport {
-    fn draft(&self, stored: &Value, now: Timestamp) -> Option<Draft> {
-        if let Some(dialect) = Dialect::of(&self.key.name) {
-            return dialects::draft(dialect, self, stored, now);
-        }
-        let stored = PodGroupStatus::deserialize(stored).unwrap_or_default();
-        let status = status(self, &stored, now);
-        (status != stored && may_replace(&stored, &status)).then(|| Draft {
-            announcements: Vec::from_iter((status.phase != stored.phase).then(|| announce(self))),
-            status: serde_json::to_value(status).unwrap_or_default(),
-        })
-    }
-
-    fn completed_start(&self) -> Option<(u32, u32)> {
-        let start = self.run.whole_start.filter(|_| self.counts.held == 0)?;
-        Some((self.run.number, start))
-    }
+pub fn draft(report: &GroupReport, stored: &Value, now: Timestamp) -> Option<Draft> {
+    let stored = PodGroupStatus::deserialize(stored).unwrap_or_default();
+    let status = status(report, &stored, now);
+    (status != stored && may_replace(&stored, &status)).then(|| Draft {
+        announcements: Vec::from_iter((status.phase != stored.phase).then(|| announce(report))),
+        status: serde_json::to_value(status).unwrap_or_default(),
+    })
 }
 
 /// Every pool's instance sees every group. It stays with one until another has more to say of it,
 /// or they would overwrite each other without end.
 fn may_replace(stored: &PodGroupStatus, new: &PodGroupStatus) -> bool {
-    let stake = |PodGroupStatus { pods, .. }: &PodGroupStatus| {
+    let has_members = |PodGroupStatus { pods, .. }: &PodGroupStatus| {
         let any = |counts: &[i32]| counts.iter().any(|count| *count > 0);
         (
             any(&[pods.pending, pods.held, pods.bound, pods.terminating]),
@@ -40,7 +30,7 @@ fn may_replace(stored: &PodGroupStatus, new: &PodGroupStatus) -> bool {
         )
     };
     match (&stored.scheduler_name, &new.scheduler_name) {
-        (Some(other), Some(own)) if other != own => stake(new) > stake(stored),
+        (Some(other), Some(own)) if other != own => has_members(new) > has_members(stored),
         _ => true,
     }
 }
