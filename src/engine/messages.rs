@@ -6,6 +6,8 @@ use crate::model::{Blocker, Closest, Condition, Diagnosis, Name, Pod, Shortfall,
 
 /// Autoscalers buy nodes for pods with this reason, so it is used only where more nodes would help.
 pub const UNSCHEDULABLE: &str = "Unschedulable";
+const ATTACHING_DEVICES: &str = "AttachingDevices";
+const BINDING_VOLUMES: &str = "BindingVolumes";
 const PREEMPTING: &str = "Preempting";
 const WAITING_FOR_MEMBERS: &str = "WaitingForMembers";
 pub const WAITING_FOR_CAPACITY: &str = "WaitingForCapacity";
@@ -77,11 +79,11 @@ pub fn for_group(group: &str, wait: &Wait) -> Condition {
             )
         }
         Wait::Attaching(device) => condition(
-            "AttachingDevices",
+            ATTACHING_DEVICES,
             format!("waiting for the binding conditions of its devices, such as {device}"),
         ),
         Wait::BindingVolume(claim) => condition(
-            "BindingVolumes",
+            BINDING_VOLUMES,
             format!("waiting for its volumes to be bound, such as PersistentVolumeClaim {claim}"),
         ),
         Wait::NoRoom(Shortfall { diagnosis, .. })
@@ -132,6 +134,15 @@ pub fn for_members(group: &str, wait: &Wait) -> Condition {
             format!("waiting until PodGroup {group} has {minimum} members"),
         ),
         Wait::Preempting(_) => condition(PREEMPTING, "waiting for preempted pods to exit"),
+        // Without the example, or each that becomes ready would rewrite them all.
+        Wait::Attaching(_) => condition(
+            ATTACHING_DEVICES,
+            "waiting for the binding conditions of its gang's devices",
+        ),
+        Wait::BindingVolume(_) => condition(
+            BINDING_VOLUMES,
+            "waiting for its gang's volumes to be bound",
+        ),
         Wait::Blocked { .. } => condition(
             WAITING_FOR_MEMBERS,
             format!(

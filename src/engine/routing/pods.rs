@@ -49,9 +49,17 @@ impl Engine {
                 .as_ref()
                 .filter(|_| node.is_some() || member.is_some()),
         );
-        if let Some(member) = member.filter(|member| member.state == State::Pending) {
-            self.resolve(member);
-            self.status.check_pod(member);
+        let waits = |gang| (self.gangs.get(gang)).is_some_and(|it| it.pre_bind_wait().is_some());
+        match member {
+            Some(member) if member.state == State::Pending => {
+                self.resolve(member);
+                self.status.check_pod(member);
+            }
+            Some(member) if member.pod.condition.is_some() && waits(member.gang) => {
+                self.status.check_pod(member);
+                self.gangs.mark_dirty(member.gang);
+            }
+            _ => {}
         }
         self.gangs.set_membership(&mut self.ctx, &uid, membership);
     }

@@ -2,7 +2,7 @@
 
 use crate::engine::Engine;
 use crate::engine::provisioning_requests::RequestScope;
-use crate::engine::status::Standing;
+use crate::engine::status::GangView;
 use crate::model::GangId;
 
 impl Engine {
@@ -41,13 +41,13 @@ impl Engine {
         let Some(gang) = self.gangs.get(id) else {
             return;
         };
-        let standing = Standing {
+        let view = GangView {
             gang,
             is_active: self.queue.is_active(id),
             demand: self.scale_up.status_of(id),
             nomination: self.nominator.of(id),
         };
-        self.status.publish(&mut self.ctx, &self.gangs, &standing);
+        self.status.publish(&mut self.ctx, &self.gangs, &view);
         self.route_changes();
     }
 

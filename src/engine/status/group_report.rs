@@ -1,6 +1,6 @@
 //! What a PodGroup's status should say.
 
-use super::Standing;
+use super::GangView;
 use crate::engine::gangs::{Gang, State};
 use crate::engine::messages::{self, UNSCHEDULABLE, WAITING_FOR_CAPACITY, condition};
 use crate::engine::scale_up::DemandStatus;
@@ -13,15 +13,15 @@ const VOLCANO: Name = Name::new_static("volcano");
 /// `None` unless Muster is the one to write it, or has `reported` on this object before.
 pub fn report(
     settings: &Settings,
-    standing: &Standing<'_>,
+    view: &GangView<'_>,
     reported: Option<&Uid>,
 ) -> Option<GroupReport> {
-    let Standing {
+    let GangView {
         gang,
         demand,
         nomination,
         ..
-    } = *standing;
+    } = *view;
     let (group, members) = (gang.group.as_deref()?, &gang.members);
     // Another scheduler may serve the same API.
     let is_served = match Dialect::of(&group.key.name) {

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 
 use super::context::{Change, Ctx};
 use super::effect::{Effect, PodCondition};
-use super::gangs::{Gang, Gangs, Member};
+use super::gangs::{Gang, Gangs, Member, State};
 use super::messages;
 use super::nominator::Nomination;
 use super::scale_up::DemandStatus;
@@ -35,7 +35,7 @@ pub struct Backlog {
 }
 
 /// A gang, with what the other components know of it.
-pub struct Standing<'a> {
+pub struct GangView<'a> {
     pub gang: &'a Gang,
     /// Whether its scheduling cycle is about to come.
     pub is_active: bool,
@@ -48,6 +48,8 @@ struct Published {
     report: Option<Box<GroupReport>>,
     /// What its ready members have been told.
     condition: Option<Condition>,
+    /// What its held members say while they wait in PreBind, if they show a condition at all.
+    held_condition: Option<Condition>,
     /// Members whose pod changed since their condition was last compared.
     unchecked: OrderedSet<Uid>,
     backlog: Backlog,
@@ -78,18 +80,18 @@ impl Status {
         self.gangs.remove(&gang);
     }
 
-    pub fn publish(&mut self, ctx: &mut Ctx, gangs: &Gangs, standing: &Standing<'_>) {
-        let Standing {
+    pub fn publish(&mut self, ctx: &mut Ctx, gangs: &Gangs, view: &GangView<'_>) {
+        let GangView {
             gang,
             demand,
             nomination,
             ..
-        } = *standing;
+        } = *view;
         let published = self.gangs.entry(gang.id).or_default();
-        let share = Backlog::of(standing);
+        let share = Backlog::of(view);
         (self.backlog).replace_share(std::mem::replace(&mut published.backlog, share), share);
         // Whatever could be said of a gang that is about to be tried would be stale when written.
-        if standing.is_active {
+        if view.is_active {
             return;
         }
         let name = gang.key.as_ref().map_or("", |key| &key.name);
@@ -103,16 +105,28 @@ impl Status {
             (published.unchecked).extend(gang.members.ready().values().flatten().cloned());
             published.condition = condition;
         }
+        let held_condition = (gang.pre_bind_wait()).map(|it| messages::for_members(name, it));
+        if held_condition.is_some() && held_condition != published.held_condition {
+            published.unchecked.extend(gang.members.all().cloned());
+        }
+        published.held_condition = held_condition;
         for uid in std::mem::take(&mut published.unchecked) {
-            let member = gangs.pending_member(&uid).filter(|it| it.gang == gang.id);
-            let Some(Member { pod, blocker, .. }) = member else {
+            let Some(member) = gangs.member(&uid).filter(|it| it.gang == gang.id) else {
                 continue;
             };
-            let node = nomination.and_then(|it| it.nominated_nodes.get(&uid));
-            if pod.nominated.as_ref() != node {
-                ctx.emit(Effect::Nominate(pod.into(), node.cloned()));
-            }
-            let condition = messages::for_pod(pod, blocker.as_ref(), published.condition.as_ref());
+            let Member { pod, blocker, .. } = member;
+            let condition = match member.state {
+                State::Pending => {
+                    let node = nomination.and_then(|it| it.nominated_nodes.get(&uid));
+                    if pod.nominated.as_ref() != node {
+                        ctx.emit(Effect::Nominate(pod.into(), node.cloned()));
+                    }
+                    messages::for_pod(pod, blocker.as_ref(), published.condition.as_ref())
+                }
+                // Its old reason is no longer true, and may have another autoscaler buy for it.
+                State::Held if pod.condition.is_some() => published.held_condition.clone(),
+                _ => None,
+            };
             if let Some(condition) = condition.filter(|it| pod.condition.as_ref() != Some(it)) {
                 ctx.tell(Change::PodNotified(uid));
                 ctx.emit(Effect::Notify(PodCondition {
@@ -125,7 +139,7 @@ impl Status {
             }
         }
         let reported = published.report.as_ref().map(|report| &report.uid);
-        let report = group_report::report(&ctx.settings, standing, reported).map(Box::new);
+        let report = group_report::report(&ctx.settings, view, reported).map(Box::new);
         if report != published.report {
             (report.iter()).for_each(|report| ctx.emit(Effect::Report(report.clone())));
             published.set_report(report, ctx.now);
@@ -151,9 +165,9 @@ impl Published {
 
 impl Backlog {
     fn of(
-        Standing {
+        GangView {
             gang, is_active, ..
-        }: &Standing<'_>,
+        }: &GangView<'_>,
     ) -> Self {
         let mut share = Self {
             gated: gang.members.blocked_count(),

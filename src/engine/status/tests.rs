@@ -1,4 +1,4 @@
-use super::{Backlog, Standing, Status};
+use super::{Backlog, GangView, Status};
 use crate::engine::effect::Effect;
 use crate::engine::fixture::Fixture;
 use crate::model::{Phase, Shortfall};
@@ -9,13 +9,13 @@ fn a_gang_is_published_once_and_not_while_its_cycle_is_about_to_come() {
     let id = it.add_gang("g", 2);
     it.gangs.found_no_room(&it.ctx, id, &Shortfall::default());
     let mut publish = |is_active| {
-        let standing = Standing {
+        let view = GangView {
             gang: it.gangs.get(id).unwrap(),
             is_active,
             demand: None,
             nomination: None,
         };
-        status.publish(&mut it.ctx, &it.gangs, &standing);
+        status.publish(&mut it.ctx, &it.gangs, &view);
         (it.ctx.take_effects(), status.backlog())
     };
     assert_eq!(

@@ -443,3 +443,27 @@ fn a_binding_that_may_have_landed_keeps_its_devices() {
         "the claim was written once, and not touched again"
     );
 }
+
+#[test]
+fn a_member_that_had_no_room_says_that_it_now_waits_for_devices() {
+    let mut world = submitted(1);
+    assert!(world.condition("g-0").starts_with("Unschedulable: "));
+    world.add_node("n1");
+    world.publish("n1", [slow("d")]);
+    let attaching = "AttachingDevices: waiting for the binding conditions of its gang's devices";
+    assert_eq!(world.condition("g-0"), attaching);
+    assert_eq!(world.condition("g-1"), attaching);
+
+    // A write from before the hold lands late.
+    let stale = crate::engine::messages::condition("Unschedulable", "no room");
+    world.edit_pod("g-1", |pod| pod.condition = Some(stale));
+    assert_eq!(world.condition("g-1"), attaching);
+    world.attach("g-0");
+    world.attach("g-1");
+    assert_eq!(world.bound("g"), 2);
+}
+
+#[test]
+fn a_member_that_never_had_to_wait_for_room_is_given_no_condition() {
+    assert_eq!(half_attached(2).condition("g-1"), "");
+}

@@ -36,6 +36,10 @@ fn a_gang_buys_its_nodes_waits_for_its_devices_runs_and_gives_the_nodes_back() {
     let drivers = Vec::from_iter(nodes.iter().map(|node| DraDriver::start(node)));
 
     scenario.await_nominated("train", 2);
+    scenario.await_pods("train", 2, |pod| {
+        condition(pod, "PodScheduled").and_then(|it| it.reason.as_deref())
+            == Some("AttachingDevices")
+    });
     drivers[0].attach(&scenario, Attach::Succeeded);
     scenario.settle();
     assert!(scenario.history().iter().all(|pod| node_of(pod).is_none()));

@@ -189,6 +189,9 @@ impl History {
                 || self.world.step_market()
                 || (self.calm && self.tidy_up());
             if !acted {
+                if silent.is_none() {
+                    self.check_held_members_give_no_old_reason();
+                }
                 return self.judge.facts(&self.world);
             }
         }

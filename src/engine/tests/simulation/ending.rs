@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::History;
 use super::cluster::{DEVICES_PER_NODE, MAX_SIZE, is_pending, is_running};
 use crate::engine::tests::world::PARTIAL_GANG_TIMEOUT;
-use crate::model::{Group, NodeSpec, ObservedPod, Origin, Pod, Shape};
+use crate::model::{Group, NodeSpec, ObservedPod, Origin, Phase, Pod, Shape};
 use crate::planner::tests::builders::{GPU, node};
 use crate::planner::tests::checker::{most_that_fit, objection};
 
@@ -186,6 +186,24 @@ impl History {
                 "{} keeps a device",
                 pod.key
             );
+        }
+    }
+
+    /// Promise 8, whenever the engine has heard all and its writes have landed.
+    pub(super) fn check_held_members_give_no_old_reason(&self) {
+        for (name, group) in &self.world.groups {
+            let is_attaching = self.world.reports.get(name).is_some_and(|report| {
+                let is_all_held = report.uid == group.uid && report.counts.pending == 0;
+                is_all_held && report.phase == Phase::AttachingDevices
+            });
+            for pod in (self.members(group)).filter(|pod| is_attaching && is_pending(pod)) {
+                let reason = pod.condition.as_ref().map(|it| it.reason.as_str());
+                assert!(
+                    matches!(reason, None | Some("AttachingDevices")),
+                    "{} is held, and says {reason:?}",
+                    pod.key
+                );
+            }
         }
     }
 
