@@ -8,11 +8,8 @@ mod tour;
 
 use std::io;
 
-use tokio::signal::unix::{SignalKind, signal};
-
 use crate::sandbox;
-use steps::STEPS;
-use tour::{Tour, say};
+use tour::{Tour, heading, say};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,8 +20,6 @@ pub struct Args {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("starting the async runtime")]
-    Runtime(#[source] io::Error),
     #[error("listening for signals")]
     Signals(#[source] io::Error),
     #[error("finding this program, to run it as the scheduler")]
@@ -51,35 +46,19 @@ impl Error {
     }
 }
 
-pub fn run(args: Args) -> Result<(), Error> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(Error::Runtime)?;
-    let result = runtime.block_on(until_signal(args.keep));
-    // An interrupted download may still be blocked on the network.
-    runtime.shutdown_background();
-    result
-}
-
 /// Everything that the tour starts is owned by its future, so dropping that is the cleanup.
-async fn until_signal(keep: bool) -> Result<(), Error> {
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Signals)?;
-    let mut terminate = signal(SignalKind::terminate()).map_err(Error::Signals)?;
+pub async fn run(Args { keep }: Args) -> Result<(), Error> {
+    let termination = super::signals::termination().map_err(Error::Signals)?;
     let mut told = false;
     let demo = async {
         let mut tour = Tour::start().await?;
-        for (index, step) in STEPS.iter().enumerate() {
-            tour::heading(format_args!("{}. {}", index + 1, step.title));
-            (step.play)(&mut tour).await?;
-        }
+        tell_story(&mut tour).await?;
         told = true;
         if keep { tour.keep().await } else { Ok(()) }
     };
     tokio::select! {
         result = demo => result?,
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
+        () = termination => {}
     }
     if !told {
         return Err(Error::Interrupted);
@@ -89,4 +68,22 @@ async fn until_signal(keep: bool) -> Result<(), Error> {
         say("To explore it with kubectl, run the demo with --keep.");
     }
     Ok(())
+}
+
+/// Each step finds the cluster as the one before left it.
+async fn tell_story(tour: &mut Tour) -> Result<(), Error> {
+    heading("1. A job needs four GPU nodes, and the cluster has three");
+    steps::a_gang_waits(tour).await?;
+    heading("2. While it waits, it blocks nobody");
+    steps::others_pass(tour).await?;
+    heading("3. A fourth node joins, and the job starts whole");
+    steps::the_gang_starts(tour).await?;
+    heading("4. An urgent job needs one rack, and preempts");
+    preemption::an_urgent_gang_preempts(tour).await?;
+    heading("5. An empty cluster grows for the same job");
+    capacity::an_empty_cluster_grows(tour).await?;
+    heading("6. The cloud runs out, and half an order is given back");
+    capacity::a_stockout_is_given_back(tour).await?;
+    heading("7. A job claims GPUs that are yet to be bought, published and attached");
+    devices::a_gang_waits_for_its_devices(tour).await
 }

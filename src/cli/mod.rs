@@ -10,6 +10,7 @@ mod logging;
 mod output;
 mod run;
 pub mod selector;
+mod signals;
 mod simulate;
 mod values;
 
@@ -73,7 +74,7 @@ pub fn main(registry: &Registry) -> ExitCode {
             report(output::print(&String::from_utf8_lossy(&script)).map(drop))
         }
         Command::Run(args) => report(run::run(*args, registry)),
-        Command::Demo(args) => report(demo::run(args)),
+        Command::Demo(args) => on_runtime(async { report(demo::run(args).await) }),
         Command::Crds(args) => report(crds::run(args)),
     }
 }
@@ -83,7 +84,12 @@ fn on_runtime(command: impl Future<Output = ExitCode>) -> ExitCode {
         .enable_all()
         .build()
     {
-        Ok(runtime) => runtime.block_on(command),
+        Ok(runtime) => {
+            let code = runtime.block_on(command);
+            // An interrupted download may still be blocked on the network.
+            runtime.shutdown_background();
+            code
+        }
         Err(error) => complain(&error, ExitCode::FAILURE),
     }
 }

@@ -1,5 +1,6 @@
 //! Prints results, for people or for programs.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use serde::Serialize;
@@ -56,27 +57,36 @@ pub fn plain(text: &str) -> String {
     plain
 }
 
-/// Columns as kubectl sets them. Empty if there are no rows.
-pub fn table<const N: usize>(
-    header: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> String {
-    let rows = rows.into_iter().map(|row| row.map(|cell| plain(&cell)));
-    let rows = Vec::from_iter(std::iter::once(header.map(String::from)).chain(rows));
-    if rows.len() == 1 {
-        return String::new();
+/// Columns as kubectl sets them.
+pub struct Table<const N: usize>(Vec<[String; N]>);
+
+impl<const N: usize> Table<N> {
+    pub fn new(header: [&str; N]) -> Self {
+        Self(vec![header.map(String::from)])
     }
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
-    let lines = rows.iter().map(|row| {
-        let mut line = String::new();
-        for (cell, width) in row.iter().zip(widths) {
-            line.push_str(cell);
-            line.extend(std::iter::repeat_n(' ', width + 3 - cell.chars().count()));
+
+    pub fn row(&mut self, cells: [&dyn Display; N]) {
+        self.0.push(cells.map(|cell| plain(&cell.to_string())));
+    }
+
+    /// Empty if there are no rows.
+    pub fn render(&self) -> String {
+        let rows = &self.0;
+        if rows.len() == 1 {
+            return String::new();
         }
-        format!("{}\n", line.trim_end())
-    });
-    lines.collect()
+        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+        let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+        let lines = rows.iter().map(|row| {
+            let mut line = String::new();
+            for (cell, width) in row.iter().zip(widths) {
+                line.push_str(cell);
+                line.extend(std::iter::repeat_n(' ', width + 3 - cell.chars().count()));
+            }
+            format!("{}\n", line.trim_end())
+        });
+        lines.collect()
+    }
 }
 
 /// Those that are not empty, with a blank line between them.
@@ -100,9 +110,12 @@ mod tests {
 
     #[test]
     fn a_table_is_aligned_and_its_cells_cannot_command_the_terminal() {
-        let rows = [["né", "\x1b[2J\nx"], ["longer", ""]].map(|row| row.map(String::from));
+        let mut table = Table::new(["A", "B"]);
+        assert_eq!(table.render(), "");
+        table.row([&"né", &"\x1b[2J\nx"]);
+        table.row([&"longer", &""]);
         assert_eq!(
-            table(["A", "B"], rows),
+            table.render(),
             "A        B\nné       \\u{1b}[2J\\nx\nlonger\n"
         );
     }

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Parser;
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
-use super::{cluster, config, election, logging, selector, values};
+use super::{cluster, config, election, logging, selector, signals, values};
 use crate::api::names::MUSTER;
 use crate::engine::{Provisioning, Settings};
 use crate::extensions::{Extenders, Registry};
@@ -40,23 +39,23 @@ pub struct Args {
     partial_gang_timeout: Duration,
     /// How long a gang waits before it reserves room as that frees up, or `never`
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::reserve_after)]
-    reserve_after: values::Patience,
+    reserve_after: values::DurationOrNever,
 
     /// How long a reservation lasts without gaining room
-    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = values::reserve_timeout)]
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = values::above_zero("a reservation must last longer than 0s; --reserve-after=never turns them off"))]
     reserve_timeout: Duration,
 
     /// Muster's part in buying nodes
     #[arg(long, value_name = "MODE", value_enum, default_value_t = Mode::Auto)]
     provisioning: Mode,
     /// How long the room of a provisioned request stays held for its pods
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::booking_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::above_zero("a booking must last longer than 0s"))]
     booking_duration: Duration,
     /// How long after its allocation a device may take to meet its binding conditions
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::device_binding_timeout)]
     device_binding_timeout: Duration,
     /// How long a gang's PersistentVolumeClaims may take to be bound, once it has its places
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::volume_binding_timeout)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::above_zero("a volume needs longer than 0s"))]
     volume_binding_timeout: Duration,
 
     /// Holds a folder for each name that NodeGroups may give as their provider's credentials
@@ -170,15 +169,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Error> {
         .build()
         .map_err(Error::Setup)?;
     tokio.block_on(async {
-        let mut terminate = signal(SignalKind::terminate()).map_err(Error::Setup)?;
-        let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Setup)?;
-        let shutdown = async move {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-        };
-
+        let shutdown = signals::termination().map_err(Error::Setup)?;
         let cluster = cluster::find(args.kubeconfig.as_deref(), None).await.map_err(Error::Cluster)?;
         info!(version = env!("CARGO_PKG_VERSION"), server = %cluster.cluster_url, names = ?settings.scheduler_names, "starting");
         runtime::run(cluster, settings, providers, options, shutdown).await.map_err(Error::Runtime)

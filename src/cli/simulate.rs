@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::output::{self, Format, some_of, table};
+use super::output::{self, Format, Table, some_of};
 use super::{cluster, config, run, values};
 use crate::api::names::MUSTER;
 use crate::extensions::Registry;
@@ -95,62 +95,33 @@ fn text(outcome: &Outcome) -> String {
         );
         *waiting.entry(row).or_default() += 1;
     }
+    let mut placements = Table::new(["NAMESPACE", "PLACED", "PODS", "NODES"]);
+    for ([namespace, name], (pods, nodes)) in placed {
+        placements.row([&namespace, &name, &pods, &some_of(&Vec::from_iter(nodes))]);
+    }
+    let mut purchases = Table::new(["NODE GROUP", "BUYS", "NODES"]);
+    for own in &outcome.purchases {
+        purchases.row([&own.node_group, &own.nodes.len(), &some_of(&own.nodes)]);
+    }
+    let mut evictions = Table::new(["NAMESPACE", "EVICTED", "MESSAGE"]);
+    for own in &outcome.evictions {
+        evictions.row([&own.namespace, &own.pod, &own.message]);
+    }
+    let mut waits = Table::new(["NAMESPACE", "WAITING", "PODS", "REASON", "MESSAGE"]);
+    for (([namespace, name], reason, message), pods) in waiting {
+        waits.row([&namespace, &name, &pods, reason, message]);
+    }
+    let mut requests = Table::new(["NAMESPACE", "REQUEST", "PROVISIONED", "MESSAGE"]);
+    for own in &outcome.requests {
+        requests.row([&own.namespace, &own.name, &own.provisioned, &own.message]);
+    }
     let bought: usize = outcome.purchases.iter().map(|own| own.nodes.len()).sum();
     output::sections([
-        table(
-            ["NAMESPACE", "PLACED", "PODS", "NODES"],
-            placed
-                .into_iter()
-                .map(|([namespace, name], (pods, nodes))| {
-                    [
-                        namespace,
-                        name,
-                        pods.to_string(),
-                        some_of(&Vec::from_iter(nodes)),
-                    ]
-                }),
-        ),
-        table(
-            ["NODE GROUP", "BUYS", "NODES"],
-            (outcome.purchases.iter()).map(|own| {
-                [
-                    own.node_group.to_string(),
-                    own.nodes.len().to_string(),
-                    some_of(&own.nodes),
-                ]
-            }),
-        ),
-        table(
-            ["NAMESPACE", "EVICTED", "MESSAGE"],
-            (outcome.evictions.iter())
-                .map(|own| [&own.namespace, &own.pod, &own.message].map(Name::to_string)),
-        ),
-        table(
-            ["NAMESPACE", "WAITING", "PODS", "REASON", "MESSAGE"],
-            waiting
-                .into_iter()
-                .map(|(([namespace, name], reason, message), pods)| {
-                    [
-                        namespace,
-                        name,
-                        pods.to_string(),
-                        reason.to_string(),
-                        message.to_string(),
-                    ]
-                }),
-        ),
-        table(
-            ["NAMESPACE", "REQUEST", "PROVISIONED", "MESSAGE"],
-            outcome.requests.iter().map(|own| {
-                [
-                    &*own.namespace,
-                    &own.name,
-                    &own.provisioned.to_string(),
-                    &own.message,
-                ]
-                .map(String::from)
-            }),
-        ),
+        placements.render(),
+        purchases.render(),
+        evictions.render(),
+        waits.render(),
+        requests.render(),
         format!(
             "Pods: {} placed, {} waiting, {} evicted. Nodes: {bought} bought.\n",
             outcome.placements.len(),

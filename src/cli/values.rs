@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::model::Name;
 
 /// `None` is for ever. Under its own name, clap would take it for a flag that may be left out.
-pub type Patience = Option<Duration>;
+pub type DurationOrNever = Option<Duration>;
 
 pub fn name(text: &str) -> Result<Name, &'static str> {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
@@ -20,21 +20,10 @@ pub fn name(text: &str) -> Result<Name, &'static str> {
     }
 }
 
-pub fn reserve_after(text: &str) -> Result<Patience, humantime::DurationError> {
+pub fn reserve_after(text: &str) -> Result<DurationOrNever, humantime::DurationError> {
     (text != "never")
         .then(|| humantime::parse_duration(text))
         .transpose()
-}
-
-pub fn reserve_timeout(text: &str) -> Result<Duration, String> {
-    above_zero(
-        text,
-        "a reservation must last longer than 0s; --reserve-after=never turns them off",
-    )
-}
-
-pub fn booking_duration(text: &str) -> Result<Duration, String> {
-    above_zero(text, "a booking must last longer than 0s")
 }
 
 /// An allocation's time is stored in whole seconds.
@@ -54,12 +43,8 @@ pub fn watch_timeout(text: &str) -> Result<u32, String> {
     }
 }
 
-pub fn volume_binding_timeout(text: &str) -> Result<Duration, String> {
-    above_zero(text, "a volume needs longer than 0s")
-}
-
-fn above_zero(text: &str, complaint: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
+pub fn above_zero(complaint: &'static str) -> impl Fn(&str) -> Result<Duration, String> + Clone {
+    move |text| match humantime::parse_duration(text) {
         Ok(Duration::ZERO) => Err(complaint.into()),
         parsed => parsed.map_err(|error| error.to_string()),
     }

@@ -13,7 +13,7 @@ use kube::runtime::controller::{Action, Controller};
 use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 
 use super::Error;
 
@@ -31,7 +31,9 @@ pub enum Attach {
 /// Plays every driver until it is dropped: each allocated device attaches after a delay.
 #[derive(Debug)]
 #[must_use = "the driver stops when it is dropped"]
-pub struct FakeDeviceDriver(JoinHandle<()>);
+pub struct FakeDeviceDriver {
+    _task: JoinSet<()>,
+}
 
 impl FakeDeviceDriver {
     /// Starts on the current async runtime.
@@ -42,13 +44,8 @@ impl FakeDeviceDriver {
             |_, _, _| Action::requeue(RETRY),
             Arc::new(client),
         );
-        Self(tokio::spawn(reconciles.for_each(|_| ready(()))))
-    }
-}
-
-impl Drop for FakeDeviceDriver {
-    fn drop(&mut self) {
-        self.0.abort();
+        let _task = JoinSet::from_iter([reconciles.for_each(|_| ready(()))]);
+        Self { _task }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Reads all that Muster would watch from a cluster.
 
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client};
 
 use super::Error;
@@ -14,7 +14,7 @@ const PROGRESS_STEP: usize = 10_000;
 pub async fn read(client: &Client, watched: &[Watched], store: &mut Store) -> Result<(), Error> {
     for resource in watched {
         for version in &resource.versions {
-            if read_version(client, resource, version, store).await? {
+            if read_version(client, version, store).await? {
                 break;
             }
         }
@@ -25,16 +25,10 @@ pub async fn read(client: &Client, watched: &[Watched], store: &mut Store) -> Re
 /// Returns whether the version is served.
 async fn read_version(
     client: &Client,
-    watched: &Watched,
-    version: &str,
+    resource: &ApiResource,
     store: &mut Store,
 ) -> Result<bool, Error> {
-    let (group, kind) = &watched.group_kind;
-    let resource = ApiResource::from_gvk_with_plural(
-        &GroupVersionKind::gvk(group, version, kind),
-        &watched.plural,
-    );
-    let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
+    let api = Api::<DynamicObject>::all_with(client.clone(), resource);
     let (mut params, mut count) = (ListParams::default().limit(PAGE), 0);
     loop {
         let page = match api.list(&params).await {
@@ -42,20 +36,20 @@ async fn read_version(
             Err(kube::Error::Api(status)) if status.code == 404 => return Ok(false),
             // RBAC answers first, also for a resource that the cluster does not have.
             Err(kube::Error::Api(status))
-                if status.code == 403 && !is_served(client, &resource).await =>
+                if status.code == 403 && !is_served(client, resource).await =>
             {
                 return Ok(false);
             }
-            Err(error) => return Err(Error::List(watched.plural.clone(), error.into())),
+            Err(error) => return Err(Error::List(resource.plural.clone(), error.into())),
         };
         for mut object in page.items {
             object.metadata.managed_fields = None;
             let mut manifest = Manifest::new(&serde_json::json!(object));
-            manifest.assume(&resource.api_version, kind);
+            manifest.assume(&resource.api_version, &resource.kind);
             store.add("the cluster", manifest)?;
             count += 1;
             if count % PROGRESS_STEP == 0 {
-                eprintln!("reading the cluster: {count} {}", watched.plural);
+                eprintln!("reading the cluster: {count} {}", resource.plural);
             }
         }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());

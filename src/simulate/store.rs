@@ -86,9 +86,7 @@ fn group_kind(group: &str, kind: &str) -> GroupKind {
 
 impl Store {
     pub fn new(watched: &[Watched], default_namespace: &str) -> Self {
-        let watched = watched
-            .iter()
-            .map(|own| (own.group_kind.clone(), own.namespaced));
+        let watched = watched.iter().map(|own| (own.group_kind(), own.namespaced));
         let expanded = EXPANDED.map(|(group, kind)| (group_kind(group, kind), true));
         Self {
             namespaced: watched.chain(expanded).collect(),
@@ -110,7 +108,7 @@ impl Store {
         if api_version.is_empty() || kind.is_empty() {
             return refuse("not a Kubernetes object: it needs an apiVersion and a kind");
         }
-        let (group, version) = api_version.rsplit_once('/').unwrap_or(("", &api_version));
+        let (group, _) = api_version.rsplit_once('/').unwrap_or_default();
         let group_kind = group_kind(group, &kind);
         let Some(&namespaced) = self.namespaced.get(&group_kind) else {
             self.unused.add(kind.clone());
@@ -133,7 +131,7 @@ impl Store {
         let mut stored = Stored {
             entry: Entry {
                 origin: format!("{place}: {kind} {}", key.name),
-                version: version.into(),
+                api_version: api_version.clone(),
                 json: manifest.json,
             },
             serial: None,

@@ -126,8 +126,6 @@ fn cycles(source: &Source) -> Vec<String> {
         seen.contains(from)
     };
     let uses = source.uses.iter();
-    let tangled = ["cli", "controllers", "providers", "runtime", "sandbox"];
-    let uses = uses.filter(|(from, ..)| from.first().is_none_or(|it| !tangled.contains(&&**it)));
     let faults = uses.filter(|(from, to, _)| siblings(from, to).is_some_and(leads_back));
     faults.map(describe).collect()
 }

@@ -5,7 +5,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
 use super::Error;
-use super::steps::{GANG, GET_PODS, WORKERS, wait_until_running};
+use super::steps::{GANG, GET_PODS, WORKERS, list, wait_until_running};
 use super::tour::{Tour, example, say};
 use crate::api::node_group::{NodeGroup, NodeGroupStatus};
 
@@ -82,8 +82,6 @@ async fn group_status(client: &Client) -> Result<NodeGroupStatus, Error> {
 }
 
 async fn node_names(client: &Client) -> Result<Vec<String>, Error> {
-    let nodes = Api::<Node>::all(client.clone());
-    let nodes = nodes.list_metadata(&ListParams::default()).await;
-    let nodes = nodes.map_err(Error::reading("nodes"))?;
+    let nodes = list::<Node>(client, &ListParams::default()).await?;
     Ok(nodes.iter().map(ResourceExt::name_any).collect())
 }

@@ -1,15 +1,12 @@
 //! The step in which a gang gets its nodes and its devices.
 
-use std::fmt::Debug;
-
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::resource::v1::{ResourceClaim, ResourceSlice};
+use kube::ResourceExt;
 use kube::api::ListParams;
-use kube::{Api, Client, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
 
 use super::Error;
-use super::steps::{check_none_is_bound, status_in, wait_until_running};
+use super::steps::{check_none_is_bound, list, status_in, wait_until_running};
 use super::tour::{Tour, example, say};
 use crate::api::names::NODE_GROUP_LABEL;
 use crate::api::pod_group::Phase;
@@ -61,12 +58,4 @@ pub async fn a_gang_waits_for_its_devices(tour: &mut Tour) -> Result<(), Error> 
     tour.kubectl(&format!("get podgroup {GANG}")).await?;
     say("With the last GPU attached, the workers started together.");
     Ok(())
-}
-
-async fn list<K>(client: &Client, selection: &ListParams) -> Result<Vec<K>, Error>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
-{
-    let list = Api::all(client.clone()).list(selection).await;
-    Ok(list.map_err(Error::reading(K::plural(&())))?.items)
 }

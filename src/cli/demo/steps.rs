@@ -1,58 +1,23 @@
-//! The story. A step tells only what it has seen on the API server, and fails if it sees otherwise.
+//! The first steps. A step tells only what it has seen on the API server, and fails if it sees otherwise.
 
-use futures::future::LocalBoxFuture;
+use std::fmt::Debug;
+
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
-use kube::{Api, Client};
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
 
+use super::Error;
 use super::tour::{Tour, example, say};
-use super::{Error, capacity, devices, preemption};
 use crate::api::names::POD_GROUP_LABEL;
 use crate::api::pod_group::{Phase, PodGroup, PodGroupStatus};
 use crate::sandbox::FakeNode;
-
-pub struct Step {
-    pub title: &'static str,
-    pub play: fn(&mut Tour) -> LocalBoxFuture<'_, Result<(), Error>>,
-}
-
-/// Each step finds the cluster as the one before left it.
-pub const STEPS: &[Step] = &[
-    Step {
-        title: "A job needs four GPU nodes, and the cluster has three",
-        play: |tour| Box::pin(a_gang_waits(tour)),
-    },
-    Step {
-        title: "While it waits, it blocks nobody",
-        play: |tour| Box::pin(others_pass(tour)),
-    },
-    Step {
-        title: "A fourth node joins, and the job starts whole",
-        play: |tour| Box::pin(the_gang_starts(tour)),
-    },
-    Step {
-        title: "An urgent job needs one rack, and preempts",
-        play: |tour| Box::pin(preemption::an_urgent_gang_preempts(tour)),
-    },
-    Step {
-        title: "An empty cluster grows for the same job",
-        play: |tour| Box::pin(capacity::an_empty_cluster_grows(tour)),
-    },
-    Step {
-        title: "The cloud runs out, and half an order is given back",
-        play: |tour| Box::pin(capacity::a_stockout_is_given_back(tour)),
-    },
-    Step {
-        title: "A job claims GPUs that are yet to be bought, published and attached",
-        play: |tour| Box::pin(devices::a_gang_waits_for_its_devices(tour)),
-    },
-];
 
 /// The PodGroup of `examples/workload.yaml`, and its size.
 pub const GANG: &str = "train-workers";
 pub const WORKERS: usize = 4;
 
-async fn a_gang_waits(tour: &mut Tour) -> Result<(), Error> {
+pub async fn a_gang_waits(tour: &mut Tour) -> Result<(), Error> {
     for number in 1..WORKERS {
         add_gpu_node(tour, number).await?;
     }
@@ -70,13 +35,13 @@ async fn a_gang_waits(tour: &mut Tour) -> Result<(), Error> {
     Ok(())
 }
 
-async fn others_pass(tour: &mut Tour) -> Result<(), Error> {
+pub async fn others_pass(tour: &mut Tour) -> Result<(), Error> {
     tour.apply(example!("pod-group.yaml")).await?;
     tour.apply(example!("lone-pod.yaml")).await?;
     wait_until_running(tour, "pair", 2).await?;
     tour.wait_for("the lone pod to run", async |client| {
         let lone = ListParams::default().fields("metadata.name=lone");
-        Ok(pods(client, &lone).await?.into_iter().find(is_running))
+        Ok(list(client, &lone).await?.into_iter().find(is_running))
     })
     .await?;
     tour.kubectl(GET_PODS).await?;
@@ -85,7 +50,7 @@ async fn others_pass(tour: &mut Tour) -> Result<(), Error> {
     Ok(())
 }
 
-async fn the_gang_starts(tour: &mut Tour) -> Result<(), Error> {
+pub async fn the_gang_starts(tour: &mut Tour) -> Result<(), Error> {
     add_gpu_node(tour, WORKERS).await?;
     wait_until_running(tour, GANG, WORKERS).await?;
     tour.kubectl("wait --for=condition=PodGroupScheduled podgroup/train-workers")
@@ -148,13 +113,15 @@ pub async fn status_in(
 
 pub async fn members(client: &Client, group: &str) -> Result<Vec<Pod>, Error> {
     let selector = format!("{POD_GROUP_LABEL}={group}");
-    pods(client, &ListParams::default().labels(&selector)).await
+    list(client, &ListParams::default().labels(&selector)).await
 }
 
-async fn pods(client: &Client, selection: &ListParams) -> Result<Vec<Pod>, Error> {
-    let pods = Api::<Pod>::default_namespaced(client.clone());
-    let list = pods.list(selection).await;
-    Ok(list.map_err(Error::reading("pods"))?.items)
+pub async fn list<K>(client: &Client, selection: &ListParams) -> Result<Vec<K>, Error>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    let list = Api::all(client.clone()).list(selection).await;
+    Ok(list.map_err(Error::reading(K::plural(&())))?.items)
 }
 
 fn is_running(pod: &Pod) -> bool {

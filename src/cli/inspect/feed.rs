@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::pin::pin;
 
 use futures::StreamExt;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::mpsc;
@@ -50,27 +50,18 @@ impl Feed {
         keeps_watching: bool,
     ) -> Result<Self, Error> {
         let mut watched = Snapshot::watched().await;
-        watched.retain(|own| KINDS.contains(&own.group_kind.1.as_str()));
+        watched.retain(|own| KINDS.contains(&own.versions[0].kind.as_str()));
         let (sender, updates) = mpsc::channel(64);
         let mut tasks = JoinSet::new();
         for (index, resource) in watched.iter().enumerate() {
             let follower = Follower {
+                client: client.clone(),
+                namespace: namespace.filter(|_| resource.namespaced).map(Into::into),
                 index,
                 sender: sender.clone(),
                 keeps_watching,
             };
-            let apis = Vec::from_iter(resource.versions.iter().map(|version| {
-                let (group, kind) = &resource.group_kind;
-                let kind = GroupVersionKind::gvk(group, version, kind);
-                let kind = ApiResource::from_gvk_with_plural(&kind, &resource.plural);
-                match namespace.filter(|_| resource.namespaced) {
-                    Some(namespace) => {
-                        (Api::namespaced_with(client.clone(), namespace, &kind), kind)
-                    }
-                    None => (Api::all_with(client.clone(), &kind), kind),
-                }
-            }));
-            tasks.spawn(follower.follow(apis));
+            tasks.spawn(follower.follow(resource.versions.clone()));
         }
         let mut feed = Self {
             resources: watched.into_iter().map(|own| (own, None)).collect(),
@@ -90,14 +81,8 @@ impl Feed {
         let Some((index, update)) = self.updates.recv().await else {
             return std::future::pending().await;
         };
-        let (
-            Watched {
-                group_kind: (group, _),
-                plural,
-                ..
-            },
-            facts,
-        ) = &mut self.resources[index];
+        let (watched, facts) = &mut self.resources[index];
+        let ApiResource { group, plural, .. } = &watched.versions[0];
         match (update, facts) {
             (Update::Listed(all), facts) => *facts = Some(all),
             (Update::Changed(key, Some(fact)), Some(facts)) => drop(facts.insert(key, fact)),
@@ -130,6 +115,8 @@ impl Feed {
 }
 
 struct Follower {
+    client: Client,
+    namespace: Option<String>,
     index: usize,
     sender: mpsc::Sender<(usize, Update)>,
     keeps_watching: bool,
@@ -137,8 +124,12 @@ struct Follower {
 
 impl Follower {
     /// Takes the first of the resource's versions that is served.
-    async fn follow(self, versions: Vec<(Api<DynamicObject>, ApiResource)>) {
-        for (api, resource) in versions {
+    async fn follow(self, versions: Vec<ApiResource>) {
+        for resource in versions {
+            let api = match &self.namespace {
+                Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &resource),
+                None => Api::all_with(self.client.clone(), &resource),
+            };
             let mut events = pin!(with_backoff(watcher::watcher(
                 api,
                 watcher::Config::default()

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::overview::Overview;
 use super::{Error, age};
-use crate::cli::output::{self, Format, table};
+use crate::cli::output::{self, Format, Table};
 
 /// Changes that come within this time of each other are shown together.
 const GATHER: Duration = Duration::from_millis(300);
@@ -52,37 +52,7 @@ pub async fn run(Args { watch, common }: Args) -> Result<(), Error> {
 
 fn text(overview: &Overview, place: &str) -> String {
     let now = Timestamp::now();
-    let gangs = overview.gangs.iter().map(|gang| {
-        let minimum = gang.min_count.map_or("?".into(), |own| own.to_string());
-        let waiting = (gang.waiting.as_ref()).map(|own| format!("{}: {}", own.reason, own.message));
-        [
-            gang.namespace.to_string(),
-            gang.title(),
-            format!("{:?}", gang.phase),
-            gang.priority.to_string(),
-            format!("{}/{minimum}", gang.pods.bound),
-            (gang.pods.pending + gang.pods.held).to_string(),
-            age(gang.created, now),
-            waiting.unwrap_or_default(),
-        ]
-    });
-    let groups = overview.node_groups.iter().map(|group| {
-        let ordered = group.orders.iter().map(|order| i64::from(order.count));
-        [
-            group.name.clone(),
-            group.size.map_or("?".into(), |size| size.to_string()),
-            group.usable.to_string(),
-            ordered.sum::<i64>().to_string(),
-            group.min_size.to_string(),
-            group.max_size.to_string(),
-            group.problem.unwrap_or_default().into(),
-        ]
-    });
-    let bookings = overview.bookings.iter().map(|own| {
-        let (pods, age) = (own.pods.to_string(), age(own.created, now));
-        [own.namespace, own.name, own.state, &pods, &age, own.message].map(String::from)
-    });
-    let header = [
+    let mut gangs = Table::new([
         "NAMESPACE",
         "GANG",
         "PHASE",
@@ -91,27 +61,57 @@ fn text(overview: &Overview, place: &str) -> String {
         "PENDING",
         "AGE",
         "WAITS FOR",
-    ];
-    output::sections([
-        match overview.gangs.is_empty() {
-            true => format!("No gangs in {place}.\n"),
-            false => table(header, gangs),
-        },
-        table(
-            [
-                "NODE GROUP",
-                "SIZE",
-                "USABLE",
-                "ORDERED",
-                "MIN",
-                "MAX",
-                "PROBLEM",
-            ],
-            groups,
-        ),
-        table(
-            ["NAMESPACE", "BOOKING", "STATE", "PODS", "AGE", "MESSAGE"],
-            bookings,
-        ),
-    ])
+    ]);
+    for gang in &overview.gangs {
+        let minimum = gang.min_count.map_or("?".into(), |own| own.to_string());
+        let waiting = (gang.waiting.as_ref()).map(|own| format!("{}: {}", own.reason, own.message));
+        gangs.row([
+            &gang.namespace,
+            &gang.title(),
+            &format!("{:?}", gang.phase),
+            &gang.priority,
+            &format!("{}/{minimum}", gang.pods.bound),
+            &(gang.pods.pending + gang.pods.held),
+            &age(gang.created, now),
+            &waiting.unwrap_or_default(),
+        ]);
+    }
+    let mut groups = Table::new([
+        "NODE GROUP",
+        "SIZE",
+        "USABLE",
+        "ORDERED",
+        "MIN",
+        "MAX",
+        "PROBLEM",
+    ]);
+    for group in &overview.node_groups {
+        let ordered = group.orders.iter().map(|order| i64::from(order.count));
+        groups.row([
+            &group.name,
+            &group.size.map_or("?".into(), |size| size.to_string()),
+            &group.usable,
+            &ordered.sum::<i64>(),
+            &group.min_size,
+            &group.max_size,
+            &group.problem.unwrap_or_default(),
+        ]);
+    }
+    let mut bookings = Table::new(["NAMESPACE", "BOOKING", "STATE", "PODS", "AGE", "MESSAGE"]);
+    for own in &overview.bookings {
+        let (pods, age) = (&own.pods, &age(own.created, now));
+        bookings.row([
+            &own.namespace,
+            &own.name,
+            &own.state,
+            pods,
+            age,
+            &own.message,
+        ]);
+    }
+    let gangs = match overview.gangs.is_empty() {
+        true => format!("No gangs in {place}.\n"),
+        false => gangs.render(),
+    };
+    output::sections([gangs, groups.render(), bookings.render()])
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::nodes::{NodeObjects, Stage};
+use super::nodes::{NodeObjects, Serial, Stage};
 use crate::api::node_group::NodeGroup;
 use crate::model::{Instance, InstanceState, ProviderChange, ProviderError, ProviderStatus, Time};
 use crate::providers::changes::{cannot_create_groups, must_grow, must_shrink, not_of_this_group};
@@ -16,9 +16,6 @@ pub const BOOKS_ANNOTATION: &str = "scheduling.muster.dev/simulated";
 
 /// Keeps the books within the 256 KiB that an object's annotations may take.
 const MAX_SIZE: u32 = 5000;
-
-/// Numbers a group's instances. None is used twice, so a repeated removal hits no newcomer.
-pub type Serial = u64;
 
 /// The simulated cloud's record of one group.
 #[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]

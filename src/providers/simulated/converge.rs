@@ -13,8 +13,8 @@ use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::books::{Books, Serial};
-use super::nodes::{NodeObjects, Stage};
+use super::books::Books;
+use super::nodes::{NodeObjects, Serial, Stage};
 use super::{Cloud, api_error, now, slices};
 use crate::api::names::NODE_GROUP_LABEL;
 use crate::api::with_backoff;

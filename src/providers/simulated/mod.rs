@@ -17,7 +17,7 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use tokio::sync::Notify;
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 
 pub use self::books::{BOOKS_ANNOTATION, Books};
 use self::nodes::NodeObjects;
@@ -28,7 +28,8 @@ use crate::model::{ProviderChange, ProviderError, ProviderStatus, Time};
 
 pub(super) struct Simulated {
     cloud: Arc<Cloud>,
-    task: JoinHandle<()>,
+    /// Aborts the task when it is dropped.
+    _task: JoinSet<()>,
 }
 
 struct Cloud {
@@ -48,14 +49,8 @@ impl Simulated {
             timeout: settings.api_timeout,
             changed: Notify::new(),
         });
-        let task = tokio::spawn(converge::run(cloud.clone()));
-        Self { cloud, task }
-    }
-}
-
-impl Drop for Simulated {
-    fn drop(&mut self) {
-        self.task.abort();
+        let _task = JoinSet::from_iter([converge::run(cloud.clone())]);
+        Self { cloud, _task }
     }
 }
 

@@ -8,13 +8,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, OwnerReferenc
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 
-use super::books::Serial;
 use crate::api::names::NODE_GROUP_LABEL;
 use crate::api::node_group::{NodeGroup, Quantity, Simulated, Template};
 use crate::model::{PODS, Time};
 
 /// The API server adds it to each new Node, and leaves it to a controller that may not be running.
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
+
+/// Numbers a group's instances. None is used twice, so a repeated removal hits no newcomer.
+pub type Serial = u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {

@@ -2,19 +2,11 @@
 
 use std::time::Duration;
 
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
+use prometheus_client::metrics::histogram::Histogram;
 
-use super::{Histograms, gauges, register};
+use super::registry::{Buckets, Counters, Histograms, Registry};
 use crate::engine::{CapacityGauges, ScalingEvent, ScalingEventKind};
-
-type Counters<const N: usize> = Family<[(&'static str, &'static str); N], Counter>;
-
-const OUTCOMES: [&str; 3] = ["placed", "delivered", "failed"];
-const NODE_CHANGES: [&str; 3] = ["ordered", "given_back", "scaled_down"];
 
 pub struct CapacityMetrics {
     requests: [Gauge; 3],
@@ -30,64 +22,46 @@ pub struct CapacityMetrics {
 impl CapacityMetrics {
     pub fn new(r: &mut Registry) -> Self {
         let metrics = Self {
-            requests: gauges(
-                r,
+            requests: r.gauges(
                 "muster_provisioning_requests",
                 "Requests that Muster serves and that have not ended, by state",
                 ["waiting", "ordered", "provisioned"].map(|state| ("state", state)),
             ),
-            places_held: register(
-                r,
-                "muster_booked_places",
-                "Places for pods that requests hold",
-                Gauge::default(),
-            ),
-            nodes_expected: register(
-                r,
+            places_held: r.metric("muster_booked_places", "Places for pods that requests hold"),
+            nodes_expected: r.metric(
                 "muster_expected_nodes",
                 "Nodes that are on their way and not usable yet",
-                Gauge::default(),
             ),
-            orders: register(
-                r,
+            orders: r.metric(
                 "muster_orders",
                 "Orders of nodes from one group, by how far they came",
-                Family::default(),
             ),
-            nodes: register(
-                r,
+            nodes: r.metric(
                 "muster_node_changes",
                 "Nodes that were ordered, given back or scaled down",
-                Family::default(),
             ),
-            time_to_usable: register(
-                r,
+            time_to_usable: r.histogram(
                 "muster_order_duration_seconds",
                 "Time from an order until all its nodes are usable",
-                Histogram::new(exponential_buckets(1.0, 2.0, 13)),
+                Buckets(1.0, 2.0, 13),
             ),
-            calls: register(
-                r,
+            calls: r.metric(
                 "muster_provider_calls",
                 "Calls to providers, by method and result",
-                Family::default(),
             ),
-            call_duration: register(
-                r,
+            call_duration: r.histograms(
                 "muster_provider_call_duration_seconds",
                 "Time that a provider took to answer",
-                Histograms::new_with_constructor(|| {
-                    Histogram::new(exponential_buckets(0.005, 2.0, 16))
-                }),
+                Buckets(0.005, 2.0, 16),
             ),
         };
         // A rate needs the zero before the first increment.
-        OUTCOMES
-            .into_iter()
-            .for_each(|outcome| metrics.count_orders(outcome, 0));
-        NODE_CHANGES
-            .into_iter()
-            .for_each(|change| metrics.count_nodes(change, 0));
+        for outcome in ["placed", "delivered", "failed"] {
+            metrics.count_orders(outcome, 0);
+        }
+        for change in ["ordered", "given_back", "scaled_down"] {
+            metrics.count_nodes(change, 0);
+        }
         metrics
     }
 

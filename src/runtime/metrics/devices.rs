@@ -2,10 +2,8 @@
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
 
-use super::{Histograms, Labels, register};
+use super::registry::{Buckets, Histograms, Labels, Registry};
 use crate::engine::{DeviceWait, WaitEnd};
 
 /// As in kube-scheduler, each driver of the cluster is a label value.
@@ -17,19 +15,14 @@ pub struct DeviceMetrics {
 impl DeviceMetrics {
     pub fn new(r: &mut Registry) -> Self {
         Self {
-            allocations: register(
-                r,
+            allocations: r.metric(
                 "scheduler_dra_bindingconditions_allocations",
                 "Allocated devices with binding conditions, by how the wait for them ended",
-                Family::default(),
             ),
-            wait_duration: register(
-                r,
+            wait_duration: r.histograms(
                 "scheduler_dra_bindingconditions_wait_duration_seconds",
                 "Time that a pod waited for binding conditions, once for each of its devices",
-                Histograms::new_with_constructor(|| {
-                    Histogram::new(exponential_buckets(0.1, 2.0, 14))
-                }),
+                Buckets(0.1, 2.0, 14),
             ),
         }
     }

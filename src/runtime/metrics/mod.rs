@@ -3,26 +3,21 @@
 mod capacity;
 mod devices;
 mod laps;
+mod registry;
 
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::{Metric, Registry};
+use prometheus_client::metrics::histogram::Histogram;
 
 use self::capacity::CapacityMetrics;
 use self::devices::DeviceMetrics;
 pub use self::laps::Laps;
-use super::writer::Lane;
+use self::registry::{Buckets, Counters, Histograms, Labels, Registry};
 use crate::engine::{Attempt, Backlog, Bound, IdleGpus};
 use crate::model::Name;
-
-/// Label values come from closed sets, or from the command line.
-type Labels<const N: usize> = [(&'static str, String); N];
-
-type Histograms<const N: usize> = Family<Labels<N>, Histogram, fn() -> Histogram>;
 
 /// As in kube-scheduler, later attempts share one label value.
 const MAX_ATTEMPTS_LABEL: u32 = 15;
@@ -39,33 +34,13 @@ pub struct Metrics {
     preemption_attempts: Counter,
     preemption_victims: Histogram,
     idle_gpus: [Gauge; 4],
-    writes: Family<[(&'static str, &'static str); 2], Counter>,
-    writes_pending: [Gauge; Lane::ALL.len()],
+    writes: Counters<2>,
+    writes_pending: Family<[(&'static str, &'static str); 1], Gauge>,
     pub leader: Gauge,
     pub write_concurrency: Gauge,
     pub events_dropped: Counter,
     pub capacity: CapacityMetrics,
     pub devices: DeviceMetrics,
-}
-
-fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-    registry.register(name, help, metric.clone());
-    metric
-}
-
-fn gauges<const N: usize>(
-    registry: &mut Registry,
-    name: &str,
-    help: &str,
-    labels: [(&'static str, &'static str); N],
-) -> [Gauge; N] {
-    let family = register(
-        registry,
-        name,
-        help,
-        Family::<[(&'static str, &'static str); 1], Gauge>::default(),
-    );
-    labels.map(|label| family.get_or_create(&[label]).clone())
 }
 
 fn by_result(scheduler: &Name, result: &str) -> Labels<2> {
@@ -80,103 +55,30 @@ impl Metrics {
         let mut registry = Registry::default();
         let r = &mut registry;
         let metrics = Self {
-            attempts: register(
-                r,
-                "scheduler_schedule_attempts",
-                "Attempts to schedule pods, by result",
-                Family::default(),
-            ),
-            attempt_duration: register(
-                r,
-                "scheduler_scheduling_attempt_duration_seconds",
-                "Time from the start of an attempt to its binding or refusal",
-                Histograms::new_with_constructor(|| {
-                    Histogram::new(exponential_buckets(0.001, 2.0, 15))
-                }),
-            ),
-            algorithm_duration: register(
-                r,
-                "scheduler_scheduling_algorithm_duration_seconds",
-                "Time to plan one gang or lone pod",
-                Histogram::new(exponential_buckets(0.001 / 256.0, 2.0, 23)),
-            ),
-            point_duration: register(
-                r,
-                "scheduler_framework_extension_point_duration_seconds",
-                "Time that an attempt spends at an extension point, for a sample of the attempts",
-                Histograms::new_with_constructor(|| {
-                    Histogram::new(exponential_buckets(1e-7, 4.0, 12))
-                }),
-            ),
-            attempts_per_pod: register(
-                r,
-                "scheduler_pod_scheduling_attempts",
-                "Attempts that it took to bind a pod",
-                Histogram::new(exponential_buckets(1.0, 2.0, 5)),
-            ),
-            time_to_schedule: register(
-                r,
-                "scheduler_pod_scheduling_sli_duration_seconds",
-                "Time from first seeing a pod without gates to its binding",
-                Histograms::new_with_constructor(|| {
-                    Histogram::new(exponential_buckets(0.01, 2.0, 20))
-                }),
-            ),
-            pending_pods: gauges(
-                r,
+            attempts: r.metric("scheduler_schedule_attempts", "Attempts to schedule pods, by result"),
+            attempt_duration: r.histograms("scheduler_scheduling_attempt_duration_seconds", "Time from the start of an attempt to its binding or refusal", Buckets(0.001, 2.0, 15)),
+            algorithm_duration: r.histogram("scheduler_scheduling_algorithm_duration_seconds", "Time to plan one gang or lone pod", Buckets(0.001 / 256.0, 2.0, 23)),
+            point_duration: r.histograms("scheduler_framework_extension_point_duration_seconds", "Time that an attempt spends at an extension point, for a sample of the attempts", Buckets(1e-7, 4.0, 12)),
+            attempts_per_pod: r.histogram("scheduler_pod_scheduling_attempts", "Attempts that it took to bind a pod", Buckets(1.0, 2.0, 5)),
+            time_to_schedule: r.histograms("scheduler_pod_scheduling_sli_duration_seconds", "Time from first seeing a pod without gates to its binding", Buckets(0.01, 2.0, 20)),
+            pending_pods: r.gauges(
                 "scheduler_pending_pods",
                 "Pods without a place, by queue",
                 ["active", "backoff", "unschedulable", "gated"].map(|queue| ("queue", queue)),
             ),
-            preemption_attempts: register(
-                r,
-                "scheduler_preemption_attempts",
-                "Attempts that looked for victims",
-                Counter::default(),
-            ),
-            preemption_victims: register(
-                r,
-                "scheduler_preemption_victims",
-                "Pods that one preemption evicted",
-                Histogram::new(exponential_buckets(1.0, 2.0, 12)),
-            ),
-            idle_gpus: gauges(
-                r,
+            preemption_attempts: r.metric("scheduler_preemption_attempts", "Attempts that looked for victims"),
+            preemption_victims: r.histogram("scheduler_preemption_victims", "Pods that one preemption evicted", Buckets(1.0, 2.0, 12)),
+            idle_gpus: r.gauges(
                 "muster_held_idle_gpus",
                 "GPUs and devices that are held and that no pod uses, by what they are held for",
                 ["start", "booking", "preemption", "reservation"]
                     .map(|purpose| ("held_for", purpose)),
             ),
-            writes: register(
-                r,
-                "muster_writes",
-                "Writes to the API server, by lane and result",
-                Family::default(),
-            ),
-            writes_pending: gauges(
-                r,
-                "muster_writes_pending",
-                "Writes that are queued or in flight",
-                Lane::ALL.map(|lane| ("lane", lane.name())),
-            ),
-            leader: register(
-                r,
-                "muster_leader",
-                "1 while this instance may write, and 0 while it stands by or cannot renew its Lease",
-                Gauge::default(),
-            ),
-            write_concurrency: register(
-                r,
-                "muster_write_concurrency",
-                "How many writes may be in flight now",
-                Gauge::default(),
-            ),
-            events_dropped: register(
-                r,
-                "muster_events_dropped",
-                "Events that were given up on",
-                Counter::default(),
-            ),
+            writes: r.metric("muster_writes", "Writes to the API server, by lane and result"),
+            writes_pending: r.metric("muster_writes_pending", "Writes that are queued or in flight"),
+            leader: r.metric("muster_leader", "1 while this instance may write, and 0 while it stands by or cannot renew its Lease"),
+            write_concurrency: r.metric("muster_write_concurrency", "How many writes may be in flight now"),
+            events_dropped: r.metric("muster_events_dropped", "Events that were given up on"),
             capacity: CapacityMetrics::new(r),
             devices: DeviceMetrics::new(r),
             registry,
@@ -196,7 +98,7 @@ impl Metrics {
     pub fn encode(&self) -> String {
         let mut text = String::new();
         // Writing to a string cannot fail.
-        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry.0);
         text
     }
 
@@ -259,20 +161,9 @@ impl Metrics {
             .inc();
     }
 
-    pub fn set_backlog(
-        &self,
-        Backlog {
-            active,
-            backoff,
-            unschedulable,
-            gated,
-        }: Backlog,
-    ) {
-        for (gauge, pods) in self
-            .pending_pods
-            .iter()
-            .zip([active, backoff, unschedulable, gated])
-        {
+    pub fn set_backlog(&self, now: Backlog) {
+        let counts = [now.active, now.backoff, now.unschedulable, now.gated];
+        for (gauge, pods) in self.pending_pods.iter().zip(counts) {
             gauge.set(pods.into());
         }
     }
@@ -284,13 +175,13 @@ impl Metrics {
         }
     }
 
-    pub fn wrote(&self, lane: Lane, result: &'static str) {
+    pub fn wrote(&self, lane: &'static str, result: &'static str) {
         self.writes
-            .get_or_create(&[("lane", lane.name()), ("result", result)])
+            .get_or_create(&[("lane", lane), ("result", result)])
             .inc();
     }
 
-    pub fn set_writes_pending(&self, lane: Lane, writes: usize) {
-        self.writes_pending[lane as usize].set(writes.try_into().unwrap_or(i64::MAX));
+    pub fn writes_pending(&self, lane: &'static str) -> Gauge {
+        self.writes_pending.get_or_create(&[("lane", lane)]).clone()
     }
 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt};
-use kube::api::ObjectMeta;
+use kube::api::{ApiResource, ObjectMeta};
+use kube::core::DynamicResourceScope;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
@@ -19,7 +19,7 @@ use super::compact;
 use super::discovery::Discovery;
 use super::snapshot::Snapshot;
 use super::standby::{Lag, Standby};
-use crate::api::wire::Meta;
+use super::wire::{Change, Watched, Wire};
 use crate::api::{with_backoff, with_causes};
 use crate::engine::ObjectId;
 
@@ -82,30 +82,6 @@ impl Source {
     }
 }
 
-/// The slim form of a watched resource.
-pub trait Wire: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
-    type Of: Resource<DynamicType = ()>;
-    /// Whether Muster goes on while it is not served.
-    const OPTIONAL: bool = false;
-    /// Whether most clusters lack it, so that its absence is no news.
-    const RARE: bool = false;
-    /// Versions to try before that of `Of`, best first.
-    const NEWER_VERSIONS: &[&str] = &[];
-
-    fn metadata(&self) -> &Meta<impl Sized>;
-    /// Tells it its version, which the items of a list need not state.
-    fn served_as(&mut self, _version: &str) {}
-}
-
-pub enum Change<W> {
-    Listing,
-    Listed,
-    /// An optional resource is not served. A listing follows once it is.
-    Absent,
-    Applied(W),
-    Deleted(W),
-}
-
 pub fn changes<W: Wire>(source: Source) -> impl Stream<Item = Change<W>> + Send {
     match source {
         Source::Cluster(cluster) => watch(*cluster).left_stream(),
@@ -114,74 +90,66 @@ pub fn changes<W: Wire>(source: Source) -> impl Stream<Item = Change<W>> + Send 
 }
 
 /// Never ends: a watch that fails is logged and resumed.
-fn watch<W: Wire>(
-    Cluster {
-        client,
-        config,
-        discovery,
-        standby,
-    }: Cluster,
-) -> impl Stream<Item = Change<W>> + Send {
-    let resource = format!("{}.{}", W::Of::plural(&()), W::Of::group(&()));
+fn watch<W: Wire>(cluster: Cluster) -> impl Stream<Item = Change<W>> + Send {
+    let watched = W::watched();
+    let ApiResource { plural, group, .. } = &watched.versions[0];
     let mut watch = Watch {
-        events: events::<W>(&client, &config, Version(0)),
-        config,
-        standby,
+        resource: format!("{plural}.{group}").trim_end_matches('.').into(),
+        cluster,
+        watched,
         lag: None,
-        client,
-        discovery,
-        resource: resource.trim_end_matches('.').into(),
-        version: Version(0),
+        version: 0,
         misses: 0,
+        events: stream::empty().boxed(),
         absent: false,
         pending: None,
     };
     let changes = async move {
-        if W::OPTIONAL {
-            watch.discovery.begun().await;
+        if watch.watched.optional {
+            watch.cluster.discovery.begun().await;
         }
+        watch.list_again();
         stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch)))
     };
     changes.flatten_stream()
 }
 
-type Events<W> = BoxStream<'static, watcher::Result<watcher::Event<Watched<W>>>>;
-
-/// An index into [`Wire::NEWER_VERSIONS`]. The one after the last is the type's own version.
-#[derive(Clone, Copy)]
-struct Version(usize);
-
-fn events<W: Wire>(client: &Client, config: &watcher::Config, version: Version) -> Events<W> {
-    let api = Api::all_with(client.clone(), &version);
-    with_backoff(watcher(api, config.clone())).boxed()
-}
-
 struct Watch<W> {
-    client: Client,
-    discovery: Discovery,
+    cluster: Cluster,
+    watched: Watched,
     /// For the log.
     resource: Arc<str>,
-    config: watcher::Config,
-    standby: Arc<Standby>,
     /// Only while it is polled and served: no other watch may hold up a takeover.
     lag: Option<Lag>,
-    version: Version,
+    /// An index into [`Watched::versions`].
+    version: usize,
     /// How many versions in a row were not served.
     misses: usize,
-    events: Events<W>,
+    events: BoxStream<'static, watcher::Result<watcher::Event<Slim<W>>>>,
     absent: bool,
     pending: Option<Change<W>>,
 }
 
 impl<W: Wire> Watch<W> {
+    fn api(&self) -> Api<Slim<W>> {
+        Api::all_with(
+            self.cluster.client.clone(),
+            &self.watched.versions[self.version],
+        )
+    }
+
+    fn list_again(&mut self) {
+        self.events = with_backoff(watcher(self.api(), self.cluster.config.clone())).boxed();
+    }
+
     async fn next(&mut self) -> Option<Change<W>> {
         if let Some(change) = self.pending.take() {
             return Some(change);
         }
-        let resource = &*self.resource.clone();
+        let (resource, versions) = (&*self.resource.clone(), self.watched.versions.len());
         loop {
-            if self.absent && self.misses > W::NEWER_VERSIONS.len() {
-                self.discovery.next_look().await;
+            if self.absent && self.misses >= versions {
+                self.cluster.discovery.next_look().await;
                 self.misses = 0;
             }
             let change = match self.next_event().await? {
@@ -191,18 +159,19 @@ impl<W: Wire> Watch<W> {
                 Ok(watcher::Event::InitDone) => Change::Listed,
                 Ok(watcher::Event::Delete(object)) => Change::Deleted(object.wire),
                 Ok(watcher::Event::InitApply(mut object) | watcher::Event::Apply(mut object)) => {
-                    object.wire.served_as(&Watched::<W>::version(&self.version));
+                    object
+                        .wire
+                        .served_as(&self.watched.versions[self.version].api_version);
                     Change::Applied(object.wire)
                 }
-                Err(error) if W::OPTIONAL && is_not_served(&error) => {
-                    let versions = W::NEWER_VERSIONS.len() + 1;
-                    self.version = Version((self.version.0 + 1) % versions);
-                    self.events = events(&self.client, &self.config, self.version);
+                Err(error) if self.watched.optional && is_not_served(&error) => {
+                    self.version = (self.version + 1) % versions;
+                    self.list_again();
                     self.misses += 1;
                     self.lag = None;
                     if !self.absent && self.misses == versions {
                         self.absent = true;
-                        if !W::RARE {
+                        if !self.watched.rare {
                             info!(resource, "not served; going on without it until it is");
                         }
                         return Some(Change::Absent);
@@ -213,7 +182,7 @@ impl<W: Wire> Watch<W> {
                 Err(watcher::Error::WatchStartFailed(kube::Error::Api(status)))
                     if status.code == 410 =>
                 {
-                    self.events = events(&self.client, &self.config, self.version);
+                    self.list_again();
                     tokio::time::sleep(Duration::from_secs(1)).await;
                     continue;
                 }
@@ -233,10 +202,9 @@ impl<W: Wire> Watch<W> {
     }
 
     /// By the time that this is called, the event before has been passed on.
-    async fn next_event(&mut self) -> Option<watcher::Result<watcher::Event<Watched<W>>>> {
+    async fn next_event(&mut self) -> Option<watcher::Result<watcher::Event<Slim<W>>>> {
         if self.lag.is_none() {
-            let api = || Api::<Watched<W>>::all_with(self.client.clone(), &self.version);
-            self.lag = self.standby.lag(api);
+            self.lag = self.cluster.standby.lag(|| self.api());
         }
         self.lag.take_if(|lag| lag.is_over());
         if let Some(lag) = &mut self.lag {
@@ -245,7 +213,7 @@ impl<W: Wire> Watch<W> {
                 caught_up = lag.has_caught_up() => if caught_up {
                     self.lag = None;
                 } else {
-                    self.events = events(&self.client, &self.config, self.version);
+                    self.list_again();
                 },
                 event = self.events.next() => {
                     if let Some(Ok(watcher::Event::Apply(seen) | watcher::Event::Delete(seen))) = &event {
@@ -291,12 +259,12 @@ fn log_failure(resource: &str, error: &watcher::Error) {
 
 /// Lets kube's watcher carry a slim object. It reads nothing but the resource version.
 #[derive(Clone, Debug)]
-struct Watched<W> {
+struct Slim<W> {
     meta: ObjectMeta,
     wire: W,
 }
 
-impl<'de, W: Wire> Deserialize<'de> for Watched<W> {
+impl<'de, W: Wire> Deserialize<'de> for Slim<W> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let wire = W::deserialize(from)?;
         let meta = ObjectMeta {
@@ -307,24 +275,24 @@ impl<'de, W: Wire> Deserialize<'de> for Watched<W> {
     }
 }
 
-impl<W: Wire> Resource for Watched<W> {
-    type DynamicType = Version;
-    type Scope = <W::Of as Resource>::Scope;
+impl<W: Wire> Resource for Slim<W> {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
 
-    fn kind(_: &Version) -> Cow<'_, str> {
-        W::Of::kind(&())
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.kind)
     }
 
-    fn group(_: &Version) -> Cow<'_, str> {
-        W::Of::group(&())
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.group)
     }
 
-    fn version(Version(index): &Version) -> Cow<'_, str> {
-        (W::NEWER_VERSIONS.get(*index)).map_or_else(|| W::Of::version(&()), |name| (*name).into())
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.version)
     }
 
-    fn plural(_: &Version) -> Cow<'_, str> {
-        W::Of::plural(&())
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.plural)
     }
 
     fn meta(&self) -> &ObjectMeta {

@@ -1,192 +1,256 @@
-//! The resources that are watched, and what each becomes.
+//! The watches, and what each one's objects become for the engine and for the writer.
 
-use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{LimitRange, Namespace, Node, Pod, PodTemplate};
-use k8s_openapi::api::node::v1::RuntimeClass;
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use k8s_openapi::api::scheduling::v1::PriorityClass;
+use std::pin::pin;
 
-use super::Standalone;
-use super::changes::Wire;
-use crate::api::node_group::NodeGroup;
-use crate::api::pod_group::PodGroup;
-use crate::api::provisioning_request::ProvisioningRequest;
-use crate::api::wire::{
-    Meta, WireBudget, WireDaemonSet, WireGroup, WireJob, WireLimitRange, WireNamespace, WireNode,
-    WireNodeGroup, WirePod, WirePriorityClass, WireRequest, WireRuntimeClass, WireTemplate,
-};
+use futures::StreamExt;
+use serde_json::Value;
+use tokio::task::JoinSet;
+
+use super::changes::{Source, changes};
+use super::wire::Wire;
+use super::{Sink, object_id, templates};
+use crate::api::wire::dialects::*;
+use crate::api::wire::owners::*;
+use crate::api::wire::*;
 use crate::api::writes::Target;
-use crate::engine::{Kind, Object, ObjectId};
+use crate::engine::{Event, Kind, Object, Provisioning};
+use crate::model::{StorageKind, StorageObject};
 use crate::runtime::writer::{Stored, WriterInput};
 
-macro_rules! slim_forms {
-    ($($wire:ty: $resource:ty $(, optional = $optional:literal)?;)*) => {$(
-        impl Wire for $wire {
-            type Of = $resource;
-            $(const OPTIONAL: bool = $optional;)?
+pub async fn spawn_all(
+    tasks: &mut JoinSet<()>,
+    source: &Source,
+    sink: &Sink,
+    mode: Provisioning,
+    node_labels: Option<String>,
+) {
+    let mut watches = Watches {
+        tasks,
+        source,
+        sink,
+    };
+    watches.core(node_labels);
+    watches.devices();
+    watches.jobs();
+    watches.volumes();
 
-            fn metadata(&self) -> &Meta<impl Sized> {
-                &self.metadata
-            }
+    let buys = matches!(mode, Provisioning::Auto | Provisioning::Builtin);
+    if buys {
+        watches.node_groups();
+    } else {
+        sink.send(Event::Absent(Kind::NodeGroup)).await;
+        sink.send(Event::Absent(Kind::DaemonSet)).await;
+    }
+    if mode == Provisioning::Off {
+        sink.send(Event::Absent(Kind::Request)).await;
+        sink.send(Event::Absent(Kind::Template)).await;
+    } else {
+        watches.requests();
+        tasks.spawn(templates::follow(source.clone(), sink.clone(), buys));
+    }
+}
+
+struct Watches<'a> {
+    tasks: &'a mut JoinSet<()>,
+    source: &'a Source,
+    sink: &'a Sink,
+}
+
+/// `None` if the object cannot be read, or means nothing.
+type Convert<W> = fn(W) -> Option<Object>;
+
+impl Watches<'_> {
+    fn core(&mut self, node_labels: Option<String>) {
+        self.follow_with(
+            self.source.compact(),
+            Kind::Pod,
+            |pod: WirePod| Some(Object::Pod(pod.into_model().into())),
+            |pod| {
+                pod.outlived_nomination()
+                    .map(WriterInput::OutlivedNomination)
+            },
+        );
+        let node = |node: WireNode| Some(Object::Node(node.into_model().into()));
+        self.follow_with(self.source.selecting(node_labels), Kind::Node, node, |_| {
+            None
+        });
+        self.follow(Kind::Namespace, |namespace: WireNamespace| {
+            let (name, labels) = namespace.into_model();
+            Some(Object::Namespace(name, labels))
+        });
+        self.follow_with(
+            self.source.clone(),
+            Kind::Group,
+            |group: WireGroup| Some(Object::Group(group.to_model()?.into())),
+            |WireGroup {
+                 metadata, status, ..
+             }| {
+                stored(
+                    Target::pod_group(metadata.key(), metadata.uid()),
+                    metadata,
+                    status,
+                )
+            },
+        );
+        self.follow(Kind::Job, |job: WireJob| {
+            Some(Object::Job(job.into_model()))
+        });
+        self.follow(Kind::PriorityClass, |class: WirePriorityClass| {
+            Some(Object::PriorityClass {
+                name: class.metadata.name,
+                value: class.value,
+                default: class.global_default,
+                never_preempts: class.preemption_policy == "Never",
+            })
+        });
+        self.follow(Kind::Budget, |budget: WireBudget| {
+            Some(Object::Budget(budget.into_model()?.into()))
+        });
+    }
+
+    fn devices(&mut self) {
+        self.follow_with(
+            self.source.clone(),
+            Kind::Slice,
+            |slice: WireSlice| Some(Object::Slice(slice.into_model().into())),
+            |slice| slice.spelling().map(WriterInput::Spelling),
+        );
+        self.follow(Kind::DeviceClass, |class: WireDeviceClass| {
+            Some(Object::DeviceClass(class.into_model().into()))
+        });
+        self.follow(Kind::Claim, |claim: WireClaim| {
+            Some(Object::Claim(claim.into_model().into()))
+        });
+        self.follow(Kind::ClaimTemplate, |template: WireClaimTemplate| {
+            let key = template.metadata.key();
+            Some(Object::ClaimTemplate(key, template.into_model().into()))
+        });
+        self.follow(Kind::TaintRule, |rule: WireTaintRule| {
+            Some(Object::TaintRule(rule.into_model()?.into()))
+        });
+    }
+
+    /// Other projects' PodGroups, and the owners that gangs are derived from.
+    fn jobs(&mut self) {
+        self.foreign_groups::<NativeSpec>();
+        self.foreign_groups::<CoschedulingSpec>();
+        self.foreign_groups::<VolcanoSpec>();
+        self.owners::<JobSetSpec>();
+        self.owners::<LeaderWorkerSetSpec>();
+        self.owners::<StatefulSetSpec>();
+        self.owners::<PyTorchJobSpec>();
+        self.owners::<MpiJobSpec>();
+        self.owners::<RayClusterSpec>();
+    }
+
+    fn foreign_groups<S: GroupSpec>(&mut self)
+    where
+        WireForeignGroup<S>: Wire,
+    {
+        self.follow_with(
+            self.source.clone(),
+            Kind::ForeignGroup(S::DIALECT),
+            |group: WireForeignGroup<S>| Some(Object::Group(group.to_model()?.into())),
+            |group| {
+                let (key, uid) = (group.metadata.key(), group.metadata.uid());
+                let target = Target::foreign_group(group.api_version.clone(), key, uid);
+                stored(target, &group.metadata, &group.status)
+            },
+        );
+    }
+
+    fn owners<S: OwnerSpec>(&mut self)
+    where
+        WireOwner<S>: Wire,
+    {
+        self.follow(Kind::Owner(S::KIND), |owner: WireOwner<S>| {
+            Some(Object::Owner(owner.to_model()?.into()))
+        });
+    }
+
+    fn volumes(&mut self) {
+        fn object(model: impl Into<Option<StorageObject>>) -> Option<Object> {
+            Some(Object::Storage(model.into()?.into()))
         }
-    )*};
-}
-pub(super) use slim_forms;
-
-slim_forms! {
-    WirePod: Pod;
-    WireNode: Node;
-    WireNamespace: Namespace;
-    WireGroup: PodGroup;
-    WireJob: Job;
-    WirePriorityClass: PriorityClass;
-    WireBudget: PodDisruptionBudget;
-    WireNodeGroup: NodeGroup, optional = true;
-    WireRequest: ProvisioningRequest, optional = true;
-    WireTemplate: PodTemplate;
-    WireDaemonSet: DaemonSet;
-    WireLimitRange: LimitRange;
-    WireRuntimeClass: RuntimeClass;
-}
-
-impl Standalone for WirePod {
-    const KIND: Kind = Kind::Pod;
-
-    fn id(&self) -> ObjectId {
-        ObjectId::Pod(self.metadata.uid())
+        use {Kind::Storage, StorageKind::*};
+        self.follow::<WireVolumeClaim>(Storage(Claim), |own| object(own.into_model()));
+        self.follow::<WireVolume>(Storage(Volume), |own| object(own.into_model()));
+        self.follow::<WireStorageClass>(Storage(Class), |own| object(own.into_model()));
+        self.follow::<WireCsiDriver>(Storage(Driver), |own| object(own.into_model()));
+        self.follow::<WireStorageCapacity>(Storage(Capacity), |own| object(own.into_model()));
+        self.follow::<WireCsiNode>(Storage(Limits), |own| object(own.into_model()));
+        self.follow::<WireVolumeAttachment>(Storage(Attachment), |own| object(own.into_model()));
     }
 
-    fn into_object(self) -> Option<Object> {
-        Some(Object::Pod(Box::new(self.into_model())))
+    fn node_groups(&mut self) {
+        self.follow_with(
+            self.source.clone(),
+            Kind::NodeGroup,
+            |group: WireNodeGroup| Some(Object::NodeGroup(group.whole?.to_model().into())),
+            |group| {
+                let target = Target::node_group(group.metadata.name.clone(), group.metadata.uid());
+                let stored = Stored::new(target, &group.metadata, &group.status);
+                Some(WriterInput::NodeGroup(
+                    (stored, group.whole.clone()?).into(),
+                ))
+            },
+        );
     }
 
-    fn briefing(&self) -> Option<WriterInput> {
-        self.outlived_nomination()
-            .map(WriterInput::OutlivedNomination)
-    }
-}
-
-impl Standalone for WireNode {
-    const KIND: Kind = Kind::Node;
-
-    fn id(&self) -> ObjectId {
-        ObjectId::Node(self.metadata.name.clone())
-    }
-
-    fn into_object(self) -> Option<Object> {
-        Some(Object::Node(Box::new(self.into_model())))
-    }
-}
-
-impl Standalone for WireNamespace {
-    const KIND: Kind = Kind::Namespace;
-
-    fn id(&self) -> ObjectId {
-        ObjectId::Namespace(self.metadata.name.clone())
+    fn requests(&mut self) {
+        self.follow_with(
+            self.source.clone(),
+            Kind::Request,
+            |request: WireRequest| Some(Object::Request(request.to_model()?.into())),
+            |WireRequest {
+                 metadata, status, ..
+             }| {
+                stored(
+                    Target::request(metadata.key(), metadata.uid()),
+                    metadata,
+                    status,
+                )
+            },
+        );
     }
 
-    fn into_object(self) -> Option<Object> {
-        let (name, labels) = self.into_model();
-        Some(Object::Namespace(name, labels))
-    }
-}
-
-impl Standalone for WireGroup {
-    const KIND: Kind = Kind::Group;
-
-    fn id(&self) -> ObjectId {
-        ObjectId::Group(self.metadata.key())
+    fn follow<W: Wire>(&mut self, kind: Kind, convert: Convert<W>) {
+        self.follow_with(self.source.clone(), kind, convert, |_| None);
     }
 
-    fn into_object(self) -> Option<Object> {
-        self.to_model().map(Box::new).map(Object::Group)
-    }
-
-    fn briefing(&self) -> Option<WriterInput> {
-        let target = Target::pod_group(self.metadata.key(), self.metadata.uid());
-        let stored = Stored::new(target, &self.metadata, &self.status);
-        Some(WriterInput::Stored(Box::new(stored)))
+    /// `for_writer` gives what the writer must know of an object before the engine acts on it.
+    fn follow_with<W: Wire>(
+        &mut self,
+        source: Source,
+        kind: Kind,
+        convert: Convert<W>,
+        for_writer: fn(&W) -> Option<WriterInput>,
+    ) {
+        // A valid one of these can have no effect, and so no place in the model.
+        let may_mean_nothing = matches!(kind, Kind::Budget | Kind::TaintRule | Kind::Storage(_));
+        let sink = self.sink.clone();
+        self.tasks.spawn(async move {
+            let mut changes = pin!(changes::<W>(source.clone()));
+            while let Some(change) = changes.next().await {
+                let mut input = None;
+                let event = change.into_event(kind, |wire| {
+                    input = for_writer(&wire);
+                    let id = object_id(kind, wire.metadata());
+                    convert(wire).map(Event::Applied).unwrap_or_else(|| {
+                        if !may_mean_nothing {
+                            source.reject::<W>(&id);
+                        }
+                        Event::Deleted(id)
+                    })
+                });
+                sink.deliver(input, event).await;
+            }
+        });
     }
 }
 
-impl Standalone for WireJob {
-    const KIND: Kind = Kind::Job;
-
-    fn id(&self) -> ObjectId {
-        ObjectId::Job(self.metadata.uid())
-    }
-
-    fn into_object(self) -> Option<Object> {
-        Some(Object::Job(self.into_model()))
-    }
-}
-
-impl Standalone for WirePriorityClass {
-    const KIND: Kind = Kind::PriorityClass;
-
-    fn id(&self) -> ObjectId {
-        ObjectId::PriorityClass(self.metadata.name.clone())
-    }
-
-    fn into_object(self) -> Option<Object> {
-        Some(Object::PriorityClass {
-            name: self.metadata.name,
-            value: self.value,
-            default: self.global_default,
-            never_preempts: self.preemption_policy == "Never",
-        })
-    }
-}
-
-impl Standalone for WireBudget {
-    const KIND: Kind = Kind::Budget;
-    const MAY_MEAN_NOTHING: bool = true;
-
-    fn id(&self) -> ObjectId {
-        ObjectId::Budget(self.metadata.key())
-    }
-
-    fn into_object(self) -> Option<Object> {
-        self.into_model().map(Box::new).map(Object::Budget)
-    }
-}
-
-impl Standalone for WireNodeGroup {
-    const KIND: Kind = Kind::NodeGroup;
-
-    fn id(&self) -> ObjectId {
-        ObjectId::NodeGroup(self.metadata.name.clone())
-    }
-
-    fn into_object(self) -> Option<Object> {
-        Some(Object::NodeGroup(Box::new(self.whole?.to_model())))
-    }
-
-    fn briefing(&self) -> Option<WriterInput> {
-        let target = Target::node_group(self.metadata.name.clone(), self.metadata.uid());
-        let stored = Stored::new(target, &self.metadata, &self.status);
-        Some(WriterInput::NodeGroup(Box::new((
-            stored,
-            self.whole.clone()?,
-        ))))
-    }
-}
-
-impl Standalone for WireRequest {
-    const KIND: Kind = Kind::Request;
-
-    fn id(&self) -> ObjectId {
-        ObjectId::Request(self.metadata.key())
-    }
-
-    fn into_object(self) -> Option<Object> {
-        self.to_model().map(Box::new).map(Object::Request)
-    }
-
-    fn briefing(&self) -> Option<WriterInput> {
-        let target = Target::request(self.metadata.key(), self.metadata.uid());
-        let stored = Stored::new(target, &self.metadata, &self.status);
-        Some(WriterInput::Stored(Box::new(stored)))
-    }
+fn stored(target: Target, metadata: &Meta, status: &Value) -> Option<WriterInput> {
+    Some(WriterInput::Stored(
+        Stored::new(target, metadata, status).into(),
+    ))
 }

@@ -2,32 +2,28 @@
 
 mod changes;
 mod compact;
-mod devices;
 mod discovery;
-mod jobs;
 mod kinds;
 mod snapshot;
 mod standby;
 mod templates;
-mod volumes;
+mod wire;
 
-use std::pin::pin;
 use std::sync::Arc;
 
-use futures::StreamExt;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 pub use self::changes::Source;
-use self::changes::{Change, Wire, changes};
-pub use self::snapshot::{Entry, GroupKind, Snapshot, Unreadable, Watched};
+pub use self::kinds::spawn_all;
+pub use self::snapshot::{Entry, Snapshot, Unreadable};
 pub use self::standby::Standby;
+use self::wire::{Change, Wire};
+pub use self::wire::{GroupKind, Watched};
 use super::writer::WriterInput;
-use crate::api::wire::{
-    WireBudget, WireGroup, WireJob, WireNamespace, WireNode, WireNodeGroup, WirePod,
-    WirePriorityClass, WireRequest,
-};
-use crate::engine::{Event, Kind, Object, ObjectId, Provisioning};
+use crate::api::wire::Meta;
+use crate::engine::{Event, Kind, ObjectId, Provisioning};
+use crate::model::{ObjectKey, StorageId, StorageKind};
 
 /// Where watches deliver.
 #[derive(Clone)]
@@ -62,93 +58,80 @@ impl Sink {
     }
 }
 
-pub async fn spawn_all(
-    tasks: &mut JoinSet<()>,
-    source: &Source,
-    sink: &Sink,
-    mode: Provisioning,
-    node_labels: Option<String>,
-) {
-    tasks.spawn(follow::<WirePod>(source.compact(), sink.clone()));
-    tasks.spawn(follow::<WireNode>(
-        source.selecting(node_labels),
-        sink.clone(),
-    ));
-    tasks.spawn(follow::<WireNamespace>(source.clone(), sink.clone()));
-    tasks.spawn(follow::<WireGroup>(source.clone(), sink.clone()));
-    tasks.spawn(follow::<WireJob>(source.clone(), sink.clone()));
-    tasks.spawn(follow::<WirePriorityClass>(source.clone(), sink.clone()));
-    tasks.spawn(follow::<WireBudget>(source.clone(), sink.clone()));
-    devices::spawn_all(tasks, source, sink);
-    jobs::spawn_all(tasks, source, sink);
-    volumes::spawn_all(tasks, source, sink);
-
-    let buys = matches!(mode, Provisioning::Auto | Provisioning::Builtin);
-    if buys {
-        tasks.spawn(follow::<WireNodeGroup>(source.clone(), sink.clone()));
-    } else {
-        sink.send(Event::Absent(Kind::NodeGroup)).await;
-        sink.send(Event::Absent(Kind::DaemonSet)).await;
+impl Snapshot {
+    /// Every resource that a watch asks for.
+    pub async fn watched() -> Vec<Watched> {
+        let empty = Self::default();
+        let _ = empty.replay(Provisioning::Auto, drop).await;
+        empty.take_watched()
     }
-    if mode == Provisioning::Off {
-        sink.send(Event::Absent(Kind::Request)).await;
-        sink.send(Event::Absent(Kind::Template)).await;
-    } else {
-        tasks.spawn(follow::<WireRequest>(source.clone(), sink.clone()));
-        tasks.spawn(templates::follow(source.clone(), sink.clone(), buys));
+
+    /// Gives `each` the events of a start on a cluster that holds these objects.
+    pub async fn replay(
+        &self,
+        mode: Provisioning,
+        mut each: impl FnMut(Event),
+    ) -> Result<(), Unreadable> {
+        let (engine, mut events) = mpsc::channel(crate::runtime::EVENT_BUFFER);
+        let mut tasks = JoinSet::new();
+        let source = Source::Snapshot(self.clone());
+        let sink = Sink {
+            engine,
+            writer: mpsc::unbounded_channel().0,
+            standby: Arc::new(Standby::new(true, Default::default())),
+        };
+        spawn_all(&mut tasks, &source, &sink, mode, None).await;
+        drop(sink);
+        while let Some(event) = events.recv().await {
+            each(event);
+        }
+        self.take_problem().map_or(Ok(()), Err)
     }
 }
 
-/// A resource that converts to the model without a look at any other.
-trait Standalone: Wire {
-    const KIND: Kind;
-    /// Whether a valid object can have no effect, and so no place in the model.
-    const MAY_MEAN_NOTHING: bool = false;
-
-    fn id(&self) -> ObjectId;
-    /// `None` if it cannot be read, or means nothing.
-    fn into_object(self) -> Option<Object>;
-    /// What the writer must know of the object before the engine acts on it.
-    fn briefing(&self) -> Option<WriterInput> {
-        None
-    }
-}
-
-async fn follow<W: Standalone>(source: Source, sink: Sink) {
-    let mut changes = pin!(changes::<W>(source.clone()));
-    while let Some(change) = changes.next().await {
-        let mut briefing = None;
-        let event = change.into_event(
-            W::KIND,
-            |deleted| deleted.id(),
-            |wire| {
-                briefing = wire.briefing();
-                let id = wire.id();
-                wire.into_object().map(Event::Applied).unwrap_or_else(|| {
-                    if !W::MAY_MEAN_NOTHING {
-                        source.reject::<W>(&id);
-                    }
-                    Event::Deleted(id)
-                })
-            },
-        );
-        sink.deliver(briefing, event).await;
-    }
-}
-
-impl<W> Change<W> {
-    fn into_event(
-        self,
-        kind: Kind,
-        id: impl FnOnce(W) -> ObjectId,
-        applied: impl FnOnce(W) -> Event,
-    ) -> Event {
+impl<W: Wire> Change<W> {
+    fn into_event(self, kind: Kind, applied: impl FnOnce(W) -> Event) -> Event {
         match self {
             Self::Listing => Event::Listing(kind),
             Self::Listed => Event::Listed(kind),
             Self::Absent => Event::Absent(kind),
             Self::Applied(wire) => applied(wire),
-            Self::Deleted(wire) => Event::Deleted(id(wire)),
+            Self::Deleted(wire) => Event::Deleted(object_id(kind, wire.metadata())),
         }
+    }
+}
+
+/// What `Object::id` would be, also for an object that cannot be converted.
+fn object_id<A>(kind: Kind, metadata: &Meta<A>) -> ObjectId {
+    let (name, key, uid) = (
+        || metadata.name.clone(),
+        || metadata.key(),
+        || metadata.uid(),
+    );
+    match kind {
+        Kind::Pod => ObjectId::Pod(uid()),
+        Kind::Node => ObjectId::Node(name()),
+        Kind::Namespace => ObjectId::Namespace(name()),
+        Kind::Group => ObjectId::Group(key()),
+        Kind::ForeignGroup(dialect) => {
+            ObjectId::Group(ObjectKey::new(key().namespace, dialect.qualify(&name())))
+        }
+        Kind::Job => ObjectId::Job(uid()),
+        Kind::Owner(kind) => ObjectId::Owner(kind, uid()),
+        Kind::PriorityClass => ObjectId::PriorityClass(name()),
+        Kind::Budget => ObjectId::Budget(key()),
+        Kind::NodeGroup => ObjectId::NodeGroup(name()),
+        Kind::Request => ObjectId::Request(key()),
+        Kind::Template => ObjectId::Template(key()),
+        Kind::DaemonSet => ObjectId::DaemonSet(uid()),
+        Kind::Slice => ObjectId::Slice(name()),
+        Kind::DeviceClass => ObjectId::DeviceClass(name()),
+        Kind::Claim => ObjectId::Claim(key()),
+        Kind::ClaimTemplate => ObjectId::ClaimTemplate(key()),
+        Kind::TaintRule => ObjectId::TaintRule(name()),
+        Kind::Storage(kind @ StorageKind::Capacity) => {
+            ObjectId::Storage(StorageId(kind, ObjectKey::new("", uid().0)))
+        }
+        Kind::Storage(kind) => ObjectId::Storage(StorageId(kind, key())),
     }
 }

@@ -2,38 +2,19 @@
 //!
 //! They take the same path to the engine as what is watched, so whatever Muster watches it can simulate.
 
-use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::{Stream, stream};
-use k8s_openapi::ClusterResourceScope;
-use kube::Resource;
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
 
-use super::changes::{Change, Source, Wire};
-use super::{Sink, Standby, spawn_all};
-use crate::engine::{Event, Provisioning};
-
-/// An API group and a kind.
-pub type GroupKind = (String, String);
-
-/// A resource that Muster watches.
-#[derive(Clone, Debug)]
-pub struct Watched {
-    pub group_kind: GroupKind,
-    pub plural: String,
-    /// Best first.
-    pub versions: Vec<String>,
-    pub namespaced: bool,
-}
+use super::wire::{Change, GroupKind, Watched, Wire};
+use crate::model::Name;
 
 #[derive(Debug)]
 pub struct Entry {
     /// Begins a message about it: `job.yaml:3: Job train`.
     pub origin: String,
-    pub version: String,
+    pub api_version: Name,
     pub json: Box<str>,
 }
 
@@ -69,10 +50,6 @@ struct State {
 #[derive(Clone, Default)]
 pub struct Snapshot(Arc<Mutex<State>>);
 
-fn group_kind<W: Wire>() -> GroupKind {
-    (W::Of::group(&()).into(), W::Of::kind(&()).into())
-}
-
 impl Snapshot {
     pub fn new(entries: BTreeMap<GroupKind, Vec<Entry>>) -> Self {
         Self(Arc::new(Mutex::new(State {
@@ -81,53 +58,28 @@ impl Snapshot {
         })))
     }
 
-    /// Every resource that a watch asks for.
-    pub async fn watched() -> Vec<Watched> {
-        let empty = Self::default();
-        let _ = empty.replay(Provisioning::Auto, drop).await;
-        std::mem::take(&mut empty.state().watched)
+    /// The resources that have been asked for.
+    pub(super) fn take_watched(&self) -> Vec<Watched> {
+        std::mem::take(&mut self.state().watched)
     }
 
-    /// Gives `each` the events of a start on a cluster that holds these objects.
-    pub async fn replay(
-        &self,
-        mode: Provisioning,
-        mut each: impl FnMut(Event),
-    ) -> Result<(), Unreadable> {
-        let (engine, mut events) = mpsc::channel(crate::runtime::EVENT_BUFFER);
-        let mut tasks = JoinSet::new();
-        let source = Source::Snapshot(self.clone());
-        let sink = Sink {
-            engine,
-            writer: mpsc::unbounded_channel().0,
-            standby: Arc::new(Standby::new(true, Default::default())),
-        };
-        spawn_all(&mut tasks, &source, &sink, mode, None).await;
-        drop(sink);
-        while let Some(event) = events.recv().await {
-            each(event);
-        }
-        self.state().problem.take().map_or(Ok(()), Err)
+    /// The first object that could not be read.
+    pub(super) fn take_problem(&self) -> Option<Unreadable> {
+        self.state().problem.take()
     }
 
     pub(super) fn changes<W: Wire>(self) -> impl Stream<Item = Change<W>> + Send {
-        let versions = W::NEWER_VERSIONS.iter().map(ToString::to_string);
-        let scope = TypeId::of::<<W::Of as Resource>::Scope>();
-        self.state().watched.push(Watched {
-            group_kind: group_kind::<W>(),
-            plural: W::Of::plural(&()).into(),
-            versions: versions.chain([W::Of::version(&()).into()]).collect(),
-            namespaced: scope != TypeId::of::<ClusterResourceScope>(),
-        });
-        let entries = self.state().entries.remove(&group_kind::<W>());
+        let group_kind = W::watched().group_kind();
+        self.state().watched.push(W::watched());
+        let entries = self.state().entries.remove(&group_kind);
         let objects = entries.into_iter().flatten().filter_map(move |entry| {
             let decoded = entry.decode::<W>();
             let mut state = self.state();
-            state.origins.insert(group_kind::<W>(), entry.origin);
+            state.origins.insert(group_kind.clone(), entry.origin);
             let mut wire = decoded
                 .map_err(|problem| state.problem.get_or_insert(problem))
                 .ok()?;
-            wire.served_as(&entry.version);
+            wire.served_as(&entry.api_version);
             Some(Change::Applied(wire))
         });
         stream::iter(
@@ -141,7 +93,10 @@ impl Snapshot {
     /// The object that was handed out last has turned out to make no sense.
     pub(super) fn reject<W: Wire>(&self) {
         let mut state = self.state();
-        let origin = state.origins.remove(&group_kind::<W>()).unwrap_or_default();
+        let origin = state
+            .origins
+            .remove(&W::watched().group_kind())
+            .unwrap_or_default();
         let problem = format!("{origin}: its spec is missing, or has a value of the wrong type");
         state.problem.get_or_insert(Unreadable(problem));
     }

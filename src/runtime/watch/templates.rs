@@ -5,8 +5,9 @@ use std::pin::pin;
 
 use futures::StreamExt;
 
-use super::changes::{Change, Wire, changes};
-use super::{Sink, Source};
+use super::Sink;
+use super::changes::{Source, changes};
+use super::wire::{Change, Wire};
 use crate::api::wire::{Admission, WireDaemonSet, WireTemplate};
 use crate::engine::{Event, Kind, Object, ObjectId};
 use crate::model::{Name, ObjectKey};
@@ -14,7 +15,8 @@ use crate::model::{Name, ObjectKey};
 pub async fn follow(source: Source, sink: Sink, with_daemon_sets: bool) {
     let mut admission = Admission::default();
     let (mut ranges, mut classes) = (Rules::new(), Rules::new());
-    let (mut templates, mut daemon_sets) = (Known::new(), Known::new());
+    let mut templates = Known::new(Kind::Template, template_event);
+    let mut daemon_sets = Known::new(Kind::DaemonSet, daemon_set_event);
     let mut range_changes = pin!(changes(source.clone()));
     let mut class_changes = pin!(changes(source.clone()));
     let mut template_changes = pin!(changes::<WireTemplate>(source.clone()));
@@ -89,73 +91,54 @@ impl<W: Wire> Rules<W> {
     }
 }
 
-/// A resource that describes pods.
-trait Describes: Wire {
-    const KIND: Kind;
-
-    fn id(&self) -> ObjectId;
-    fn event(&self, admission: &Admission) -> Event;
+fn template_event(template: &WireTemplate, admission: &Admission) -> Event {
+    Event::Applied(Object::Template(template.to_model(admission).into()))
 }
 
-impl Describes for WireTemplate {
-    const KIND: Kind = Kind::Template;
-
-    fn id(&self) -> ObjectId {
-        ObjectId::Template(self.metadata.key())
-    }
-
-    fn event(&self, admission: &Admission) -> Event {
-        Event::Applied(Object::Template(Box::new(self.to_model(admission))))
+fn daemon_set_event(set: &WireDaemonSet, admission: &Admission) -> Event {
+    match set.pod_shape(admission) {
+        Some(shape) => Event::Applied(Object::DaemonSet(set.metadata.uid(), shape.into())),
+        None => Event::Deleted(ObjectId::DaemonSet(set.metadata.uid())),
     }
 }
 
-impl Describes for WireDaemonSet {
-    const KIND: Kind = Kind::DaemonSet;
+/// The objects of one kind that the engine has been told of.
+struct Known<W> {
+    kind: Kind,
+    event: fn(&W, &Admission) -> Event,
+    objects: BTreeMap<ObjectKey, W>,
+}
 
-    fn id(&self) -> ObjectId {
-        ObjectId::DaemonSet(self.metadata.uid())
-    }
-
-    fn event(&self, admission: &Admission) -> Event {
-        match self.pod_shape(admission) {
-            Some(shape) => Event::Applied(Object::DaemonSet(self.metadata.uid(), Box::new(shape))),
-            None => Event::Deleted(self.id()),
+impl<W: Wire> Known<W> {
+    fn new(kind: Kind, event: fn(&W, &Admission) -> Event) -> Self {
+        let objects = BTreeMap::new();
+        Self {
+            kind,
+            event,
+            objects,
         }
-    }
-}
-
-/// The objects that the engine has been told of.
-struct Known<W>(BTreeMap<ObjectKey, W>);
-
-impl<W: Describes> Known<W> {
-    fn new() -> Self {
-        Self(BTreeMap::new())
     }
 
     fn apply(&mut self, change: Change<W>, admission: &Admission) -> Option<Event> {
         match &change {
-            Change::Listing | Change::Absent => self.0.clear(),
+            Change::Listing | Change::Absent => self.objects.clear(),
             Change::Listed => {}
-            Change::Deleted(wire) => drop(self.0.remove(&wire.metadata().key())),
+            Change::Deleted(wire) => drop(self.objects.remove(&wire.metadata().key())),
             Change::Applied(wire) => {
-                let old = self.0.insert(wire.metadata().key(), wire.clone());
+                let old = self.objects.insert(wire.metadata().key(), wire.clone());
                 // A DaemonSet's status changes with every node.
-                if W::KIND == Kind::DaemonSet && old.is_some_and(|old| same_spec(&old, wire)) {
+                if self.kind == Kind::DaemonSet && old.is_some_and(|old| same_spec(&old, wire)) {
                     return None;
                 }
             }
         }
-        Some(change.into_event(W::KIND, |wire| wire.id(), |wire| wire.event(admission)))
+        Some(change.into_event(self.kind, |wire| (self.event)(&wire, admission)))
     }
 
-    fn again(
-        &self,
-        Reach(namespace): &Reach,
-        admission: &Admission,
-    ) -> impl Iterator<Item = Event> {
-        (self.0.iter())
-            .filter(move |(key, _)| namespace.is_empty() || key.namespace == *namespace)
-            .map(move |(_, wire)| wire.event(admission))
+    fn again(&self, reach: &Reach, admission: &Admission) -> impl Iterator<Item = Event> {
+        (self.objects.iter())
+            .filter(move |(key, _)| reach.0.is_empty() || key.namespace == reach.0)
+            .map(move |(_, wire)| (self.event)(wire, admission))
     }
 }
 

@@ -14,17 +14,16 @@ use tracing::{debug, info, warn};
 
 use super::allocations::{AllocationJob, Allocations};
 use super::delayed::Delayed;
-use super::evictions::EvictionWrite;
-use super::retried::{RetriedJob, RetriedWrite, RetriedWrites};
+use super::retried::{RetriedJob, RetriedWrites};
 use super::send::{RETRY, Reply};
 use super::statuses::{StatusJob, Statuses, Urgency, happening};
+use super::steps::RetriedWrite;
 use super::{Lane, WriterInput};
 use crate::api::names::MUSTER;
 use crate::api::writes::{self, Happening, Target, Write};
 use crate::controllers::node_group;
 use crate::engine::{Binding, Bound, Effect, Event, Eviction, PodCondition, ScalingEvent};
-use crate::model::PodRef;
-use crate::model::{Name, Uid};
+use crate::model::{Name, PodRef, Uid};
 use crate::runtime::calls::Calls;
 use crate::runtime::metrics::Metrics;
 
@@ -150,7 +149,9 @@ impl Lanes {
             Effect::Call(call) => self.calls.start(call),
             Effect::Mark(node, marks) => retried.add(RetriedWrite::Mark(node, marks, None), now),
             Effect::WriteGroup(write) => retried.add(RetriedWrite::Group(write), now),
-            Effect::CreateRequest(request) => retried.add(RetriedWrite::ask(request), now),
+            Effect::CreateRequest(request) => {
+                retried.add(RetriedWrite::create_request(request), now)
+            }
             Effect::DeleteRequest(key, uid) => {
                 retried.add(RetriedWrite::Delete(Target::request(key, uid)), now)
             }
@@ -337,13 +338,7 @@ impl Lanes {
             note: event.message.to_string(),
             reporter: pod.scheduler.clone(),
         });
-        self.retried.add(
-            RetriedWrite::Evict(EvictionWrite {
-                eviction,
-                is_marked: false,
-            }),
-            now,
-        );
+        self.retried.add(RetriedWrite::MarkDisrupted(eviction), now);
     }
 
     fn note(&mut self, scaling_event: ScalingEvent) {

@@ -5,13 +5,12 @@
 
 mod allocations;
 mod delayed;
-mod device_writes;
-mod evictions;
 mod flow;
 mod lanes;
 mod retried;
 mod send;
 mod statuses;
+mod steps;
 mod turns;
 
 use std::sync::Arc;
@@ -20,11 +19,11 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use kube::Client;
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 pub use statuses::Stored;
-pub use turns::Lane;
 
 use super::batch_delay::BatchDelay;
 use super::calls::Calls;
@@ -32,12 +31,11 @@ use super::metrics::Metrics;
 use crate::api::node_group::NodeGroup;
 use crate::api::wire::Spelling;
 use crate::engine::{Effect, Event};
-use crate::model::Name;
-use crate::model::PodRef;
+use crate::model::{Name, PodRef};
 use flow::Flow;
 use lanes::Lanes;
 use send::Reply;
-use turns::Turns;
+use turns::{Lane, Turns};
 
 pub enum WriterInput {
     Effects(Vec<Effect>),
@@ -54,6 +52,7 @@ pub enum WriterInput {
 pub struct Writer {
     client: Client,
     metrics: Arc<Metrics>,
+    pending: [Gauge; Lane::ALL.len()],
     lanes: Lanes,
     flow: Flow,
     turns: Turns,
@@ -75,6 +74,7 @@ impl Writer {
         Self {
             client,
             lanes: Lanes::new(calls, engine, metrics.clone(), scheduler_names),
+            pending: Lane::ALL.map(|lane| metrics.writes_pending(lane.name())),
             metrics,
             flow: Flow::new(now),
             turns: Turns::new(now),
@@ -118,7 +118,7 @@ impl Writer {
                 },
                 Some((lane, started, is_read, job, reply)) = writes.next() => {
                     if !is_read {
-                        self.metrics.wrote(lane, reply.name());
+                        self.metrics.wrote(lane.name(), reply.name());
                     }
                     self.account(lane, &reply, started.elapsed());
                     self.lanes.finish(job, reply, Instant::now());
@@ -156,9 +156,8 @@ impl Writer {
     }
 
     fn update_gauges(&self) {
-        for lane in Lane::ALL {
-            self.metrics
-                .set_writes_pending(lane, self.lanes.len(lane) + self.turns.in_flight(lane));
+        for (lane, gauge) in Lane::ALL.into_iter().zip(&self.pending) {
+            gauge.set((self.lanes.len(lane) + self.turns.in_flight(lane)) as i64);
         }
         self.metrics.write_concurrency.set(self.flow.limit() as i64);
     }

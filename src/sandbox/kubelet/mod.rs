@@ -19,7 +19,7 @@ use kube::runtime::controller::{self, Action, Controller};
 use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 
 use super::Error;
 use admission::Admission;
@@ -43,7 +43,9 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 /// terminating pods go away. A node that is absent, or whose `Ready` is `Unknown`, has no kubelet.
 #[derive(Debug)]
 #[must_use = "the kubelet stops when it is dropped"]
-pub struct FakeKubelet(JoinHandle<()>);
+pub struct FakeKubelet {
+    _task: JoinSet<()>,
+}
 
 impl FakeKubelet {
     /// Starts on the current async runtime.
@@ -53,13 +55,8 @@ impl FakeKubelet {
             .with_config(controller::Config::default().concurrency(16));
         let admission = Admission::new(controller.store());
         let reconciles = controller.run(reconcile, retry, Arc::new(Context { client, admission }));
-        Self(tokio::spawn(reconciles.for_each(|_| ready(()))))
-    }
-}
-
-impl Drop for FakeKubelet {
-    fn drop(&mut self) {
-        self.0.abort();
+        let _task = JoinSet::from_iter([reconciles.for_each(|_| ready(()))]);
+        Self { _task }
     }
 }
 

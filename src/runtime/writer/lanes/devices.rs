@@ -6,8 +6,7 @@ use super::Lanes;
 use crate::api::writes::Target;
 use crate::engine::{DeviceEffect, VolumeEffect};
 use crate::runtime::writer::allocations::AllocationJob;
-use crate::runtime::writer::device_writes::DeviceWrite;
-use crate::runtime::writer::retried::RetriedWrite;
+use crate::runtime::writer::steps::RetriedWrite;
 
 impl Lanes {
     pub(super) fn accept_device_effect(&mut self, effect: DeviceEffect, now: Instant) {
@@ -18,8 +17,8 @@ impl Lanes {
             DeviceEffect::Prepare(devices) => allocations.add(AllocationJob::Prepare(devices)),
             DeviceEffect::Unprepare(pod) => allocations.add(AllocationJob::Unprepare(pod)),
             DeviceEffect::Delete(key, uid) => {
-                let write = DeviceWrite::Unprotect(Target::claim(key, uid));
-                self.retried.add(RetriedWrite::Device(write), now);
+                let write = RetriedWrite::UnprotectClaim(Target::claim(key, uid));
+                self.retried.add(write, now);
             }
             DeviceEffect::Waiting(pod, node) => {
                 let note = format!("waiting for the binding conditions of devices on node {node}");
