@@ -1,6 +1,6 @@
 //! Holds objects of Muster's own kinds to their definitions, as `kubectl apply` would.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use boon::{Compiler, ErrorKind, InstanceToken, SchemaIndex, Schemas, ValidationError};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -17,8 +17,8 @@ struct Definition {
     crd: CustomResourceDefinition,
     /// All of its versions have this one.
     schema: Value,
-    compiled: Schemas,
-    index: SchemaIndex,
+    /// Only once it is needed, since its patterns take memory.
+    compiled: OnceLock<(Schemas, SchemaIndex)>,
 }
 
 pub fn check(object: &Tree) -> Result<(), Mistake> {
@@ -31,8 +31,8 @@ pub fn check(object: &Tree) -> Result<(), Mistake> {
     match served {
         Some(definition) => {
             let value = object.clone().into_json(false);
-            let checked = definition.compiled.validate(&value, definition.index);
-            checked.map_err(|error| definition.explain(&error, object))
+            let (schemas, index) = definition.compiled.get_or_init(|| definition.compile());
+            (schemas.validate(&value, *index)).map_err(|error| definition.explain(&error, object))
         }
         None if of_group.any(|own| crds::is_own(&own.crd)) => {
             Err((object.line(), format!("{api_version} has no kind {kind}")))
@@ -55,15 +55,19 @@ impl Definition {
             fields[name] = true.into();
         }
         make_strict(&mut schema);
-        let (mut compiler, mut compiled) = (Compiler::new(), Schemas::new());
-        let added = compiler.add_resource("urn:crd", schema.clone());
-        let index = added.and_then(|()| compiler.compile("urn:crd", &mut compiled));
+        let compiled = OnceLock::new();
         Self {
-            index: index.expect("a CRD's schema is a JSON Schema"),
             crd,
             schema,
             compiled,
         }
+    }
+
+    fn compile(&self) -> (Schemas, SchemaIndex) {
+        let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
+        let added = compiler.add_resource("urn:crd", self.schema.clone());
+        let index = added.and_then(|()| compiler.compile("urn:crd", &mut schemas));
+        (schemas, index.expect("a CRD's schema is a JSON Schema"))
     }
 
     /// Follows the first complaint to its field, in the file and in the schema.
@@ -140,8 +144,10 @@ mod tests {
 
     #[test]
     fn every_definition_compiles_and_has_one_schema_for_all_its_versions() {
-        for Definition { crd, .. } in DEFINITIONS.iter() {
-            let versions = &crd.spec.versions;
+        for definition in DEFINITIONS.iter() {
+            let (schemas, index) = definition.compile();
+            assert!(schemas.validate(&json!({"spek": {}}), index).is_err());
+            let versions = &definition.crd.spec.versions;
             assert!(versions.iter().all(|own| own.schema == versions[0].schema));
         }
     }
