@@ -14,7 +14,7 @@ const TARGET: f64 = 10.0;
 const QUIET: Duration = Duration::from_millis(400);
 
 /// Each request needs one new node. The clock starts before the request is sent, and stops when a
-/// watch shows the order in the cloud's books, so it includes the provider's own read and write.
+/// watch shows the order in the cloud's state, so it includes the provider's own read and write.
 pub async fn measure(market: &Market) -> Result<(), Error> {
     market.add_group("group", SAMPLES).await?;
     let mut groups = market.watch();

@@ -13,7 +13,7 @@ use kube::{Api, Client, Resource};
 use muster::unstable::api::crds;
 use muster::unstable::api::node_group::NodeGroup;
 use muster::unstable::api::provisioning_request::ProvisioningRequest;
-use muster::unstable::providers::simulated::Books;
+use muster::unstable::providers::simulated::CloudState;
 use muster::unstable::sandbox::{ControlPlane, Options, Process};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -24,7 +24,7 @@ use crate::error::Error;
 const GPU: &str = "nvidia.com/gpu";
 const GPUS_PER_NODE: u32 = 8;
 pub const PODS_PER_NODE: u32 = 2;
-const PATIENCE: Duration = Duration::from_secs(180);
+const TIMEOUT: Duration = Duration::from_secs(180);
 
 pub struct Market {
     pub client: Client,
@@ -62,9 +62,9 @@ impl Market {
         &self,
         work: impl Future<Output = Result<(), Error>>,
     ) -> Result<(), Error> {
-        let outcome = tokio::time::timeout(PATIENCE, work).await;
+        let outcome = tokio::time::timeout(TIMEOUT, work).await;
         outcome.map_err(|_| Error::Stalled {
-            seconds: PATIENCE.as_secs(),
+            seconds: TIMEOUT.as_secs(),
             log: self.muster.log_tail(),
         })?
     }
@@ -124,8 +124,8 @@ impl<K> States<K> {
 
 /// The size that the simulated cloud has been asked for.
 pub fn ordered(group: &NodeGroup) -> Result<u32, Error> {
-    let books = Books::of(group).map_err(|error| Error::Wrong(error.to_string()))?;
-    Ok(books.size)
+    let cloud_state = CloudState::of(group).map_err(|error| Error::Wrong(error.to_string()))?;
+    Ok(cloud_state.size)
 }
 
 async fn create<K: Object>(api: Api<K>, name: &str, mut object: Value) -> Result<(), Error> {

@@ -12,7 +12,7 @@ use crate::wire;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const QUIET: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Deferred {
     /// When a write was last seen to be outstanding, to within the polling interval.
@@ -33,7 +33,7 @@ pub async fn wait(api: &Client, muster: Option<&Client>) -> Result<Deferred, Err
         events_dropped: None,
     };
     while seen.last_write.elapsed() < QUIET {
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > TIMEOUT {
             return Err(Error::Restless("the scheduler"));
         }
         tokio::time::sleep(POLL_INTERVAL).await;

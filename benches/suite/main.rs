@@ -123,7 +123,7 @@ async fn compare(args: &Args) -> Result<bool, Error> {
             (0..args.repeats).flat_map(|round| group.iter().map(move |case| (round, case)));
         for (round, case) in rounds {
             let scene = Arc::new(Scene::of(case));
-            for contender in turns(&args.contenders, round).filter(|own| own.can_run(case)) {
+            for contender in in_order(&args.contenders, round).filter(|own| own.can_run(case)) {
                 let (began, run) = (Instant::now(), format!("{}, {contender}", case.name));
                 match run::measure(&mut plane, case, &scene, contender).await {
                     Ok(figures) => {
@@ -176,7 +176,7 @@ fn choose<'a>(cases: &'a [Case], names: &[String]) -> Result<Vec<&'a Case>, Erro
 }
 
 /// Each round begins with another contender, so that none always follows the same one.
-fn turns(contenders: &[Contender], round: usize) -> impl Iterator<Item = Contender> {
+fn in_order(contenders: &[Contender], round: usize) -> impl Iterator<Item = Contender> {
     contenders
         .iter()
         .cycle()

@@ -235,8 +235,9 @@ impl Run<'_> {
                 );
                 let attempts = metrics.total_of(attempts, "result", &["unschedulable"]);
                 // Attempts alone would count one pod many times.
-                let parked = metrics.total_of(pending, "queue", &["unschedulable", "backoff"]);
-                (attempts.min(parked), "were tried")
+                let unschedulable =
+                    metrics.total_of(pending, "queue", &["unschedulable", "backoff"]);
+                (attempts.min(unschedulable), "were tried")
             }
         };
         let rate = f64::from(churn.per_second.get());

@@ -97,12 +97,12 @@ impl Scene {
     /// Where a running pod is, and where a bare binding puts a measured one: on the nodes in turn.
     /// With it comes the number of earlier pods there.
     pub fn place(&self, batch: &Batch, index: usize) -> (&Node, usize) {
-        let (turn, nodes) = (batch.first + index, self.open.len());
-        (&self.nodes[self.open[turn % nodes]], turn / nodes)
+        let (position, nodes) = (batch.first + index, self.open.len());
+        (&self.nodes[self.open[position % nodes]], position / nodes)
     }
 
     /// The node that a bare preemptor takes, and the running pods on it.
-    pub fn prey(&self, preemptor: usize) -> Option<(&Node, impl Iterator<Item = String>)> {
+    pub fn victims(&self, preemptor: usize) -> Option<(&Node, impl Iterator<Item = String>)> {
         let (node, nodes) = (&self.nodes[*self.open.get(preemptor)?], self.open.len());
         let running = self.batches.iter().filter(|batch| batch.pods.running);
         let pods = running.flat_map(move |batch| {

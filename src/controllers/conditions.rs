@@ -7,13 +7,13 @@ use crate::model;
 
 /// A condition, without its type and times.
 #[derive(Clone)]
-pub struct Verdict {
+pub struct ConditionDraft {
     pub holds: bool,
     pub reason: String,
     pub message: String,
 }
 
-impl Verdict {
+impl ConditionDraft {
     pub fn new(holds: bool, reason: impl Into<String>, message: impl Into<String>) -> Self {
         Self {
             holds,
@@ -43,19 +43,19 @@ pub fn news<'a>(old: &[Condition], new: &'a [Condition], type_: &str) -> Option<
 pub fn set(
     conditions: &mut Vec<Condition>,
     type_: &str,
-    verdict: Verdict,
+    draft: ConditionDraft,
     generation: Option<i64>,
     now: Timestamp,
 ) {
-    let status = if verdict.holds { "True" } else { "False" };
+    let status = if draft.holds { "True" } else { "False" };
     let since = find(conditions, type_)
         .filter(|old| old.status == status)
         .map(|old| old.last_transition_time.clone());
     let condition = Condition {
         type_: type_.into(),
         status: status.into(),
-        reason: verdict.reason,
-        message: verdict.message,
+        reason: draft.reason,
+        message: draft.message,
         observed_generation: generation,
         last_transition_time: since.unwrap_or(Time(now)),
     };

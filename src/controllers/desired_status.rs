@@ -24,17 +24,17 @@ pub trait DesiredStatus: Send {
 pub struct Draft {
     pub status: Value,
     /// Events for when the write has succeeded.
-    pub announcements: Vec<Announcement>,
+    pub events: Vec<EventDraft>,
 }
 
-pub struct Announcement {
+pub struct EventDraft {
     pub warning: bool,
     pub action: &'static str,
     pub reason: Name,
     pub note: String,
 }
 
-impl Announcement {
+impl EventDraft {
     pub(super) fn of_provisioning(condition: &Condition, warning: bool) -> Self {
         Self {
             warning,

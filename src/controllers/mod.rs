@@ -25,7 +25,7 @@ use kube::Client;
 use kube::api::PostParams;
 use kube::runtime::watcher;
 
-pub use self::desired_status::{Announcement, DesiredStatus};
+pub use self::desired_status::{DesiredStatus, EventDraft};
 use self::informer::Informer;
 use crate::api::names::MUSTER;
 

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::conditions::{self, Verdict};
-use super::desired_status::{Announcement, DesiredStatus, Draft};
+use super::conditions::{self, ConditionDraft};
+use super::desired_status::{DesiredStatus, Draft, EventDraft};
 use crate::api::node_group::{NodeGroupStatus, ORDERS_FINALIZER, READY};
 use crate::engine::{ScalingEvent, ScalingEventKind};
 use crate::model::NodeGroupReport;
@@ -20,8 +20,8 @@ impl DesiredStatus for NodeGroupReport {
             ..NodeGroupStatus::from_report(self)
         };
         let ready = match &self.problem {
-            Some(problem) => Verdict::of(false, problem),
-            None => Verdict::new(true, READY, "nodes can be ordered from the group"),
+            Some(problem) => ConditionDraft::of(false, problem),
+            None => ConditionDraft::new(true, READY, "nodes can be ordered from the group"),
         };
         conditions::set(
             &mut status.conditions,
@@ -31,9 +31,9 @@ impl DesiredStatus for NodeGroupReport {
             now,
         );
         let news = conditions::news(&stored.conditions, &status.conditions, READY)
-            .map(|news| Announcement::of_provisioning(news, self.problem.is_some()));
+            .map(|news| EventDraft::of_provisioning(news, self.problem.is_some()));
         (status != stored).then(|| Draft {
-            announcements: Vec::from_iter(news),
+            events: Vec::from_iter(news),
             status: serde_json::to_value(status).unwrap_or_default(),
         })
     }
@@ -43,7 +43,7 @@ impl DesiredStatus for NodeGroupReport {
     }
 }
 
-pub fn announce(ScalingEvent { kind, nodes, .. }: &ScalingEvent) -> Announcement {
+pub fn announce(ScalingEvent { kind, nodes, .. }: &ScalingEvent) -> EventDraft {
     let nodes = match nodes {
         1 => "1 node".into(),
         count => format!("{count} nodes"),
@@ -60,7 +60,7 @@ pub fn announce(ScalingEvent { kind, nodes, .. }: &ScalingEvent) -> Announcement
         ScalingEventKind::GivenBack => ("GivenBack", format!("gave back {nodes}")),
         ScalingEventKind::ScaledDown => ("ScaledDown", format!("scaled down by {nodes}")),
     };
-    Announcement {
+    EventDraft {
         warning: matches!(kind, ScalingEventKind::Failed(_)),
         action: "Provisioning",
         reason: reason.into(),

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::conditions::{self, Verdict};
-use super::desired_status::{Announcement, DesiredStatus, Draft};
+use super::conditions::{self, ConditionDraft};
+use super::desired_status::{DesiredStatus, Draft, EventDraft};
 use crate::api::booking;
 use crate::api::provisioning_request::{ProvisioningRequestStatus, condition, reason};
 use crate::api::wire::{acceptor, ending_condition, request_status};
@@ -15,25 +15,31 @@ impl DesiredStatus for RequestReport {
         // Another controller may have come first since the engine decided.
         let stored = request_status(stored).filter(|s| acceptor(s) != Some(Acceptor::Other))?;
         let mut status = stored.clone();
-        let mut set = |type_, verdict| {
+        let mut set = |type_, draft| {
             conditions::set(
                 &mut status.conditions,
                 type_,
-                verdict,
+                draft,
                 Some(self.generation),
                 now,
             )
         };
-        let accepted = Verdict::new(true, reason::ACCEPTED, "Muster serves this request");
+        let accepted = ConditionDraft::new(true, reason::ACCEPTED, "Muster serves this request");
         set(condition::ACCEPTED, accepted);
         let Provisioned { holds, condition } = &self.provisioned;
-        set(condition::PROVISIONED, Verdict::of(*holds, condition));
+        set(
+            condition::PROVISIONED,
+            ConditionDraft::of(*holds, condition),
+        );
         if let Some((ending, condition)) = &self.ended {
-            set(ending_condition(*ending), Verdict::of(true, condition));
+            set(
+                ending_condition(*ending),
+                ConditionDraft::of(true, condition),
+            );
         }
         booking::encode(&self.booking, &mut status.provisioning_class_details);
         (status != stored).then(|| Draft {
-            announcements: announce(self, &stored, &status),
+            events: announce(self, &stored, &status),
             status: serde_json::to_value(status).unwrap_or_default(),
         })
     }
@@ -43,7 +49,7 @@ fn announce(
     report: &RequestReport,
     old: &ProvisioningRequestStatus,
     new: &ProvisioningRequestStatus,
-) -> Vec<Announcement> {
+) -> Vec<EventDraft> {
     let not_found = report.provisioned.condition.reason == reason::CAPACITY_IS_NOT_FOUND;
     let ending = (report.ended.as_ref())
         .map(|(ending, _)| (ending_condition(*ending), *ending != Ending::BookingExpired));
@@ -52,7 +58,7 @@ fn announce(
         .chain(ending)
         .filter_map(|(type_, warning)| {
             let news = conditions::news(&old.conditions, &new.conditions, type_)?;
-            Some(Announcement::of_provisioning(news, warning))
+            Some(EventDraft::of_provisioning(news, warning))
         })
         .collect()
 }
@@ -88,7 +94,7 @@ mod tests {
             .status;
         let announced = |report: RequestReport| {
             let draft = report.draft(&stored, Timestamp::MAX);
-            draft.map(|draft| draft.announcements.len())
+            draft.map(|draft| draft.events.len())
         };
         assert_eq!(announced(first), None);
         assert_eq!(announced(report("CapacityIsOrdered", "1 of 2")), Some(0));

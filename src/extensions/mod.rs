@@ -12,7 +12,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use self::extender::{ConnectError, Extenders, Panel, Whole};
+pub use self::extender::{ConnectError, ExtenderClients, Extenders, RawObject};
 pub use self::native::Registry;
 use crate::model::{Name, Set};
 use crate::planner::{ConfigError, Enabled, Profile, Scoring, ScoringChanges};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-/// A lull lasts this fraction of a write's round trip, so the server is never short of work.
+/// A delay lasts this fraction of a write's round trip, so the server is never short of work.
 const PER_ROUND_TRIP: u32 = 8;
 /// Probes and the Lease wait for it too.
 const LONGEST: Duration = Duration::from_millis(8);

@@ -9,9 +9,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
 use super::EVENT_BUFFER;
-use super::dashboard::{MOST_GANGS, Viewer};
-use super::metrics::{Laps, Metrics};
-use super::shadow::{Decision, Shadow};
+use super::dashboard::{MOST_GANGS, SnapshotRequest};
+use super::dry_run::{Decision, DryRun};
+use super::metrics::{Metrics, PointTimes};
 use super::writer::WriterInput;
 use crate::engine::{Attempt, Engine, Event, ExtenderCall, Settings};
 use crate::model::Time;
@@ -19,7 +19,7 @@ use crate::model::Time;
 /// How long a shutdown waits for the bindings that have been decided.
 const BINDING_GRACE: Duration = Duration::from_secs(20);
 
-/// How long planning may go on before events get their turn again.
+/// How long planning may go on before events are taken in again.
 const PLANNING_SLICE: Duration = Duration::from_millis(10);
 
 /// Capacity's gauges walk every request, so they follow a change only after this long.
@@ -38,9 +38,9 @@ pub struct Driver {
     pub replies: mpsc::UnboundedReceiver<Event>,
     pub writer: mpsc::UnboundedSender<WriterInput>,
     pub extender_calls: mpsc::UnboundedSender<ExtenderCall>,
-    pub viewers: mpsc::Receiver<Viewer>,
+    pub snapshot_requests: mpsc::Receiver<SnapshotRequest>,
     /// In a dry run.
-    pub shadow: Option<Shadow>,
+    pub dry_run: Option<DryRun>,
     pub metrics: Arc<Metrics>,
     /// Cancelled once every watch has synced.
     pub ready: CancellationToken,
@@ -120,19 +120,19 @@ impl Driver {
 
     /// Waits for an event or for `wake`, then takes in all that has arrived.
     async fn take_in(&mut self, engine: &mut Engine, clock: &Clock, wake: Option<Time>) {
-        let mut viewer = self.viewers.try_recv().ok();
-        let first = if viewer.is_some() || wake.is_some_and(|wake| wake <= clock.now()) {
+        let mut request = self.snapshot_requests.try_recv().ok();
+        let first = if request.is_some() || wake.is_some_and(|wake| wake <= clock.now()) {
             None
         } else {
             tokio::select! {
                 Some(reply) = self.replies.recv() => Some(reply),
                 Some(event) = self.events.recv() => Some(event),
-                Some(new) = self.viewers.recv() => { viewer = Some(new); None }
+                Some(new) = self.snapshot_requests.recv() => { request = Some(new); None }
                 () = clock.sleep_until(wake) => None,
             }
         };
-        if let Some(viewer) = viewer {
-            let _ = viewer.send(engine.snapshot(MOST_GANGS));
+        if let Some(request) = request {
+            let _ = request.send(engine.snapshot(MOST_GANGS));
         }
         engine.advance(clock.now());
         let replies = std::iter::from_fn(|| self.replies.try_recv().ok());
@@ -141,8 +141,8 @@ impl Driver {
             .into_iter()
             .chain(replies)
             .chain(events)
-            .for_each(|event| match &mut self.shadow {
-                Some(shadow) => shadow.tell(engine, event),
+            .for_each(|event| match &mut self.dry_run {
+                Some(dry_run) => dry_run.tell(engine, event),
                 None => engine.handle(event),
             });
     }
@@ -174,9 +174,9 @@ impl Driver {
         if !number.is_multiple_of(TIMED_ONE_IN) {
             return engine.attempt_next();
         }
-        let laps = Arc::new(Laps::default());
-        (engine.attempt_next_timed(laps.clone()))
-            .inspect(|attempt| self.metrics.timed(attempt, &laps))
+        let times = Arc::new(PointTimes::default());
+        (engine.attempt_next_timed(times.clone()))
+            .inspect(|attempt| self.metrics.timed(attempt, &times))
     }
 
     /// Returns whether the engine has had answers already.
@@ -186,8 +186,8 @@ impl Driver {
         for call in engine.take_extender_calls() {
             let _ = self.extender_calls.send(call);
         }
-        if let Some(shadow) = &mut self.shadow {
-            let decisions = shadow.answer(engine, now);
+        if let Some(dry_run) = &mut self.dry_run {
+            let decisions = dry_run.answer(engine, now);
             decisions.iter().flatten().for_each(Decision::log);
             return decisions.is_some();
         }

@@ -1,4 +1,4 @@
-//! Answers the engine's consultations. Extenders take whole objects, which Muster otherwise never keeps.
+//! Answers the engine's calls to extenders. Extenders take whole objects, which Muster otherwise never keeps.
 
 use std::future::pending;
 use std::pin::pin;
@@ -18,44 +18,44 @@ use tracing::warn;
 
 use crate::api::{with_backoff, with_causes};
 use crate::engine::{Event, ExtenderCall, ExtenderOutcome};
-use crate::extensions::{Panel, Whole};
+use crate::extensions::{ExtenderClients, RawObject};
 use crate::model::{Map, Name, ObjectKey};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct ExtenderCalls {
-    panel: Panel,
+    extender_clients: ExtenderClients,
     client: Client,
     /// Empty unless some extender takes whole nodes.
-    nodes: Mutex<Map<Name, Whole>>,
+    nodes: Mutex<Map<Name, RawObject>>,
     listed: CancellationToken,
 }
 
 impl ExtenderCalls {
-    pub fn new(panel: Panel, client: Client) -> Self {
+    pub fn new(extender_clients: ExtenderClients, client: Client) -> Self {
         Self {
-            panel,
+            extender_clients,
             client,
             nodes: Mutex::default(),
             listed: CancellationToken::new(),
         }
     }
 
-    /// Never ends. The engine bounds how many questions are open.
+    /// Never ends. The engine bounds how many calls are open.
     pub async fn serve(
         self,
         nodes: watcher::Config,
-        mut questions: mpsc::UnboundedReceiver<ExtenderCall>,
+        mut calls: mpsc::UnboundedReceiver<ExtenderCall>,
         engine: mpsc::UnboundedSender<Event>,
     ) {
         let (mut mirror, mut open) = (pin!(self.mirror_nodes(nodes)), FuturesUnordered::new());
-        let answer = async |question: ExtenderCall| Event::ExtenderDone {
-            answer: self.answer(&question).await,
-            pod: question.pod.uid,
+        let answer = async |call: ExtenderCall| Event::ExtenderDone {
+            answer: self.answer(&call).await,
+            pod: call.pod.uid,
         };
         loop {
             tokio::select! {
-                Some(question) = questions.recv() => open.push(answer(question)),
+                Some(call) = calls.recv() => open.push(answer(call)),
                 // If the engine has gone, the process is on its way out.
                 Some(event) = open.next() => drop(engine.send(event)),
                 () = &mut mirror => return,
@@ -63,8 +63,8 @@ impl ExtenderCalls {
         }
     }
 
-    async fn answer(&self, question: &ExtenderCall) -> ExtenderOutcome {
-        let objects = tokio::time::timeout(READ_TIMEOUT, self.objects(question)).await;
+    async fn answer(&self, call: &ExtenderCall) -> ExtenderOutcome {
+        let objects = tokio::time::timeout(READ_TIMEOUT, self.objects(call)).await;
         let objects = match objects {
             Ok(read) => read.map_err(|error| with_causes(&error)),
             Err(late) => Err(late.to_string()),
@@ -72,22 +72,25 @@ impl ExtenderCalls {
         let (pod, nodes) =
             objects.map_err(|why| format!("cannot read the objects for the extenders: {why}"))?;
         (self
-            .panel
-            .call_extenders(&question.extenders, &pod, question.nodes.clone(), &nodes))
+            .extender_clients
+            .call_extenders(&call.extenders, &pod, call.nodes.clone(), &nodes))
         .await
     }
 
     /// The pod, and the nodes if they are wanted whole. Reads go to the API server's cache.
-    async fn objects(&self, question: &ExtenderCall) -> kube::Result<(Box<RawValue>, Vec<Whole>)> {
-        let ObjectKey { namespace, name } = &question.pod.key;
+    async fn objects(&self, call: &ExtenderCall) -> kube::Result<(Box<RawValue>, Vec<RawObject>)> {
+        let ObjectKey { namespace, name } = &call.pod.key;
         let pods = kube::core::Request::new(Pod::url_path(&(), Some(namespace)));
         let get = pods
             .get(name, &GetParams::any())
             .map_err(kube::Error::BuildRequest)?;
         let (pod, mut nodes) = (self.client.request(get).await?, Vec::new());
-        if self.panel.takes_whole_nodes(Some(&question.extenders)) {
+        if self
+            .extender_clients
+            .takes_whole_nodes(Some(&call.extenders))
+        {
             self.listed.cancelled().await;
-            for name in question.nodes.iter() {
+            for name in call.nodes.iter() {
                 let known = self.nodes().get(name).cloned();
                 nodes.push(match known {
                     Some(node) => node,
@@ -99,7 +102,7 @@ impl ExtenderCalls {
     }
 
     /// The engine's watch can be ahead of the mirror's, or behind. A node that has gone keeps its name.
-    async fn unmirrored(&self, name: &str) -> kube::Result<Whole> {
+    async fn unmirrored(&self, name: &str) -> kube::Result<RawObject> {
         let only = ListParams::default()
             .match_any()
             .fields(&format!("metadata.name={name}"));
@@ -112,7 +115,7 @@ impl ExtenderCalls {
     }
 
     async fn mirror_nodes(&self, config: watcher::Config) {
-        if !self.panel.takes_whole_nodes(None) {
+        if !self.extender_clients.takes_whole_nodes(None) {
             return pending().await;
         }
         let events = watcher(Api::<Node>::all(self.client.clone()), config);
@@ -139,7 +142,7 @@ impl ExtenderCalls {
         }
     }
 
-    fn nodes(&self) -> MutexGuard<'_, Map<Name, Whole>> {
+    fn nodes(&self) -> MutexGuard<'_, Map<Name, RawObject>> {
         self.nodes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

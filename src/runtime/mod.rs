@@ -4,17 +4,17 @@
 //! shares the other one.
 
 mod batch_delay;
-mod calls;
 mod dashboard;
 mod driver;
+mod dry_run;
 pub mod election;
 mod extender_calls;
 mod gate;
 mod http;
 mod metrics;
 pub mod nesting;
+mod provider_calls;
 mod request_crd;
-mod shadow;
 mod watch;
 mod writer;
 
@@ -35,13 +35,13 @@ use crate::engine::{Provisioning, Settings};
 use crate::extensions::{ConnectError, Extenders};
 use crate::{controllers, providers};
 pub use batch_delay::BatchDelay;
-use calls::Calls;
 use driver::Driver;
+pub use dry_run::{Decision, DryRun};
 use election::Election;
 use extender_calls::ExtenderCalls;
 use gate::Gate;
 use metrics::Metrics;
-pub use shadow::{Decision, Shadow};
+use provider_calls::ProviderCalls;
 pub use watch::{Entry, GroupKind, Snapshot, Unreadable, Watched};
 use writer::Writer;
 
@@ -63,7 +63,7 @@ pub struct Options {
     pub node_labels: Option<String>,
     /// In seconds.
     pub watch_timeout: u32,
-    /// The gate never opens, and a shadow takes the effects in place of the writer.
+    /// The gate never opens, and a [`DryRun`] takes the effects in place of the writer.
     pub dry_run: bool,
     pub extenders: Extenders,
     /// The one that the calling runtime rests by.
@@ -97,7 +97,7 @@ pub async fn run(
     options: Options,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let panel = options.extenders.connect().map_err(Error::Extender)?;
+    let extender_clients = options.extenders.connect().map_err(Error::Extender)?;
     let address = options.address;
     let listen = async |address| {
         (TcpListener::bind(address).await).map_err(|source| Error::Listen { address, source })
@@ -116,12 +116,12 @@ pub async fn run(
         stopping: stopping.clone(),
     };
     tasks.spawn(http::serve(listener, probes));
-    let (viewers, viewer_inbox) = mpsc::channel(1);
+    let (snapshot_requests, snapshot_inbox) = mpsc::channel(1);
     if let Some(address) = options.dashboard {
         let listener = listen(address).await?;
         let url = format!("http://{}/", listener.local_addr().unwrap_or(address));
         info!(url, "serving the dashboard");
-        tasks.spawn(dashboard::serve(listener, viewers));
+        tasks.spawn(dashboard::serve(listener, snapshot_requests));
     }
 
     // The writer slows down as a whole on a 429, which it cannot do if the client hides them.
@@ -155,15 +155,19 @@ pub async fn run(
 
     let (events, event_inbox) = mpsc::channel(EVENT_BUFFER);
     let (replies, reply_inbox) = mpsc::unbounded_channel();
-    let (orders, mut order_inbox) = mpsc::unbounded_channel();
+    let (to_writer, mut writer_inbox) = mpsc::unbounded_channel();
 
     let watching = watcher::Config::default().timeout(options.watch_timeout);
-    let (extender_calls, questions) = mpsc::unbounded_channel();
+    let (extender_calls, extender_inbox) = mpsc::unbounded_channel();
     let mut nodes = watching.clone();
     nodes.label_selector.clone_from(&options.node_labels);
-    tasks.spawn(ExtenderCalls::new(panel, client.clone()).serve(nodes, questions, replies.clone()));
+    tasks.spawn(ExtenderCalls::new(extender_clients, client.clone()).serve(
+        nodes,
+        extender_inbox,
+        replies.clone(),
+    ));
 
-    let calls = Calls::new(calls::Context {
+    let calls = ProviderCalls::new(provider_calls::Context {
         client: client.clone(),
         settings: providers,
         engine: replies.clone(),
@@ -180,8 +184,8 @@ pub async fn run(
         options.batch_delay,
     );
     let mut writer = tokio::spawn(async move {
-        while options.dry_run && order_inbox.recv().await.is_some() {}
-        writer.run(order_inbox).await;
+        while options.dry_run && writer_inbox.recv().await.is_some() {}
+        writer.run(writer_inbox).await;
     });
     let standby = Arc::new(watch::Standby::new(leads, ready));
     let source = watch::Source::cluster(
@@ -192,7 +196,7 @@ pub async fn run(
     );
     let sink = watch::Sink {
         engine: events,
-        writer: orders.clone(),
+        writer: to_writer.clone(),
         standby,
     };
     watch::spawn_all(
@@ -220,10 +224,10 @@ pub async fn run(
     let driver = Driver {
         events: event_inbox,
         replies: reply_inbox,
-        writer: orders,
+        writer: to_writer,
         extender_calls,
-        viewers: viewer_inbox,
-        shadow: options.dry_run.then(Shadow::default),
+        snapshot_requests: snapshot_inbox,
+        dry_run: options.dry_run.then(DryRun::default),
         metrics,
         ready: scheduling,
         stopping: stopping.clone(),

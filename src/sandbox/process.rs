@@ -12,7 +12,7 @@ use super::Error;
 use super::watchdog::Watchdog;
 
 /// Generous, because a loaded machine may be starting several control planes at once.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// More frequent probes would slow down a server that is starting.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
@@ -102,7 +102,7 @@ impl Process {
         mut probe: impl FnMut(&Self) -> F,
     ) -> Result<(), Error> {
         let started = Instant::now();
-        while started.elapsed() < PATIENCE {
+        while started.elapsed() < TIMEOUT {
             self.check_running()?;
             // Whoever took the process's port may accept a connection and never answer.
             if tokio::time::timeout(Duration::from_secs(5), probe(self)).await == Ok(true) {
@@ -164,7 +164,7 @@ impl Process {
 
     async fn stop_with(&mut self, signal: Signal) -> Result<ExitStatus, Error> {
         self.send(signal)?;
-        match tokio::time::timeout(PATIENCE, self.wait()).await {
+        match tokio::time::timeout(TIMEOUT, self.wait()).await {
             Ok(status) => status,
             Err(_) => Err(self.timed_out("stopped")),
         }
@@ -189,7 +189,7 @@ impl Process {
         Error::TimedOut {
             program: self.program.clone(),
             state,
-            waited: PATIENCE,
+            waited: TIMEOUT,
             log: self.log_tail(),
         }
     }

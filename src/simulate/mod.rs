@@ -23,7 +23,7 @@ use crate::api::wire::WirePod;
 use crate::engine::{Engine, Event, Object, Settings};
 use crate::extensions::{ConnectError, Extenders};
 use crate::model::{Name, Set, Time, Uid};
-use crate::runtime::{Decision, Shadow, Snapshot, Unreadable, Watched};
+use crate::runtime::{Decision, DryRun, Snapshot, Unreadable, Watched};
 
 /// A simulation ends when nothing has been placed for this much of the engine's time.
 const QUIET: Duration = Duration::from_secs(30);
@@ -112,8 +112,8 @@ impl Simulation {
         let (snapshot, new_pods) = self.store.into_snapshot();
 
         let (mode, schedulers) = (settings.provisioning, settings.scheduler_names.clone());
-        let (mut engine, mut shadow) = (Engine::new(settings, now), Shadow::default());
-        (snapshot.replay(mode, |event| shadow.tell(&mut engine, event))).await?;
+        let (mut engine, mut dry_run) = (Engine::new(settings, now), DryRun::default());
+        (snapshot.replay(mode, |event| dry_run.tell(&mut engine, event))).await?;
         for entry in new_pods {
             let refused = |cause| Error::Input(format!("{}: {cause}", entry.origin));
             let observed = (entry.decode::<WirePod>()?.admitted(&admission)).map_err(refused)?;
@@ -124,19 +124,26 @@ impl Simulation {
                     .is_none()
                     .then(|| observed.pod.uid.clone()),
             );
-            shadow.tell(&mut engine, Event::Applied(Object::Pod(Box::new(observed))));
+            dry_run.tell(&mut engine, Event::Applied(Object::Pod(Box::new(observed))));
         }
 
         let mut outcome = Outcome::default();
-        play(&mut engine, &mut shadow, &extender_calls, now, &mut outcome).await;
-        outcome.finish(&engine, &shadow, &new, &schedulers);
+        play(
+            &mut engine,
+            &mut dry_run,
+            &extender_calls,
+            now,
+            &mut outcome,
+        )
+        .await;
+        outcome.finish(&engine, &dry_run, &new, &schedulers);
         Ok(outcome)
     }
 }
 
 async fn play(
     engine: &mut Engine,
-    shadow: &mut Shadow,
+    dry_run: &mut DryRun,
     extender_calls: &ExtenderCalls,
     mut now: Time,
     outcome: &mut Outcome,
@@ -148,7 +155,7 @@ async fn play(
         if extender_calls.answer_all(engine).await {
             continue;
         }
-        let Some(decisions) = shadow.answer(engine, now) else {
+        let Some(decisions) = dry_run.answer(engine, now) else {
             let Some(next) = engine.next_timer() else {
                 return;
             };

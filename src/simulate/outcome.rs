@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::engine::Engine;
 use crate::model::{Condition, Map, Name, ObjectKey, Pod, PodPhase, Set, Uid};
-use crate::runtime::{Decision, Shadow};
+use crate::runtime::{Decision, DryRun};
 
 #[derive(Serialize, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
@@ -122,11 +122,11 @@ impl Outcome {
     pub(super) fn finish(
         &mut self,
         engine: &Engine,
-        shadow: &Shadow,
+        dry_run: &DryRun,
         new: &Set<Uid>,
         schedulers: &[Name],
     ) {
-        for request in shadow.requests().filter(|own| new.contains(&own.uid)) {
+        for request in dry_run.requests().filter(|own| new.contains(&own.uid)) {
             let status = request.stored.provisioned.as_ref().map(|(own, _)| own);
             let ending = request
                 .stored
@@ -146,7 +146,7 @@ impl Outcome {
         self.requests
             .sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
         self.all_placed = self.requests.iter().all(|own| own.provisioned);
-        for pod in shadow.unbound_pods() {
+        for pod in dry_run.unbound_pods() {
             let (is_new, is_ours) = (new.contains(&pod.uid), schedulers.contains(&pod.scheduler));
             let is_pending =
                 pod.phase == PodPhase::Active && !pod.deleting && !self.placed.contains(&pod.uid);
@@ -200,7 +200,7 @@ impl Outcome {
             Some(known) => known.clone(),
             None => condition(
                 "Undecided",
-                "the simulation ended before its turn did".into(),
+                "the simulation ended before its scheduling cycle".into(),
             ),
         }
     }

@@ -65,8 +65,8 @@ impl Definition {
 
     fn compile(&self) -> (Schemas, SchemaIndex) {
         let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
-        let added = compiler.add_resource("urn:crd", self.schema.clone());
-        let index = added.and_then(|()| compiler.compile("urn:crd", &mut schemas));
+        (compiler.add_resource("urn:crd", self.schema.clone())).expect("that is a URL");
+        let index = compiler.compile("urn:crd", &mut schemas);
         (schemas, index.expect("a CRD's schema is a JSON Schema"))
     }
 

@@ -30,7 +30,7 @@ fn drained(case: &workload::Case) -> (Scene, Stored) {
         }
     }
     if let Some(workload::Fate::Victims(each)) = scene.churn.as_ref().map(|churn| churn.expect) {
-        let (node, victims) = scene.prey(0).unwrap();
+        let (node, victims) = scene.victims(0).unwrap();
         stored.insert(churn_name(0), node.name.clone());
         for victim in victims.take(each.get()) {
             assert_eq!(stored.remove(&victim).as_ref(), Some(&node.name));

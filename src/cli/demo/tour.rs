@@ -1,4 +1,4 @@
-//! The stage: a sandbox with Muster running, and the means to act on it and tell what happens.
+//! A sandbox with Muster running, and the means to act on it and tell what happens.
 
 use std::ffi::OsStr;
 use std::fmt::Display;
@@ -12,7 +12,7 @@ use super::Error;
 use crate::api::crds;
 use crate::sandbox::{ControlPlane, FakeKubelet, Options, Process, free_port};
 
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A file of `examples/`, built in so that the demo runs anywhere.
@@ -94,14 +94,14 @@ impl Tour {
         look: impl AsyncFn(&Client) -> Result<Option<T>, Error>,
     ) -> Result<T, Error> {
         let started = Instant::now();
-        while started.elapsed() < PATIENCE {
+        while started.elapsed() < TIMEOUT {
             self.scheduler.check_running().map_err(Error::Sandbox)?;
             if let Some(found) = look(&self.client).await? {
                 return Ok(found);
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
-        let seconds = PATIENCE.as_secs();
+        let seconds = TIMEOUT.as_secs();
         Err(self.went_wrong(format!("waited {seconds} s in vain for {expectation}")))
     }
 

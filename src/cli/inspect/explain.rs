@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::advice::advice;
-use super::facts::{Fact, PodFact};
 use super::overview::{Booking, Gang, Overview, is_pending};
+use super::summary::{PodSummary, Summary};
 use super::{Error, age};
 use crate::api::pod_group::{Domain, Phase};
 use crate::cli::output::{self, plain, some_of};
@@ -43,17 +43,17 @@ struct OrderOf<'a> {
 }
 
 pub async fn run(Args { name, common }: Args) -> Result<(), Error> {
-    let (feed, place) = common.feed(false).await?;
+    let (watches, place) = common.watch(false).await?;
     let target = Target::new(&name);
-    let pods = feed.facts().filter_map(|fact| match fact {
-        Fact::Pod(own) => Some(&**own),
+    let pods = watches.summaries().filter_map(|summary| match summary {
+        Summary::Pod(own) => Some(&**own),
         _ => None,
     });
     // What was asked for by name is shown whichever scheduler it is for.
     let named = Vec::from_iter(pods.filter(|own| target.is_pod(own) || target.owns_pod(own)));
     let mut schedulers = BTreeSet::from_iter(common.scheduler_name.iter().cloned());
     schedulers.extend(named.iter().map(|own| own.pod.scheduler.clone()));
-    let overview = Overview::new(feed.facts(), &Vec::from_iter(schedulers));
+    let overview = Overview::new(watches.summaries(), &Vec::from_iter(schedulers));
 
     let mut gangs = target.among(&overview.gangs);
     let started = named.iter().filter(|_| gangs.is_empty());
@@ -111,11 +111,11 @@ impl<'a> Target<'a> {
         owners.any(|(kind, name)| self.is(kind, name))
     }
 
-    fn is_pod(&self, own: &PodFact) -> bool {
+    fn is_pod(&self, own: &PodSummary) -> bool {
         self.is("Pod", &own.pod.key.name)
     }
 
-    fn owns_pod(&self, own: &PodFact) -> bool {
+    fn owns_pod(&self, own: &PodSummary) -> bool {
         self.is_one_of([&own.controller, &own.derives_from])
     }
 
@@ -287,7 +287,7 @@ impl<'a> Explanation<'a> {
     }
 }
 
-fn requests(own: &PodFact) -> String {
+fn requests(own: &PodSummary) -> String {
     let amounts = own
         .requests
         .iter()

@@ -2,14 +2,14 @@
 
 mod advice;
 pub mod explain;
-mod facts;
-mod feed;
 mod overview;
 pub mod status;
+mod summary;
+mod watches;
 
 use jiff::Timestamp;
 
-use self::feed::Feed;
+use self::watches::Watches;
 use super::output::{self, Format};
 use super::{cluster, values};
 use crate::api::names::MUSTER;
@@ -44,16 +44,16 @@ pub enum Error {
 
 impl Args {
     /// Also says in words where it looks.
-    async fn feed(&self, keeps_watching: bool) -> Result<(Feed, String), Error> {
+    async fn watch(&self, keeps_watching: bool) -> Result<(Watches, String), Error> {
         let client = self.cluster.connect().await?;
         let namespace = (!self.all_namespaces).then(|| client.default_namespace());
-        let feed = Feed::start(&client, namespace, keeps_watching).await?;
-        if !feed.forbidden.is_empty() {
-            let resources = feed.forbidden.join(" or ");
+        let watches = Watches::start(&client, namespace, keeps_watching).await?;
+        if !watches.forbidden.is_empty() {
+            let resources = watches.forbidden.join(" or ");
             eprintln!("note: you may not list {resources}, so they are left out");
         }
         let place = namespace.map_or("any namespace".into(), |own| format!("namespace {own}"));
-        Ok((feed, place))
+        Ok((watches, place))
     }
 }
 

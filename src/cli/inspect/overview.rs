@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::facts::{Fact, GroupFact, PodFact};
+use super::summary::{GroupSummary, PodSummary, Summary};
 use crate::api::node_group::{NodeGroup, Order, READY};
 use crate::api::pod_group::{Phase, PodCounts, Waiting};
 use crate::api::wire::ending_condition;
@@ -16,9 +16,9 @@ use crate::model::{Dialect, Map, Name, ObjectKey, Origin, Pod, PodPhase, Request
 #[derive(Serialize, Default)]
 #[serde(rename_all = "camelCase")]
 pub struct Overview<'a> {
-    /// Those that wait come first, in the order of their turns.
+    /// Those that wait come first, in the queue's order.
     pub gangs: Vec<Gang<'a>>,
-    pub node_groups: Vec<Supply<'a>>,
+    pub node_groups: Vec<NodeGroupState<'a>>,
     pub bookings: Vec<Booking<'a>>,
 }
 
@@ -37,15 +37,15 @@ pub struct Gang<'a> {
     pub created: Timestamp,
     pub waiting: Option<Waiting>,
     #[serde(skip)]
-    pub group: Option<&'a GroupFact>,
+    pub group: Option<&'a GroupSummary>,
     /// For a gang from an owner that has several, the members of them all.
     #[serde(skip)]
-    pub members: Vec<&'a PodFact>,
+    pub members: Vec<&'a PodSummary>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Supply<'a> {
+pub struct NodeGroupState<'a> {
     pub name: String,
     pub min_size: i32,
     pub max_size: i32,
@@ -80,14 +80,15 @@ pub fn is_pending(pod: &Pod) -> bool {
 
 impl<'a> Overview<'a> {
     /// Of the pods with these scheduler names.
-    pub fn new(facts: impl Iterator<Item = &'a Fact>, schedulers: &[Name]) -> Self {
+    pub fn new(summaries: impl Iterator<Item = &'a Summary>, schedulers: &[Name]) -> Self {
         let mut overview = Self::default();
-        let mut groups: BTreeMap<ObjectKey, (Option<&GroupFact>, Vec<&PodFact>)> = BTreeMap::new();
-        let mut families: BTreeMap<(&Name, &String), Vec<&PodFact>> = BTreeMap::new();
+        let mut groups: BTreeMap<ObjectKey, (Option<&GroupSummary>, Vec<&PodSummary>)> =
+            BTreeMap::new();
+        let mut families: BTreeMap<(&Name, &String), Vec<&PodSummary>> = BTreeMap::new();
         let (mut lone, mut classes) = (Vec::new(), Map::default());
-        for fact in facts {
-            match fact {
-                Fact::Pod(own) if schedulers.contains(&own.pod.scheduler) => {
+        for summary in summaries {
+            match summary {
+                Summary::Pod(own) if schedulers.contains(&own.pod.scheduler) => {
                     let namespace = &own.pod.key.namespace;
                     match (&own.pod.group, &own.derives_from) {
                         (Some(name), _) => {
@@ -100,11 +101,13 @@ impl<'a> Overview<'a> {
                         _ => lone.push(&**own),
                     }
                 }
-                Fact::Pod(_) => {}
-                Fact::Group(own) => groups.entry(own.group.key.clone()).or_default().0 = Some(own),
-                Fact::Request(request) => overview.bookings.push(Booking::of(request)),
-                Fact::NodeGroup(group) => overview.node_groups.push(Supply::of(group)),
-                Fact::PriorityClass(name, value) => drop(classes.insert(name, *value)),
+                Summary::Pod(_) => {}
+                Summary::Group(own) => {
+                    groups.entry(own.group.key.clone()).or_default().0 = Some(own)
+                }
+                Summary::Request(request) => overview.bookings.push(Booking::of(request)),
+                Summary::NodeGroup(group) => overview.node_groups.push(NodeGroupState::of(group)),
+                Summary::PriorityClass(name, value) => drop(classes.insert(name, *value)),
             }
         }
         let mut groupless = families.clone();
@@ -127,21 +130,21 @@ impl<'a> Overview<'a> {
         overview
             .gangs
             .extend(lone.filter(|own| is_pending(&own.pod)).map(Gang::lone));
-        overview.gangs.sort_by_cached_key(Gang::turn);
+        overview.gangs.sort_by_cached_key(Gang::queue_order);
         overview
     }
 }
 
 impl<'a> Gang<'a> {
-    pub fn lone(own: &'a PodFact) -> Self {
+    pub fn lone(own: &'a PodSummary) -> Self {
         Self::new("Pod", own.pod.key.clone(), None, vec![own])
     }
 
     fn new(
         kind: &'static str,
         key: ObjectKey,
-        group: Option<&'a GroupFact>,
-        members: Vec<&'a PodFact>,
+        group: Option<&'a GroupSummary>,
+        members: Vec<&'a PodSummary>,
     ) -> Self {
         let pods = || members.iter().map(|own| &own.pod);
         let live = pods().filter(|pod| pod.phase == PodPhase::Active && !pod.deleting);
@@ -170,7 +173,7 @@ impl<'a> Gang<'a> {
     }
 
     /// As the scheduler orders them: priority, then replacements, then the longest wait.
-    fn turn(&self) -> impl Ord + use<> {
+    fn queue_order(&self) -> impl Ord + use<> {
         let pending = self.members.iter().filter(|own| is_pending(&own.pod));
         let since = pending.map(|own| timestamp(own.pod.created)).min();
         let replaces = self.phase != Phase::Scheduled && self.pods.bound + self.pods.succeeded > 0;
@@ -239,7 +242,7 @@ fn by_members<'a>(
     (phase, counts, waiting)
 }
 
-impl<'a> Supply<'a> {
+impl<'a> NodeGroupState<'a> {
     fn of(group: &'a NodeGroup) -> Self {
         let status = group.status.as_ref();
         let mut conditions = status.into_iter().flat_map(|own| &own.conditions);

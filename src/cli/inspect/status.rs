@@ -22,10 +22,10 @@ pub struct Args {
 }
 
 pub async fn run(Args { watch, common }: Args) -> Result<(), Error> {
-    let (mut feed, place) = common.feed(watch).await?;
+    let (mut watches, place) = common.watch(watch).await?;
     let mut shown = None;
     loop {
-        let overview = Overview::new(feed.facts(), &common.scheduler_name);
+        let overview = Overview::new(watches.summaries(), &common.scheduler_name);
         let state = serde_json::to_string(&overview).ok();
         if state != shown {
             let separator = match common.output {
@@ -42,9 +42,9 @@ pub async fn run(Args { watch, common }: Args) -> Result<(), Error> {
             }
             shown = state;
         }
-        feed.next().await?;
+        watches.next().await?;
         let until = tokio::time::Instant::now() + GATHER;
-        while let Ok(change) = tokio::time::timeout_at(until, feed.next()).await {
+        while let Ok(change) = tokio::time::timeout_at(until, watches.next()).await {
             change?;
         }
     }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::status::{announce, verdict};
+use super::status::{announce, scheduled};
 use crate::controllers::conditions;
 use crate::controllers::desired_status::Draft;
 use crate::model::{Dialect, GroupReport, Phase};
@@ -27,7 +27,7 @@ pub fn draft(
     let differs = fields.any(|(key, new)| stored.get(key).unwrap_or(&json!(0)) != new);
     let is_news = status["phase"] != stored["phase"] || reasons(&status).ne(reasons(stored));
     differs.then(|| Draft {
-        announcements: Vec::from_iter(is_news.then(|| announce(report))),
+        events: Vec::from_iter(is_news.then(|| announce(report))),
         status,
     })
 }
@@ -48,14 +48,14 @@ fn native(report: &GroupReport, stored: &Value, now: Timestamp) -> Value {
     };
     let mut all: Vec<_> = Deserialize::deserialize(&stored["conditions"]).unwrap_or_default();
     let settled = conditions::find(&all, type_).is_some_and(|old| old.status == "True");
-    let mut verdict = verdict(report);
-    if settled || !(verdict.holds || report.waiting.is_some()) {
+    let mut draft = scheduled(report);
+    if settled || !(draft.holds || report.waiting.is_some()) {
         return json!({});
     }
-    if !verdict.holds && verdict.reason != "SchedulerError" {
-        verdict.reason = "Unschedulable".into();
+    if !draft.holds && draft.reason != "SchedulerError" {
+        draft.reason = "Unschedulable".into();
     }
-    conditions::set(&mut all, type_, verdict, Some(report.generation), now);
+    conditions::set(&mut all, type_, draft, Some(report.generation), now);
     json!({"conditions": all})
 }
 

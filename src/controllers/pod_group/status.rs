@@ -6,15 +6,15 @@ use serde_json::Value;
 
 use crate::api::names::POD_GROUP_SCHEDULED;
 use crate::api::pod_group::{Domain, Phase, PodCounts, PodGroupStatus, Rejection, Run, Waiting};
-use crate::controllers::conditions::{self, Verdict};
-use crate::controllers::desired_status::{Announcement, Draft};
+use crate::controllers::conditions::{self, ConditionDraft};
+use crate::controllers::desired_status::{Draft, EventDraft};
 use crate::model::{self, Condition, GroupReport};
 
 pub fn draft(report: &GroupReport, stored: &Value, now: Timestamp) -> Option<Draft> {
     let stored = PodGroupStatus::deserialize(stored).unwrap_or_default();
     let status = status(report, &stored, now);
     (status != stored && may_replace(&stored, &status)).then(|| Draft {
-        announcements: Vec::from_iter((status.phase != stored.phase).then(|| announce(report))),
+        events: Vec::from_iter((status.phase != stored.phase).then(|| announce(report))),
         status: serde_json::to_value(status).unwrap_or_default(),
     })
 }
@@ -41,7 +41,7 @@ fn status(report: &GroupReport, stored: &PodGroupStatus, now: Timestamp) -> PodG
     conditions::set(
         &mut conditions,
         POD_GROUP_SCHEDULED,
-        verdict(report),
+        scheduled(report),
         Some(report.generation),
         now,
     );
@@ -72,13 +72,13 @@ fn status(report: &GroupReport, stored: &PodGroupStatus, now: Timestamp) -> PodG
     }
 }
 
-pub(super) fn verdict(report: &GroupReport) -> Verdict {
+pub(super) fn scheduled(report: &GroupReport) -> ConditionDraft {
     match &report.waiting {
         _ if report.run.whole_start.is_some() => {
-            Verdict::new(true, "Scheduled", "the gang has started whole")
+            ConditionDraft::new(true, "Scheduled", "the gang has started whole")
         }
-        Some(condition) => Verdict::of(false, condition),
-        None => Verdict::new(
+        Some(condition) => ConditionDraft::of(false, condition),
+        None => ConditionDraft::new(
             false,
             "Binding",
             "the members have room and are being bound",
@@ -112,7 +112,7 @@ fn waiting(condition: &Condition, report: &GroupReport) -> Waiting {
     }
 }
 
-pub(super) fn announce(report: &GroupReport) -> Announcement {
+pub(super) fn announce(report: &GroupReport) -> EventDraft {
     let counts = report.counts;
     let note = match (report.phase, &report.waiting) {
         (model::Phase::Binding, _) => format!("members still to be bound: {}", counts.held),
@@ -124,7 +124,7 @@ pub(super) fn announce(report: &GroupReport) -> Announcement {
             .unwrap_or_default(),
     };
     let reason = format!("{:?}", phase(report.phase)).into();
-    Announcement {
+    EventDraft {
         warning: report.phase == model::Phase::Unschedulable,
         action: "Scheduling",
         reason,

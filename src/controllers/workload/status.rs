@@ -7,7 +7,7 @@ use super::children::{Child, Problem};
 use crate::api::names::POD_GROUP_SCHEDULED;
 use crate::api::pod_group::{PodCounts, PodGroup};
 use crate::api::workload::{POD_GROUPS_CREATED, PodGroupSummary, Workload, WorkloadStatus};
-use crate::controllers::conditions::{self, Verdict};
+use crate::controllers::conditions::{self, ConditionDraft};
 
 /// Equals the Workload's present status if nothing has changed, whatever `now` is.
 pub fn sum_up(workload: &Workload, children: &[Child], now: Timestamp) -> WorkloadStatus {
@@ -29,11 +29,11 @@ pub fn sum_up(workload: &Workload, children: &[Child], now: Timestamp) -> Worklo
     let generation = workload.metadata.generation;
     let old = workload.status.as_ref().map(|old| old.conditions.clone());
     let mut conditions = old.unwrap_or_default();
-    for (type_, verdict) in [
+    for (type_, draft) in [
         (POD_GROUPS_CREATED, created),
         (POD_GROUP_SCHEDULED, scheduled),
     ] {
-        conditions::set(&mut conditions, type_, verdict, generation, now);
+        conditions::set(&mut conditions, type_, draft, generation, now);
     }
     WorkloadStatus {
         observed_generation: generation,
@@ -44,17 +44,17 @@ pub fn sum_up(workload: &Workload, children: &[Child], now: Timestamp) -> Worklo
     }
 }
 
-fn all_created(problems: &[&Problem]) -> Verdict {
+fn all_created(problems: &[&Problem]) -> ConditionDraft {
     let Some(first) = problems.first() else {
-        return Verdict::new(true, "Created", "Each template has its PodGroup");
+        return ConditionDraft::new(true, "Created", "Each template has its PodGroup");
     };
     let messages: Vec<_> = problems.iter().map(|p| p.message.as_str()).collect();
-    Verdict::new(false, first.reason, messages.join(". "))
+    ConditionDraft::new(false, first.reason, messages.join(". "))
 }
 
-fn all_scheduled(groups: &[&PodGroup]) -> Verdict {
+fn all_scheduled(groups: &[&PodGroup]) -> ConditionDraft {
     let Some(first) = groups.iter().find(|group| !is_scheduled(group)) else {
-        return Verdict::new(true, "Scheduled", "Each PodGroup has been scheduled");
+        return ConditionDraft::new(true, "Scheduled", "Each PodGroup has been scheduled");
     };
     let name = first.name_any();
     let (reason, message) = match first.status.as_ref().and_then(|s| s.waiting.as_ref()) {
@@ -67,7 +67,7 @@ fn all_scheduled(groups: &[&PodGroup]) -> Verdict {
             format!("PodGroup {name} has not been scheduled yet"),
         ),
     };
-    Verdict::new(false, reason, message)
+    ConditionDraft::new(false, reason, message)
 }
 
 fn is_scheduled(group: &PodGroup) -> bool {

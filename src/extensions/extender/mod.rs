@@ -25,14 +25,14 @@ use crate::planner::{ExtenderTerms, tidy};
 const SPARE_BYTES: usize = 16 << 20;
 
 /// An object as the API server has it, in JSON.
-pub type Whole = Arc<RawValue>;
+pub type RawObject = Arc<RawValue>;
 
 /// Those of all profiles.
 #[derive(Default)]
 pub struct Extenders(Vec<(Extender, kube::Config)>);
 
 /// The extenders, each with its connections.
-pub struct Panel(Vec<(Extender, Client)>);
+pub struct ExtenderClients(Vec<(Extender, Client)>);
 
 struct Extender {
     name: Name,
@@ -58,7 +58,7 @@ enum CallError {
     #[error("it says: {0}")]
     Said(String),
     #[error("it accepted the node {0}, which it was not offered")]
-    Stranger(Name),
+    UnknownNode(Name),
 }
 
 impl Extenders {
@@ -95,7 +95,7 @@ impl Extenders {
     }
 
     /// It sends nothing yet, and needs a runtime.
-    pub fn connect(self) -> Result<Panel, ConnectError> {
+    pub fn connect(self) -> Result<ExtenderClients, ConnectError> {
         let connect = |(extender, endpoint): (Extender, _)| match Client::try_from(endpoint) {
             Ok(client) => Ok((extender, client)),
             Err(error) => Err(ConnectError(extender.name, Box::new(error))),
@@ -104,18 +104,18 @@ impl Extenders {
             .into_iter()
             .map(connect)
             .collect::<Result<_, _>>()
-            .map(Panel)
+            .map(ExtenderClients)
     }
 }
 
 /// One pod's way through the extenders.
-struct Hearing<'a> {
+struct PodCall<'a> {
     pod: &'a RawValue,
-    whole_nodes: &'a [Whole],
+    whole_nodes: &'a [RawObject],
     extender_result: ExtenderResult,
 }
 
-impl Panel {
+impl ExtenderClients {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -134,17 +134,17 @@ impl Panel {
         ids: &[usize],
         pod: &RawValue,
         nodes: Arc<[Name]>,
-        whole_nodes: &[Whole],
+        whole_nodes: &[RawObject],
     ) -> Result<Arc<ExtenderResult>, Name> {
         let verdicts = vec![Ok(0); nodes.len()];
-        let mut hearing = Hearing {
+        let mut call = PodCall {
             pod,
             whole_nodes,
             extender_result: ExtenderResult { nodes, verdicts },
         };
         let chosen = || ids.iter().filter_map(|id| self.0.get(*id));
         for (extender, client) in chosen().filter(|(own, _)| !own.config.filter_verb.is_empty()) {
-            if let Err(error) = hearing.filter(extender, client).await {
+            if let Err(error) = call.filter(extender, client).await {
                 let (name, error) = (&extender.name, tidy(&with_causes(&error)));
                 if !extender.config.ignorable {
                     return Err(format!("extender {name} failed: {error}").into());
@@ -153,16 +153,16 @@ impl Panel {
             }
         }
         for (extender, client) in chosen().filter(|(own, _)| own.weight > 0) {
-            if let Err(error) = hearing.prioritize(extender, client).await {
+            if let Err(error) = call.prioritize(extender, client).await {
                 let (name, error) = (&extender.name, tidy(&with_causes(&error)));
                 warn!(extender = %name, %error, "going on without an extender's scores");
             }
         }
-        Ok(Arc::new(hearing.extender_result))
+        Ok(Arc::new(call.extender_result))
     }
 }
 
-impl Hearing<'_> {
+impl PodCall<'_> {
     async fn filter(&mut self, extender: &Extender, client: &Client) -> Result<(), CallError> {
         let verb = &extender.config.filter_verb;
         let Some(result) = self.call::<FilterResult>(extender, client, verb).await? else {
@@ -182,7 +182,7 @@ impl Hearing<'_> {
         let mut accepted = vec![false; nodes.len()];
         for name in names {
             let at = nodes.binary_search(&name);
-            accepted[at.map_err(|_| CallError::Stranger(name))?] = true;
+            accepted[at.map_err(|_| CallError::UnknownNode(name))?] = true;
         }
         let reasons = [result.failed_and_unresolvable_nodes, result.failed_nodes];
         for ((node, verdict), accepted) in nodes.iter().zip(verdicts).zip(accepted) {

@@ -60,10 +60,13 @@ async fn advise_in(directory: &Path, extenders: &[String]) -> Result<Vec<Result<
     let entry = |(index, fields)| format!("{{name: e{index}, weight: 2, extender: {{{fields}}}}}");
     let plugins = Vec::from_iter(extenders.iter().enumerate().map(entry)).join(", ");
     let (_, loaded) = load_in(directory, &profile_with(&plugins), &Registry::default()).unwrap();
-    let object = |name| Whole::from(to_raw_value(&json!({"metadata": {"name": name}})).unwrap());
+    let object =
+        |name| RawObject::from(to_raw_value(&json!({"metadata": {"name": name}})).unwrap());
     let (names, ids) = (["a", "b", "c"], Vec::from_iter(0..extenders.len()));
-    let (panel, pod, nodes) = (loaded.connect().unwrap(), object("pod"), names.map(object));
-    let extender_result = panel.call_extenders(&ids, &pod, names.map(Name::from).into(), &nodes);
+    let (extender_clients, pod, nodes) =
+        (loaded.connect().unwrap(), object("pod"), names.map(object));
+    let extender_result =
+        extender_clients.call_extenders(&ids, &pod, names.map(Name::from).into(), &nodes);
     Ok(extender_result.await?.verdicts.clone())
 }
 

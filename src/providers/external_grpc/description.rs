@@ -15,7 +15,7 @@ pub struct Description {
 }
 
 impl Description {
-    /// A fleet with nothing but its description.
+    /// A status with nothing but its description.
     pub async fn get(&mut self, server: &Server, group: &str, id: &str) -> ProviderStatus {
         let (zero_or_max, node) = tokio::join!(
             self.zero_or_max.get(group, zero_or_max(server, id)),

@@ -27,7 +27,7 @@ use crate::model::{Instance, InstanceState, Name, ProviderChange, ProviderError,
 
 const PARALLEL_READS: usize = 16;
 
-const STAND_IN_REASON: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
+const FAKE_NODE_REASON: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
 
 pub(super) struct ExternalGrpc {
     group: String,
@@ -242,14 +242,14 @@ fn instance(instance: messages::Instance) -> Instance {
 }
 
 /// For an instance without a Node, servers expect the annotation with which Cluster Autoscaler
-/// marks its stand-in. Some delete a failed instance only then.
+/// marks its fake Node. Some delete a failed instance only then.
 fn bare_node(instance: &Instance) -> ExternalNode {
     let reason = match (&instance.node, &instance.state) {
         (Some(_), _) => None,
         (None, InstanceState::Failed(_)) => Some("create-error"),
         (None, _) => Some("unregistered"),
     };
-    let mark = reason.map(|reason| (STAND_IN_REASON.into(), reason.into()));
+    let mark = reason.map(|reason| (FAKE_NODE_REASON.into(), reason.into()));
     ExternalNode {
         provider_id: instance.id.to_string(),
         name: instance.node.as_ref().unwrap_or(&instance.id).to_string(),

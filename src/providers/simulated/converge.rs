@@ -1,4 +1,4 @@
-//! The task that makes Nodes match the books.
+//! The task that makes Nodes match the state.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::ready;
@@ -13,8 +13,8 @@ use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::books::Books;
 use super::nodes::{NodeObjects, Serial, Stage};
+use super::state::CloudState;
 use super::{Cloud, api_error, now, slices};
 use crate::api::names::NODE_GROUP_LABEL;
 use crate::api::with_backoff;
@@ -25,10 +25,10 @@ const PARALLEL_WRITES: usize = 16;
 const RETRY: Backoff = Backoff::new(Duration::from_millis(400), Duration::from_secs(30));
 
 pub(super) async fn run(cloud: Arc<Cloud>) {
-    tokio::join!(notice_lost_nodes(&cloud), converge(&cloud));
+    tokio::join!(watch_lost_nodes(&cloud), converge(&cloud));
 }
 
-async fn notice_lost_nodes(cloud: &Cloud) {
+async fn watch_lost_nodes(cloud: &Cloud) {
     let nodes = Api::<PartialObjectMeta<Node>>::all(cloud.client.clone());
     let events = watcher(nodes, watcher::Config::default().labels(&selector(cloud)));
     let notify = |event| {
@@ -62,7 +62,7 @@ async fn converge(cloud: &Cloud) {
     }
 }
 
-/// What a pass has found out, for the books.
+/// What a pass has found out, for the state.
 #[derive(Default)]
 struct Progress {
     registered: Serial,
@@ -75,25 +75,25 @@ struct Progress {
 /// Does all that is due, and returns when more will be.
 async fn pass(cloud: &Cloud) -> Result<Option<Time>, ProviderError> {
     let api = Api::<Node>::all(cloud.client.clone());
-    // The books go first: a Node that they call registered is then in the list, unless it is lost.
+    // The state goes first: a Node that it calls registered is then in the list, unless it is lost.
     let group = within(cloud.timeout, cloud.group()).await?;
-    let (books, objects) = (Books::of(&group)?, NodeObjects::of(&group));
+    let (state, objects) = (CloudState::of(&group)?, NodeObjects::of(&group));
     let nodes = within(cloud.timeout, list(&api, cloud, &objects)).await?;
     let (api, objects, time) = (&api, &objects, now());
 
     let is_lost = |serial: &Serial| {
         let node = nodes.get(serial);
-        *serial <= books.registered
-            && !books.failed.contains(serial)
+        *serial <= state.registered
+            && !state.failed.contains(serial)
             && node.is_none_or(|node| node.metadata.deletion_timestamp.is_some())
     };
     let mut progress = Progress {
-        lost: books.instances.iter().copied().filter(is_lost).collect(),
+        lost: state.instances.iter().copied().filter(is_lost).collect(),
         ..Progress::default()
     };
 
-    let strays = nodes.keys().filter(|s| !books.instances.contains(s));
-    let unwanted: BTreeSet<_> = strays.chain(&books.deleting).copied().collect();
+    let strays = nodes.keys().filter(|s| !state.instances.contains(s));
+    let unwanted: BTreeSet<_> = strays.chain(&state.deleting).copied().collect();
     let mut deletions = stream::iter(unwanted)
         .map(|serial| async move {
             let deletion = delete(api, objects.node_name(serial));
@@ -104,7 +104,7 @@ async fn pass(cloud: &Cloud) -> Result<Option<Time>, ProviderError> {
         progress.deleted.push(serial?);
     }
 
-    let due: Vec<_> = (books.booting.iter())
+    let due: Vec<_> = (state.booting.iter())
         .map(|(serial, start)| (*serial, objects.stage(Time(*start), time).0))
         .take_while(|(_, stage)| *stage > Stage::Queued)
         .filter(|(serial, _)| !is_lost(serial))
@@ -124,16 +124,16 @@ async fn pass(cloud: &Cloud) -> Result<Option<Time>, ProviderError> {
         progress.registered = serial;
     }
 
-    let write = cloud.update(|books, objects| {
-        progress.record(books);
+    let write = cloud.update(|state, objects| {
+        progress.record(state);
         // The garbage collector may be taking the nodes of a group that is being deleted.
         if !objects.group_is_deleting {
-            books.launch(objects, now());
+            state.start_instances(objects, now());
         }
         Ok(())
     });
     let (latest, objects) = within(cloud.timeout, write).await?;
-    if latest != books {
+    if latest != state {
         return Ok(Some(time));
     }
     let next_stages = (latest.booting.values()).map(|start| objects.stage(Time(*start), time).1);
@@ -141,22 +141,22 @@ async fn pass(cloud: &Cloud) -> Result<Option<Time>, ProviderError> {
 }
 
 impl Progress {
-    fn record(&self, books: &mut Books) {
-        books.registered = books.registered.max(self.registered);
+    fn record(&self, state: &mut CloudState) {
+        state.registered = state.registered.max(self.registered);
         for serial in &self.up {
-            books.booting.remove(serial);
+            state.booting.remove(serial);
         }
         for (serial, why) in &self.failed {
-            if books.booting.remove(serial).is_some() {
-                books.failed.insert(*serial);
-                books.failure.clone_from(why);
+            if state.booting.remove(serial).is_some() {
+                state.failed.insert(*serial);
+                state.failure.clone_from(why);
             }
         }
         for serial in &self.deleted {
-            books.deleting.remove(serial);
+            state.deleting.remove(serial);
         }
         for serial in &self.lost {
-            books.retire(*serial);
+            state.retire(*serial);
         }
     }
 }

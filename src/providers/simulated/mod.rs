@@ -1,12 +1,12 @@
 //! A cloud that makes Node objects with no machine behind them.
 //!
-//! Its books are an annotation on the NodeGroup, so they outlive Muster as a real cloud's would.
-//! Calls only write the books. A task makes the Nodes match them.
+//! Its state is an annotation on the NodeGroup, so it outlives Muster as a real cloud's would.
+//! Calls only write that. A task makes the Nodes match it.
 
-mod books;
 mod converge;
 mod nodes;
 mod slices;
+mod state;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -19,8 +19,8 @@ use serde_json::json;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-pub use self::books::{BOOKS_ANNOTATION, Books};
 use self::nodes::NodeObjects;
+pub use self::state::{CloudState, STATE_ANNOTATION};
 use super::errors::{self, refused, went_through, within};
 use super::{Provider, Settings};
 use crate::api::node_group::NodeGroup;
@@ -58,12 +58,12 @@ impl Simulated {
 impl Provider for Simulated {
     async fn inspect(&mut self) -> Result<ProviderStatus, ProviderError> {
         let group = within(self.cloud.timeout, self.cloud.group()).await?;
-        Ok(Books::of(&group)?.provider_status(&NodeObjects::of(&group), now()))
+        Ok(CloudState::of(&group)?.provider_status(&NodeObjects::of(&group), now()))
     }
 
     async fn change(&mut self, change: ProviderChange) -> Result<(), ProviderError> {
         let cloud = &self.cloud;
-        let write = cloud.update(|books, objects| books.apply(&change, objects, now()));
+        let write = cloud.update(|state, objects| state.apply(&change, objects, now()));
         let written = within(cloud.timeout, write).await;
         cloud.changed.notify_one();
         written.map(drop)
@@ -82,30 +82,30 @@ impl Cloud {
         Ok(group)
     }
 
-    /// Edits the latest books, and writes them if that has changed them.
+    /// Edits the latest state, and writes it if that has changed it.
     async fn update(
         &self,
-        edit: impl Fn(&mut Books, &NodeObjects) -> Result<(), ProviderError>,
-    ) -> Result<(Books, NodeObjects), ProviderError> {
+        edit: impl Fn(&mut CloudState, &NodeObjects) -> Result<(), ProviderError>,
+    ) -> Result<(CloudState, NodeObjects), ProviderError> {
         let (groups, params) = (
             Api::<NodeGroup>::all(self.client.clone()),
             PatchParams::default(),
         );
         loop {
             let group = self.group().await?;
-            let (before, objects) = (Books::of(&group)?, NodeObjects::of(&group));
-            let mut books = before.clone();
-            edit(&mut books, &objects)?;
-            if books == before {
-                return Ok((books, objects));
+            let (before, objects) = (CloudState::of(&group)?, NodeObjects::of(&group));
+            let mut state = before.clone();
+            edit(&mut state, &objects)?;
+            if state == before {
+                return Ok((state, objects));
             }
             let patch = Patch::Merge(json!({"metadata": {
                 "resourceVersion": group.resource_version(),
-                "annotations": {BOOKS_ANNOTATION: json!(books).to_string()},
+                "annotations": {STATE_ANNOTATION: json!(state).to_string()},
             }}));
             let write = groups.patch_metadata(&self.name, &params, &patch).await;
             if went_through(write).map_err(api_error("annotating the NodeGroup"))? {
-                return Ok((books, objects));
+                return Ok((state, objects));
             }
         }
     }

@@ -28,7 +28,7 @@ pub enum Stage {
 
 /// What the cloud takes from a NodeGroup.
 pub struct NodeObjects {
-    pub knobs: Simulated,
+    pub settings: Simulated,
     pub template: Template,
     pub group_is_deleting: bool,
     startup_taints: Vec<String>,
@@ -47,7 +47,7 @@ impl NodeObjects {
             .labels
             .insert(NODE_GROUP_LABEL.into(), name.clone());
         Self {
-            knobs: group.spec.provider.simulated.clone().unwrap_or_default(),
+            settings: group.spec.provider.simulated.clone().unwrap_or_default(),
             template,
             group_is_deleting: group.metadata.deletion_timestamp.is_some(),
             startup_taints: group.spec.startup_taints.clone(),
@@ -57,11 +57,11 @@ impl NodeObjects {
     }
 
     pub fn stock(&self) -> u32 {
-        (self.knobs.stock).map_or(u32::MAX, |stock| stock.max(0).unsigned_abs())
+        (self.settings.stock).map_or(u32::MAX, |stock| stock.max(0).unsigned_abs())
     }
 
     pub fn stagger(&self) -> Duration {
-        seconds(self.knobs.stagger_seconds)
+        seconds(self.settings.stagger_seconds)
     }
 
     pub fn node_name(&self, serial: Serial) -> String {
@@ -79,8 +79,8 @@ impl NodeObjects {
 
     /// The stage of a node that registers at `start`, and when its next one begins.
     pub fn stage(&self, start: Time, now: Time) -> (Stage, Option<Time>) {
-        let ready = start + seconds(self.knobs.boot_seconds);
-        let up = ready + seconds(self.knobs.device_seconds);
+        let ready = start + seconds(self.settings.boot_seconds);
+        let up = ready + seconds(self.settings.device_seconds);
         [
             (Stage::Queued, start),
             (Stage::Registered, ready),

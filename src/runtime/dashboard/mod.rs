@@ -21,7 +21,7 @@ use crate::engine::ClusterSnapshot;
 
 /// A longer list is of no use to a person.
 pub const MOST_GANGS: usize = 300;
-/// However many are looking, the engine stops for a picture no more often than this.
+/// However many are looking, the engine stops for a snapshot no more often than this.
 const FRESH_FOR: Duration = Duration::from_millis(900);
 
 const ASSETS: [(&str, &str, &str); 3] = [
@@ -42,16 +42,16 @@ const ASSETS: [(&str, &str, &str); 3] = [
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-/// Asks the engine for its picture.
-pub type Viewer = oneshot::Sender<Option<ClusterSnapshot>>;
+/// Asks the engine for its snapshot.
+pub type SnapshotRequest = oneshot::Sender<Option<ClusterSnapshot>>;
 
 struct Dashboard {
-    engine: mpsc::Sender<Viewer>,
+    engine: mpsc::Sender<SnapshotRequest>,
     latest: Mutex<Option<(Instant, Bytes)>>,
     is_on_loopback: bool,
 }
 
-pub async fn serve(listener: TcpListener, engine: mpsc::Sender<Viewer>) {
+pub async fn serve(listener: TcpListener, engine: mpsc::Sender<SnapshotRequest>) {
     let dashboard = Arc::new(Dashboard {
         engine,
         latest: Mutex::default(),
@@ -99,8 +99,8 @@ impl Dashboard {
             .as_ref()
             .is_none_or(|(at, _)| at.elapsed() > FRESH_FOR)
         {
-            let (viewer, snapshot) = oneshot::channel();
-            self.engine.send(viewer).await.ok()?;
+            let (request, snapshot) = oneshot::channel();
+            self.engine.send(request).await.ok()?;
             let snapshot = snapshot.await.ok()??;
             // This thread also sends the bindings.
             let state = tokio::task::spawn_blocking(move || view::render(&snapshot)).await;

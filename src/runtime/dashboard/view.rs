@@ -1,4 +1,4 @@
-//! The picture as the page reads it. Only `page.js` may rely on this form.
+//! The snapshot as the page reads it. Only `page.js` may rely on this form.
 
 use std::collections::BTreeMap;
 

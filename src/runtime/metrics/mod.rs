@@ -2,7 +2,7 @@
 
 mod capacity;
 mod devices;
-mod laps;
+mod extension_points;
 mod registry;
 
 use std::time::Duration;
@@ -14,7 +14,7 @@ use prometheus_client::metrics::histogram::Histogram;
 
 use self::capacity::CapacityMetrics;
 use self::devices::DeviceMetrics;
-pub use self::laps::Laps;
+pub use self::extension_points::PointTimes;
 use self::registry::{Buckets, Counters, Histograms, Labels, Registry};
 use crate::engine::{Attempt, Backlog, Bound, IdleGpus};
 use crate::model::Name;
@@ -121,13 +121,13 @@ impl Metrics {
         }
     }
 
-    pub fn timed(&self, attempt: &Attempt, laps: &Laps) {
+    pub fn timed(&self, attempt: &Attempt, times: &PointTimes) {
         let status = if attempt.refused > 0 {
             "Unschedulable"
         } else {
             "Success"
         };
-        for (point, took) in laps.totals() {
+        for (point, took) in times.totals() {
             let labels = [
                 ("extension_point", format!("{point:?}")),
                 ("profile", attempt.scheduler.to_string()),

@@ -43,16 +43,16 @@ impl Sink {
         self.deliver(None, event).await;
     }
 
-    async fn deliver(&self, briefing: Option<WriterInput>, event: Event) {
-        if let Some((briefing, event)) = self.standby.keep(briefing, event).await {
-            self.pass_on(briefing, event).await;
+    async fn deliver(&self, for_writer: Option<WriterInput>, event: Event) {
+        if let Some((for_writer, event)) = self.standby.keep(for_writer, event).await {
+            self.pass_on(for_writer, event).await;
         }
     }
 
     /// If the writer or the engine has gone, the process is on its way out.
-    async fn pass_on(&self, briefing: Option<WriterInput>, event: Event) {
-        if let Some(order) = briefing {
-            let _ = self.writer.send(order);
+    async fn pass_on(&self, for_writer: Option<WriterInput>, event: Event) {
+        if let Some(input) = for_writer {
+            let _ = self.writer.send(input);
         }
         let _ = self.engine.send(event).await;
     }

@@ -23,11 +23,11 @@ use crate::runtime::writer::WriterInput;
 const QUICKLY_LISTED: i64 = 500;
 
 /// How long a watch has to show that, before its resource is listed after all.
-const PATIENCE: Duration = Duration::from_secs(1);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Standby {
     /// `None` once the engine has been told.
-    shelves: Mutex<Option<Map<Kind, Shelf>>>,
+    listings: Mutex<Option<Map<Kind, Listing>>>,
     /// Cancelled once every kind has been listed.
     warm: CancellationToken,
     elected: CancellationToken,
@@ -36,7 +36,7 @@ pub struct Standby {
 }
 
 #[derive(Default)]
-struct Shelf {
+struct Listing {
     objects: OrderedMap<ObjectId, (Option<WriterInput>, Object)>,
     /// The event that ended its listing.
     end: Option<Event>,
@@ -50,7 +50,7 @@ impl Standby {
             elected.cancel();
         }
         Self {
-            shelves: Mutex::new((!leads).then(Map::default)),
+            listings: Mutex::new((!leads).then(Map::default)),
             warm,
             elected,
             behind: watch::Sender::new(()),
@@ -60,36 +60,40 @@ impl Standby {
     /// Gives the news back if it is the engine's.
     pub(super) async fn keep(
         &self,
-        briefing: Option<WriterInput>,
+        for_writer: Option<WriterInput>,
         event: Event,
     ) -> Option<(Option<WriterInput>, Event)> {
-        let mut shelves = self.shelves.lock().await;
-        let Some(shelves) = shelves.as_mut() else {
-            return Some((briefing, event));
+        let mut listings = self.listings.lock().await;
+        let Some(listings) = listings.as_mut() else {
+            return Some((for_writer, event));
         };
         match event {
             Event::Applied(object) => {
                 let id = object.id();
-                let shelf = shelves.entry(id.kind()).or_default();
-                shelf.objects.insert(id, (briefing, object));
+                let listing = listings.entry(id.kind()).or_default();
+                listing.objects.insert(id, (for_writer, object));
             }
             Event::Deleted(id) => {
-                let shelf = shelves.entry(id.kind()).or_default();
-                shelf.objects.swap_remove(&id);
+                let listing = listings.entry(id.kind()).or_default();
+                listing.objects.swap_remove(&id);
             }
-            Event::Listing(kind) => drop(shelves.remove(&kind)),
+            Event::Listing(kind) => drop(listings.remove(&kind)),
             Event::Listed(kind) | Event::Absent(kind) => {
-                let shelf = shelves.entry(kind).or_default();
+                let listing = listings.entry(kind).or_default();
                 if matches!(event, Event::Absent(_)) {
-                    shelf.objects.clear();
+                    listing.objects.clear();
                 }
-                shelf.end = Some(event);
-                let is_listed = |kind| shelves.get(kind).is_some_and(|shelf| shelf.end.is_some());
+                listing.end = Some(event);
+                let is_listed = |kind| {
+                    listings
+                        .get(kind)
+                        .is_some_and(|listing| listing.end.is_some())
+                };
                 if Kind::ALL.iter().all(is_listed) {
                     self.warm.cancel();
                 }
             }
-            reply => return Some((briefing, reply)),
+            reply => return Some((for_writer, reply)),
         }
         None
     }
@@ -99,11 +103,11 @@ impl Standby {
         self.elected.cancel();
         self.behind.closed().await;
         // The lock keeps later news behind this.
-        let mut lock = self.shelves.lock().await;
-        let mut shelves = lock.take().unwrap_or_default();
-        for Shelf { objects, end } in Kind::ALL.iter().filter_map(|kind| shelves.remove(kind)) {
-            for (briefing, object) in objects.into_values() {
-                sink.pass_on(briefing, Event::Applied(object)).await;
+        let mut lock = self.listings.lock().await;
+        let mut listings = lock.take().unwrap_or_default();
+        for Listing { objects, end } in Kind::ALL.iter().filter_map(|kind| listings.remove(kind)) {
+            for (for_writer, object) in objects.into_values() {
+                sink.pass_on(for_writer, Event::Applied(object)).await;
             }
             if let Some(end) = end {
                 sink.pass_on(None, end).await;
@@ -125,7 +129,7 @@ impl Standby {
             seen: 0,
             stage: Stage::Asking(Box::pin(async move {
                 elected.cancelled().await;
-                timeout(PATIENCE, present_version(api)).await.ok()?
+                timeout(CATCH_UP_TIMEOUT, present_version(api)).await.ok()?
             })),
         })
     }
@@ -173,7 +177,7 @@ impl Lag {
             match &mut self.stage {
                 Stage::Asking(version) => match version.await {
                     Some(version) => {
-                        self.stage = Stage::Chasing(version, Instant::now() + PATIENCE)
+                        self.stage = Stage::Chasing(version, Instant::now() + CATCH_UP_TIMEOUT)
                     }
                     None => break false,
                 },

@@ -26,7 +26,7 @@ impl<K, V> Default for Delayed<K, V> {
 }
 
 impl<K: Clone + Eq + Hash, V> Delayed<K, V> {
-    /// A key that is waiting keeps its turn, so that constant change cannot put it off forever.
+    /// A key that is waiting keeps its place, so that constant change cannot put it off forever.
     pub fn put(&mut self, key: K, value: V, due: Instant) {
         self.next_serial += 1;
         let ticket = *self
@@ -69,7 +69,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_latest_value_takes_the_earliest_turn() {
+    fn the_latest_value_takes_the_earliest_place() {
         let now = Instant::now();
         let mut queue = Delayed::default();
         for (index, (key, value)) in [("a", 1), ("b", 2), ("c", 3), ("a", 4)]

@@ -24,8 +24,8 @@ use crate::api::writes::{self, Happening, Target, Write};
 use crate::controllers::node_group;
 use crate::engine::{Binding, Bound, Effect, Event, Eviction, PodCondition, ScalingEvent};
 use crate::model::{Name, PodRef, Uid};
-use crate::runtime::calls::Calls;
 use crate::runtime::metrics::Metrics;
+use crate::runtime::provider_calls::ProviderCalls;
 
 /// Most pods that wait for the rest of their gang are bound within this time, and cost no write.
 const CONDITION_LINGER: Duration = Duration::from_millis(500);
@@ -36,7 +36,7 @@ const MAX_EVENTS: usize = 20_000;
 /// A write in flight, with what is needed once it has been answered.
 pub enum Job {
     Binding(Binding),
-    Doubt(Box<bindings::Doubt>),
+    FailedBinding(Box<bindings::FailedBinding>),
     Allocation(Box<AllocationJob>),
     Status(StatusJob),
     RetriedWrite(RetriedJob),
@@ -49,13 +49,13 @@ pub struct Lanes {
     metrics: Arc<Metrics>,
     scheduler_names: Vec<Name>,
     bindings: VecDeque<Binding>,
-    doubts: VecDeque<bindings::Doubt>,
+    failed_bindings: VecDeque<bindings::FailedBinding>,
     allocations: Allocations,
-    /// The two take turns in their lane, so that neither starves the other.
-    allocations_turn: bool,
+    /// The two alternate in their lane, so that neither starves the other.
+    allocation_is_next: bool,
     statuses: Statuses,
     retried: RetriedWrites,
-    calls: Calls,
+    calls: ProviderCalls,
     /// Each with the number of times that it has failed.
     conditions: Delayed<Uid, (PodCondition, u32)>,
     events: VecDeque<Happening>,
@@ -67,7 +67,7 @@ pub struct Lanes {
 
 impl Lanes {
     pub fn new(
-        calls: Calls,
+        calls: ProviderCalls,
         engine: mpsc::UnboundedSender<Event>,
         metrics: Arc<Metrics>,
         scheduler_names: Vec<Name>,
@@ -81,9 +81,9 @@ impl Lanes {
             metrics,
             scheduler_names,
             bindings: VecDeque::new(),
-            doubts: VecDeque::new(),
+            failed_bindings: VecDeque::new(),
             allocations: Allocations::default(),
-            allocations_turn: false,
+            allocation_is_next: false,
             statuses: Statuses::new(started),
             retried: RetriedWrites::new(started),
             calls,
@@ -95,8 +95,8 @@ impl Lanes {
         }
     }
 
-    pub fn accept(&mut self, order: WriterInput, now: Instant) {
-        match order {
+    pub fn accept(&mut self, input: WriterInput, now: Instant) {
+        match input {
             WriterInput::Stored(stored) => self.statuses.store(*stored, now),
             WriterInput::NodeGroup(seen) => {
                 let (stored, group) = *seen;
@@ -173,10 +173,10 @@ impl Lanes {
 
     pub fn len(&self, lane: Lane) -> usize {
         match lane {
-            Lane::Binding => self.bindings.len() + self.doubts.len() + self.allocations.len(),
-            Lane::WriterInput | Lane::Status => {
-                self.statuses.queue(lane == Lane::WriterInput).len()
+            Lane::Binding => {
+                self.bindings.len() + self.failed_bindings.len() + self.allocations.len()
             }
+            Lane::Order | Lane::Status => self.statuses.queue(lane == Lane::Order).len(),
             Lane::RetriedWrite => self.retried.len(),
             Lane::PodCondition => self.conditions.len(),
             Lane::Event => self.events.len(),
@@ -186,9 +186,7 @@ impl Lanes {
     /// When the lane's first write is due, if it has one.
     pub fn next_due(&self, lane: Lane) -> Option<Instant> {
         match lane {
-            Lane::WriterInput | Lane::Status => {
-                self.statuses.queue(lane == Lane::WriterInput).next_due()
-            }
+            Lane::Order | Lane::Status => self.statuses.queue(lane == Lane::Order).next_due(),
             Lane::RetriedWrite => self.retried.next_due(),
             Lane::PodCondition => self.conditions.next_due(),
             Lane::Binding | Lane::Event => (self.len(lane) > 0).then_some(self.started),
@@ -198,10 +196,10 @@ impl Lanes {
     /// Takes the lane's first entry. `None` if that turns out to need no write.
     pub fn pop(&mut self, lane: Lane) -> Option<(Job, Write)> {
         Some(match lane {
-            Lane::Binding if !self.doubts.is_empty() => self.pop_doubt()?,
+            Lane::Binding if !self.failed_bindings.is_empty() => self.pop_failed_binding()?,
             Lane::Binding => {
-                self.allocations_turn ^= true;
-                if (self.allocations_turn || self.bindings.is_empty())
+                self.allocation_is_next ^= true;
+                if (self.allocation_is_next || self.bindings.is_empty())
                     && let Some((job, write)) = self.allocations.pop()
                 {
                     return Some((Job::Allocation(job), write));
@@ -219,9 +217,9 @@ impl Lanes {
                 .retried
                 .pop()
                 .map(|(job, write)| (Job::RetriedWrite(job), write))?,
-            Lane::WriterInput | Lane::Status => self
+            Lane::Order | Lane::Status => self
                 .statuses
-                .pop(lane == Lane::WriterInput)
+                .pop(lane == Lane::Order)
                 .map(|(job, write)| (Job::Status(job), write))?,
             Lane::PodCondition => {
                 let (_, (job, failures)) = self.conditions.pop()?;
@@ -247,7 +245,7 @@ impl Lanes {
     pub fn finish(&mut self, job: Job, reply: Reply, now: Instant) {
         match job {
             Job::Binding(binding) => self.finish_binding(binding, reply),
-            Job::Doubt(doubt) => self.finish_doubt(*doubt, reply),
+            Job::FailedBinding(failed) => self.finish_failed_binding(*failed, reply),
             Job::Allocation(job) => {
                 if let Some(news) = self.allocations.finish(*job, reply) {
                     let _ = self.engine.send(news);

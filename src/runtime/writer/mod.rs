@@ -6,12 +6,12 @@
 mod allocations;
 mod delayed;
 mod flow;
+mod in_flight;
 mod lanes;
 mod retried;
 mod send;
 mod statuses;
 mod steps;
-mod turns;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,16 +26,16 @@ use tokio::time::Instant;
 pub use statuses::Stored;
 
 use super::batch_delay::BatchDelay;
-use super::calls::Calls;
 use super::metrics::Metrics;
+use super::provider_calls::ProviderCalls;
 use crate::api::node_group::NodeGroup;
 use crate::api::wire::Spelling;
 use crate::engine::{Effect, Event};
 use crate::model::{Name, PodRef};
 use flow::Flow;
+use in_flight::{InFlight, Lane};
 use lanes::Lanes;
 use send::Reply;
-use turns::{Lane, Turns};
 
 pub enum WriterInput {
     Effects(Vec<Effect>),
@@ -55,16 +55,16 @@ pub struct Writer {
     pending: [Gauge; Lane::ALL.len()],
     lanes: Lanes,
     flow: Flow,
-    turns: Turns,
+    in_flight: InFlight,
     batch_delay: BatchDelay,
-    /// Set once no more orders can come: nothing lingers any longer.
+    /// Set once no more input can come: nothing lingers any longer.
     flushing: bool,
 }
 
 impl Writer {
     pub fn new(
         client: Client,
-        calls: Calls,
+        calls: ProviderCalls,
         engine: mpsc::UnboundedSender<Event>,
         metrics: Arc<Metrics>,
         scheduler_names: Vec<Name>,
@@ -77,14 +77,14 @@ impl Writer {
             pending: Lane::ALL.map(|lane| metrics.writes_pending(lane.name())),
             metrics,
             flow: Flow::new(now),
-            turns: Turns::new(now),
+            in_flight: InFlight::new(now),
             batch_delay,
             flushing: false,
         }
     }
 
-    /// Ends once `orders` is closed and all is written.
-    pub async fn run(mut self, mut orders: mpsc::UnboundedReceiver<WriterInput>) {
+    /// Ends once `inputs` is closed and all is written.
+    pub async fn run(mut self, mut inputs: mpsc::UnboundedReceiver<WriterInput>) {
         let client = self.client.clone();
         let client = &client;
         let mut writes = FuturesUnordered::new();
@@ -95,7 +95,7 @@ impl Writer {
                 .find(|lane| self.next_start(*lane).is_some_and(|at| at <= now))
             {
                 if let Some((job, write)) = self.lanes.pop(lane) {
-                    self.turns.started(lane, now);
+                    self.in_flight.started(lane, now);
                     let is_read = write
                         .as_ref()
                         .is_ok_and(|request| request.method().is_safe());
@@ -112,8 +112,8 @@ impl Writer {
                 .filter_map(|lane| self.next_start(lane))
                 .min();
             tokio::select! {
-                order = orders.recv(), if !self.flushing => match order {
-                    Some(order) => self.lanes.accept(order, Instant::now()),
+                input = inputs.recv(), if !self.flushing => match input {
+                    Some(input) => self.lanes.accept(input, Instant::now()),
                     None => self.flushing = true,
                 },
                 Some((lane, started, is_read, job, reply)) = writes.next() => {
@@ -136,11 +136,11 @@ impl Writer {
         if !self.flushing {
             at = at.max(due);
         }
-        self.turns.next_start(lane, at, self.flow.limit())
+        self.in_flight.next_start(lane, at, self.flow.limit())
     }
 
     fn account(&mut self, lane: Lane, reply: &Reply, took: Duration) {
-        self.turns.ended(lane);
+        self.in_flight.ended(lane);
         match reply {
             Reply::Throttled(retry_after) => self.flow.back_off(Instant::now(), *retry_after),
             Reply::Lost(_) => self.flow.back_off(Instant::now(), None),
@@ -149,7 +149,7 @@ impl Writer {
     }
 
     fn update_batch_delay(&self) {
-        let is_queueing = self.turns.is_busy(self.flow.limit())
+        let is_queueing = self.in_flight.is_busy(self.flow.limit())
             && Lane::ALL.iter().any(|lane| self.lanes.len(*lane) > 0);
         self.batch_delay
             .follow(is_queueing.then(|| self.flow.round_trip()));
@@ -157,7 +157,7 @@ impl Writer {
 
     fn update_gauges(&self) {
         for (lane, gauge) in Lane::ALL.into_iter().zip(&self.pending) {
-            gauge.set((self.lanes.len(lane) + self.turns.in_flight(lane)) as i64);
+            gauge.set((self.lanes.len(lane) + self.in_flight.count(lane)) as i64);
         }
         self.metrics.write_concurrency.set(self.flow.limit() as i64);
     }

@@ -16,9 +16,9 @@ pub struct RetriedJob {
 
 pub struct RetriedWrites {
     waiting: Delayed<Subject, RetriedJob>,
-    /// Each with the errand that is to replace it.
+    /// Each with the write that is to replace it.
     in_flight: Map<Subject, Option<RetriedWrite>>,
-    /// An errand that has begun is due at this time, so that what it has read is still fresh.
+    /// A write that has begun is due at this time, so that what it has read is still fresh.
     started: Instant,
 }
 
@@ -50,7 +50,7 @@ impl RetriedWrites {
         self.waiting.next_due()
     }
 
-    /// Looks at the next errand. `None` if it needs no write.
+    /// Looks at the next one. `None` if nothing is left to do for it.
     pub fn pop(&mut self) -> Option<(RetriedJob, Write)> {
         let (subject, job) = self.waiting.pop()?;
         let write = job.write.write()?;

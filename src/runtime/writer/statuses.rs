@@ -13,7 +13,7 @@ use super::send::{RETRY, Reply};
 use crate::api::names::MUSTER;
 use crate::api::wire::Meta;
 use crate::api::writes::{self, Happening, Target, Write};
-use crate::controllers::{Announcement, DesiredStatus};
+use crate::controllers::{DesiredStatus, EventDraft};
 use crate::model::{Map, Name, Uid};
 
 #[cfg(test)]
@@ -63,7 +63,7 @@ struct Entry {
     /// Versions that Muster has written over, and that the watch may still deliver.
     superseded: Vec<Name>,
     desired: Option<Box<dyn DesiredStatus>>,
-    /// A ledger's lasts until nothing is left to write, and the others' for one write.
+    /// A scaling record's lasts until nothing is left to write, and the others' for one write.
     urgency: Urgency,
     /// The latest that a status has told of.
     completed_start: Option<(u32, u32)>,
@@ -81,12 +81,12 @@ pub struct StatusJob {
     /// The version that it replaces.
     base: Name,
     /// `None` for a write of the finalizers.
-    announcements: Option<Vec<Announcement>>,
+    events: Option<Vec<EventDraft>>,
 }
 
 impl Entry {
     /// The finalizer goes on before the status is written, and comes off after.
-    fn next_write(&self) -> Option<(Write, Option<Vec<Announcement>>)> {
+    fn next_write(&self) -> Option<(Write, Option<Vec<EventDraft>>)> {
         let (stored, desired) = (&self.stored, self.desired.as_ref()?);
         let (target, version) = (&stored.target, &stored.resource_version);
         let change = (desired.finalizer())
@@ -101,7 +101,7 @@ impl Entry {
             let status = serde_json::from_str(&stored.status).unwrap_or_default();
             if let Some(draft) = desired.draft(&status, Timestamp::now()) {
                 let write = writes::status(target, version, &draft.status);
-                return Some((write, Some(draft.announcements)));
+                return Some((write, Some(draft.events)));
             }
         }
         let (name, _) = change.filter(|(_, needed)| !needed)?;
@@ -221,7 +221,7 @@ impl Statuses {
         };
         let (uid, ()) = queue.pop()?;
         let entry = self.entries.get_mut(&uid)?;
-        let Some((write, announcements)) = entry.next_write() else {
+        let Some((write, events)) = entry.next_write() else {
             entry.urgency = Urgency::None;
             return None;
         };
@@ -230,14 +230,7 @@ impl Statuses {
             entry.urgency = Urgency::None;
         }
         let base = entry.stored.resource_version.clone();
-        Some((
-            StatusJob {
-                uid,
-                base,
-                announcements,
-            },
-            write,
-        ))
+        Some((StatusJob { uid, base, events }, write))
     }
 
     /// Returns the events that are due now that the write has succeeded.
@@ -269,7 +262,7 @@ impl Statuses {
                     .superseded
                     .extend(Some(job.base).filter(|base| *base != metadata.resource_version));
             }
-            entry.answered = job.announcements.is_some()
+            entry.answered = job.events.is_some()
                 && !entry.overtaken
                 && entry.stored.resource_version == metadata.resource_version;
         }
@@ -277,14 +270,12 @@ impl Statuses {
             entry.urgency = Urgency::None;
         }
         self.schedule(job.uid, now, Duration::ZERO);
-        let announcements = job.announcements.into_iter().flatten();
-        announcements
-            .map(|news| happening(target.clone(), news))
-            .collect()
+        let events = job.events.into_iter().flatten();
+        events.map(|news| happening(target.clone(), news)).collect()
     }
 }
 
-pub fn happening(regarding: Target, news: Announcement) -> Happening {
+pub fn happening(regarding: Target, news: EventDraft) -> Happening {
     Happening {
         regarding,
         at: Timestamp::now(),

@@ -20,7 +20,7 @@ pub enum RetriedWrite {
     /// The first step in deleting a claim.
     UnprotectClaim(Target),
     DeleteClaim(Target),
-    /// A pod has one errand at a time, so no nomination overtakes the write that clears it.
+    /// A pod has one write at a time, so no nomination overtakes the write that clears it.
     Nominate(PodRef, Option<Name>),
     /// The first step in evicting a pod.
     MarkDisrupted(Box<Eviction>),
@@ -45,7 +45,7 @@ impl RequestStep {
     }
 }
 
-/// Each has one errand at a time, and a later one replaces it.
+/// Each has one write at a time, and a later one replaces it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Subject {
     Node(Name),

@@ -43,7 +43,7 @@ impl Cache {
     pub async fn lock(&self) -> Result<LockedCache<'_>, FindError> {
         let locking = async {
             let lock = self.wait_for_lock().await?;
-            self.sweep()?;
+            self.remove_leftovers()?;
             Ok(LockedCache {
                 cache: self,
                 _lock: lock,
@@ -72,7 +72,7 @@ impl Cache {
     }
 
     /// Removes what a power cut left of earlier installs.
-    fn sweep(&self) -> io::Result<()> {
+    fn remove_leftovers(&self) -> io::Result<()> {
         for entry in fs::read_dir(&self.root)? {
             let entry = entry?;
             let name = entry.file_name();

@@ -85,14 +85,14 @@ fn check(pod: &Pod, shape: &Shape, node: &Node, others: &[&Shape]) -> Result<(),
         let reason = reason.to_owned();
         Err(Refusal { reason, message })
     };
-    let offer = read::<WireNode>(json!(node)).into_model();
+    let spec = read::<WireNode>(json!(node)).into_model();
 
     let mut requests = Vec::from_iter(shape.requests.iter());
     requests.retain(|(resource, _)| is_checked(resource, pod, node));
     requests.sort_by_key(|&(resource, _)| (!is_extended(resource), resource != "pods"));
     for (resource, requested) in requests {
         let used: Amount = others.iter().map(|o| o.requests.get(resource)).sum();
-        let capacity = offer.allocatable.get(resource);
+        let capacity = spec.allocatable.get(resource);
         if used + requested > capacity {
             let message = format!("{resource}: {requested} asked for, {used} of {capacity} in use");
             // The manager of device plugins is asked before anything else is checked.
@@ -104,15 +104,15 @@ fn check(pod: &Pod, shape: &Shape, node: &Node, others: &[&Shape]) -> Result<(),
     }
 
     let is_selected =
-        (shape.node_selector.iter()).all(|(key, value)| offer.labels.get(key) == Some(value));
-    if !is_selected || !offer.is_among(shape.required_nodes.as_deref()) {
+        (shape.node_selector.iter()).all(|(key, value)| spec.labels.get(key) == Some(value));
+    if !is_selected || !spec.is_among(shape.required_nodes.as_deref()) {
         return refuse("NodeAffinity", "the pod does not select the node".into());
     }
     let mut taken = others.iter().flat_map(|other| &other.host_ports);
     if taken.any(|taken| shape.host_ports.iter().any(|own| own.conflicts_with(taken))) {
         return refuse("NodePorts", "one of its host ports is taken".into());
     }
-    let mut evicting = (offer.taints.iter()).filter(|taint| taint.effect == TaintEffect::NoExecute);
+    let mut evicting = (spec.taints.iter()).filter(|taint| taint.effect == TaintEffect::NoExecute);
     match evicting.find(|taint| !shape.tolerates(taint)) {
         Some(taint) => refuse("TaintToleration", format!("the node has {}", taint.key)),
         None => Ok(()),

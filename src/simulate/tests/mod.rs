@@ -313,7 +313,7 @@ async fn a_gang_buys_all_that_it_lacks_or_says_what_forbids_it() {
 }
 
 #[tokio::test]
-async fn pods_are_defaulted_and_take_their_turns_as_on_a_server() {
+async fn pods_are_defaulted_and_ordered_as_on_a_server() {
     let class = object(
         "scheduling.k8s.io/v1",
         "PriorityClass",

@@ -3,7 +3,7 @@
 //!
 //! The engine's tests kill at every step. The steps that are calls to the provider are in [`super::clouds`].
 
-use muster::unstable::providers::simulated::BOOKS_ANNOTATION;
+use muster::unstable::providers::simulated::STATE_ANNOTATION;
 
 use super::prelude::*;
 
@@ -14,7 +14,7 @@ const DROPS_THE_FINALIZER: Step = (
     "nodegroups",
     "has(oldObject.metadata.finalizers) && !has(object.metadata.finalizers)",
 );
-const CLOSES_THE_LEDGER: Step = (
+const CLEARS_THE_TARGET: Step = (
     "nodegroups/status",
     "has(oldObject.status.targetSize) && !has(object.status.targetSize)",
 );
@@ -61,11 +61,14 @@ fn a_give_back_completes_if_killed_at(step: Step) {
         market.create(request("r", 4));
         market.time_out("g", 3);
     });
-    eventually("the back-off", || market.ledger("g").backoff);
+    eventually("the back-off", || market.group_status("g").backoff);
     market.await_settled("g", 0);
     market.await_not_found("r");
     assert_eq!(
-        (market.books("g").size, market.books("g").increases),
+        (
+            market.cloud_state("g").size,
+            market.cloud_state("g").increases
+        ),
         (0, 1)
     );
     assert_eq!(market.provisioned_at("r"), None);
@@ -77,7 +80,7 @@ fn order_between_the_templates_and_the_request() {
 }
 
 #[test]
-fn order_before_the_ledger() {
+fn order_before_the_status() {
     a_gang_buys_once_if_killed_at(("nodegroups/status", "has(object.status.orders)"));
 }
 
@@ -122,7 +125,7 @@ fn order_whose_request_is_deleted_while_muster_is_down() {
     market.delete::<ProvisioningRequest>("r");
     market.start_muster(&[]);
     market.await_settled("g", 0);
-    assert_eq!(market.books("g").increases, 1);
+    assert_eq!(market.cloud_state("g").increases, 1);
 }
 
 #[test]
@@ -136,8 +139,8 @@ fn give_back_before_its_nodes_are_tainted() {
 fn give_back_between_the_taint_and_the_second_look() {
     let mut market = Market::with([gpu_group("g", 8).stock(3)]);
     // However long the kill takes to come, no node goes before it.
-    let books = format!("object.metadata.annotations['{BOOKS_ANNOTATION}']");
-    let removes = format!("has(object.metadata.annotations) && {books}.contains('deleting')");
+    let cloud_state = format!("object.metadata.annotations['{STATE_ANNOTATION}']");
+    let removes = format!("has(object.metadata.annotations) && {cloud_state}.contains('deleting')");
     let hold = market.refuse_muster("nodegroups", &removes);
     market.create(request("r", 4));
     market.time_out("g", 3);
@@ -154,10 +157,10 @@ fn give_back_between_the_taint_and_the_second_look() {
     market.await_settled("g", 1);
     assert_eq!(market.nodes_of("g"), [tainted.name_any()]);
     market.await_tainted(REMOVING_TAINT, 0);
-    assert_eq!(market.books("g").increases, 1);
+    assert_eq!(market.cloud_state("g").increases, 1);
 }
 
 #[test]
-fn give_back_before_the_ledger_is_closed() {
-    a_give_back_completes_if_killed_at(CLOSES_THE_LEDGER);
+fn give_back_before_the_target_is_cleared() {
+    a_give_back_completes_if_killed_at(CLEARS_THE_TARGET);
 }

@@ -80,7 +80,7 @@ fn a_gangs_request_is_there_to_see_and_deleting_the_gang_cancels_it() {
     market.delete::<PodGroup>("train");
     market.await_settled("g", 0);
     market.await_tidy();
-    assert_eq!(market.books("g").increases, 1);
+    assert_eq!(market.cloud_state("g").increases, 1);
 }
 
 #[test]

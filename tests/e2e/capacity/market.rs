@@ -7,7 +7,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::api::PostParams;
 use muster::unstable::api::crds;
 use muster::unstable::api::node_group::NodeGroupStatus;
-use muster::unstable::providers::simulated::Books;
+use muster::unstable::providers::simulated::CloudState;
 use serde_json::Value;
 
 use super::prelude::*;
@@ -114,7 +114,9 @@ impl Market {
     #[track_caller]
     pub fn add_group(&self, group: Draft<NodeGroup>) {
         let name = self.create(group).name_any();
-        eventually(&format!("the size of {name}"), || self.ledger(&name).size);
+        eventually(&format!("the size of {name}"), || {
+            self.group_status(&name).size
+        });
     }
 
     pub fn change_group(&self, name: &str, spec: Value) {
@@ -128,20 +130,20 @@ impl Market {
         self.change_group(group, json!({"provisionTimeoutSeconds": 1}));
     }
 
-    pub fn ledger(&self, group: &str) -> NodeGroupStatus {
+    pub fn group_status(&self, group: &str) -> NodeGroupStatus {
         let group = self.get::<NodeGroup>(group).unwrap();
         group.status.unwrap_or_default()
     }
 
     /// What the simulated cloud knows of the group.
-    pub fn books(&self, group: &str) -> Books {
-        Books::of(&self.get(group).unwrap()).unwrap()
+    pub fn cloud_state(&self, group: &str) -> CloudState {
+        CloudState::of(&self.get(group).unwrap()).unwrap()
     }
 
     /// Each size that the simulated cloud has been asked for, in order.
     pub fn sizes(&self, group: &str) -> Vec<u32> {
         let states = self.group_history(group).into_iter();
-        let mut sizes = Vec::from_iter(states.map(|state| Books::of(&state).unwrap().size));
+        let mut sizes = Vec::from_iter(states.map(|state| CloudState::of(&state).unwrap().size));
         sizes.dedup();
         sizes
     }
@@ -160,7 +162,7 @@ impl Market {
     #[track_caller]
     pub fn await_settled(&self, group: &str, size: i32) {
         let state = || {
-            let (status, nodes) = (self.ledger(group), self.nodes_of(group).len() as i32);
+            let (status, nodes) = (self.group_status(group), self.nodes_of(group).len() as i32);
             let finalizers = self.get::<NodeGroup>(group).unwrap().finalizers().len();
             (
                 status.size,

@@ -28,8 +28,8 @@ impl Draft<NodeGroup> {
         self.spec(json!({"template": {"allocatable": amounts}}))
     }
 
-    pub fn cloud(self, knobs: Value) -> Self {
-        self.spec(json!({"provider": {"simulated": knobs}}))
+    pub fn cloud(self, settings: Value) -> Self {
+        self.spec(json!({"provider": {"simulated": settings}}))
     }
 
     /// The cloud takes any order, and delivers only so many nodes.

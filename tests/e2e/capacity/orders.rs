@@ -1,6 +1,6 @@
 //! An order arrives whole, or is given back.
 
-use muster::unstable::providers::simulated::Books;
+use muster::unstable::providers::simulated::CloudState;
 
 use super::prelude::*;
 
@@ -14,12 +14,12 @@ fn an_order_is_stored_under_a_finalizer_before_the_provider_hears_of_it() {
     let history = market.group_history("g");
     let called = history
         .iter()
-        .position(|state| Books::of(state).unwrap().size == 3);
+        .position(|state| CloudState::of(state).unwrap().size == 3);
     let before = &history[called.unwrap() - 1];
-    let ledger = before.status.as_ref().unwrap();
+    let status = before.status.as_ref().unwrap();
     assert_eq!(before.finalizers(), ["scheduling.muster.dev/orders"]);
-    assert_eq!(ledger.target_size, Some(3));
-    assert_eq!(ledger.orders[0].request.as_ref().unwrap().name, "r");
+    assert_eq!(status.target_size, Some(3));
+    assert_eq!(status.orders[0].request.as_ref().unwrap().name, "r");
     let mut requests = market.request_history().into_iter();
     let accepted = requests.find(|state| holds(state, "Accepted")).unwrap();
     assert!(moment(&accepted) < moment(&history[called.unwrap()]));
@@ -82,12 +82,12 @@ fn when_one_group_fails_the_other_groups_part_is_given_back_too() {
     leader_and_workers(&market);
     eventually_eq(|| market.nodes_of("cpu").len(), 1);
     market.time_out("gpu", 1);
-    eventually("the back-off", || market.ledger("gpu").backoff);
+    eventually("the back-off", || market.group_status("gpu").backoff);
     market.await_settled("cpu", 0);
     market.await_settled("gpu", 0);
     market.await_not_found("r");
     assert_eq!(market.sizes("cpu"), [0, 1, 0]);
-    assert_eq!(market.ledger("cpu").backoff, None);
+    assert_eq!(market.group_status("cpu").backoff, None);
     assert_eq!(market.provisioned_at("r"), None);
 }
 
@@ -96,17 +96,17 @@ fn three_nodes_of_four_are_given_back_and_a_change_of_the_group_retries_at_once(
     let mut market = Market::with([gpu_group("g", 4).stock(3)]);
     market.create(request("r", 4));
     market.time_out("g", 3);
-    eventually("the back-off", || market.ledger("g").backoff);
+    eventually("the back-off", || market.group_status("g").backoff);
     market.await_settled("g", 0);
     market.await_not_found("r");
     assert_eq!(market.provisioned_at("r"), None);
-    assert_eq!(market.books("g").increases, 1);
+    assert_eq!(market.cloud_state("g").increases, 1);
     let failed = [("outcome", "failed")];
     assert_eq!(
         market.muster().metric("muster_orders_total", &failed),
         Some(1.0)
     );
-    let ready = market.ledger("g").conditions.pop().unwrap();
+    let ready = market.group_status("g").conditions.pop().unwrap();
     assert_eq!((&*ready.type_, &*ready.status), ("Ready", "False"));
 
     let restocked = json!({"simulated": {"stock": 4}});
@@ -124,7 +124,7 @@ fn an_atomic_increase_that_is_refused_adds_no_node_and_the_next_group_is_tried()
     let market = Market::with([atomic.spec(json!({"priority": 1})), gpu_group("spare", 4)]);
     market.create(request("r", 4));
     market.await_provisioned("r");
-    let backoff = eventually("the back-off", || market.ledger("atomic").backoff);
+    let backoff = eventually("the back-off", || market.group_status("atomic").backoff);
     assert_contains(&backoff.cause, "out of stock");
     assert_eq!(
         [market.sizes("atomic"), market.sizes("spare")],
@@ -139,7 +139,7 @@ fn deleting_a_request_cancels_its_order() {
     eventually_eq(|| market.nodes_of("g").len(), 1);
     market.delete::<ProvisioningRequest>("r");
     market.await_settled("g", 0);
-    assert_eq!(market.ledger("g").backoff, None);
+    assert_eq!(market.group_status("g").backoff, None);
 }
 
 #[test]
@@ -159,9 +159,9 @@ fn a_group_is_created_only_for_a_plan_that_will_run() {
     leader_and_workers(&market);
     market.await_not_found("r");
     market.settle();
-    assert_eq!(market.books("cpu").creations, 0);
+    assert_eq!(market.cloud_state("cpu").creations, 0);
 
     market.change_group("gpu", json!({"maxSize": 2}));
     market.await_provisioned("r");
-    assert_eq!(market.books("cpu").creations, 1);
+    assert_eq!(market.cloud_state("cpu").creations, 1);
 }

@@ -17,7 +17,7 @@ fn a_group_is_kept_at_its_minimum_and_idle_nodes_above_it_are_tainted_and_remove
     market.await_settled("g", 1);
     market.outlast_scale_down();
     assert_eq!(market.sizes("g").last(), Some(&1));
-    assert_eq!(market.books("g").increases, 1);
+    assert_eq!(market.cloud_state("g").increases, 1);
 
     let left = market.nodes_of("g");
     let last_states = market

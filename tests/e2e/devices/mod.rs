@@ -2,10 +2,10 @@
 
 mod allocation;
 mod apis;
-mod barrier;
 mod extended;
 mod matching;
 mod others;
+mod pre_bind;
 mod restarts;
 mod sharing;
 

@@ -105,7 +105,7 @@ fn measure(qps: Option<u32>) {
         latencies.len()
     );
     // kube-scheduler's own role lacks some of what it asks for with the sandbox's feature gates.
-    cluster.forgive_refusals();
+    cluster.ignore_refusals();
 }
 
 #[test]

@@ -190,5 +190,5 @@ fn a_tight_flow_control_limit_and_then_a_restart_of_the_api_server_only_slow_mus
         Some(0.0),
     );
     assert_eq!(term(&cluster), before);
-    cluster.forgive_refusals();
+    cluster.ignore_refusals();
 }

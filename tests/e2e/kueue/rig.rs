@@ -94,10 +94,15 @@ impl Rig {
         Draft::new("").with(object)
     }
 
-    pub fn set_cloud(&self, knobs: Value) {
-        self.change_group(GROUP, json!({"provider": {"simulated": knobs}}));
+    pub fn set_cloud(&self, settings: Value) {
+        self.change_group(GROUP, json!({"provider": {"simulated": settings}}));
         let generation = self.get::<NodeGroup>(GROUP).unwrap().metadata.generation;
-        let seen = || self.ledger(GROUP).conditions.first()?.observed_generation;
+        let seen = || {
+            self.group_status(GROUP)
+                .conditions
+                .first()?
+                .observed_generation
+        };
         eventually_eq(seen, generation);
     }
 

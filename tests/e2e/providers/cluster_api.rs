@@ -161,9 +161,9 @@ fn a_pool_without_machines_is_emptied_whole_or_not_at_all() {
         "only be removed all at once",
     );
     group.change(remove(&all)).unwrap();
-    let fleet = group.inspect();
-    let states: Vec<_> = fleet.instances.into_iter().map(|i| i.state).collect();
-    assert_eq!((fleet.size, states), (0, vec![InstanceState::Deleting; 2]));
+    let status = group.inspect();
+    let states: Vec<_> = status.instances.into_iter().map(|i| i.state).collect();
+    assert_eq!((status.size, states), (0, vec![InstanceState::Deleting; 2]));
 }
 
 #[test]

@@ -24,12 +24,12 @@ pub fn check(rig: &Rig, backend: impl Fn(&str, usize) -> Value) {
 }
 
 fn growing_is_absolute(mut group: Group) {
-    let fleet = group.inspect();
+    let status = group.inspect();
     assert_eq!(
-        (fleet.absent, fleet.size, fleet.instances),
+        (status.absent, status.size, status.instances),
         (false, 0, vec![])
     );
-    assert_eq!(fleet.template.unwrap().allocatable.cpu, 4000);
+    assert_eq!(status.template.unwrap().allocatable.cpu, 4000);
     for to in [3, 3, 1, 0] {
         group.change(Grow { to }).unwrap();
         assert_eq!(group.inspect().size, 3);
@@ -140,9 +140,9 @@ fn cut_short_at_each_write<'a>(
 
 #[track_caller]
 fn assert_removed(group: &mut Group, removed: &[Instance], size: u32) {
-    let fleet = group.inspect();
-    assert_eq!(fleet.size, size);
-    for instance in fleet.instances {
+    let status = group.inspect();
+    assert_eq!(status.size, size);
+    for instance in status.instances {
         let was_removed = removed.iter().any(|removed| removed.id == instance.id);
         assert!(
             !was_removed || instance.state == InstanceState::Deleting,

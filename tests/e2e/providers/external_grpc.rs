@@ -70,10 +70,10 @@ fn describes_a_group_in_either_spelling_and_asks_once() {
             .get_mut(&group.name)
             .unwrap()
             .zero_or_max = true;
-        let fleet = group.inspect();
-        assert_eq!(group.inspect(), fleet);
-        assert_eq!((fleet.price, fleet.zero_or_max), (Some(2_500_000), true));
-        let template = fleet.template.unwrap();
+        let status = group.inspect();
+        assert_eq!(group.inspect(), status);
+        assert_eq!((status.price, status.zero_or_max), (Some(2_500_000), true));
+        let template = status.template.unwrap();
         let amounts = [("cpu", 3500), ("memory", 32 << 30), ("pods", 110), (GPU, 8)];
         assert_eq!(template.allocatable, amounts.into_iter().collect());
         assert_eq!(template.labels.get("rack").unwrap(), "a");
@@ -103,9 +103,9 @@ fn works_with_a_plaintext_server_that_tells_the_least() {
     cloud.state().stateless = true;
     let mut group = rig.group(|name| cloud.add_group(name, 10));
     let mut all = group.grown(2, 2);
-    let fleet = group.inspect();
+    let status = group.inspect();
     assert_eq!(
-        (fleet.template, fleet.price, fleet.zero_or_max),
+        (status.template, status.price, status.zero_or_max),
         (None, None, false)
     );
 
@@ -115,9 +115,9 @@ fn works_with_a_plaintext_server_that_tells_the_least() {
     for _ in 0..2 {
         group.change(remove(&all[..1])).unwrap();
     }
-    let fleet = group.inspect();
+    let status = group.inspect();
     assert_eq!(
-        (fleet.size, &fleet.instances[0].state),
+        (status.size, &status.instances[0].state),
         (1, &InstanceState::Deleting)
     );
     let sent = &cloud.requests("NodeGroupDeleteNodes")[0]["nodes"][0];

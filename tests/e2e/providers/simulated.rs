@@ -5,7 +5,7 @@ use muster::unstable::api::names::NODE_GROUP_LABEL;
 use muster::unstable::api::node_group::NodeGroup;
 use muster::unstable::model::InstanceState;
 use muster::unstable::model::ProviderChange::{Create, Destroy, Grow};
-use muster::unstable::providers::simulated::Books;
+use muster::unstable::providers::simulated::CloudState;
 use serde_json::Value;
 
 use super::contract;
@@ -14,16 +14,16 @@ use crate::support::*;
 
 const NEVER: u32 = 100_000;
 
-fn simulated<'a>(rig: &'a Rig, knobs: Value) -> Group<'a> {
-    rig.group(|_| json!({"simulated": knobs}))
+fn simulated<'a>(rig: &'a Rig, settings: Value) -> Group<'a> {
+    rig.group(|_| json!({"simulated": settings}))
 }
 
-fn turn(group: &mut Group, knobs: Value) {
-    group.edit(json!({"provider": {"simulated": knobs}}));
+fn set_cloud(group: &mut Group, settings: Value) {
+    group.edit(json!({"provider": {"simulated": settings}}));
 }
 
-fn books(cluster: &Cluster, group: &Group) -> Books {
-    Books::of(&cluster.get(&group.name).unwrap()).unwrap()
+fn cloud_state(cluster: &Cluster, group: &Group) -> CloudState {
+    CloudState::of(&cluster.get(&group.name).unwrap()).unwrap()
 }
 
 /// Each node's readiness, GPUs and taints.
@@ -74,15 +74,15 @@ fn a_node_boots_in_stages_across_restarts() {
     let taints = ["gpu", "driver", "node.kubernetes.io/not-ready"].map(taint);
     cluster.patch::<Node>(&node.name_any(), json!({"spec": {"taints": taints}}));
 
-    turn(&mut group, json!({"bootSeconds": 1}));
+    set_cloud(&mut group, json!({"bootSeconds": 1}));
     eventually_eq(
         || outline(&group),
         json!([["True", null, ["gpu", "driver"]]]),
     );
-    turn(&mut group, json!({"deviceSeconds": 2}));
+    set_cloud(&mut group, json!({"deviceSeconds": 2}));
     eventually_eq(|| outline(&group), json!([["True", "8", ["gpu"]]]));
     assert_eq!(group.nodes()[0].uid(), node.uid());
-    assert_eq!(books(&cluster, &group).increases, 1);
+    assert_eq!(cloud_state(&cluster, &group).increases, 1);
 
     cluster.delete::<NodeGroup>(&group.name);
     eventually_eq(|| group.nodes().len(), 0);
@@ -105,7 +105,7 @@ fn a_node_publishes_its_devices_late_and_takes_them_along() {
     eventually_eq(|| outline(&group), json!([["True", null, []]]));
     assert_eq!(cluster.list::<ResourceSlice>(), []);
 
-    turn(&mut group, json!({"deviceSeconds": 0}));
+    set_cloud(&mut group, json!({"deviceSeconds": 0}));
     let slice = eventually("the slice", || cluster.list::<ResourceSlice>().pop());
     assert_eq!(slice.spec.node_name, group.nodes()[0].metadata.name);
     let last = json!({
@@ -138,18 +138,21 @@ fn a_deleted_node_is_replaced_if_the_stock_allows() {
     let rig = Rig::new(&cluster, "simulated");
     let mut group = simulated(&rig, json!({}));
     let first = group.grown(2, 2);
-    eventually_eq(|| json!(books(&cluster, &group))["booting"].is_null(), true);
+    eventually_eq(
+        || json!(cloud_state(&cluster, &group))["booting"].is_null(),
+        true,
+    );
     cluster.delete::<Node>(&first[0].id);
     let second = group.settled(2);
     assert_eq!(second[0], first[1]);
     assert_ne!(second[1], first[0]);
 
-    turn(&mut group, json!({"stock": 1}));
+    set_cloud(&mut group, json!({"stock": 1}));
     cluster.delete::<Node>(&second[0].id);
     assert_eq!(group.settled(1), second[1..]);
-    turn(&mut group, json!({"stock": 2}));
+    set_cloud(&mut group, json!({"stock": 2}));
     group.settled(2);
-    assert_eq!(books(&cluster, &group).increases, 1);
+    assert_eq!(cloud_state(&cluster, &group).increases, 1);
 }
 
 #[test]
@@ -158,7 +161,7 @@ fn an_atomic_increase_is_whole_or_refused() {
     let rig = Rig::new(&cluster, "simulated");
     let mut group = simulated(&rig, json!({"atomic": true, "stock": 3}));
     assert_refused(group.change(Grow { to: 4 }), "out of stock");
-    assert_eq!(books(&cluster, &group), Books::default());
+    assert_eq!(cloud_state(&cluster, &group), CloudState::default());
     group.grown(3, 3);
 }
 
@@ -181,7 +184,7 @@ fn a_group_on_demand_exists_from_create_to_destroy() {
     }
     group.settled(0);
     assert!(group.inspect().absent);
-    assert_eq!(books(&cluster, &group).creations, 1);
+    assert_eq!(cloud_state(&cluster, &group).creations, 1);
 }
 
 #[test]
@@ -209,7 +212,10 @@ fn an_idle_provider_writes_nothing() {
     let rig = Rig::new(&cluster, "simulated");
     let mut group = simulated(&rig, json!({"stock": 2}));
     group.grown(3, 2);
-    eventually_eq(|| json!(books(&cluster, &group))["booting"].is_null(), true);
+    eventually_eq(
+        || json!(cloud_state(&cluster, &group))["booting"].is_null(),
+        true,
+    );
 
     rig.fuse.set(0);
     group.restart();

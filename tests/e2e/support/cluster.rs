@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::muster::Muster;
 use super::pool::{self, Loan, Plane};
 use super::recorder::Recorder;
-use super::wait::{PATIENCE, RUNTIME};
+use super::wait::{RUNTIME, TIMEOUT};
 use super::{
     Build, Draft, Pod, PodEnd, PodGroup, ResourceClaim, ResourceExt, block_on, eventually, panics,
     project_file,
@@ -160,7 +160,7 @@ impl Cluster {
     pub fn with_refusals(&mut self, steps: impl FnOnce(&Self)) {
         self.assert_nothing_was_forbidden();
         steps(self);
-        self.forgive_refusals();
+        self.ignore_refusals();
     }
 
     /// Restarts the API server with more flags. The histories end here.
@@ -169,11 +169,11 @@ impl Cluster {
         self.never_reuse();
         let plane = self.plane.as_mut().expect("held until the drop");
         block_on(plane.control.restart_api_server(flags)).unwrap();
-        self.forgive_refusals();
+        self.ignore_refusals();
     }
 
     /// A server that restarts refuses requests until it has read its roles, for each watch that resumes.
-    pub fn forgive_refusals(&mut self) {
+    pub fn ignore_refusals(&mut self) {
         let refusals = self.refusals();
         let plane = self.plane.as_mut().expect("held until the drop");
         plane.expected_refusals = refusals;
@@ -282,7 +282,7 @@ impl Cluster {
             .args(["--namespace", &self.namespace])
             .args(arguments);
         if arguments.first() == Some(&"wait") && !arguments.concat().contains("--timeout") {
-            command.arg(format!("--timeout={}s", PATIENCE.as_secs()));
+            command.arg(format!("--timeout={}s", TIMEOUT.as_secs()));
         }
         let output = run(command, input)?;
         let named = arguments.windows(2).rfind(|pair| pair[0] == "--namespace");

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use tokio::runtime::Runtime;
 
 /// Only a failing test waits this long, so it can allow for a very busy machine.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Runs the clients, watches and fake kubelets of all tests.
@@ -48,7 +48,7 @@ pub fn await_next_second(object: &impl ResourceExt) {
 pub(super) fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
     let started = Instant::now();
     let mut pause = Duration::from_millis(5);
-    while started.elapsed() < PATIENCE {
+    while started.elapsed() < TIMEOUT {
         if let Some(value) = probe() {
             return Some(value);
         }

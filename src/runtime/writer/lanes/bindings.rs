@@ -14,7 +14,7 @@ use crate::model::Name;
 use crate::runtime::writer::send::Reply;
 
 /// A binding that failed, with what that means if its pod turns out to be unbound.
-pub struct Doubt {
+pub struct FailedBinding {
     binding: Binding,
     error: Name,
     if_unbound: fn(Name) -> BindOutcome,
@@ -34,10 +34,10 @@ struct ReadSpec {
 }
 
 impl Lanes {
-    pub(super) fn pop_doubt(&mut self) -> Option<(Job, Write)> {
-        let doubt = self.doubts.pop_front()?;
-        let read = writes::read(&Target::from(&doubt.binding.pod));
-        Some((Job::Doubt(Box::new(doubt)), read))
+    pub(super) fn pop_failed_binding(&mut self) -> Option<(Job, Write)> {
+        let failed = self.failed_bindings.pop_front()?;
+        let read = writes::read(&Target::from(&failed.binding.pod));
+        Some((Job::FailedBinding(Box::new(failed)), read))
     }
 
     pub(super) fn finish_binding(&mut self, binding: Binding, reply: Reply) {
@@ -56,31 +56,31 @@ impl Lanes {
                 (error, BindOutcome::Failed)
             }
         };
-        self.doubts.push_back(Doubt {
+        self.failed_bindings.push_back(FailedBinding {
             binding,
             error: error.into(),
             if_unbound,
         });
     }
 
-    pub(super) fn finish_doubt(&mut self, doubt: Doubt, reply: Reply) {
-        let error = doubt.error.clone();
+    pub(super) fn finish_failed_binding(&mut self, failed: FailedBinding, reply: Reply) {
+        let error = failed.error.clone();
         let outcome = match reply {
-            Reply::Throttled(_) => return self.doubts.push_front(doubt),
+            Reply::Throttled(_) => return self.failed_bindings.push_front(failed),
             Reply::Done(body) => {
                 let ReadPod { metadata, spec } = serde_json::from_slice(&body).unwrap_or_default();
                 match spec.node_name {
-                    _ if metadata.uid() != doubt.binding.pod.uid => BindOutcome::Unknown(error),
-                    Some(node) if node == doubt.binding.node => BindOutcome::Bound,
+                    _ if metadata.uid() != failed.binding.pod.uid => BindOutcome::Unknown(error),
+                    Some(node) if node == failed.binding.node => BindOutcome::Bound,
                     Some(_) => BindOutcome::Unknown(error),
-                    None => (doubt.if_unbound)(error),
+                    None => (failed.if_unbound)(error),
                 }
             }
             // It may not read pods, and waiting would not change that.
-            Reply::Refused(_) => (doubt.if_unbound)(error),
+            Reply::Refused(_) => (failed.if_unbound)(error),
             Reply::Outdated(_) | Reply::Failed(_) | Reply::Lost(_) => BindOutcome::Unknown(error),
         };
-        self.answer(doubt.binding, outcome);
+        self.answer(failed.binding, outcome);
     }
 
     fn answer(&self, binding: Binding, outcome: BindOutcome) {

@@ -100,7 +100,7 @@ fn a_late_answer_does_not_hide_a_later_version() {
 }
 
 #[test]
-fn a_ledger_goes_ahead_of_acceptances_and_of_its_own_lingering_turn() {
+fn a_scaling_record_goes_ahead_of_acceptances_and_of_its_own_lingering_write() {
     let mut statuses = Statuses::new(Instant::now() - LINGER);
     for (name, urgency) in [
         ("g", Urgency::None),

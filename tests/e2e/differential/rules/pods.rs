@@ -56,8 +56,8 @@ impl Case {
         pod["spec"]["tolerations"] = self.maybe(45, |case| case.some(3, Self::toleration));
         pod["spec"]["affinity"] = json!({
             "nodeAffinity": self.maybe(20, |case| json!({REQUIRED: {"nodeSelectorTerms": case.some(3, Self::node_term)}})),
-            "podAffinity": self.peer_terms(often * 2 / 3, false),
-            "podAntiAffinity": self.peer_terms(often, true),
+            "podAffinity": self.pod_affinity_terms(often * 2 / 3, false),
+            "podAntiAffinity": self.pod_affinity_terms(often, true),
         });
         terms::require_a_label(&mut pod["spec"]["affinity"]);
         pod["spec"]["topologySpreadConstraints"] = self.maybe(often * 3 / 2, Self::spread);
@@ -156,7 +156,7 @@ impl Case {
     }
 
     /// Preferred terms are there to refuse no node.
-    fn peer_terms(&mut self, percent: usize, repels: bool) -> Value {
+    fn pod_affinity_terms(&mut self, percent: usize, repels: bool) -> Value {
         json!({
             REQUIRED: self.maybe(percent, |case| case.some(2, |case| case.pod_term(repels))),
             PREFERRED: self.maybe(10, |case| json!([{"weight": 50, "podAffinityTerm": case.pod_term(repels)}])),

@@ -24,12 +24,12 @@ use crate::support::block_on;
 pub const IMAGE: &str = "localhost/busybox:local";
 
 /// Only a failing test waits this long. A busy machine may be booting a dozen nodes meanwhile.
-const PATIENCE: Duration = Duration::from_secs(150);
+const TIMEOUT: Duration = Duration::from_secs(150);
 
 /// Polls until `probe` gives a value.
 #[track_caller]
 pub fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(value) = probe() {
             return value;

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::Error;
-use super::facts::Fact;
+use super::summary::Summary;
 use crate::api::{with_backoff, with_causes};
 use crate::model::ObjectKey;
 use crate::runtime::{Snapshot, Watched};
@@ -24,25 +24,25 @@ const KINDS: [&str; 5] = [
     "PriorityClass",
 ];
 
-type Facts = BTreeMap<ObjectKey, Fact>;
+type Summaries = BTreeMap<ObjectKey, Summary>;
 
 enum Update {
-    Listed(Facts),
-    Changed(ObjectKey, Option<Fact>),
+    Listed(Summaries),
+    Changed(ObjectKey, Option<Summary>),
     Forbidden,
     Failed(watcher::Error),
 }
 
-pub struct Feed {
+pub struct Watches {
     /// `None` until a resource has been listed.
-    resources: Vec<(Watched, Option<Facts>)>,
+    resources: Vec<(Watched, Option<Summaries>)>,
     /// Muster's resources that the user may not list.
     pub forbidden: Vec<String>,
     updates: mpsc::Receiver<(usize, Update)>,
     _tasks: JoinSet<()>,
 }
 
-impl Feed {
+impl Watches {
     /// Returns once everything has been listed. `None` is all namespaces.
     pub async fn start(
         client: &Client,
@@ -63,17 +63,21 @@ impl Feed {
             };
             tasks.spawn(follower.follow(resource.versions.clone()));
         }
-        let mut feed = Self {
+        let mut watches = Self {
             resources: watched.into_iter().map(|own| (own, None)).collect(),
             forbidden: Vec::new(),
             updates,
             _tasks: tasks,
         };
-        while feed.resources.iter().any(|(_, facts)| facts.is_none()) {
-            feed.next().await?;
+        while watches
+            .resources
+            .iter()
+            .any(|(_, summaries)| summaries.is_none())
+        {
+            watches.next().await?;
         }
-        feed.forbidden.sort();
-        Ok(feed)
+        watches.forbidden.sort();
+        Ok(watches)
     }
 
     /// Waits for one change.
@@ -81,18 +85,20 @@ impl Feed {
         let Some((index, update)) = self.updates.recv().await else {
             return std::future::pending().await;
         };
-        let (watched, facts) = &mut self.resources[index];
+        let (watched, summaries) = &mut self.resources[index];
         let ApiResource { group, plural, .. } = &watched.versions[0];
-        match (update, facts) {
-            (Update::Listed(all), facts) => *facts = Some(all),
-            (Update::Changed(key, Some(fact)), Some(facts)) => drop(facts.insert(key, fact)),
-            (Update::Changed(key, None), Some(facts)) => drop(facts.remove(&key)),
+        match (update, summaries) {
+            (Update::Listed(all), summaries) => *summaries = Some(all),
+            (Update::Changed(key, Some(summary)), Some(summaries)) => {
+                drop(summaries.insert(key, summary))
+            }
+            (Update::Changed(key, None), Some(summaries)) => drop(summaries.remove(&key)),
             (Update::Changed(..), None) => {}
-            (Update::Forbidden, facts) => {
+            (Update::Forbidden, summaries) => {
                 if group == "scheduling.muster.dev" || group == "autoscaling.x-k8s.io" {
                     self.forbidden.push(plural.clone());
                 }
-                *facts = Some(Facts::new());
+                *summaries = Some(Summaries::new());
             }
             (Update::Failed(error), None) => return Err(Error::List(plural.clone(), error.into())),
             (Update::Failed(error), Some(_)) => {
@@ -105,11 +111,11 @@ impl Feed {
         Ok(())
     }
 
-    pub fn facts(&self) -> impl Iterator<Item = &Fact> + Clone {
+    pub fn summaries(&self) -> impl Iterator<Item = &Summary> + Clone {
         let listed = self
             .resources
             .iter()
-            .filter_map(|(_, facts)| facts.as_ref());
+            .filter_map(|(_, summaries)| summaries.as_ref());
         listed.flat_map(BTreeMap::values)
     }
 }
@@ -137,7 +143,7 @@ impl Follower {
             let key = |own: &DynamicObject| {
                 ObjectKey::new(own.namespace().unwrap_or_default(), own.name_any())
             };
-            let mut listing = Facts::new();
+            let mut listing = Summaries::new();
             while let Some(event) = events.next().await {
                 let update = match event {
                     Ok(Event::Init) => {
@@ -146,13 +152,14 @@ impl Follower {
                     }
                     Ok(Event::InitApply(object)) => {
                         listing.extend(
-                            Fact::read(&resource, &object).map(|fact| (key(&object), fact)),
+                            Summary::read(&resource, &object)
+                                .map(|summary| (key(&object), summary)),
                         );
                         continue;
                     }
                     Ok(Event::InitDone) => Update::Listed(std::mem::take(&mut listing)),
                     Ok(Event::Apply(object)) => {
-                        Update::Changed(key(&object), Fact::read(&resource, &object))
+                        Update::Changed(key(&object), Summary::read(&resource, &object))
                     }
                     Ok(Event::Delete(object)) => Update::Changed(key(&object), None),
                     Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
@@ -173,10 +180,10 @@ impl Follower {
                 }
             }
         }
-        self.send(Update::Listed(Facts::new())).await;
+        self.send(Update::Listed(Summaries::new())).await;
     }
 
-    /// If the feed has gone, the command is over.
+    /// If the receiver has gone, the command is over.
     async fn send(&self, update: Update) {
         let _ = self.sender.send((self.index, update)).await;
     }

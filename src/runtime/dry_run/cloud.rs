@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Decision, Shadow};
+use super::{Decision, DryRun};
 use crate::engine::{Call, CallOutcome, Engine, Event, Object, ObjectId};
 use crate::model::{
     Device, HOSTNAME_LABEL, Instance, InstanceState, Name, NodeGroupReport, NodeMarks, NodeSpec,
@@ -10,7 +10,7 @@ use crate::model::{
     TemplateNode,
 };
 
-impl Shadow {
+impl DryRun {
     pub(super) fn store_scaling(&mut self, report: NodeGroupReport) {
         let found = self.objects.values().find_map(|object| match object {
             Object::NodeGroup(group) if group.uid == report.uid => Some(group.clone()),
@@ -81,7 +81,7 @@ impl Shadow {
             node: Some(node.name.clone()),
             state: InstanceState::Running,
         }));
-        // Where only the provider could say what a new node has, one that exists stands in.
+        // Where only the provider could say what a new node has, one that exists is the template.
         let is_described = matches!(
             self.objects.get(&ObjectId::NodeGroup(group.clone())),
             Some(Object::NodeGroup(spec)) if spec.template.allocatable.iter().next().is_some()

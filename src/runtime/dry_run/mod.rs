@@ -1,4 +1,4 @@
-//! Carries out the engine's effects in make-believe, for `simulate` and `--dry-run`.
+//! Carries out the engine's effects in memory only, for `simulate` and `--dry-run`.
 //!
 //! It stands where the writer and the providers would, and answers as a cluster in which every write
 //! succeeds, every node is delivered and every device attaches, all at once.
@@ -63,7 +63,7 @@ impl Decision {
 }
 
 #[derive(Default)]
-pub struct Shadow {
+pub struct DryRun {
     /// Those that an effect can change or copy.
     objects: OrderedMap<ObjectId, Object>,
     news: VecDeque<Event>,
@@ -72,7 +72,7 @@ pub struct Shadow {
     now: Time,
 }
 
-impl Shadow {
+impl DryRun {
     /// Passes an event on to the engine.
     pub fn tell(&mut self, engine: &mut Engine, event: Event) {
         self.observe(&event);

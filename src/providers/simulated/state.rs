@@ -11,16 +11,16 @@ use crate::model::{Instance, InstanceState, ProviderChange, ProviderError, Provi
 use crate::providers::changes::{cannot_create_groups, must_grow, must_shrink, not_of_this_group};
 use crate::providers::errors::refused;
 
-/// The NodeGroup annotation that holds its [`Books`], as JSON.
-pub const BOOKS_ANNOTATION: &str = "scheduling.muster.dev/simulated";
+/// The NodeGroup annotation that holds its [`CloudState`], as JSON.
+pub const STATE_ANNOTATION: &str = "scheduling.muster.dev/simulated";
 
-/// Keeps the books within the 256 KiB that an object's annotations may take.
+/// Keeps the state within the 256 KiB that an object's annotations may take.
 const MAX_SIZE: u32 = 5000;
 
 /// The simulated cloud's record of one group.
 #[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Books {
+pub struct CloudState {
     /// Matters only under `createOnDemand`.
     pub exists: bool,
     /// How many instances the cloud is trying to run.
@@ -48,15 +48,15 @@ pub struct Books {
     pub(super) deleting: BTreeSet<Serial>,
 }
 
-impl Books {
-    /// Reads the books from the group's annotation.
+impl CloudState {
+    /// Reads the state from the group's annotation.
     pub fn of(group: &NodeGroup) -> Result<Self, ProviderError> {
-        let Some(text) = group.annotations().get(BOOKS_ANNOTATION) else {
+        let Some(text) = group.annotations().get(STATE_ANNOTATION) else {
             return Ok(Self::default());
         };
         serde_json::from_str(text).map_err(|error| {
             refused(format_args!(
-                "reading the annotation {BOOKS_ANNOTATION}: {error}"
+                "reading the annotation {STATE_ANNOTATION}: {error}"
             ))
         })
     }
@@ -89,7 +89,7 @@ impl Books {
     }
 
     fn is_absent(&self, objects: &NodeObjects) -> bool {
-        objects.knobs.create_on_demand && !self.exists
+        objects.settings.create_on_demand && !self.exists
     }
 
     pub(super) fn apply(
@@ -99,7 +99,9 @@ impl Books {
         now: Time,
     ) -> Result<(), ProviderError> {
         match change {
-            ProviderChange::Create | ProviderChange::Destroy if !objects.knobs.create_on_demand => {
+            ProviderChange::Create | ProviderChange::Destroy
+                if !objects.settings.create_on_demand =>
+            {
                 return Err(cannot_create_groups());
             }
             ProviderChange::Create => {
@@ -125,7 +127,7 @@ impl Books {
                 }
             }
         }
-        self.launch(objects, now);
+        self.start_instances(objects, now);
         Ok(())
     }
 
@@ -137,7 +139,7 @@ impl Books {
             return Err(refused("the group has not been created"));
         }
         let stock = objects.stock();
-        if objects.knobs.atomic && to > stock {
+        if objects.settings.atomic && to > stock {
             return Err(refused(format_args!(
                 "out of stock: a size of {to} exceeds the stock of {stock}"
             )));
@@ -149,7 +151,7 @@ impl Books {
     }
 
     /// Fills as much of the size as the stock allows.
-    pub(super) fn launch(&mut self, objects: &NodeObjects, now: Time) {
+    pub(super) fn start_instances(&mut self, objects: &NodeObjects, now: Time) {
         let stock = (objects.stock() as usize).saturating_sub(self.deleting.len());
         for _ in self.instances.len()..stock.min(self.size.min(MAX_SIZE) as usize) {
             let previous = self.booting.last_key_value();

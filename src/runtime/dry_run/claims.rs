@@ -1,13 +1,13 @@
 //! Devices that attach, and volumes that are bound, as soon as they are asked for.
 
-use super::{Decision, Shadow};
+use super::{Decision, DryRun};
 use crate::engine::{ClaimOutcome, DeviceEffect, Event, Object, ObjectId, VolumeEffect};
 use crate::model::{
     AllocationChange, ClaimWrite, ExtendedClaim, StorageId, StorageKind, StorageObject, VolumePlan,
 };
 use crate::model::{Claim, NodeTerm, ObjectKey, Operator, Volume};
 
-impl Shadow {
+impl DryRun {
     pub(super) fn write_devices(&mut self, effect: DeviceEffect) {
         match effect {
             DeviceEffect::Write(write) => {

@@ -14,15 +14,15 @@ use crate::api::wire::dialects::{
 use crate::api::wire::{WireGroup, WirePod, WirePriorityClass, WireRequest};
 use crate::model::{Dialect, Group, Name, Pod, Request, Resources};
 
-pub enum Fact {
-    Pod(Box<PodFact>),
-    Group(Box<GroupFact>),
+pub enum Summary {
+    Pod(Box<PodSummary>),
+    Group(Box<GroupSummary>),
     Request(Box<Request>),
     NodeGroup(Box<NodeGroup>),
     PriorityClass(Name, i32),
 }
 
-pub struct PodFact {
+pub struct PodSummary {
     pub pod: Pod,
     pub requests: Resources,
     /// Each as `Job/train`: its controller, and the owner that its gang follows from.
@@ -30,7 +30,7 @@ pub struct PodFact {
     pub derives_from: Option<String>,
 }
 
-pub struct GroupFact {
+pub struct GroupSummary {
     pub group: Group,
     /// Only Muster's own have one.
     pub status: Option<PodGroupStatus>,
@@ -39,7 +39,7 @@ pub struct GroupFact {
     pub derived_from: Option<String>,
 }
 
-impl Fact {
+impl Summary {
     /// `None` if it cannot be read, in which case the scheduler passes it over too.
     pub fn read(resource: &ApiResource, object: &DynamicObject) -> Option<Self> {
         let mut owners = object.owner_references().iter();
@@ -50,7 +50,7 @@ impl Fact {
             "Pod" => {
                 let observed = WirePod::deserialize(value).ok()?.into_model();
                 let owner = observed.pod.lineage.as_ref().map(|lineage| &lineage.owner);
-                Self::Pod(Box::new(PodFact {
+                Self::Pod(Box::new(PodSummary {
                     derives_from: owner.map(|own| format!("{}/{}", own.kind.name(), own.key.name)),
                     pod: observed.pod,
                     requests: observed.shape.requests,
@@ -66,7 +66,7 @@ impl Fact {
                     Some(Dialect::Volcano) => foreign::<VolcanoSpec>(&value),
                 };
                 let status = PodGroupStatus::deserialize(&value["status"]).ok();
-                Self::Group(Box::new(GroupFact {
+                Self::Group(Box::new(GroupSummary {
                     group: group?,
                     status: status.filter(|_| dialect.is_none()),
                     controller,

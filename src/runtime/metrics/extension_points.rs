@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::planner::{Point, Stopwatch};
 
 #[derive(Default)]
-pub struct Laps(Mutex<State>);
+pub struct PointTimes(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -16,7 +16,7 @@ struct State {
     depth: u32,
 }
 
-impl Laps {
+impl PointTimes {
     /// Of the points that were reached.
     pub fn totals(&self) -> impl Iterator<Item = (Point, Duration)> {
         let totals = Point::ALL.into_iter().zip(self.state().totals);
@@ -28,7 +28,7 @@ impl Laps {
     }
 }
 
-impl Stopwatch for Laps {
+impl Stopwatch for PointTimes {
     fn enter(&self, point: Point) {
         let mut state = self.state();
         state.depth += 1;

@@ -12,7 +12,7 @@ const LOWER_LANES_SHARE: usize = 4;
 pub enum Lane {
     Binding,
     /// The statuses that an order of nodes waits for.
-    WriterInput,
+    Order,
     RetriedWrite,
     Status,
     PodCondition,
@@ -28,7 +28,7 @@ struct Trickle {
 impl Lane {
     pub const ALL: [Lane; 6] = [
         Lane::Binding,
-        Lane::WriterInput,
+        Lane::Order,
         Lane::RetriedWrite,
         Lane::Status,
         Lane::PodCondition,
@@ -38,7 +38,7 @@ impl Lane {
     pub fn name(self) -> &'static str {
         match self {
             Self::Binding => "binding",
-            Self::WriterInput => "order",
+            Self::Order => "order",
             Self::RetriedWrite => "capacity",
             Self::Status => "status",
             Self::PodCondition => "pod_condition",
@@ -49,7 +49,7 @@ impl Lane {
     /// `None` for a lane that does not yield.
     fn trickle(self, share: usize) -> Option<Trickle> {
         let (millis, at_once) = match self {
-            Self::Binding | Self::WriterInput => return None,
+            Self::Binding | Self::Order => return None,
             // A busy server is slow to answer, and a preemptor must not wait for lesser pods' bindings.
             Self::RetriedWrite => (10, share),
             Self::Status => (50, 1),
@@ -61,45 +61,45 @@ impl Lane {
     }
 }
 
-pub struct Turns {
-    in_flight: [usize; Lane::ALL.len()],
+pub struct InFlight {
+    counts: [usize; Lane::ALL.len()],
     last_started: [Instant; Lane::ALL.len()],
 }
 
-impl Turns {
+impl InFlight {
     pub fn new(now: Instant) -> Self {
         Self {
-            in_flight: Default::default(),
+            counts: Default::default(),
             last_started: [now; Lane::ALL.len()],
         }
     }
 
     pub fn started(&mut self, lane: Lane, now: Instant) {
-        self.in_flight[lane as usize] += 1;
+        self.counts[lane as usize] += 1;
         self.last_started[lane as usize] = now;
     }
 
     pub fn ended(&mut self, lane: Lane) {
-        self.in_flight[lane as usize] -= 1;
+        self.counts[lane as usize] -= 1;
     }
 
-    pub fn in_flight(&self, lane: Lane) -> usize {
-        self.in_flight[lane as usize]
+    pub fn count(&self, lane: Lane) -> usize {
+        self.counts[lane as usize]
     }
 
     /// Whether the server has at least the lower lanes' share to work on.
     pub fn is_busy(&self, limit: usize) -> bool {
-        self.in_flight.iter().sum::<usize>() >= limit.div_ceil(LOWER_LANES_SHARE)
+        self.counts.iter().sum::<usize>() >= limit.div_ceil(LOWER_LANES_SHARE)
     }
 
     /// When the lane may start a write that is `ready` then. `None` if it must wait for a reply first.
     pub fn next_start(&self, lane: Lane, ready: Instant, limit: usize) -> Option<Instant> {
-        let (own, share) = (self.in_flight(lane), limit.div_ceil(LOWER_LANES_SHARE));
+        let (own, share) = (self.count(lane), limit.div_ceil(LOWER_LANES_SHARE));
         let Some(Trickle { every, at_once }) = lane.trickle(share) else {
             let own_limit = if lane == Lane::Binding { limit } else { share };
             return (own < own_limit).then_some(ready);
         };
-        let higher = &self.in_flight[..lane as usize];
+        let higher = &self.counts[..lane as usize];
         if higher.iter().any(|writes| *writes > 0) {
             (own < at_once).then_some(ready.max(self.last_started[lane as usize] + every))
         } else {
@@ -113,31 +113,31 @@ mod tests {
     use super::*;
 
     /// How many writes the lane starts in a second without a reply.
-    fn started_in_a_second(turns: &mut Turns, lane: Lane, now: Instant) -> usize {
+    fn started_in_a_second(writes: &mut InFlight, lane: Lane, now: Instant) -> usize {
         let end = now + Duration::from_secs(1);
-        while let Some(at) = turns.next_start(lane, now, 64).filter(|at| *at <= end) {
-            turns.started(lane, at);
+        while let Some(at) = writes.next_start(lane, now, 64).filter(|at| *at <= end) {
+            writes.started(lane, at);
         }
-        turns.in_flight(lane)
+        writes.count(lane)
     }
 
     #[test]
     fn beside_bindings_evictions_keep_their_share_and_the_rest_trickle() {
         let now = Instant::now();
-        let mut turns = Turns::new(now);
-        let started = Lane::ALL.map(|lane| started_in_a_second(&mut turns, lane, now));
+        let mut writes = InFlight::new(now);
+        let started = Lane::ALL.map(|lane| started_in_a_second(&mut writes, lane, now));
         assert_eq!(started, [64, 16, 16, 1, 1, 1]);
 
-        turns.ended(Lane::Event);
-        let next = turns.next_start(Lane::Event, now, 64);
+        writes.ended(Lane::Event);
+        let next = writes.next_start(Lane::Event, now, 64);
         assert_eq!(next, Some(now + Duration::from_secs(1)));
     }
 
     #[test]
     fn a_low_lane_alone_leaves_room_for_bindings() {
         let now = Instant::now();
-        let mut turns = Turns::new(now);
-        assert_eq!(started_in_a_second(&mut turns, Lane::Event, now), 16);
-        assert_eq!(turns.next_start(Lane::Binding, now, 64), Some(now));
+        let mut writes = InFlight::new(now);
+        assert_eq!(started_in_a_second(&mut writes, Lane::Event, now), 16);
+        assert_eq!(writes.next_start(Lane::Binding, now, 64), Some(now));
     }
 }

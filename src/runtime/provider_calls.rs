@@ -33,15 +33,15 @@ struct Connection {
     provider: Box<dyn Provider>,
 }
 
-struct Line {
+struct Entry {
     /// As the watch last saw it.
     group: NodeGroup,
     connection: Arc<Mutex<Option<Connection>>>,
 }
 
-pub struct Calls {
+pub struct ProviderCalls {
     context: Arc<Context>,
-    lines: Map<Uid, Line>,
+    entries: Map<Uid, Entry>,
 }
 
 type Answers = (
@@ -53,32 +53,32 @@ fn failure(error: ProviderError) -> Answers {
     (Err(error.clone()), Err(error))
 }
 
-impl Calls {
+impl ProviderCalls {
     pub fn new(context: Context) -> Self {
         Self {
             context: Arc::new(context),
-            lines: Map::default(),
+            entries: Map::default(),
         }
     }
 
     pub fn configure(&mut self, group: NodeGroup) {
         let uid = Uid(group.uid().unwrap_or_default().into());
-        let old = self.lines.remove(&uid);
-        let connection = old.map(|line| line.connection).unwrap_or_default();
-        self.lines.insert(uid, Line { group, connection });
+        let old = self.entries.remove(&uid);
+        let connection = old.map(|entry| entry.connection).unwrap_or_default();
+        self.entries.insert(uid, Entry { group, connection });
     }
 
     /// The group's provider is dropped once any call to it has ended.
     pub fn forget(&mut self, uid: &Uid) {
-        self.lines.remove(uid);
+        self.entries.remove(uid);
     }
 
     /// Answers exactly once, unless shutdown begins first. The engine would take any answer for the
-    /// provider's, whereas the next start finds the change in the ledger and makes it.
+    /// provider's, whereas the next start finds the change in the NodeGroup's status and makes it.
     pub fn start(&self, call: Call) {
         let context = self.context.clone();
-        let line =
-            (self.lines.get(&call.uid)).map(|line| (line.group.clone(), line.connection.clone()));
+        let entry = (self.entries.get(&call.uid))
+            .map(|entry| (entry.group.clone(), entry.connection.clone()));
         tokio::spawn(async move {
             let Call {
                 group: name,
@@ -86,7 +86,7 @@ impl Calls {
                 change,
             } = call;
             let only_looks = change.is_none();
-            let (changed, provider_status) = match line {
+            let (changed, provider_status) = match entry {
                 None => failure(ProviderError::Refused("the NodeGroup has gone".into())),
                 Some((group, connection)) => {
                     let mut connection = connection.lock().await;
@@ -118,12 +118,12 @@ impl Context {
     async fn call(
         &self,
         group: NodeGroup,
-        slot: &mut Option<Connection>,
+        current: &mut Option<Connection>,
         change: Option<ProviderChange>,
     ) -> Answers {
         let name = group.name_any();
         let generation = group.metadata.generation;
-        let kept = slot.take().filter(|old| old.generation == generation);
+        let kept = current.take().filter(|old| old.generation == generation);
         let connection = match kept {
             Some(connection) => Ok(connection),
             None => {
@@ -137,7 +137,7 @@ impl Context {
             }
         };
         let provider = match connection {
-            Ok(connection) => &mut slot.insert(connection).provider,
+            Ok(connection) => &mut current.insert(connection).provider,
             Err(error) => return failure(error),
         };
         let mut changed = Ok(());
