@@ -17,7 +17,7 @@ fn places_are_held_from_the_order_on() {
     market.create_all(gpu_nodes(1));
     market.settle();
     market.create(request("r", 3));
-    eventually_eq(|| market.group_status("g").usable, 1);
+    eventually_eq(|| market.node_group_status("g").usable, 1);
     market.create(pod("stranger").gpus(8));
     market.await_reason("stranger", "Unschedulable");
 

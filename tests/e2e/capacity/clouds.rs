@@ -25,7 +25,7 @@ fn tell_the_story(market: &Market, add_group: impl Fn(&str, usize) -> Value) {
     market.await_running("train", 3);
     market.await_settled("short", 0);
     market.await_settled("ample", 3);
-    assert!(market.group_status("short").backoff.is_some());
+    assert!(market.node_group_status("short").backoff.is_some());
     assert_eq!(market.list::<Node>().len(), 3);
 
     let kept = market.await_bound("train-1");
@@ -94,7 +94,7 @@ fn a_group_whose_provider_cannot_be_used_says_why_until_it_is_corrected() {
     market.create(group_of("g", provider.clone()).spec(wrong));
     let ready = eventually("the cause in the status", || {
         market
-            .group_status("g")
+            .node_group_status("g")
             .conditions
             .pop()
             .filter(|ready| ready.message.contains("misspelt"))
@@ -115,7 +115,7 @@ fn an_increase_that_times_out_after_it_took_effect_is_not_repeated() {
     cloud.state().hanging = Some(INCREASE);
     market.create(request("r", 3));
     market.await_provisioned("r");
-    eventually_eq(|| market.group_status("g").size, Some(3));
+    eventually_eq(|| market.node_group_status("g").size, Some(3));
     market.settle();
     assert_eq!(cloud.requests(INCREASE), [json!({"id": "g", "delta": 3})]);
 }

@@ -61,7 +61,7 @@ fn a_give_back_completes_if_killed_at(step: Step) {
         market.create(request("r", 4));
         market.time_out("g", 3);
     });
-    eventually("the back-off", || market.group_status("g").backoff);
+    eventually("the back-off", || market.node_group_status("g").backoff);
     market.await_settled("g", 0);
     market.await_not_found("r");
     assert_eq!(

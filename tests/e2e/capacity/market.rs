@@ -115,7 +115,7 @@ impl Market {
     pub fn add_group(&self, group: Draft<NodeGroup>) {
         let name = self.create(group).name_any();
         eventually(&format!("the size of {name}"), || {
-            self.group_status(&name).size
+            self.node_group_status(&name).size
         });
     }
 
@@ -130,7 +130,7 @@ impl Market {
         self.change_group(group, json!({"provisionTimeoutSeconds": 1}));
     }
 
-    pub fn group_status(&self, group: &str) -> NodeGroupStatus {
+    pub fn node_group_status(&self, group: &str) -> NodeGroupStatus {
         let group = self.get::<NodeGroup>(group).unwrap();
         group.status.unwrap_or_default()
     }
@@ -162,7 +162,10 @@ impl Market {
     #[track_caller]
     pub fn await_settled(&self, group: &str, size: i32) {
         let state = || {
-            let (status, nodes) = (self.group_status(group), self.nodes_of(group).len() as i32);
+            let (status, nodes) = (
+                self.node_group_status(group),
+                self.nodes_of(group).len() as i32,
+            );
             let finalizers = self.get::<NodeGroup>(group).unwrap().finalizers().len();
             (
                 status.size,

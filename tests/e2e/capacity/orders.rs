@@ -82,12 +82,12 @@ fn when_one_group_fails_the_other_groups_part_is_given_back_too() {
     leader_and_workers(&market);
     eventually_eq(|| market.nodes_of("cpu").len(), 1);
     market.time_out("gpu", 1);
-    eventually("the back-off", || market.group_status("gpu").backoff);
+    eventually("the back-off", || market.node_group_status("gpu").backoff);
     market.await_settled("cpu", 0);
     market.await_settled("gpu", 0);
     market.await_not_found("r");
     assert_eq!(market.sizes("cpu"), [0, 1, 0]);
-    assert_eq!(market.group_status("cpu").backoff, None);
+    assert_eq!(market.node_group_status("cpu").backoff, None);
     assert_eq!(market.provisioned_at("r"), None);
 }
 
@@ -96,7 +96,7 @@ fn three_nodes_of_four_are_given_back_and_a_change_of_the_group_retries_at_once(
     let mut market = Market::with([gpu_group("g", 4).stock(3)]);
     market.create(request("r", 4));
     market.time_out("g", 3);
-    eventually("the back-off", || market.group_status("g").backoff);
+    eventually("the back-off", || market.node_group_status("g").backoff);
     market.await_settled("g", 0);
     market.await_not_found("r");
     assert_eq!(market.provisioned_at("r"), None);
@@ -106,7 +106,7 @@ fn three_nodes_of_four_are_given_back_and_a_change_of_the_group_retries_at_once(
         market.muster().metric("muster_orders_total", &failed),
         Some(1.0)
     );
-    let ready = market.group_status("g").conditions.pop().unwrap();
+    let ready = market.node_group_status("g").conditions.pop().unwrap();
     assert_eq!((&*ready.type_, &*ready.status), ("Ready", "False"));
 
     let restocked = json!({"simulated": {"stock": 4}});
@@ -124,7 +124,9 @@ fn an_atomic_increase_that_is_refused_adds_no_node_and_the_next_group_is_tried()
     let market = Market::with([atomic.spec(json!({"priority": 1})), gpu_group("spare", 4)]);
     market.create(request("r", 4));
     market.await_provisioned("r");
-    let backoff = eventually("the back-off", || market.group_status("atomic").backoff);
+    let backoff = eventually("the back-off", || {
+        market.node_group_status("atomic").backoff
+    });
     assert_contains(&backoff.cause, "out of stock");
     assert_eq!(
         [market.sizes("atomic"), market.sizes("spare")],
@@ -139,7 +141,7 @@ fn deleting_a_request_cancels_its_order() {
     eventually_eq(|| market.nodes_of("g").len(), 1);
     market.delete::<ProvisioningRequest>("r");
     market.await_settled("g", 0);
-    assert_eq!(market.group_status("g").backoff, None);
+    assert_eq!(market.node_group_status("g").backoff, None);
 }
 
 #[test]

@@ -60,7 +60,7 @@ fn take_a_fixture() {
     market.submit_gang("train", 3);
     market.await_tainted(BOOKED_TAINT, 2);
     market.await_phase("train", Phase::Provisioning);
-    eventually_eq(|| market.group_status("g").usable, 2);
+    eventually_eq(|| market.node_group_status("g").usable, 2);
     // The simulated cloud's own times are not moved on restoring.
     eventually_eq(
         || json!(market.cloud_state("g")).get("booting").is_some(),
@@ -87,7 +87,7 @@ fn an_order_and_an_attachment_that_0ca04c9_began_are_finished() {
     let fixture = project_file("tests/e2e/install/releases/0ca04c9.json");
     restore(&market, &std::fs::read_to_string(fixture).unwrap());
     let promised = PAIR.map(|name| (market.nomination(name).unwrap(), market.devices(name)));
-    let (delivered, orders) = (market.nodes_of("g"), market.group_status("g").orders);
+    let (delivered, orders) = (market.nodes_of("g"), market.node_group_status("g").orders);
     assert_eq!((delivered.len(), orders.len()), (2, 1));
 
     market.start_muster(&[]);
@@ -96,7 +96,7 @@ fn an_order_and_an_attachment_that_0ca04c9_began_are_finished() {
     market.await_reason("rival", "PinnedNodeUnavailable");
     market.delete::<Pod>("rival");
     assert_eq!(market.ever_bound("pair") + market.ever_bound("train"), 0);
-    assert_eq!(market.group_status("g").orders, orders);
+    assert_eq!(market.node_group_status("g").orders, orders);
 
     market.report_attach(PAIR[1], Attach::Succeeded);
     for (name, (node, devices)) in PAIR.into_iter().zip(promised) {

@@ -24,7 +24,7 @@ pub fn a_job_is_admitted_once_all_its_nodes_are_usable(rig: Rig) {
     rig.submit_job(example_job("train"));
     let request = rig.await_attempt("train", 1);
     let ordered = rig.await_condition(&request, "Provisioned=False", "CapacityIsOrdered");
-    eventually_eq(|| rig.group_status(GROUP).usable, 1);
+    eventually_eq(|| rig.node_group_status(GROUP).usable, 1);
     let waiting = Status {
         message: ordered,
         ..Status::default()

@@ -19,7 +19,7 @@ pub fn a_pod_group_starts_whole_and_a_replacement_buys_its_node(rig: Rig) {
     rig.submit_pod(driver);
     rig.submit_pod(worker.clone());
     let request = rig.await_attempt("tune", 1);
-    eventually_eq(|| rig.group_status(GROUP).usable, 1);
+    eventually_eq(|| rig.node_group_status(GROUP).usable, 1);
     let pod_sets = rig.requests_ever().remove(0).spec.pod_sets;
     assert_eq!(Vec::from_iter(pod_sets.iter().map(|set| set.count)), [1, 1]);
     for set in pod_sets {

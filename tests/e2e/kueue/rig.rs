@@ -98,7 +98,7 @@ impl Rig {
         self.change_group(GROUP, json!({"provider": {"simulated": settings}}));
         let generation = self.get::<NodeGroup>(GROUP).unwrap().metadata.generation;
         let seen = || {
-            self.group_status(GROUP)
+            self.node_group_status(GROUP)
                 .conditions
                 .first()?
                 .observed_generation
