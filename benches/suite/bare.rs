@@ -37,8 +37,8 @@ pub async fn preempt(
     preemptor: usize,
     victims: usize,
 ) -> Result<(), Error> {
-    let victims = scene.victims(preemptor);
-    let (node, pods) = victims.ok_or(Error::Workload("more preemptors than nodes".into()))?;
+    let running = scene.victims(preemptor);
+    let (node, pods) = running.ok_or(Error::Workload("more preemptors than nodes".into()))?;
     let deleting = Vec::from_iter(pods.take(victims).map(|pod| async move {
         let path = format!("{PODS}/{pod}");
         wire::write(client, Method::DELETE, &path, JSON, &json!({})).await

@@ -114,8 +114,10 @@ pub fn start(market: &mut Market) -> Box<dyn Kueue> {
         changes(apis.requests.clone()),
     ]);
     let sender = signals.clone();
-    let forward =
-        changes.for_each(move |()| std::future::ready(drop(sender.send(Signal::Changed))));
+    let forward = changes.for_each(move |()| {
+        let _ = sender.send(Signal::Changed);
+        std::future::ready(())
+    });
     let shared = Arc::clone(&state);
     Box::new(StandIn {
         state,
