@@ -59,9 +59,9 @@ spec:
   - name: carriers
     expression: >-
       [object, oldObject].filter(it, it != null).map(it,
-        variables.kind in ['Pod', 'Binding', 'PodTemplate', 'ProvisioningRequest', 'ResourceClaim', 'PodGroup'] ? it :
-        variables.kind == 'ResourceClaimTemplate' ? it.spec :
-        variables.kind == 'CronJob' ? it.spec.jobTemplate.spec.template : it.spec.template)
+      variables.kind in ['Pod', 'Binding', 'PodTemplate', 'ProvisioningRequest', 'ResourceClaim', 'PodGroup'] ? it :
+      variables.kind == 'ResourceClaimTemplate' ? it.spec :
+      variables.kind == 'CronJob' ? it.spec.jobTemplate.spec.template : it.spec.template)
   - name: annotations
     expression: >-
       variables.kind == 'PodTemplate' ? ['request', 'pod-priority'] :
@@ -73,11 +73,11 @@ spec:
   - name: written
     expression: >-
       variables.annotations.map(name, 'scheduling.muster.dev/' + name).filter(key,
-        variables.carriers[0].?metadata.?annotations[?key].hasValue() && (oldObject == null ||
-        variables.carriers[0].?metadata.?annotations[?key] != variables.carriers[1].?metadata.?annotations[?key])) +
+      variables.carriers[0].?metadata.?annotations[?key].hasValue() && (oldObject == null ||
+      variables.carriers[0].?metadata.?annotations[?key] != variables.carriers[1].?metadata.?annotations[?key])) +
       variables.labels.map(name, 'scheduling.muster.dev/' + name).filter(key,
-        object.metadata.?labels[?key].hasValue() && (oldObject == null ||
-        object.metadata.?labels[?key] != oldObject.metadata.?labels[?key]))
+      object.metadata.?labels[?key].hasValue() && (oldObject == null ||
+      object.metadata.?labels[?key] != oldObject.metadata.?labels[?key]))
   # A variable is evaluated only when it is used, so a write without marks asks the authorizer nothing.
   - name: trusted
     expression: authorizer.group('scheduling.muster.dev').resource('marks').check('set').allowed()

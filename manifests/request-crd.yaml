@@ -44,7 +44,7 @@ spec:
   validations:
   - expression: >-
       oldObject == null || oldObject.spec.versions.all(version,
-        version.?schema.?openAPIV3Schema.?title.orValue('') == 'ProvisioningRequest, as defined by Muster')
+      version.?schema.?openAPIV3Schema.?title.orValue('') == 'ProvisioningRequest, as defined by Muster')
     message: Muster may not change a ProvisioningRequest CRD that another program brought
   - expression: object.spec.conversion.strategy == 'None' && !has(object.metadata.ownerReferences)
     message: Muster may not give the ProvisioningRequest CRD a conversion webhook or an owner

@@ -70,10 +70,10 @@ fn a_parallel_stateful_set_grows_whole_and_an_ordered_one_does_not_deadlock() {
 
     cluster.patch::<StatefulSet>("wide", json!({"spec": {"replicas": 4}}));
     eventually_eq(|| minimums(&cluster, "StatefulSet/wide"), [4]);
-    eventually("the last pod", || cluster.get::<Pod>("wide-3"));
+    cluster.await_reason("wide-3", "Unschedulable");
     // Muster may hear of a new pod before the new size, so there is no room until it knows both.
     cluster.create_all(gpu_nodes(3).skip(2));
-    cluster.await_message("wide-3", "Unschedulable", "0/3 nodes");
+    cluster.settle();
     assert_eq!(running(&cluster, "wide").len(), 2);
     cluster.create_all(gpu_nodes(4).skip(3));
     await_running(&cluster, "wide", 4);
