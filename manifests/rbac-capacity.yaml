@@ -17,13 +17,7 @@ rules:
 - apiGroups: [""]
   resources: [pods]
   verbs: [get]
-# What a template's pod would get from the API server, and what a new node would run.
-- apiGroups: [""]
-  resources: [limitranges]
-  verbs: [list, watch]
-- apiGroups: [node.k8s.io]
-  resources: [runtimeclasses]
-  verbs: [list, watch]
+# What a new node would run.
 - apiGroups: [apps]
   resources: [daemonsets]
   verbs: [list, watch]

@@ -4,18 +4,29 @@ kind: ClusterRole
 metadata:
   name: muster-jobs
 rules:
-- apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io]
+# A patch stores the group's run in an annotation, and Volcano's status, which is no subresource.
+- apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
   resources: [podgroups]
-  verbs: [list, watch]
+  verbs: [list, watch, patch]
 - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io]
   resources: [podgroups/status]
   verbs: [patch]
-# Volcano's PodGroup has no status subresource.
-- apiGroups: [scheduling.volcano.sh]
-  resources: [podgroups]
-  verbs: [list, watch, patch]
+# What a Volcano group is admitted against, and what the replicas of a service are spread by.
+- apiGroups: [""]
+  resources: [resourcequotas, services]
+  verbs: [list, watch]
+# What a pod that does not exist yet would get from the API server.
+- apiGroups: [""]
+  resources: [limitranges]
+  verbs: [list, watch]
+- apiGroups: [node.k8s.io]
+  resources: [runtimeclasses]
+  verbs: [list, watch]
+- apiGroups: [batch]
+  resources: [cronjobs]
+  verbs: [list, watch]
 - apiGroups: [apps]
-  resources: [statefulsets]
+  resources: [deployments, replicasets, statefulsets]
   verbs: [list, watch]
 - apiGroups: [jobset.x-k8s.io]
   resources: [jobsets]
@@ -27,7 +38,13 @@ rules:
   resources: [pytorchjobs, mpijobs]
   verbs: [list, watch]
 - apiGroups: [ray.io]
-  resources: [rayclusters]
+  resources: [rayclusters, rayjobs]
+  verbs: [list, watch]
+- apiGroups: [sparkoperator.k8s.io]
+  resources: [sparkapplications]
+  verbs: [list, watch]
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs]
   verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -78,6 +78,7 @@ pub fn provision(criterion: &mut Criterion) -> Ratio {
                 count: nodes * PODS_PER_NODE,
             }],
             needed: nodes * PODS_PER_NODE,
+            minimums: Vec::new(),
         };
         move |operations| {
             let began = Instant::now();

@@ -100,6 +100,7 @@ pub fn plan(criterion: &mut Criterion) -> Ratio {
                 count: size,
             }],
             needed: size,
+            minimums: Vec::new(),
         };
         move |operations| {
             let began = Instant::now();

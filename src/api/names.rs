@@ -14,6 +14,9 @@ pub const DERIVED_FROM_ANNOTATION: &str = "scheduling.muster.dev/derived-from";
 /// The annotation that each Binding of a group member leaves on the pod.
 pub const START_ANNOTATION: &str = "scheduling.muster.dev/start";
 
+/// On another project's PodGroup: what a restart needs of its current run.
+pub const RUN_ANNOTATION: &str = "scheduling.muster.dev/run";
+
 /// The condition that turns true when a gang has started whole.
 pub const POD_GROUP_SCHEDULED: &str = "PodGroupScheduled";
 
@@ -34,6 +37,9 @@ pub const COPIED_FOR_ANNOTATION: &str = "scheduling.muster.dev/request";
 
 /// On such a template: the pod's priority.
 pub const COPIED_PRIORITY_ANNOTATION: &str = "scheduling.muster.dev/pod-priority";
+
+/// On such a template: that it is of pods which do not exist yet, and has not been through admission.
+pub const LATER_PODS_ANNOTATION: &str = "scheduling.muster.dev/later-pods";
 
 /// On a ResourceClaim that Muster has allocated, or has set out to.
 pub const ALLOCATED_BY_ANNOTATION: &str = "scheduling.muster.dev/allocated-by";

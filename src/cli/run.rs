@@ -45,6 +45,10 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = values::above_zero("a reservation must last longer than 0s; --reserve-after=never turns them off"))]
     reserve_timeout: Duration,
 
+    /// How long room stays held for the later pods of a job that starts in stages
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = values::above_zero("room must be held for longer than 0s"))]
+    stage_timeout: Duration,
+
     /// Muster's part in buying nodes
     #[arg(long, value_name = "MODE", value_enum, default_value_t = Mode::Auto)]
     provisioning: Mode,
@@ -136,6 +140,7 @@ fn settings(args: &Args, registry: &Registry) -> Result<(Settings, Extenders), c
         booking_duration: args.booking_duration,
         reserve_after: args.reserve_after,
         reserve_timeout: args.reserve_timeout,
+        stage_timeout: args.stage_timeout,
         device_binding_timeout: args.device_binding_timeout,
         volume_binding_timeout: args.volume_binding_timeout,
         planner: config.planner,

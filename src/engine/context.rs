@@ -7,7 +7,7 @@ use super::effect::Effect;
 use super::settings::Settings;
 use crate::model::{
     Backoff, BookingId, DeviceKey, GangId, Name, NodeId, NominationId, ObjectKey, OrderedSet, Pod,
-    PreBindId, Schedulable, ShapeRef, Time, Uid,
+    PreBindId, Schedulable, ShapeRef, StagesId, Time, Uid,
 };
 
 /// For whatever has failed and may work next time.
@@ -47,6 +47,9 @@ pub enum Timer {
     Extenders(Uid),
     /// Nodes changed, so the extenders may not have seen them all.
     ExtenderNodes,
+    /// Wait no longer for the pod's owner to be seen.
+    Owner(Uid),
+    Stages(StagesId),
 }
 
 /// What a component tells those that it cannot call. `routing/changes.rs` says who hears of each.
@@ -97,6 +100,9 @@ pub enum Change {
     VolumeClaimsChanged(OrderedSet<ObjectKey>, bool),
     /// There are more free volumes, or more capacity for new ones.
     StorageGrew,
+
+    StagesLackRoom(StagesId),
+    StagesDequeued(StagesId),
 
     BookingLacksRoom(BookingId),
     /// It has all its room, or is over.

@@ -65,9 +65,18 @@ pub enum Effect {
     /// Likewise for a template.
     DeleteTemplate(ObjectKey, Uid),
     Note(ScalingEvent),
+    Warn(Box<Warning>),
 
     Devices(Box<DeviceEffect>),
     Volumes(Box<VolumeEffect>),
+}
+
+/// An event for a pod, and perhaps for a node too.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    pub pod: PodRef,
+    pub node: Option<Name>,
+    pub event: Condition,
 }
 
 /// A pod to mark with `DisruptionTarget`, and then to delete.

@@ -60,8 +60,8 @@ impl Extenders {
             Ok(result) => state.extender_result = Some(result),
             Err(why) => state.fault = state.fault.or(Some(why)),
         }
-        state.before_extenders = Some(shape.clone());
         Some(Shape {
+            copied: Some(shape.as_copied().clone()),
             plugin_state: Some(Arc::new(state)),
             ..Shape::clone(shape)
         })

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::cluster_state::ClusterState;
 use super::context::{Change, Ctx};
+use super::gang_ask::Choice;
 use super::gangs::{Gang, Gangs, QueueEntry};
 use super::placement::Placement;
 use super::scheduling_queue::{Position, Urgency};
@@ -79,6 +80,7 @@ impl Fixture {
             device_binding_timeout: TIMEOUT,
             volume_binding_timeout: TIMEOUT,
             reserve_timeout: TIMEOUT,
+            stage_timeout: TIMEOUT,
             ..Settings::default()
         };
         let mut cluster = ClusterState::new(&settings);
@@ -126,11 +128,15 @@ impl Fixture {
     pub fn place(&mut self, name: &str, nodes: &[&str]) -> Placement {
         let id = self.gang(name).id;
         self.gangs.set_ready(id, entry(id, 0));
-        let holds = nodes
+        let holds: Vec<_> = nodes
             .iter()
             .map(|it| self.hold(it, Holder::Gang(id)))
             .collect();
-        Placement::new(&self.cluster, &self.gangs, self.gang(name), holds)
+        let choice = Choice {
+            needed: 2,
+            ..Choice::default()
+        };
+        Placement::new(&self.cluster, &self.gangs, self.gang(name), &choice, &holds)
     }
 
     /// Whether one of the changes told since the last call is this one.

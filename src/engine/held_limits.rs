@@ -5,6 +5,7 @@ use super::gangs::Gangs;
 use super::nominator::{Nomination, Nominator};
 use super::provisioning_requests::ProvisioningRequests;
 use super::settings::Settings;
+use super::stages::Stages;
 use crate::model::{Amount, Name, Shape};
 
 /// The key of the limits for namespaces that have none of their own.
@@ -64,10 +65,11 @@ pub struct HeldRoom<'a> {
     pub gangs: &'a Gangs,
     pub nominator: &'a Nominator,
     pub requests: &'a ProvisioningRequests,
+    pub stages: &'a Stages,
 }
 
 impl HeldRoom<'_> {
-    /// `None` if the namespace has no limits. Otherwise this walks all bookings and reservations.
+    /// `None` if the namespace has no limits. Otherwise this walks all that holds room.
     pub fn allowance<'s>(&self, settings: &'s Settings, namespace: &Name) -> Option<Allowance<'s>> {
         let limits = &settings.planner.held_per_namespace;
         let limits = limits.get(namespace).or_else(|| limits.get(OTHERS))?;
@@ -82,6 +84,7 @@ impl HeldRoom<'_> {
             .filter(|it| namespace_of(it).as_ref() == Some(namespace));
         let holds = own.flat_map(Nomination::holds);
         allowance.spend(self.requests.booked_in(namespace));
+        allowance.spend(self.stages.held_in(namespace));
         allowance.spend(holds.filter_map(|hold| Some((&*self.cluster.hold(hold)?.shape, 1))));
         Some(allowance)
     }

@@ -41,6 +41,24 @@ pub fn for_group(group: &str, wait: &Wait) -> Condition {
             WAITING_FOR_MEMBERS,
             format!("waiting until PodGroup {group} has {minimum} members of the task {task}"),
         ),
+        Wait::NamedGroupMissing(named) => for_group(named, &Wait::GroupMissing),
+        Wait::EarlierStage(earlier) => condition(
+            "WaitingForGroups",
+            format!(
+                "PodGroup {earlier} of the same job starts first; its status says why it has not"
+            ),
+        ),
+        Wait::LaterStage(blocker) => {
+            let Condition { reason, message } = for_blocker(blocker);
+            Condition {
+                reason,
+                message: format!("the pods that its job makes later: {message}").into(),
+            }
+        }
+        Wait::OverQuota(why) => condition(
+            "WaitingForQuota",
+            format!("PodGroup {group} is not admitted: {why}"),
+        ),
         Wait::PriorityClassMissing(class) => condition(
             "PriorityClassNotFound",
             format!("PodGroup {group} names PriorityClass {class}, which does not exist"),
@@ -193,6 +211,13 @@ pub fn for_blocker(blocker: &Blocker) -> Condition {
             "OwnerNotFound",
             format!("its gang follows from {owner}, which does not exist or cannot be read"),
         ),
+        Blocker::AwaitsVolcano(owner) => condition(
+            "PodGroupNotFound",
+            format!(
+                "{owner} asks for a Volcano gang, and Volcano's controller has not put the pod in a PodGroup. If that \
+ controller does not serve this scheduler name, use the annotation scheduling.muster.dev/gang instead"
+            ),
+        ),
         Blocker::ClaimMissing(what) => condition("WaitingForResourceClaim", what.clone()),
         Blocker::Volume(what) => condition("WaitingForVolumeClaim", what.clone()),
         Blocker::ClaimCrowded(what) => condition("TooManyClaimUsers", what.clone()),
@@ -211,11 +236,16 @@ fn no_room(shortfall: &Shortfall) -> String {
         diagnosis,
         domain,
         roles,
+        later,
         ..
     } = shortfall;
     let nodes = nodes_available(diagnosis);
     let members = if *needed == 1 { "member" } else { "members" };
-    let needs = format!("the gang needs room for {needed} {members}");
+    let later = later
+        .as_ref()
+        .map(|it| format!(" ({it})"))
+        .unwrap_or_default();
+    let needs = format!("the gang needs room for {needed} {members}{later}");
     let gave_up = if *proved {
         ""
     } else {
@@ -243,7 +273,7 @@ fn no_room(shortfall: &Shortfall) -> String {
                 "{needs} in one {key}; in the best, {value}, it found it for {fit}{gave_up}. There, {nodes}"
             )
         }
-        None if *needed == 1 => nodes,
+        None if *needed == 1 && later.is_empty() => nodes,
         None if *fit == 0 && *proved => format!("{needs} and has it for none. {nodes}"),
         None => format!("{needs} and found it for {fit}{gave_up}. For the next, {nodes}"),
     };

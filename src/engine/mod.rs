@@ -10,6 +10,7 @@
 mod binder;
 mod cluster_state;
 mod context;
+mod default_spread;
 mod derived_groups;
 mod devices;
 mod effect;
@@ -18,7 +19,9 @@ mod evictor;
 mod extenders;
 #[cfg(test)]
 mod fixture;
+mod gang_ask;
 mod gangs;
+mod group_admission;
 mod held_limits;
 mod messages;
 mod node_groups;
@@ -27,12 +30,14 @@ mod object;
 mod placement;
 mod pre_bind;
 mod provisioning_requests;
+mod refusing_nodes;
 mod routing;
 mod scale_up;
 mod scheduler;
 mod scheduling_queue;
 mod settings;
 mod snapshot;
+mod stages;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -57,11 +62,15 @@ pub struct Engine {
     queue: scheduling_queue::SchedulingQueue,
     gangs: gangs::Gangs,
     derived: derived_groups::DerivedGroups,
+    admission: group_admission::GroupAdmission,
+    spread: default_spread::DefaultSpread,
+    refusing: refusing_nodes::RefusingNodes,
     evictor: evictor::Evictor,
     nominator: nominator::Nominator,
     extenders: extenders::Extenders,
     devices: devices::Devices,
     volumes: volumes::Volumes,
+    stages: stages::Stages,
     binder: binder::Binder,
     requests: provisioning_requests::ProvisioningRequests,
     node_groups: node_groups::NodeGroups,
@@ -79,11 +88,15 @@ impl Engine {
             queue: Default::default(),
             gangs: Default::default(),
             derived: Default::default(),
+            admission: Default::default(),
+            spread: Default::default(),
+            refusing: Default::default(),
             evictor: Default::default(),
             nominator: Default::default(),
             extenders: Default::default(),
             devices: Default::default(),
             volumes: Default::default(),
+            stages: Default::default(),
             binder: Default::default(),
             requests: Default::default(),
             node_groups: Default::default(),

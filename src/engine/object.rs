@@ -2,7 +2,7 @@
 
 use crate::model::{
     Claim, ClaimSpec, DeviceClass, Dialect, DisruptionBudget, Group, Job, Labels, Name, NodeGroup,
-    NodeSpec, ObjectKey, ObservedPod, Owner, OwnerKind, Request, Shape, Slice, StorageId,
+    NodeSpec, ObjectKey, ObservedPod, Owner, OwnerKind, Quota, Request, Shape, Slice, StorageId,
     StorageKind, StorageObject, TaintRule, Template, Uid,
 };
 
@@ -19,6 +19,8 @@ pub enum Kind {
     Owner(OwnerKind),
     PriorityClass,
     Budget,
+    Service,
+    Quota,
     NodeGroup,
     Request,
     Template,
@@ -32,7 +34,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Kind; 32] = [
+    pub const ALL: [Kind; 40] = [
         Kind::Pod,
         Kind::Node,
         Kind::Namespace,
@@ -47,8 +49,16 @@ impl Kind {
         Kind::Owner(OwnerKind::PyTorchJob),
         Kind::Owner(OwnerKind::MpiJob),
         Kind::Owner(OwnerKind::RayCluster),
+        Kind::Owner(OwnerKind::SparkApplication),
+        Kind::Owner(OwnerKind::ReplicaSet),
+        Kind::Owner(OwnerKind::Deployment),
+        Kind::Owner(OwnerKind::CronJob),
+        Kind::Owner(OwnerKind::RayJob),
+        Kind::Owner(OwnerKind::TrainJob),
         Kind::PriorityClass,
         Kind::Budget,
+        Kind::Service,
+        Kind::Quota,
         Kind::NodeGroup,
         Kind::Request,
         Kind::Template,
@@ -83,6 +93,9 @@ pub enum Object {
         never_preempts: bool,
     },
     Budget(Box<DisruptionBudget>),
+    /// With its selector.
+    Service(ObjectKey, Labels),
+    Quota(Box<Quota>),
     NodeGroup(Box<NodeGroup>),
     Request(Box<Request>),
     Template(Box<Template>),
@@ -106,6 +119,8 @@ pub enum ObjectId {
     Owner(OwnerKind, Uid),
     PriorityClass(Name),
     Budget(ObjectKey),
+    Service(ObjectKey),
+    Quota(ObjectKey),
     NodeGroup(Name),
     Request(ObjectKey),
     Template(ObjectKey),
@@ -129,6 +144,8 @@ impl Object {
             Self::Job(job) => ObjectId::Job(job.uid.clone()),
             Self::PriorityClass { name, .. } => ObjectId::PriorityClass(name.clone()),
             Self::Budget(budget) => ObjectId::Budget(budget.key.clone()),
+            Self::Service(key, _) => ObjectId::Service(key.clone()),
+            Self::Quota(quota) => ObjectId::Quota(quota.key.clone()),
             Self::NodeGroup(group) => ObjectId::NodeGroup(group.name.clone()),
             Self::Request(request) => ObjectId::Request(request.key.clone()),
             Self::Template(template) => ObjectId::Template(template.key.clone()),
@@ -154,6 +171,8 @@ impl ObjectId {
             Self::Job(_) => Kind::Job,
             Self::PriorityClass(_) => Kind::PriorityClass,
             Self::Budget(_) => Kind::Budget,
+            Self::Service(_) => Kind::Service,
+            Self::Quota(_) => Kind::Quota,
             Self::NodeGroup(_) => Kind::NodeGroup,
             Self::Request(_) => Kind::Request,
             Self::Template(_) => Kind::Template,

@@ -1,85 +1,90 @@
-//! Translates between gangs and the planner, which knows only shapes: what a gang asks for, and
-//! which member goes where.
-
-use std::cmp::Reverse;
+//! Which member goes where, in a plan that the planner has made by shapes.
 
 use super::cluster_state::ClusterState;
-use super::gangs::{Gang, Gangs, Member, State};
-use crate::model::{GangId, HoldId, OrderedMap, ShapeRef, Uid};
-use crate::planner::{Ask, Demand, Role};
+use super::gang_ask::Choice;
+use super::gangs::{Gang, Gangs, Member};
+use super::stages::Later;
+use crate::model::{GangId, HoldId, Map, OrderedMap, ShapeRef, Uid};
 
 /// One gang's part of a plan.
 #[derive(Clone, Debug)]
 pub struct Placement {
     pub gang: GangId,
-    /// In the order in which they were planned.
-    pub holds: Vec<HoldId>,
     /// Which member each hold is for.
     pub members: Vec<(Uid, HoldId)>,
-    /// How many of them the gang cannot do without.
+    /// How many of them, from the first on, the gang cannot do without.
     pub needed: u32,
+    /// The holds for pods that its job makes later.
+    pub later: Vec<(HoldId, Later)>,
 }
 
 impl Placement {
-    /// Gives each hold to a member of its shape.
-    pub fn new(cluster: &ClusterState, gangs: &Gangs, gang: &Gang, holds: Vec<HoldId>) -> Self {
-        let mut by_shape: OrderedMap<&ShapeRef, Vec<HoldId>> = OrderedMap::default();
-        for (id, hold) in holds
-            .iter()
-            .filter_map(|id| Some((*id, cluster.hold(*id)?)))
-        {
-            by_shape.entry(&hold.shape).or_default().push(id);
-        }
+    /// Gives each hold, in the order of planning, to a member of its shape.
+    pub fn new(
+        cluster: &ClusterState,
+        gangs: &Gangs,
+        gang: &Gang,
+        choice: &Choice,
+        holds: &[HoldId],
+    ) -> Self {
+        let mut holds = Vec::from_iter(
+            holds
+                .iter()
+                .filter_map(|id| Some((*id, cluster.hold(*id)?.shape.clone()))),
+        );
+        let later = Later::take_holds(&choice.later, &mut holds);
+        let mut by_shape: OrderedMap<ShapeRef, Vec<HoldId>> = OrderedMap::default();
+        holds
+            .into_iter()
+            .for_each(|(id, shape)| by_shape.entry(shape).or_default().push(id));
         let members = by_shape.into_iter().flat_map(|(shape, holds)| {
-            let alike = gang.members.ready().get(shape).into_iter().flatten();
-            let alike = alike.filter_map(|pod| gangs.member(pod));
-            first_in_line(alike.collect(), holds.len()).zip(holds)
+            let alike = gang.members.ready().get(&shape).into_iter().flatten();
+            let alike = alike
+                .filter(|pod| !choice.left_out.contains(*pod))
+                .filter_map(|pod| gangs.member(pod));
+            first_in_line(alike.collect(), choice, holds.len())
+                .into_iter()
+                .zip(holds)
         });
+        let mut members = Vec::from_iter(members);
+        let mut missing = Map::default();
+        (gang.task_needs()).for_each(|it| *missing.entry(it.name).or_insert(0) += it.missing);
+        if !missing.is_empty() {
+            let mut is_spare = |member: &Member| {
+                let left = member
+                    .pod
+                    .task
+                    .as_ref()
+                    .and_then(|task| missing.get_mut(task));
+                left.filter(|left| **left > 0)
+                    .map(|left| *left -= 1)
+                    .is_none()
+            };
+            let spare = Vec::from_iter(members.extract_if(.., |(member, _)| is_spare(member)));
+            members.extend(spare);
+        }
         Self {
             gang: gang.id,
-            members: members.collect(),
-            holds,
-            needed: gang.entry.map_or(0, |entry| entry.needed),
+            members: members
+                .into_iter()
+                .map(|(it, hold)| (it.pod.uid.clone(), hold))
+                .collect(),
+            needed: choice.needed,
+            later,
         }
     }
 }
 
-/// What the gang's ready members ask of the planner.
-pub fn role_of(cluster: &ClusterState, gangs: &Gangs, gang: &Gang, needed: u32) -> Role {
-    let demands = gang.members.ready().iter().map(|(shape, alike)| Demand {
-        shape: shape.clone(),
-        count: alike.len() as u32,
-    });
-    let node_of = |member: &Member| match member.state {
-        State::Bound => cluster.node_id(member.pod.node.as_ref()?),
-        _ => cluster.held_node_id(member.hold?),
-    };
-    let members = gang
-        .topology()
-        .into_iter()
-        .flat_map(|_| gangs.members_of(gang));
-    Role {
-        name: (gang.key.as_ref().map(|key| key.name.clone())).unwrap_or_default(),
-        ask: Ask {
-            demands: demands.collect(),
-            needed,
-        },
-        placed_on: members.filter_map(node_of).collect(),
-        topology: gang.topology().cloned().unwrap_or_default(),
-    }
-}
-
-/// The best holds, and the only ones if there are too few, go to the oldest, then the lowest ranks
-/// (`worker-2` before `worker-10`). One whose binding was refused goes last.
-fn first_in_line(mut members: Vec<&Member>, count: usize) -> impl Iterator<Item = Uid> {
-    fn rank<'m>(Member { pod, history, .. }: &&'m Member) -> impl Ord + use<'m> {
-        let name = (pod.key.name.len(), &pod.key.name);
-        (history.refusals, Reverse(pod.priority), pod.created, name)
-    }
+fn first_in_line<'a>(
+    mut members: Vec<&'a Member>,
+    choice: &Choice,
+    count: usize,
+) -> Vec<&'a Member> {
+    let rank = |member: &&'a Member| (!choice.essential.contains(&member.pod.uid), member.rank());
     if count < members.len() {
         members.select_nth_unstable_by_key(count, rank);
         members.truncate(count);
     }
     members.sort_unstable_by_key(rank);
-    members.into_iter().map(|member| member.pod.uid.clone())
+    members
 }

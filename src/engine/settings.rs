@@ -24,6 +24,8 @@ pub struct Settings {
     pub reserve_after: Option<Duration>,
     /// How long a reservation lasts without gaining room.
     pub reserve_timeout: Duration,
+    /// How long room stays held for the later pods of a job.
+    pub stage_timeout: Duration,
     pub planner: PlannerConfig,
     pub profiles: Vec<Profile>,
 }
@@ -45,6 +47,11 @@ impl Settings {
     /// Whether pods that name this scheduler are this instance's.
     pub(super) fn is_ours(&self, scheduler: &Name) -> bool {
         self.scheduler_names.contains(scheduler)
+    }
+
+    /// Whether Volcano's own scheduler is out of the picture, so that admitting its groups falls to Muster.
+    pub(super) fn stands_in_for_volcano(&self) -> bool {
+        self.scheduler_names.iter().any(|name| name == "volcano")
     }
 
     /// Whether requests for this scheduler are this instance's. Only pools divide them.

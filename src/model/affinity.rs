@@ -65,6 +65,8 @@ pub struct Spread {
     pub honors_affinity: bool,
     /// Whether only nodes whose taints the pod tolerates count.
     pub honors_taints: bool,
+    /// Whether it is one of kube-scheduler's defaults, which also score a node that lacks a label.
+    pub is_default: bool,
 }
 
 /// The labels of each namespace.

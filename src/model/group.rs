@@ -1,6 +1,10 @@
 //! Pod groups: what they ask for, and what is reported on them.
 
-use super::{Condition, Name, ObjectKey, Owner, RequestClass, Shortfall, Time, Topology, Uid};
+use std::sync::Arc;
+
+use super::{
+    Condition, JobStages, Name, ObjectKey, RequestClass, Resources, Shortfall, Time, Topology, Uid,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Group {
@@ -20,8 +24,16 @@ pub struct Group {
     pub stored_run: RunRecord,
     /// The `apiVersion` of a group in a [`Dialect`](super::Dialect).
     pub foreign_version: Option<Name>,
-    /// The fewest members of each task that the gang starts with.
-    pub tasks: Vec<(Name, u32)>,
+    /// Together they need no more than `min_count`.
+    pub tasks: Vec<Task>,
+    /// The pods of its job, if some of them come only after others have started.
+    pub stages: Option<Arc<JobStages>>,
+    /// What Volcano's or coscheduling's group says that its whole job takes.
+    pub min_resources: Option<Box<Resources>>,
+    /// Whether an operator made it, and so for a whole job.
+    pub is_controlled: bool,
+    /// Whether it is Volcano's, and has yet to be `Inqueue`.
+    pub awaits_admission: bool,
     /// The fields with a hard constraint that Muster cannot evaluate.
     pub unsupported: Vec<&'static str>,
     pub topology: Topology,
@@ -38,6 +50,15 @@ impl Group {
             None => self.uid.clone(),
         }
     }
+}
+
+/// The members of a gang that play one part in its job, such as the head or one group of workers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Task {
+    pub name: Name,
+    pub minimum: u32,
+    /// How many of them make one replica, which is of use only whole.
+    pub unit: u32,
 }
 
 /// Makes a group start together with the others in its namespace that name the same workload.
@@ -72,16 +93,6 @@ pub struct RunRecord {
     pub whole_start: Option<u32>,
     /// Starts that were rolled back since the gang was last whole.
     pub rollbacks: u32,
-}
-
-/// A Job, for the size of its last wave.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Job {
-    pub uid: Uid,
-    /// Its remaining completions, once it has had a success.
-    pub remaining: Option<u32>,
-    /// What its pods derive their gang from.
-    pub owner: Option<Box<Owner>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,6 +131,9 @@ pub struct GroupReport {
     pub waiting: Option<Condition>,
     /// The figures behind `waiting`, where room is what is short.
     pub shortfall: Option<Shortfall>,
+    /// Until when room is held for the later pods of its job.
+    pub held_until: Option<Time>,
+    pub awaits_admission: bool,
     /// The instance that reports, if the cluster is split into pools.
     pub instance: Option<Name>,
 }

@@ -1,6 +1,8 @@
 //! Room that is taken although no pod is bound to it.
 
-use super::{BookingId, GangId, Grant, NodeId, NominationId, Pick, ShapeRef, Time, VolumePick};
+use super::{
+    BookingId, GangId, Grant, NodeId, NominationId, Pick, ShapeRef, StagesId, Time, VolumePick,
+};
 
 /// Identifies a hold. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,6 +19,13 @@ pub enum Holder {
     Reservation(NominationId),
     /// Another scheduler's nominated pod, of this priority.
     Nominee(i32),
+    /// Room for a pod that its job makes later.
+    Stages {
+        id: StagesId,
+        priority: i32,
+        /// Whether it lies on top of pods of the job that will have ended by then.
+        overlaps: bool,
+    },
 }
 
 impl Holder {
@@ -34,17 +43,25 @@ impl Holder {
         }
     }
 
-    /// A nominee's priority.
-    pub fn nominee(&self) -> Option<i32> {
+    /// For a holder that gives way to any higher priority, its own.
+    pub fn yields_above(&self) -> Option<i32> {
         match self {
-            Self::Nominee(priority) => Some(*priority),
+            Self::Nominee(priority) | Self::Stages { priority, .. } => Some(*priority),
             _ => None,
         }
     }
 
     /// Whether its room may still be occupied, so that the node is counted as more than full.
     pub fn waits_for_room(&self) -> bool {
-        !matches!(self, Self::Gang(_) | Self::Booking(_))
+        !matches!(
+            self,
+            Self::Gang(_)
+                | Self::Booking(_)
+                | Self::Stages {
+                    overlaps: false,
+                    ..
+                }
+        )
     }
 }
 

@@ -50,23 +50,30 @@ pub struct NominationId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PreBindId(pub u64);
 
-/// What can have a scheduling cycle. Both kinds draw on one count, and are ordered by arrival.
+/// A job whose first stage has started, and whose later pods have yet to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StagesId(pub u64);
+
+/// What can have a scheduling cycle. All kinds draw on one count, and are ordered by arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Schedulable {
     Gang(GangId),
     Booking(BookingId),
+    Stages(StagesId),
 }
 
 impl Schedulable {
     pub fn gang(self) -> Option<GangId> {
         match self {
             Self::Gang(id) => Some(id),
-            Self::Booking(_) => None,
+            Self::Booking(_) | Self::Stages(_) => None,
         }
     }
 
     fn serial(self) -> u64 {
-        let (Self::Gang(GangId(serial)) | Self::Booking(BookingId(serial))) = self;
+        let (Self::Gang(GangId(serial))
+        | Self::Booking(BookingId(serial))
+        | Self::Stages(StagesId(serial))) = self;
         serial
     }
 }
@@ -80,6 +87,12 @@ impl From<GangId> for Schedulable {
 impl From<BookingId> for Schedulable {
     fn from(id: BookingId) -> Self {
         Self::Booking(id)
+    }
+}
+
+impl From<StagesId> for Schedulable {
+    fn from(id: StagesId) -> Self {
+        Self::Stages(id)
     }
 }
 

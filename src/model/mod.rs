@@ -5,21 +5,26 @@ mod backoff;
 mod budget;
 mod cluster;
 mod collections;
+mod condition;
 mod devices;
 mod dialect;
 mod group;
+mod group_settings;
 mod hold;
 mod ids;
 mod images;
+mod job_stages;
 mod journal;
 mod labels;
 mod node;
 mod node_group;
+mod outline;
 mod owner;
 mod pod;
 mod ports;
 mod provider_status;
 pub mod quantity;
+mod quota;
 mod request;
 mod resources;
 mod shape;
@@ -36,24 +41,29 @@ pub use backoff::Backoff;
 pub use budget::DisruptionBudget;
 pub use cluster::{Checkpoint, Cluster, NodeView, Occupant, Site, Trial, Usage};
 pub use collections::{Map, OrderedMap, OrderedSet, Set, Tally, replace_entry};
+pub use condition::Condition;
 pub use devices::*;
 pub use dialect::Dialect;
-pub use group::{Counts, Disruption, Group, GroupReport, Job, Phase, RoleOf, RunRecord};
+pub use group::{Counts, Disruption, Group, GroupReport, Phase, RoleOf, RunRecord, Task};
+pub use group_settings::{GangMarks, GroupSettings};
 pub use hold::{Hold, HoldId, Holder};
 pub use ids::*;
 pub use images::{ImageId, ImageSpread, Images};
+pub use job_stages::{JobStages, OwnerTemplate, Sequence, StagePods};
 pub use journal::Version;
 pub use labels::{Labels, NodeTerm, Operator, Requirement};
 pub use node::{NodeMarks, NodeSpec, Stage};
 pub use node_group::{
     NODE_GROUP_LABEL, NodeGroup, NodeGroupReport, OrderBackoff, OrderRecord, ScalingRecord,
 };
-pub use owner::{DerivedGroup, Lineage, Owner, OwnerKey, OwnerKind, OwnerUnknown, Wave};
-pub use pod::{Condition, ObservedPod, Pod, PodPhase, StartRecord};
+pub use outline::Outline;
+pub use owner::{Job, Lineage, OwnedPods, Owner, OwnerKey, OwnerKind};
+pub use pod::{HeldRecord, JobPart, KubeletRefusal, ObservedPod, Pod, PodPhase, StartRecord};
 pub use ports::HostPort;
 pub use provider_status::{
     Instance, InstanceState, NodeTemplate, Price, ProviderChange, ProviderError, ProviderStatus,
 };
+pub use quota::{LIMITS_PREFIX, Quota};
 pub use request::{
     Acceptor, BookedPlace, BookingRecord, Copied, Ending, Origin, PodSet, Provisioned, Request,
     RequestClass, RequestReport, StoredRequest, Template,

@@ -1,8 +1,9 @@
-//! Gangs that follow from a pod's owner.
+//! The objects that make pods, and what a pod says of its own.
 
 use std::fmt;
+use std::sync::Arc;
 
-use super::{Name, ObjectKey, Uid};
+use super::{GangMarks, Name, ObjectKey, OwnerTemplate, Requirement, Sequence, Uid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum OwnerKind {
@@ -13,6 +14,13 @@ pub enum OwnerKind {
     PyTorchJob,
     MpiJob,
     RayCluster,
+    SparkApplication,
+    // No gang follows from the next five. They are read for their marks and selectors.
+    ReplicaSet,
+    Deployment,
+    CronJob,
+    RayJob,
+    TrainJob,
     /// Kueue's group of plain pods, which has no object: the pods say all there is to know.
     PodGroupLabel,
 }
@@ -27,8 +35,21 @@ impl OwnerKind {
             Self::PyTorchJob => "PyTorchJob",
             Self::MpiJob => "MPIJob",
             Self::RayCluster => "RayCluster",
+            Self::SparkApplication => "SparkApplication",
+            Self::ReplicaSet => "ReplicaSet",
+            Self::Deployment => "Deployment",
+            Self::CronJob => "CronJob",
+            Self::RayJob => "RayJob",
+            Self::TrainJob => "TrainJob",
             Self::PodGroupLabel => "Pods",
         }
+    }
+
+    pub fn has_gangs(self) -> bool {
+        !matches!(
+            self,
+            Self::ReplicaSet | Self::Deployment | Self::CronJob | Self::RayJob | Self::TrainJob
+        )
     }
 }
 
@@ -50,93 +71,64 @@ pub struct Owner {
     pub key: OwnerKey,
     pub uid: Uid,
     pub api_version: Name,
-    /// A pod that is in none is scheduled alone.
-    pub waves: Vec<Wave>,
+    pub pod_sets: Vec<OwnedPods>,
+    /// Its own, and those of its pod templates.
+    pub marks: GangMarks,
+    /// Its own controller.
+    pub parent: Option<Uid>,
+    /// Selects its pods, if they are the replicas of a service.
+    pub selector: Vec<Requirement>,
 }
 
-/// Pods that an owner makes without waiting for any of them to start. A gang that reached across
-/// two waves would wait for ever.
+/// Like pods that an owner makes at the same time.
+///
+/// Those with the same `wave` and `firsts` are one gang. A gang that had a member which is made only
+/// after another has started would wait for ever.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Wave {
+pub struct OwnedPods {
+    /// Empty if the owner has only one.
+    pub role: Name,
     /// Empty for the first.
-    pub name: Name,
-    /// `None` is every role.
-    pub roles: Option<Vec<Name>>,
-    pub size: u32,
-    /// How many of `size` are leaders that are made before or after the rest, and so are a gang apart.
-    pub leaders_apart: u32,
+    pub wave: Name,
+    /// If set, only the pods that are, or are not, [the first](Lineage::is_first).
+    pub firsts: Option<bool>,
+    /// `None` is all but one of the size that the pods tell.
+    pub minimum: Option<u32>,
+    /// How many more than the minimum must have room before the job starts.
+    pub expected: u32,
+    /// How many make one replica. 0 is as 1.
+    pub unit: u32,
+    pub sequence: Sequence,
+    /// Kept only if the owner starts in stages.
+    pub template: Option<Arc<OwnerTemplate>>,
 }
 
-/// What a pod that asks for its owner's gang says of that owner.
+/// A Job, for the size of its last wave.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Job {
+    pub uid: Uid,
+    /// Its remaining completions, once it has had a success.
+    pub remaining: Option<u32>,
+    /// What its pods derive their gang from.
+    pub owner: Option<Box<Owner>>,
+}
+
+/// What a pod says of its owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lineage {
     pub owner: OwnerKey,
     /// Where the pod tells it, so that a namesake of the owner is not mistaken for it.
     pub owner_uid: Option<Uid>,
+    /// Empty if the pod does not say.
     pub role: Name,
-    pub leads: bool,
+    /// Whether it is one that the owner may make apart from the rest: a leader, a launcher, a Job's first.
+    pub is_first: bool,
     /// Tells apart an owner's replicas, revisions and restarts, which are each a gang of their own.
     pub instance: Name,
-    /// The size of its wave, where the pod tells it. Such a gang lives and dies with its pods.
+    /// The size of its replica, where the pod tells it. Such a gang lives and dies with its pods.
     pub size: Option<u32>,
-}
-
-/// The PodGroup that Muster keeps for a gang.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DerivedGroup {
-    pub name: Name,
-    pub min_count: u32,
-}
-
-/// The owner is not there to say how large the gang is.
-#[derive(Debug, PartialEq, Eq)]
-pub struct OwnerUnknown;
-
-impl Lineage {
-    /// The pod's gang, if it has one. `owner` is the object of that kind and name.
-    pub fn gang(&self, owner: Option<&Owner>) -> Result<Option<DerivedGroup>, OwnerUnknown> {
-        if self.owner.kind == OwnerKind::PodGroupLabel {
-            return Ok(self.size.map(|size| self.group("", &[], size)));
-        }
-        let owner = owner
-            .filter(|owner| self.owner_uid.as_ref().is_none_or(|uid| *uid == owner.uid))
-            .ok_or(OwnerUnknown)?;
-        let has_role = |wave: &&Wave| (wave.roles.as_ref()).is_none_or(|r| r.contains(&self.role));
-        let Some(wave) = owner.waves.iter().find(has_role) else {
-            return Ok(None);
-        };
-        let (part, size) = match wave.leaders_apart {
-            leaders @ 1.. if self.leads => ("leaders", leaders),
-            leaders => ("", self.size.unwrap_or(wave.size).saturating_sub(leaders)),
-        };
-        Ok(Some(self.group(&owner.uid.0, &[&wave.name, part], size)))
-    }
-
-    /// Running gangs are found again by this name after an upgrade, so it must never change.
-    fn group(&self, uid: &str, parts: &[&str], size: u32) -> DerivedGroup {
-        let owner = self.owner.key.name.as_str();
-        let identity = [self.owner.kind.name(), owner, uid, &self.instance];
-        let suffix = fnv1a(identity.iter().chain(parts));
-        let words = std::iter::once(&owner).chain(parts);
-        let words: Vec<_> = words.filter(|word| !word.is_empty()).copied().collect();
-        // The name must be a label value and a DNS name, whatever it is made from.
-        let plain = |c: char| match c {
-            c if c.is_ascii_alphanumeric() => c.to_ascii_lowercase(),
-            _ => '-',
-        };
-        let stem: String = words.join("-").chars().map(plain).take(52).collect();
-        let name = format!("{}-{:010x}", stem.trim_end_matches('-'), suffix >> 24);
-        DerivedGroup {
-            name: name.trim_start_matches('-').into(),
-            min_count: size.clamp(1, i32::MAX.unsigned_abs()),
-        }
-    }
-}
-
-/// Unlike the hashers of maps, it is the same in every release.
-fn fnv1a<'a>(fields: impl Iterator<Item = &'a &'a str>) -> u64 {
-    let bytes = fields.flat_map(|field| field.bytes().chain([0; 4]));
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    })
+    /// The pod's own.
+    pub marks: GangMarks,
+    /// Why no gang can follow from it.
+    pub flaw: Option<Name>,
 }

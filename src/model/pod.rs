@@ -1,6 +1,10 @@
 //! A pod as the watch reports it.
 
-use super::{ExtendedRequest, Labels, Lineage, Name, ObjectKey, PodClaim, Shape, Time, Uid};
+use std::sync::Arc;
+
+use super::{
+    Condition, ExtendedRequest, Labels, Lineage, Name, ObjectKey, PodClaim, Shape, Time, Uid,
+};
 
 /// A pod, and its effect on placement.
 #[derive(Clone, Debug, Default)]
@@ -21,10 +25,11 @@ pub struct Pod {
     pub priority: i32,
     /// The PodGroup that it names, in its own namespace.
     pub group: Option<Name>,
-    /// Where it asks for its owner's gang instead. The engine then fills in `group`.
+    /// If it has an owner that Muster knows. The engine fills in `group` where a gang follows from that.
     pub lineage: Option<Box<Lineage>>,
-    /// Its part in a group that counts its members by task.
+    /// The name of its [`Task`](super::Task).
     pub task: Option<Name>,
+    pub part: Option<Box<JobPart>>,
     /// The Job that controls it.
     pub job: Option<Uid>,
     pub node: Option<Name>,
@@ -35,6 +40,9 @@ pub struct Pod {
     /// Whether it has `DisruptionTarget` for a preemption.
     pub preempted: bool,
     pub never_preempts: bool,
+    /// Whether it asks not to be preempted.
+    pub reluctant: bool,
+    pub refusal: Option<Box<KubeletRefusal>>,
     pub start: Option<StartRecord>,
     /// The ProvisioningRequest that it says it consumes.
     pub request: Option<Name>,
@@ -61,6 +69,10 @@ impl Pod {
         self.node.is_none() && self.phase == PodPhase::Active && !self.deleting
     }
 
+    pub fn leads(&self) -> bool {
+        self.part.as_ref().is_some_and(|part| part.leads)
+    }
+
     pub fn group_key(&self) -> Option<ObjectKey> {
         Some(ObjectKey::new(
             self.key.namespace.clone(),
@@ -82,14 +94,28 @@ pub enum PodPhase {
     #[default]
     Active,
     Succeeded,
+    /// It exited with 0 without finishing: it was evicted or shut down, or its owner runs it again.
+    Stopped,
     Failed,
 }
 
-/// Why something waits, for programs and for people.
+/// What a pod's labels say of its part in a distributed job, whether or not that is a gang.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Condition {
+pub struct JobPart {
+    /// The same for all pods of the job, and for no other in the namespace.
+    pub job: Option<Name>,
+    /// Whether the job ends with it, as with a driver, a head or a master.
+    pub leads: bool,
+    /// Which replica of its task it belongs to, where those have several pods.
+    pub replica: Name,
+}
+
+/// Why a kubelet would not run a pod that was bound to it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KubeletRefusal {
     pub reason: Name,
-    pub message: Name,
+    /// Whether the cause lies with the node, so that it could meet any pod.
+    pub blames_node: bool,
 }
 
 /// What a Binding records on a group member, so that a restart knows what was under way.
@@ -108,4 +134,13 @@ pub struct StartRecord {
     pub next: Option<Uid>,
     /// Where groups start together, they form such a ring too: this is a member of the next.
     pub next_role: Option<Uid>,
+    pub held: Option<HeldRecord>,
+}
+
+/// The room that a start holds for the later pods of its job.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HeldRecord {
+    pub until: Time,
+    /// Where to look for it first after a restart. Only one member's record has them.
+    pub nodes: Arc<[Name]>,
 }

@@ -80,7 +80,7 @@ impl Resources {
         other.iter().all(|(name, amount)| self.get(name) >= amount)
     }
 
-    fn add_times(&mut self, other: &Resources, factor: Amount) {
+    pub fn add_times(&mut self, other: &Resources, factor: Amount) {
         self.cpu += other.cpu * factor;
         self.memory += other.memory * factor;
         self.pods += other.pods * factor;

@@ -125,6 +125,8 @@ pub struct Shortfall {
     pub domain: Option<Box<Closest>>,
     /// Where several groups start together: those that the figures are of.
     pub roles: Option<Name>,
+    /// Which of the `needed` are pods that do not exist yet, in words.
+    pub later: Option<Name>,
 }
 
 impl Shortfall {
@@ -145,7 +147,7 @@ impl Shortfall {
         }
         (self.needed, self.proved, self.pinned) == (other.needed, other.proved, other.pinned)
             && rules(self).eq(rules(other))
-            && self.roles == other.roles
+            && (&self.roles, &self.later) == (&other.roles, &other.later)
             && self.is_in_a_domain() == other.is_in_a_domain()
     }
 }
@@ -162,6 +164,8 @@ pub enum Blocker {
     ClaimUnsupported(Name),
     /// The owner that its gang follows from has not been seen.
     OwnerMissing(Name),
+    /// Its owner asks Volcano's controller for a gang.
+    AwaitsVolcano(Name),
     /// A PersistentVolumeClaim is not there to be used.
     Volume(Name),
 }
@@ -179,6 +183,14 @@ pub enum Wait {
         task: Name,
         minimum: u32,
     },
+    /// Its members name this group of another scheduler's, which does not exist.
+    NamedGroupMissing(Name),
+    /// This PodGroup of its job starts first.
+    EarlierStage(Name),
+    /// The later pods of its job could not be placed, whatever room there were.
+    LaterStage(Blocker),
+    /// Its namespace's ResourceQuota does not hold it, as this says.
+    OverQuota(Name),
     PriorityClassMissing(Name),
     Members {
         present: u32,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Allocation, Amount, ExtendedRequest, Labels, Name, ObjectKey, Origin, OwnerKey, Pod,
-    RequestClass, Uid, Volume,
+    Allocation, Amount, ExtendedRequest, GroupSettings, Labels, Name, ObjectKey, Origin, OwnerKey,
+    OwnerTemplate, Pod, RequestClass, RunRecord, Uid, Volume,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +41,8 @@ pub struct NewRequest {
 pub struct NewPodSet {
     /// The pod to copy.
     pub example: PodRef,
+    /// What to copy instead, for pods that do not exist yet. `example` is then another of their job.
+    pub template: Option<Arc<OwnerTemplate>>,
     pub count: u32,
     /// Labels to add to the copy's node selector.
     pub domain: Labels,
@@ -50,21 +52,30 @@ pub struct NewPodSet {
 pub enum GroupWrite {
     /// A refusal is answered by `Event::GroupRefused`.
     Create(NewGroup),
-    /// Keep trying until the group has this minimum, or has gone.
-    Resize(ObjectKey, Uid, u32),
+    /// Keep trying until the group has these of its mutable fields, or has gone.
+    Update(ObjectKey, Uid, GroupSettings),
+    /// So that it is made again, with other immutable fields.
+    Delete(ObjectKey, Uid),
+    /// Keeps the run of another project's group, of this `apiVersion`, whose status has no place for it.
+    StoreRun(ObjectKey, Uid, Name, RunRecord),
 }
 
 impl GroupWrite {
     pub fn key(&self) -> &ObjectKey {
-        let (Self::Create(NewGroup { key, .. }) | Self::Resize(key, ..)) = self;
-        key
+        match self {
+            Self::Create(NewGroup { key, .. })
+            | Self::Update(key, ..)
+            | Self::Delete(key, _)
+            | Self::StoreRun(key, ..) => key,
+        }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NewGroup {
     pub key: ObjectKey,
-    pub min_count: u32,
+    /// With its minimum.
+    pub settings: GroupSettings,
     pub derived_from: OwnerKey,
     /// The version and kind of `owners`.
     pub owner_type: (Name, &'static str),

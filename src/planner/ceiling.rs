@@ -15,12 +15,19 @@ pub struct Ceilings {
 impl Planner {
     /// A "no" is certain: neither evicting nor waiting can make room on the nodes that exist.
     pub fn could_ever_fit(&mut self, cluster: &Cluster, gang_set: &GangSet) -> bool {
-        let could_fit = |Role { ask, .. }: &&Role| {
-            let at_most = |Demand { shape, count }: &Demand| {
-                self.ceiling(cluster, shape).min((*count).into())
-            };
-            ask.demands.iter().map(at_most).sum::<u64>() >= ask.needed.into()
+        let could_fit = |role: &&Role| {
+            let mut asks =
+                std::iter::once(&role.ask).chain(role.afterwards.iter().map(|it| &it.ask));
+            asks.all(|ask| {
+                let ceiling = |it: &Demand| {
+                    self.ceiling(cluster, &it.shape)
+                        .try_into()
+                        .unwrap_or(u32::MAX)
+                };
+                ask.at_most(ceiling) >= ask.needed
+            })
         };
+
         gang_set.roles.iter().filter(could_fit).count() >= gang_set.needed
     }
 

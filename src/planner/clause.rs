@@ -31,7 +31,11 @@ pub enum Test {
     /// The higher the better.
     Attract,
     /// The lower the better, and less so with a greater `max_skew`.
-    Scatter { max_skew: u32 },
+    Scatter {
+        max_skew: u32,
+        /// Whether a node without the label gets no score at all.
+        needs_label: bool,
+    },
 }
 
 impl Test {

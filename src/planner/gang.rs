@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::search::{self, Item, Verdict};
-use super::{Ask, Demand, Planner, volumes};
+use super::{Ask, Demand, Missing, Planner, volumes};
 use crate::model::{Diagnosis, NodeId, Rejection, ShapeRef, Shortfall, Trial};
 
 /// A probe gets the search budget divided by this.
@@ -55,11 +55,19 @@ impl Planner {
             }
             _ => {
                 let mut left = demands.clone();
-                let fit = self.place_greedily(trial, &mut left, u32::MAX);
-                if self.framework.permits(ask, fit) {
+                let mut missing = Missing::of(ask);
+                let mut fit = self.place_minimums(trial, &mut left, &mut missing);
+                let lacks = |demand: &&Demand| missing.of_minimum(&demand.shape) > 0;
+                let most = match missing.of_minimums() {
+                    0 => u32::MAX,
+                    lacking => missing.total() - lacking,
+                };
+                fit += self.place_greedily(trial, &mut left, most);
+                if missing.of_minimums() == 0 && self.framework.permits(ask, fit) {
                     return Ok(());
                 }
-                let stuck = left.iter().find(|demand| demand.count > 0);
+                let mut unplaced = left.iter().filter(|demand| demand.count > 0);
+                let stuck = unplaced.clone().find(lacks).or(unplaced.next());
                 let stuck = stuck
                     .map(|demand| self.diagnose(trial, &demand.shape))
                     .unwrap_or_default();
@@ -68,7 +76,7 @@ impl Planner {
                 let verdict = if fit == 0 && self.is_bound_by_affinity(trial, &demands) {
                     Verdict::Impossible
                 } else {
-                    self.search(trial, &mut demands, ask.needed)
+                    self.search(trial, &mut demands, ask)
                 };
                 (fit, stuck, verdict)
             }
@@ -101,7 +109,39 @@ impl Planner {
     /// Places as many of the needed members as the greedy order can, and returns how many.
     pub fn fill(&mut self, trial: &mut Trial<'_>, ask: &Ask) -> u32 {
         let mut demands = self.scarcest_first(trial, ask);
-        self.place_greedily(trial, &mut demands, ask.needed)
+        self.place_needed(trial, &mut demands, &mut Missing::of(ask))
+    }
+
+    /// Places members greedily until nothing is missing, and returns how many.
+    pub(super) fn place_needed(
+        &mut self,
+        trial: &mut Trial<'_>,
+        demands: &mut [Demand],
+        missing: &mut Missing,
+    ) -> u32 {
+        let placed = self.place_minimums(trial, demands, missing);
+        placed + self.place_greedily(trial, demands, missing.total() - missing.of_minimums())
+    }
+
+    fn place_minimums(
+        &mut self,
+        trial: &mut Trial<'_>,
+        demands: &mut [Demand],
+        missing: &mut Missing,
+    ) -> u32 {
+        let at_first = missing.of_minimums();
+        // Later members may open nodes to earlier ones.
+        while let before @ 1.. = missing.of_minimums() {
+            for demand in demands.iter_mut() {
+                let most = missing.of_minimum(&demand.shape);
+                let placed = self.place_in_turn(trial, std::slice::from_mut(demand), most);
+                missing.place(&demand.shape, placed);
+            }
+            if missing.of_minimums() == before {
+                break;
+            }
+        }
+        at_first - missing.of_minimums()
     }
 
     /// Shapes with few places go first, or those with many would take them.
@@ -168,19 +208,16 @@ impl Planner {
         placed
     }
 
-    /// Looks for places for exactly `needed` members, and takes those it finds off `demands`.
-    fn search(&mut self, trial: &mut Trial<'_>, demands: &mut [Demand], needed: u32) -> Verdict {
-        let at_most = demands
-            .iter()
-            .map(|demand| u64::from(self.room(trial, &demand.shape, demand.count)));
-        if at_most.sum::<u64>() < u64::from(needed) {
+    /// Looks for places for exactly the members that are needed, and takes those it finds off `demands`.
+    fn search(&mut self, trial: &mut Trial<'_>, demands: &mut [Demand], ask: &Ask) -> Verdict {
+        if ask.at_most(|demand| self.room(trial, &demand.shape, demand.count)) < ask.needed {
             // That is a proof, whatever the greedy order has given up on.
             trial.gave_up = false;
             return Verdict::Impossible;
         }
         let budget = self.config.search_budget / if trial.probing { PROBES_PER_BUDGET } else { 1 };
         if self.is_entangled(trial, demands) {
-            return self.search_with_affinity(trial, demands, needed, budget);
+            return self.search_with_affinity(trial, demands, Missing::of(ask), budget);
         }
         let items = (demands.iter_mut())
             .map(|Demand { shape, count }| {
@@ -205,7 +242,7 @@ impl Planner {
             })
             .collect();
 
-        search::run(&self.framework, trial, items, needed, budget)
+        search::run(&self.framework, trial, items, Missing::of(ask), budget)
     }
 
     /// How many of `count` pods of a shape the cluster can take.
@@ -224,15 +261,12 @@ impl Planner {
 
     /// Whether the gang stays short even if every member that could use a new node got one.
     fn is_short_of_named_nodes(&mut self, trial: &Trial<'_>, ask: &Ask) -> bool {
-        let at_best = |Demand { shape, count }: &Demand| {
-            u64::from(if shape.is_pinned() {
-                self.room(trial, shape, *count)
-            } else {
-                *count
-            })
+        let at_best = |Demand { shape, count }: &Demand| match shape.is_pinned() {
+            true => self.room(trial, shape, *count),
+            false => *count,
         };
         ask.demands.iter().all(|demand| demand.shape.is_pinned())
-            || ask.demands.iter().map(at_best).sum::<u64>() < u64::from(ask.needed)
+            || ask.at_most(at_best) < ask.needed
     }
 
     fn diagnose(&mut self, trial: &Trial<'_>, shape: &ShapeRef) -> Arc<Diagnosis> {

@@ -1,76 +1,16 @@
 //! Places the groups that start together. A gang on its own is a gang set of one role.
 
-use super::{Ask, Demand, Planner};
-use crate::model::{Name, NodeId, OrderedMap, ShapeRef, Shortfall, Topology, Trial};
+use super::{Ask, Planner, Role};
+use crate::model::{ShapeRef, Shortfall, Trial};
 
 /// As many as there are ways of choosing among a Workload's eight groups.
 const MAX_SELECTIONS: usize = 70;
-
-/// What one group asks for.
-#[derive(Clone, Debug)]
-pub struct Role {
-    pub name: Name,
-    pub ask: Ask,
-    pub topology: Topology,
-    /// The node of each member that has one. Only a topology needs them.
-    pub placed_on: Vec<NodeId>,
-}
 
 #[derive(Clone, Debug)]
 pub struct GangSet {
     pub roles: Vec<Role>,
     /// How many roles must be placed together. Others are placed, each whole, as room allows.
     pub needed: usize,
-}
-
-impl Role {
-    pub fn of(ask: Ask) -> Self {
-        Self {
-            name: Name::default(),
-            ask,
-            topology: Topology::default(),
-            placed_on: Vec::new(),
-        }
-    }
-
-    pub fn pending(&self) -> u32 {
-        self.ask.demands.iter().map(|demand| demand.count).sum()
-    }
-
-    /// Without the members that no placement of its minimum could use.
-    fn at_minimum(&self) -> Self {
-        let mut role = self.clone();
-        for demand in &mut role.ask.demands {
-            demand.count = demand.count.min(role.ask.needed);
-        }
-        role
-    }
-
-    fn in_full(&self) -> Self {
-        let mut role = self.clone();
-        role.ask.needed = self.pending();
-        role
-    }
-
-    /// Whether it needs all its members and no domain, so that its demands can be pooled with others'.
-    fn is_plain(&self) -> bool {
-        self.topology.depth() == 0 && self.pending() == self.ask.needed
-    }
-
-    /// Takes a member that has been placed off the demands. Returns false if it has none of that shape.
-    fn take(&mut self, node: NodeId, shape: &ShapeRef) -> bool {
-        let demands = &mut self.ask.demands;
-        let Some(at) = (demands.iter()).position(|own| own.shape == *shape && own.count > 0) else {
-            return false;
-        };
-        demands[at].count -= 1;
-        if demands[at].count == 0 {
-            demands.remove(at);
-        }
-        self.ask.needed = self.ask.needed.saturating_sub(1);
-        self.placed_on.push(node);
-        true
-    }
 }
 
 impl GangSet {
@@ -218,10 +158,10 @@ impl Planner {
         })?;
         let mut left = part.clone();
         for (node, shape) in trial.placements().skip(first) {
-            owners.extend(
-                left.iter_mut()
-                    .find_map(|(index, role)| role.take(node, shape).then_some(*index)),
-            );
+            let owner =
+                (left.iter_mut()).find_map(|(at, role)| role.take(node, shape).then_some(*at));
+            // What comes afterwards is in no ask, and its role is planned alone.
+            owners.extend(owner.or(part.first().map(|(index, _)| *index)));
         }
         Ok(())
     }
@@ -244,7 +184,8 @@ impl Planner {
         for ((node, shape), owner) in trial.placements().skip(first).zip(&owners) {
             left[*owner].take(node, shape);
         }
-        for (index, role) in left.into_iter().enumerate() {
+        for (index, mut role) in left.into_iter().enumerate() {
+            role.afterwards.clear();
             if role.ask.needed == 0 && role.pending() > 0 {
                 let _may_not_fit = self.plan_part(trial, &vec![(index, role)], &mut owners);
             }
@@ -255,20 +196,13 @@ impl Planner {
 
 /// The roles as one, without their topologies.
 fn pool(roles: &Part) -> Role {
-    let mut counts: OrderedMap<&ShapeRef, u32> = OrderedMap::default();
-    for Demand { shape, count } in roles.iter().flat_map(|(_, role)| &role.ask.demands) {
-        *counts.entry(shape).or_default() += count;
-    }
-    let demands = counts.into_iter().map(|(shape, count)| Demand {
-        shape: shape.clone(),
-        count,
-    });
+    let demands = roles.iter().flat_map(|(_, role)| &role.ask.demands);
     let names: Vec<_> = roles.iter().map(|(_, role)| role.name.as_str()).collect();
     Role {
         name: names.join(", ").into(),
         ..Role::of(Ask {
-            demands: demands.collect(),
             needed: roles.iter().map(|(_, role)| role.ask.needed).sum(),
+            ..Ask::all(demands.map(|demand| (demand.shape.clone(), demand.count)))
         })
     }
 }

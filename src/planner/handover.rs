@@ -1,6 +1,6 @@
 //! Places a gang on room that a booking holds for it.
 
-use super::{Ask, Demand, GangSet, Planner};
+use super::{Ask, GangSet, Planner};
 use crate::model::{HoldId, Shape, Shortfall, Stage, Trial};
 
 impl Planner {
@@ -18,6 +18,7 @@ impl Planner {
         let (start, first) = (trial.checkpoint(), trial.placements().count());
         if let [role] = gang_set.roles.as_slice()
             && role.topology.depth() == 0
+            && role.afterwards.is_empty()
         {
             if self.plan_place_by_place(trial, &role.ask, booked.clone()) {
                 return Ok(vec![0; trial.placements().count() - first]);
@@ -42,54 +43,45 @@ impl Planner {
         ask: &Ask,
         booked: impl Iterator<Item = HoldId> + Clone,
     ) -> bool {
-        let mut left = ask.demands.clone();
+        let mut left = ask.clone();
         // Like for like first, or a small member could take the place that a large one needs.
-        let mut taken = self.take_places(trial, &mut left, booked.clone(), |place, member| {
+        self.take_places(trial, &mut left, booked.clone(), |place, member| {
             place.requests == member.requests
         });
-        taken += self.take_places(trial, &mut left, booked, Shape::covers);
-        left.retain(|demand| demand.count > 0);
-        let rest = Ask {
-            demands: left,
-            needed: ask.needed.saturating_sub(taken),
-        };
-        self.plan(trial, &rest).is_ok()
+        self.take_places(trial, &mut left, booked, Shape::covers);
+        self.plan(trial, &left).is_ok()
     }
 
-    /// Puts members on the places that `suits` them, takes them off `demands`, and returns how many.
+    /// Puts members on the places that `suits` them, and takes them off the ask.
     fn take_places(
         &self,
         trial: &mut Trial<'_>,
-        demands: &mut [Demand],
+        left: &mut Ask,
         booked: impl Iterator<Item = HoldId>,
         suits: impl Fn(&Shape, &Shape) -> bool,
-    ) -> u32 {
-        let mut taken = 0;
+    ) {
         for id in booked {
-            if demands.iter().all(|demand| demand.count == 0) {
+            if left.demands.is_empty() {
                 break;
             }
             let Some(place) = trial.hold(id).cloned() else {
                 continue;
             };
-            for demand in demands
-                .iter_mut()
-                .filter(|demand| demand.count > 0 && suits(&place.shape, &demand.shape))
-            {
-                let before = trial.checkpoint();
-                trial.release(id);
-                if self
-                    .framework
-                    .fill_node(trial, &demand.shape, place.node, 1)
-                    == 1
-                {
-                    demand.count -= 1;
-                    taken += 1;
-                    break;
-                }
-                trial.roll_back(before);
+            let shapes = left.demands.iter().map(|demand| &demand.shape);
+            let taker = shapes
+                .filter(|shape| suits(&place.shape, shape))
+                .find(|shape| {
+                    let before = trial.checkpoint();
+                    trial.release(id);
+                    let fits = self.framework.fill_node(trial, shape, place.node, 1) == 1;
+                    if !fits {
+                        trial.roll_back(before);
+                    }
+                    fits
+                });
+            if let Some(shape) = taker.cloned() {
+                left.take(&shape);
             }
         }
-        taken
     }
 }

@@ -1,6 +1,7 @@
 //! Pure decisions: where a gang's members go, or why they cannot.
 
 mod affinity;
+mod afterwards;
 mod ask;
 mod capacity;
 mod ceiling;
@@ -19,6 +20,7 @@ mod preemption;
 mod profiles;
 mod ranking;
 mod rankings;
+mod role;
 mod search;
 #[cfg(test)]
 pub mod tests;
@@ -26,7 +28,7 @@ mod timing;
 mod topology;
 mod volumes;
 
-pub use ask::{Ask, Demand};
+pub use ask::{Ask, Demand, Minimum, Missing};
 pub use capacity::{ExpansionOption, Purchase, Unmet};
 #[cfg(test)]
 pub use config::HeldLimits;
@@ -35,9 +37,10 @@ pub use config::{ConfigError, PlannerConfig, Scoring, ScoringChanges};
 pub use devices::cel;
 pub use extension_points::{Placement, QueueKey, QueuedGang};
 pub use framework::Framework;
-pub use gang_set::{GangSet, Role};
+pub use gang_set::GangSet;
 pub use preemption::{CandidateClaim, CandidateGang, Victim, VictimCandidates};
 pub use profiles::{Enabled, ExtenderTerms, Extension, PodFacts, Profile, TOP_SCORE, tidy};
+pub use role::{Afterwards, Role};
 pub use timing::{Point, Stopwatch, Timing};
 
 /// Makes plans in trials, and keeps the caches that last from one to the next.

@@ -39,7 +39,7 @@ struct Candidate {
 
 impl Planner {
     /// Like [`plan`](Self::plan), within the role's topology.
-    pub(super) fn plan_role(
+    pub(super) fn plan_in_topology(
         &mut self,
         trial: &mut Trial<'_>,
         role: &Role,
@@ -157,12 +157,13 @@ impl Planner {
 
     /// How many members the nodes in scope could take if shapes did not compete, and their room for the scarcest.
     fn measure(&mut self, trial: &Trial<'_>, ask: &Ask) -> (u32, u32) {
-        ask.demands
-            .iter()
-            .fold((0, u32::MAX), |(fit, least), demand| {
-                let room = self.room(trial, &demand.shape, u32::MAX);
-                (fit + room.min(demand.count), least.min(room))
-            })
+        let mut least = u32::MAX;
+        let fit = ask.at_most(|demand| {
+            let room = self.room(trial, &demand.shape, u32::MAX);
+            least = least.min(room);
+            room
+        });
+        (fit, least)
     }
 
     /// Narrows each domain by the levels from `inside` on, and scores it. An error says whether it is

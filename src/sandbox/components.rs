@@ -33,6 +33,7 @@ const CONTROLLERS: &str = "--controllers=\
     pod-garbage-collector-controller,\
     replicaset-controller,\
     resourceclaim-controller,\
+    resourcequota-controller,\
     serviceaccount-controller,\
     statefulset-controller,\
     ttl-after-finished-controller";

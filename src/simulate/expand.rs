@@ -1,5 +1,7 @@
 //! Makes the PodGroups and the first pods that controllers and operators would make.
 
+use std::borrow::Cow;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -7,6 +9,7 @@ use super::Error;
 use super::json::{items, merge, text};
 use super::store::{Manifest, Object, Store};
 use crate::api::pod_group::PodGroup;
+use crate::api::wire::owners::SparkApplicationSpec;
 use crate::api::workload::Workload;
 
 /// More than any cluster has, so a larger count is a slip that would only use up the memory.
@@ -15,7 +18,7 @@ const MOST_PODS: u64 = 500_000;
 /// Like pods, named `<name>-<index>`.
 struct Batch<'a> {
     name: String,
-    template: &'a Value,
+    template: Cow<'a, Value>,
     indexes: std::ops::Range<u64>,
     /// The label that holds each pod's index.
     index_label: Option<&'static str>,
@@ -27,7 +30,7 @@ impl<'a> Batch<'a> {
     fn new(name: impl Into<String>, template: &'a Value, count: u64) -> Self {
         Self {
             name: name.into(),
-            template,
+            template: Cow::Borrowed(template),
             indexes: 0..count,
             index_label: None,
             metadata: json!({}),
@@ -37,7 +40,7 @@ impl<'a> Batch<'a> {
 
 type Maker = for<'a> fn(&str, &'a Value) -> Vec<Batch<'a>>;
 
-const MAKERS: [(&str, &str, Maker); 8] = [
+const MAKERS: [(&str, &str, Maker); 9] = [
     ("batch", "Job", |name, spec| vec![job(name.into(), spec)]),
     ("apps", "Deployment", replicas),
     ("apps", "StatefulSet", replicas),
@@ -54,6 +57,11 @@ const MAKERS: [(&str, &str, Maker); 8] = [
         roles(name, &spec["mpiReplicaSpecs"])
     }),
     ("ray.io", "RayCluster", ray_cluster),
+    (
+        "sparkoperator.k8s.io",
+        "SparkApplication",
+        spark_application,
+    ),
 ];
 
 pub fn expand(store: &mut Store) -> Result<(), Error> {
@@ -117,7 +125,7 @@ fn make_pods(store: &mut Store, owner: &Object, batch: &Batch) -> Result<(), Err
     for index in batch.indexes.clone() {
         let name = format!("{}-{index}", batch.name);
         let mut pod = json!({"apiVersion": "v1", "kind": "Pod"});
-        merge(&mut pod, batch.template);
+        merge(&mut pod, &batch.template);
         merge(&mut pod["metadata"], &batch.metadata);
         let identity =
             json!({"name": name, "namespace": namespace, "ownerReferences": [controller(own)]});
@@ -214,7 +222,7 @@ fn leader_worker_set<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
     let replicas = (0..or_one(&spec["replicas"])).flat_map(|replica| {
         [(leader, 0..1), (worker, 1..size)].map(|(template, indexes)| Batch {
             name: format!("{name}-{replica}"),
-            template,
+            template: Cow::Borrowed(template),
             indexes,
             index_label: Some("leaderworkerset.sigs.k8s.io/worker-index"),
             metadata: json!({
@@ -249,22 +257,46 @@ fn roles<'a>(name: &str, specs: &'a Value) -> Vec<Batch<'a>> {
 }
 
 fn ray_cluster<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
-    let head = Batch::new(
-        format!("{name}-head"),
-        &spec["headGroupSpec"]["template"],
-        1,
-    );
+    let labels = |kind, group| json!({"labels": {"ray.io/cluster": name, "ray.io/node-type": kind, "ray.io/group": group}});
+    let head = Batch {
+        metadata: labels("head", "headgroup"),
+        ..Batch::new(
+            format!("{name}-head"),
+            &spec["headGroupSpec"]["template"],
+            1,
+        )
+    };
+
     let groups = items(&spec["workerGroupSpecs"]).filter(|group| group["suspend"] != true);
     let workers = groups.map(|group| {
         let number = |field: &str| group[field].as_u64();
         let replicas = number("replicas").max(number("minReplicas")).unwrap_or(0);
         let replicas = replicas.min(number("maxReplicas").unwrap_or(u64::MAX));
         let count = replicas.saturating_mul(or_one(&group["numOfHosts"]));
-        Batch::new(
-            format!("{name}-{}", text(&group["groupName"])),
-            &group["template"],
-            count,
-        )
+        let own = text(&group["groupName"]);
+        Batch {
+            metadata: labels("worker", own),
+            ..Batch::new(format!("{name}-{own}"), &group["template"], count)
+        }
     });
     std::iter::once(head).chain(workers).collect()
+}
+
+fn spark_application<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
+    let roles = SparkApplicationSpec::deserialize(spec)
+        .unwrap_or_default()
+        .first_pods();
+    let batches = roles.map(|(role, pod, count)| {
+        let mut metadata =
+            json!({"labels": {"sparkoperator.k8s.io/app-name": name, "spark-role": role}});
+        for field in ["labels", "annotations"] {
+            (spec[role].get(field).into_iter()).for_each(|own| merge(&mut metadata[field], own));
+        }
+        Batch {
+            template: Cow::Owned(json!({"spec": pod})),
+            metadata,
+            ..Batch::new(format!("{name}-{role}"), spec, count.into())
+        }
+    });
+    batches.into()
 }

@@ -248,6 +248,8 @@ const VOLUME_CLAIM: Schema = &[
 const POD_STATUS: Schema = &[
     (1, "phase", Text),
     (2, "conditions", List(&Object(CONDITION))),
+    (3, "message", Text),
+    (4, "reason", Text),
     (8, "containerStatuses", CONTAINER_STATUSES),
     (10, "initContainerStatuses", CONTAINER_STATUSES),
     (11, "nominatedNodeName", Text),

@@ -137,6 +137,7 @@ impl<'a> TermReader<'a> {
             max_skew: count(spread.max_skew).max(1),
             min_domains: spread.min_domains.map_or(1, count),
             required: spread.when_unsatisfiable != "ScheduleAnyway",
+            is_default: false,
             honors_affinity: spread.node_affinity_policy != "Ignore",
             honors_taints: spread.node_taints_policy == "Honor",
         }

@@ -7,11 +7,17 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
+use super::annotations::Annotations;
 use super::group::topology;
 use super::meta::{Meta, count, or_none, those_set};
+use super::quota::QuotaList;
+use crate::api::names::RUN_ANNOTATION;
 use crate::api::placement::SchedulingConstraints;
 use crate::api::pod_group::SchedulingPolicy;
-use crate::model::{Dialect, Disruption, Group, Name, ObjectKey, RequestClass, RunRecord};
+use crate::api::run;
+use crate::model::{
+    Dialect, Disruption, Group, Name, ObjectKey, RequestClass, Resources, RunRecord, Task,
+};
 
 /// One dialect's `spec`.
 pub trait GroupSpec: DeserializeOwned + Default {
@@ -27,7 +33,7 @@ pub struct WireForeignGroup<S> {
     #[serde(default)]
     pub api_version: Name,
     #[serde(default)]
-    pub metadata: Meta,
+    pub metadata: Meta<Annotations>,
     #[serde(default = "empty_spec", deserialize_with = "or_none")]
     spec: Option<S>,
     #[serde(default)]
@@ -45,13 +51,21 @@ impl<S: GroupSpec> WireForeignGroup<S> {
     }
 
     pub fn to_model(&self) -> Option<Group> {
-        // The status has no room for a run's number, which the members' start records supply.
-        let succeeded = u32::deserialize(&self.status["succeeded"]).ok();
-        let stored_run = succeeded.map(|succeeded| RunRecord {
+        let stored = self.metadata.annotations.get(RUN_ANNOTATION);
+        let first = RunRecord {
             number: 1,
-            succeeded,
             ..RunRecord::default()
-        });
+        };
+        let mut stored_run = stored.and_then(|it| run::decode(it)).unwrap_or(first);
+        // The status may be ahead of the annotation, but does not say which run it is of.
+        if let (1, Ok(succeeded)) = (
+            stored_run.number,
+            u32::deserialize(&self.status["succeeded"]),
+        ) {
+            stored_run.succeeded = stored_run.succeeded.max(succeeded);
+        }
+        let phase = self.status["phase"].as_str().unwrap_or_default();
+
         let mut group = Group {
             key: self.key(),
             uid: self.metadata.uid(),
@@ -59,7 +73,9 @@ impl<S: GroupSpec> WireForeignGroup<S> {
             created: self.metadata.created(),
             foreign_version: Some(self.api_version.clone()),
             provisioning: Some(RequestClass::default()),
-            stored_run: stored_run.unwrap_or_default(),
+            stored_run,
+            is_controlled: !self.metadata.owner_references.is_empty(),
+            awaits_admission: S::DIALECT == Dialect::Volcano && matches!(phase, "" | "Pending"),
             ..Group::default()
         };
         self.spec.as_ref()?.describe(&mut group);
@@ -112,6 +128,7 @@ impl GroupSpec for NativeSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct CoschedulingSpec {
     min_member: i32,
+    min_resources: Option<QuotaList>,
 }
 
 impl GroupSpec for CoschedulingSpec {
@@ -119,7 +136,12 @@ impl GroupSpec for CoschedulingSpec {
 
     fn describe(&self, group: &mut Group) {
         group.min_count = count(self.min_member).max(1);
+        group.min_resources = resources(self.min_resources.as_ref());
     }
+}
+
+fn resources(list: Option<&QuotaList>) -> Option<Box<Resources>> {
+    Some(Box::new(list?.amounts().collect()))
 }
 
 #[derive(Deserialize, Clone, Debug, Default, Hash)]
@@ -127,6 +149,7 @@ impl GroupSpec for CoschedulingSpec {
 pub struct VolcanoSpec {
     min_member: i32,
     min_task_member: BTreeMap<Name, i32>,
+    min_resources: Option<QuotaList>,
     priority_class_name: Option<Name>,
     network_topology: Option<NetworkTopology>,
     sub_group_policy: Vec<SubGroupPolicy>,
@@ -150,12 +173,17 @@ impl GroupSpec for VolcanoSpec {
         group.generation = fingerprint.cast_signed();
         group.min_count = count(self.min_member).max(1);
         group.priority_class = self.priority_class_name.clone().filter(|c| !c.is_empty());
+        group.min_resources = resources(self.min_resources.as_ref());
         let tasks = self.min_task_member.iter().filter(|(_, min)| **min > 0);
         group.tasks = tasks
-            .map(|(task, min)| (task.clone(), count(*min)))
+            .map(|(name, min)| Task {
+                name: name.clone(),
+                minimum: count(*min),
+                unit: 1,
+            })
             .collect();
         // As in Volcano, minimums that add up to more than the gang's do not count.
-        let of_tasks: u64 = group.tasks.iter().map(|(_, min)| u64::from(*min)).sum();
+        let of_tasks: u64 = group.tasks.iter().map(|task| u64::from(task.minimum)).sum();
         if of_tasks > u64::from(count(self.min_member)) {
             group.tasks.clear();
         }
@@ -215,7 +243,8 @@ mod tests {
     fn volcanos_tasks_count_only_within_the_gangs_minimum() {
         let tasks = |minimum: u32| {
             let tasks = json!({"ps": 1, "worker": 2, "idle": 0});
-            read::<VolcanoSpec>(json!({"minMember": minimum, "minTaskMember": tasks})).tasks
+            let group = read::<VolcanoSpec>(json!({"minMember": minimum, "minTaskMember": tasks}));
+            Vec::from_iter(group.tasks.into_iter().map(|it| (it.name, it.minimum)))
         };
         assert_eq!(tasks(3), [("ps".into(), 1), ("worker".into(), 2)]);
         assert_eq!(tasks(2), []);

@@ -34,6 +34,7 @@ impl WireGroup {
             created: self.metadata.created(),
             min_count: count(min_count).max(1),
             basic: policy.basic.is_some(),
+            is_controlled: !self.metadata.owner_references.is_empty(),
             provisioning: provisioning(spec),
             priority_class: spec.priority_class_name.as_deref().map(Name::from),
             claim_templates: (spec.resource_claims.iter())

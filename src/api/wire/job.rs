@@ -3,14 +3,15 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::annotations::Annotations;
 use super::meta::Meta;
-use super::owners::{JobSpec, one_wave, owner};
-use crate::model::{Job, Name, OwnerKind};
+use super::owners::{JobSpec, owner};
+use crate::model::{Job, Name, OwnedPods, OwnerKind};
 
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]
 pub struct WireJob {
-    pub metadata: Meta,
+    pub metadata: Meta<Annotations>,
     spec: JobSpec,
     status: Status,
 }
@@ -40,8 +41,13 @@ impl WireJob {
             .completions
             .filter(|_| succeeded > 0)
             .map(|all| i64::from(all) - succeeded - given_up);
-        let waves = one_wave(self.spec.width(given_up.try_into().unwrap_or(0)), 0);
-        let owner = owner(OwnerKind::Job, "batch/v1", &self.metadata, waves);
+        let templates = vec![&self.spec.template.metadata];
+        let mut owner = owner(OwnerKind::Job, "batch/v1", &self.metadata, templates);
+        owner.pod_sets = vec![OwnedPods {
+            minimum: Some(self.spec.width(given_up.try_into().unwrap_or(0))),
+            ..OwnedPods::default()
+        }];
+
         Job {
             owner: Some(Box::new(owner)),
             uid: self.metadata.uid(),

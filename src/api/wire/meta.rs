@@ -22,7 +22,9 @@ pub struct Meta<A = IgnoredAny> {
     pub generation: i64,
     pub creation_timestamp: Option<jiff::Timestamp>,
     pub deletion_timestamp: Option<jiff::Timestamp>,
+    #[serde(deserialize_with = "or_default")]
     pub labels: BTreeMap<Name, Name>,
+    #[serde(deserialize_with = "or_default")]
     pub annotations: A,
     pub owner_references: Vec<Owner>,
     pub finalizers: Vec<Name>,
@@ -54,12 +56,13 @@ impl<A> Meta<A> {
         )
     }
 
+    pub fn controller_reference(&self) -> Option<&Owner> {
+        (self.owner_references.iter()).find(|owner| owner.controller == Some(true))
+    }
+
     /// The object's controller, if it is of that kind.
     pub fn controller(&self, api_version: &str, kind: &str) -> Option<Uid> {
-        let owner = self
-            .owner_references
-            .iter()
-            .find(|owner| owner.controller == Some(true))?;
+        let owner = self.controller_reference()?;
         (owner.api_version == api_version && owner.kind == kind).then(|| Uid(owner.uid.clone()))
     }
 }

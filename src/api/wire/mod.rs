@@ -4,6 +4,7 @@
 
 mod admission;
 mod affinity;
+mod annotations;
 mod budget;
 mod constraints;
 mod devices;
@@ -11,17 +12,22 @@ pub mod dialects;
 mod group;
 mod images;
 mod job;
+mod job_part;
+mod marks;
 mod membership;
 mod meta;
 mod node;
 pub mod owners;
 mod pod;
 mod pod_devices;
+mod pod_ending;
 mod pod_spec;
 mod provisioning;
+mod quota;
 mod requests;
 mod resource_list;
 mod selectors;
+mod service;
 mod storage;
 mod template;
 #[cfg(test)]
@@ -43,6 +49,8 @@ pub use pod::WirePod;
 pub use provisioning::{
     WireNodeGroup, WireRequest, acceptor, class_name, ending_condition, request_status,
 };
+pub use quota::WireQuota;
+pub use service::WireService;
 pub use storage::{
     WireCsiDriver, WireCsiNode, WireStorageCapacity, WireStorageClass, WireVolume,
     WireVolumeAttachment, WireVolumeClaim,

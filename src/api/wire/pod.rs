@@ -6,21 +6,23 @@ use serde::Deserialize;
 
 use super::admission::Admission;
 use super::affinity::TermReader;
+use super::annotations::Annotations;
 use super::constraints::Toleration;
-use super::membership::{self, PodAnnotations};
+use super::membership;
 use super::meta::{Meta, condition, those_set};
 use super::pod_spec::{PodSpec, PodStatus};
 use super::requests::Reader;
 use super::volumes::mounts;
+use crate::api::names::START_ANNOTATION;
 use crate::api::start;
 use crate::model::{
-    AffinityInfo, AffinityTerms, HostPort, Name, ObservedPod, Pod, PodPhase, PodRef, Shape, Time,
+    AffinityInfo, AffinityTerms, HostPort, Name, ObservedPod, Pod, PodRef, Shape, Time,
 };
 
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]
 pub struct WirePod {
-    pub metadata: Meta<PodAnnotations>,
+    pub metadata: Meta<Annotations>,
     spec: PodSpec,
     status: PodStatus,
 }
@@ -146,11 +148,9 @@ impl WirePod {
                 priority: spec.priority,
                 job: metadata.controller("batch/v1", "Job"),
                 node: spec.node_name.clone().filter(|name| !name.is_empty()),
-                phase: match status.phase.as_str() {
-                    "Succeeded" => PodPhase::Succeeded,
-                    "Failed" => PodPhase::Failed,
-                    _ => PodPhase::Active,
-                },
+                phase: status.phase(metadata),
+                refusal: status.refusal().map(Box::new),
+
                 deleting: metadata.deletion_timestamp.is_some(),
                 grace_ends: metadata
                     .deletion_timestamp
@@ -159,10 +159,11 @@ impl WirePod {
                     |target| target.status == "True" && target.reason == "PreemptionByScheduler",
                 ),
                 never_preempts: spec.preemption_policy == "Never",
-                request: (annotations.request.as_ref())
-                    .or(annotations.deprecated_request.as_ref())
+                request: (annotations.get("autoscaling.x-k8s.io/consume-provisioning-request"))
+                    .or(annotations
+                        .get("cluster-autoscaler.kubernetes.io/consume-provisioning-request"))
                     .cloned(),
-                ambient: annotations.mirror.is_some()
+                ambient: annotations.get("kubernetes.io/config.mirror").is_some()
                     || metadata.controller("apps/v1", "DaemonSet").is_some(),
                 labels: metadata.labels.clone().into_iter().collect(),
                 ..Pod::default()
@@ -180,11 +181,9 @@ impl WirePod {
                 })
             });
         if observed.pod.node.is_some() {
-            observed.pod.start = metadata
-                .annotations
-                .start
-                .as_deref()
-                .and_then(start::decode);
+            observed.pod.start = annotations
+                .get(START_ANNOTATION)
+                .and_then(|it| start::decode(it));
         } else {
             observed.pod.invalid = reader.problem.or(joined.err()).or(terms.problem);
             self.add_constraints(&mut observed);

@@ -42,20 +42,42 @@ impl PodSpec {
     }
 
     pub fn extended_requests(&self) -> Vec<ExtendedRequest> {
-        let mut found = Vec::new();
+        let (mut found, mut exits_first) = (Vec::new(), Vec::new());
         for (i, container) in self.all_containers().enumerate() {
             let requests = container.resources.requests.iter().enumerate();
             for (j, (resource, text)) in requests.filter(|(_, (name, _))| name.contains('/')) {
                 let millis = quantity::parse_millis(text).unwrap_or(MAX_MILLIS);
                 let count = quantity::in_model_units(resource, millis);
-                found.extend((count > 0).then(|| ExtendedRequest {
-                    container: container.name.clone(),
-                    resource: resource.clone(),
-                    request: smol_str::format_smolstr!("container-{i}-request-{j}"),
-                    count: count.try_into().unwrap_or(u32::MAX),
-                }));
+                if count > 0 {
+                    exits_first.push(i < self.init_containers.len() && !container.is_sidecar());
+                    found.push(ExtendedRequest {
+                        container: container.name.clone(),
+                        resource: resource.clone(),
+                        request: smol_str::format_smolstr!("container-{i}-request-{j}"),
+                        count: count.try_into().unwrap_or(u32::MAX),
+                    });
+                }
             }
+        }
+        for index in (0..found.len()).filter(|index| exits_first[*index]) {
+            share_with_later(&mut found[index..], &exits_first[index..]);
         }
         found
     }
+}
+
+/// Has an init container, the first of `requests`, use the devices of a container that starts after it.
+///
+/// Kubernetes 1.34 gives a container only one request for each resource, so that request grows if it
+/// is too small.
+fn share_with_later(requests: &mut [ExtendedRequest], exits_first: &[bool]) {
+    let alike = (0..requests.len()).filter(|at| requests[*at].resource == requests[0].resource);
+    let last_init = alike.clone().rfind(|at| exits_first[*at]).unwrap_or(0);
+    let lasting = alike.filter(|at| *at > last_init).rev();
+    let host = lasting
+        .max_by_key(|at| requests[*at].count)
+        .unwrap_or(last_init);
+    let count = std::mem::take(&mut requests[0].count);
+    requests[host].count = requests[host].count.max(count);
+    requests[0].request = requests[host].request.clone();
 }

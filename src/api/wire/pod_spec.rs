@@ -91,6 +91,8 @@ pub struct ClaimEntry {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: Name,
+    pub reason: Name,
+    pub message: Name,
     pub conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,

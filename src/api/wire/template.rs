@@ -6,12 +6,15 @@ use serde::Deserialize;
 
 use super::admission::{Admission, NOT_READY, UNREACHABLE};
 use super::affinity::TermReader;
+use super::annotations::Annotations;
 use super::constraints::Toleration;
 use super::meta::Meta;
 use super::pod_spec::{PodSpec, PodStatus};
 use super::requests::Reader;
 use super::volumes::mounts;
-use crate::model::{AffinityInfo, Blocker, Copied, Name, NodeTerm, Operator, Shape, Template};
+use crate::model::{
+    AffinityInfo, Blocker, Copied, Name, NodeTerm, ObjectKey, Operator, Shape, Template,
+};
 
 #[cfg(test)]
 mod tests;
@@ -51,13 +54,15 @@ pub struct TemplateAnnotations {
     request: Option<Name>,
     #[serde(rename = "scheduling.muster.dev/pod-priority")]
     priority: Name,
+    #[serde(rename = "scheduling.muster.dev/later-pods")]
+    later: Option<Name>,
 }
 
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]
-struct PodTemplateSpec {
-    metadata: Meta,
-    spec: PodSpec,
+pub(super) struct PodTemplateSpec {
+    pub metadata: Meta<Annotations>,
+    pub spec: PodSpec,
 }
 
 impl PodTemplateSpec {
@@ -80,29 +85,17 @@ impl PodTemplateSpec {
     }
 }
 
-impl WireTemplate {
-    pub fn to_model(&self, admission: &Admission) -> Template {
-        let (metadata, mut spec) = (&self.metadata, self.template.spec.clone());
-        let annotations = &metadata.annotations;
-        let copied = annotations.request.clone().map(|request| Copied {
-            request,
-            priority: annotations.priority.parse().unwrap_or_default(),
-        });
-        // A copy of a pod has been through admission, under the rules of its day.
-        let admitted = match copied {
-            Some(_) => Ok(()),
-            None => admission.admit(&metadata.namespace, &mut spec),
-        };
+impl PodTemplateSpec {
+    /// `admission` is `None` for the copy of a pod, which has been through it under the rules of its day.
+    pub fn to_model(&self, key: ObjectKey, admission: Option<&Admission>) -> Template {
+        let (namespace, mut spec) = (&key.namespace, self.spec.clone());
+        let admitted = admission.map_or(Ok(()), |it| it.admit(namespace, &mut spec));
         let unsupported = Some(spec.unsupported()).filter(|fields| !fields.is_empty());
         let scheduler = spec.scheduler_name.clone();
         let priority_class = spec.priority_class_name.take();
         let (claims, extended) = (spec.claims(&PodStatus::default()), spec.extended_requests());
-        let volumes = mounts(&spec.volumes, &metadata.namespace, None);
-        let (mut affinity, bad_term) =
-            (self.template).affinity(&metadata.namespace, copied.is_some(), false);
-        if metadata.labels.contains_key("kueue.x-k8s.io/managed") {
-            restore_job_labels(Arc::make_mut(&mut affinity), &metadata.name);
-        }
+        let volumes = mounts(&spec.volumes, namespace, None);
+        let (affinity, bad_term) = self.affinity(namespace, admission.is_none(), false);
         let (shape, problem) = shape(spec, affinity);
         let invalid = admitted
             .err()
@@ -110,17 +103,39 @@ impl WireTemplate {
             .or(bad_term)
             .map(Blocker::Invalid);
         Template {
-            key: metadata.key(),
-            uid: metadata.uid(),
+            key,
             scheduler,
-            pod_name: self.template.metadata.name.clone(),
-            pod_labels: self.template.metadata.labels.clone().into_iter().collect(),
+            pod_name: self.metadata.name.clone(),
+            pod_labels: self.metadata.labels.clone().into_iter().collect(),
             shape: Shape { volumes, ..shape },
             priority_class: priority_class.filter(|name| !name.is_empty()),
             blocker: invalid.or(unsupported.map(Blocker::Unsupported)),
-            copied,
             claims,
             extended,
+            ..Template::default()
+        }
+    }
+}
+
+impl WireTemplate {
+    pub fn to_model(&self, admission: &Admission) -> Template {
+        let (metadata, annotations) = (&self.metadata, &self.metadata.annotations);
+        let copied = annotations.request.clone().map(|request| Copied {
+            request,
+            priority: annotations.priority.parse().unwrap_or_default(),
+        });
+        let is_of_a_pod = copied.is_some() && annotations.later.is_none();
+        let mut template =
+            (self.template).to_model(metadata.key(), (!is_of_a_pod).then_some(admission));
+        if metadata.labels.contains_key("kueue.x-k8s.io/managed")
+            && let Some(affinity) = &mut template.shape.affinity
+        {
+            restore_job_labels(Arc::make_mut(affinity), &metadata.name);
+        }
+        Template {
+            uid: metadata.uid(),
+            copied,
+            ..template
         }
     }
 }

@@ -208,3 +208,85 @@ fn a_malformed_group_still_decodes_so_that_its_list_does() {
     );
     assert_eq!(odd_status.unwrap().min_count, 2);
 }
+
+#[test]
+fn an_exit_with_0_is_a_success_unless_the_pod_was_stopped_or_is_run_again() {
+    use crate::model::PodPhase::{Stopped, Succeeded};
+    let phase = |kind: &str, mut status: serde_json::Value| {
+        status["phase"] = "Succeeded".into();
+        let owners = [json!({"kind": kind, "controller": true})];
+        let pod = json!({"metadata": {"ownerReferences": owners}, "status": status});
+        serde_json::from_value::<WirePod>(pod)
+            .unwrap()
+            .into_model()
+            .pod
+            .phase
+    };
+    let disrupted =
+        |status| json!({"conditions": [{"type": "DisruptionTarget", "status": status}]});
+    assert_eq!(phase("Job", json!({})), Succeeded);
+    assert_eq!(phase("Job", disrupted("False")), Succeeded);
+    assert_eq!(phase("Job", disrupted("True")), Stopped);
+    assert_eq!(phase("Job", json!({"reason": "Terminated"})), Stopped);
+    assert_eq!(
+        ["StatefulSet", "ReplicaSet", "RayCluster"].map(|it| phase(it, json!({}))),
+        [Stopped; 3]
+    );
+}
+
+#[test]
+fn a_refusal_blames_the_node_unless_the_pod_could_be_its_cause() {
+    let blames_node = |reason: &str, message: &str| {
+        let pod = json!({"status": {"phase": "Failed", "reason": reason, "message": message}});
+        let pod = serde_json::from_value::<WirePod>(pod)
+            .unwrap()
+            .into_model()
+            .pod;
+        pod.refusal.map(|it| it.blames_node)
+    };
+    assert_eq!(blames_node("UnexpectedAdmissionError", ""), Some(true));
+    assert_eq!(
+        blames_node("Evicted", "Pod was rejected: The node had condition"),
+        Some(true)
+    );
+    assert_eq!(blames_node("TopologyAffinityError", ""), Some(false));
+    assert_eq!(
+        blames_node("SomethingNew", "Pod was rejected: why"),
+        Some(false)
+    );
+    assert_eq!(blames_node("Evicted", "The node was low on resource"), None);
+    assert_eq!(blames_node("", ""), None);
+}
+
+#[test]
+fn an_init_container_uses_the_devices_of_a_container_that_starts_after_it() {
+    // Each container's request by its index, and what that container adds to the claim.
+    let requests = |inits: &[(u32, bool)], mains: &[u32]| {
+        let container = |count: u32, is_sidecar: bool| {
+            let policy = if is_sidecar { "Always" } else { "" };
+            json!({"restartPolicy": policy, "resources": {"requests": {"example.com/gpu": count.to_string()}}})
+        };
+        let spec = json!({
+            "initContainers": Vec::from_iter(inits.iter().map(|it| container(it.0, it.1))),
+            "containers": Vec::from_iter(mains.iter().map(|it| container(*it, false))),
+        });
+        let pod = serde_json::from_value::<WirePod>(json!({"spec": spec}))
+            .unwrap()
+            .into_model()
+            .pod;
+        Vec::from_iter(
+            pod.extended
+                .iter()
+                .map(|it| (it.request[10..11].parse::<u32>().unwrap(), it.count)),
+        )
+    };
+    assert_eq!(requests(&[(8, false)], &[8]), [(1, 0), (1, 8)]);
+    assert_eq!(requests(&[(4, false)], &[2]), [(1, 0), (1, 4)]);
+    assert_eq!(requests(&[(2, false)], &[1, 2]), [(2, 0), (1, 1), (2, 2)]);
+    assert_eq!(requests(&[(3, false), (1, false)], &[]), [(1, 0), (1, 3)]);
+    assert_eq!(
+        requests(&[(1, true), (1, false)], &[]),
+        [(0, 1), (1, 1)],
+        "the sidecar runs meanwhile"
+    );
+}

@@ -3,14 +3,13 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{JSON, Target, Write, request};
+use super::{JSON, Target, Write, quantity, request};
 use crate::api::names::{
-    COPIED_FOR_ANNOTATION, COPIED_PRIORITY_ANNOTATION, FOR_PODS, MUSTER, POD_GROUP_LABEL,
-    REQUESTED_FOR_LABEL,
+    COPIED_FOR_ANNOTATION, COPIED_PRIORITY_ANNOTATION, FOR_PODS, LATER_PODS_ANNOTATION, MUSTER,
+    POD_GROUP_LABEL, REQUESTED_FOR_LABEL,
 };
 use crate::api::wire::{class_name, ephemeral_claim_name};
-use crate::model::NewRequest;
-use crate::model::{ObjectKey, Origin, Uid};
+use crate::model::{CPU, NewRequest, ObjectKey, Origin, OwnerTemplate, PODS, Uid};
 
 const MAX_NAME_BYTES: usize = 253;
 
@@ -27,8 +26,12 @@ const NOT_FOR_TEMPLATES: [&str; 7] = [
 
 /// Creates the template of the pod set at `index`, from its example pod as the server has it.
 pub fn template_copy(new: &NewRequest, index: usize, mut pod: Value) -> Write {
+    let priority = pod["spec"]["priority"].as_i64().unwrap_or_default();
+    let later = new.pod_sets[index].template.as_deref();
+    if let Some(template) = later {
+        pod = later_pod(template, &pod["spec"]);
+    }
     let mut spec = pod.get_mut("spec").map(Value::take).unwrap_or_default();
-    let priority = spec["priority"].as_i64().unwrap_or_default();
     if let Some(fields) = spec.as_object_mut() {
         fields.retain(|field, _| !NOT_FOR_TEMPLATES.contains(&field.as_str()));
     }
@@ -46,10 +49,39 @@ pub fn template_copy(new: &NewRequest, index: usize, mut pod: Value) -> Write {
         COPIED_FOR_ANNOTATION: new.key.name,
         COPIED_PRIORITY_ANNOTATION: priority.to_string(),
     });
+    if later.is_some() {
+        body["metadata"]["annotations"][LATER_PODS_ANNOTATION] = "true".into();
+    }
     // Plugins may go by the name.
     let metadata = json!({"name": pod["metadata"]["name"], "labels": pod["metadata"]["labels"]});
     body["template"] = json!({"metadata": metadata, "spec": spec});
     request(Method::POST, &target.collection(), JSON, &body)
+}
+
+/// A pod that does not exist yet, for the scheduler and with the priority of another `spec` of its job.
+fn later_pod(OwnerTemplate { template, manifest }: &OwnerTemplate, spec: &Value) -> Value {
+    let shape = &template.shape;
+    let mut pod = (manifest.as_ref().and_then(|it| serde_json::from_str(it).ok())).unwrap_or_else(|| {
+        let amounts = shape.requests.iter().filter(|(name, _)| *name != PODS);
+        let amounts = amounts.map(|(name, it)| (name, quantity(if name == CPU { it } else { it * 1000 })));
+        let amounts = Value::from_iter(amounts);
+        let resources = json!({"requests": amounts, "limits": amounts});
+        let selector = shape.node_selector.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let tolerations = shape.tolerations.iter().map(|it| {
+            let operator = if it.value.is_some() { "Equal" } else { "Exists" };
+            let effect = it.effect.map(|effect| format!("{effect:?}"));
+            json!({"key": it.key, "operator": operator, "value": it.value, "effect": effect})
+        });
+        json!({"spec": {
+            "containers": [{"name": "min-resources", "image": spec["containers"][0]["image"], "resources": resources}],
+            "nodeSelector": Value::from_iter(selector),
+            "tolerations": Vec::from_iter(tolerations),
+        }})
+    });
+    for field in ["schedulerName", "priorityClassName"] {
+        pod["spec"][field] = spec[field].clone();
+    }
+    pod
 }
 
 /// The claims of a pod's ephemeral volumes exist by now, and may be bound to volumes in some zone.

@@ -84,7 +84,7 @@ pub fn replace_status(write: &ClaimWrite, mut claim: Map<String, Value>) -> Writ
 
 /// Creates the claim for a pod's extended resources.
 pub fn create_extended(ExtendedClaim { key, pod, requests }: &ExtendedClaim) -> Write {
-    let requests = requests.iter().map(|(asked, class)| {
+    let requests = requests.iter().filter(|(asked, _)| asked.count > 0).map(|(asked, class)| {
         let exactly =
             json!({"deviceClassName": class, "allocationMode": "ExactCount", "count": asked.count});
         json!({"name": asked.request, "exactly": exactly})

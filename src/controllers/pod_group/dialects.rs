@@ -73,9 +73,9 @@ fn coscheduling_phase(GroupReport { phase, counts, .. }: &GroupReport) -> &'stat
     }
 }
 
-/// Muster has no queues, so every group is admitted: none is ever `Pending`.
 fn volcano(report: &GroupReport, stored: &Value, now: Timestamp) -> Value {
     let phase = match report.phase {
+        _ if report.awaits_admission => "Pending",
         Phase::Finished => "Completed",
         Phase::Scheduled => "Running",
         Phase::Unschedulable if report.counts.bound > 0 => "Unknown",
@@ -86,7 +86,7 @@ fn volcano(report: &GroupReport, stored: &Value, now: Timestamp) -> Value {
         (Phase::Scheduled | Phase::Finished, _) => {
             ("Scheduled", "tasks in gang are ready to be scheduled", "")
         }
-        (Phase::Waiting, Some(condition)) => {
+        (Phase::Waiting, Some(condition)) if !report.awaits_admission => {
             ("Unschedulable", "NotEnoughTasks", &*condition.message)
         }
         (_, Some(condition)) => ("Unschedulable", "NotEnoughResources", &*condition.message),

@@ -75,7 +75,16 @@ fn status(report: &GroupReport, stored: &PodGroupStatus, now: Timestamp) -> PodG
 pub(super) fn scheduled(report: &GroupReport) -> ConditionDraft {
     match &report.waiting {
         _ if report.run.whole_start.is_some() => {
-            ConditionDraft::new(true, "Scheduled", "the gang has started whole")
+            let until = report
+                .held_until
+                .and_then(|it| Timestamp::from_millisecond(it.0).ok());
+            let held = until
+                .map(|it| format!(", and room is held for its job's later pods until {it:.0}"));
+            ConditionDraft::new(
+                true,
+                "Scheduled",
+                format!("the gang has started whole{}", held.unwrap_or_default()),
+            )
         }
         Some(condition) => ConditionDraft::of(false, condition),
         None => ConditionDraft::new(

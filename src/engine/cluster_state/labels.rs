@@ -110,6 +110,10 @@ impl LabelIndex {
         terms.clone()
     }
 
+    pub fn is_outdated(&self) -> bool {
+        self.outdated.is_some()
+    }
+
     pub fn take_outdated(&mut self) -> Option<Outdated> {
         self.outdated.take()
     }

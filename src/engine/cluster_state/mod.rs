@@ -99,6 +99,11 @@ impl ClusterState {
         Some(self.find(name)?.0)
     }
 
+    /// The node of a pod that is bound to one, or has a hold.
+    pub fn node_of(&self, bound_to: Option<&Name>, hold: Option<HoldId>) -> Option<NodeId> {
+        bound_to.map_or_else(|| self.held_node_id(hold?), |name| self.node_id(name))
+    }
+
     pub fn held_node_id(&self, hold: HoldId) -> Option<NodeId> {
         Some(self.hold(hold)?.node)
     }

@@ -14,6 +14,9 @@ use crate::model::{
 pub struct KnownPod {
     footprint: Option<Footprint>,
     identity: Identity,
+    is_active: bool,
+    /// Whether it was seen without a node, so that whoever made it did not choose that.
+    was_pending: bool,
 }
 
 struct Footprint {
@@ -33,6 +36,41 @@ impl ClusterState {
 
     pub fn is_running(&self, pod: &Uid) -> bool {
         self.pods.get(pod).is_some_and(|it| it.footprint.is_some())
+    }
+
+    /// Whether the pod is known, and not to have ended.
+    pub fn is_active(&self, pod: &Uid) -> bool {
+        self.pods.get(pod).is_some_and(|it| it.is_active)
+    }
+
+    pub fn was_pending(&self, pod: &Uid) -> bool {
+        self.pods.get(pod).is_some_and(|it| it.was_pending)
+    }
+
+    /// The node of a pod that takes room, and the shape by which it is counted there.
+    pub fn footprint_of(&self, pod: &Uid) -> Option<(NodeId, &ShapeRef)> {
+        let footprint = self.pods.get(pod)?.footprint.as_ref()?;
+        Some((footprint.node, &footprint.shape))
+    }
+
+    /// Whether [`take_relabelled`](Self::take_relabelled) has something.
+    pub fn has_outdated_labels(&self) -> bool {
+        self.labels.is_outdated()
+    }
+
+    /// A pending pod's shape with terms that no copy of the pod has.
+    pub fn with_added_terms(
+        &mut self,
+        pod: &Pod,
+        shape: &ShapeRef,
+        terms: &Arc<AffinityTerms>,
+    ) -> ShapeRef {
+        let terms = Some(self.labels.watch(terms));
+        let affinity = (self.labels).affinity(&pod.key.namespace, pod.labels.iter(), false, terms);
+        self.intern(Shape {
+            copied: Some(shape.as_copied().clone()),
+            ..shape.with_affinity(affinity)
+        })
     }
 
     pub fn pod_matches(&self, pod: &Uid, selector: &[Requirement]) -> bool {
@@ -114,6 +152,8 @@ impl ClusterState {
                 KnownPod {
                     footprint,
                     identity,
+                    is_active: pod.phase == PodPhase::Active,
+                    was_pending: old.was_pending || waits,
                 },
             );
         }

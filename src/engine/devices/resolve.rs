@@ -85,7 +85,14 @@ impl Devices {
             let Some(class) = self.class_serving(&extended.resource) else {
                 continue;
             };
+            resolved
+                .extended
+                .push((extended.clone(), class.name.clone()));
+            if extended.count == 0 {
+                continue;
+            }
             let count = Count::Exactly(extended.count);
+
             let option = DeviceOption {
                 class: class.name.clone(),
                 selectors: class.selectors.clone(),
@@ -99,9 +106,6 @@ impl Devices {
                     name: extended.request.clone(),
                     options: vec![option],
                 });
-            resolved
-                .extended
-                .push((extended.clone(), class.name.clone()));
         }
         shape
             .needs

@@ -102,6 +102,8 @@ impl Evictor {
             node,
             shape: shape.clone(),
             names_group: pod.group.is_some(),
+            part: pod.part.clone(),
+            reluctant: pod.reluctant,
             priority: pod.priority,
             created: pod.created,
             marked: pod.preempted,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{NodeId, ObjectKey, ShapeRef, Time};
+use crate::model::{JobPart, NodeId, ObjectKey, ShapeRef, Time};
 
 /// A pod that is still there so long after its grace period is not waited for any longer.
 const OVERDUE_AFTER: Duration = Duration::from_secs(300);
@@ -14,6 +14,8 @@ pub struct RunningPod {
     pub node: NodeId,
     pub shape: ShapeRef,
     pub names_group: bool,
+    pub part: Option<Box<JobPart>>,
+    pub reluctant: bool,
     pub priority: i32,
     pub created: Time,
     /// Whether it has `DisruptionTarget` for a preemption.

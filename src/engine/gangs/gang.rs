@@ -4,7 +4,8 @@ use super::members::{Members, State};
 use super::run::Run;
 use crate::engine::scheduling_queue::Position;
 use crate::model::{
-    GangId, Group, HoldId, Name, ObjectKey, OrderedMap, PreBindId, RoleOf, Time, Topology, Wait,
+    GangId, Group, HoldId, JobStages, Name, ObjectKey, OrderedMap, PreBindId, RoleOf, Time,
+    Topology, Wait,
 };
 use crate::planner::QueuedGang;
 
@@ -52,13 +53,28 @@ impl Gang {
 
     /// How many more members must be placed together.
     pub fn missing(&self) -> u32 {
-        self.run.missing(self.min_count(), &self.members)
+        self.missing_with(true)
     }
 
-    /// Whether its pending members are within its minimum. Those beyond it take what room there is,
-    /// and never preempt, reserve or buy.
+    /// Whether its bound members and its successes make up every minimum.
+    pub fn is_met(&self) -> bool {
+        self.missing_with(false) == 0
+    }
+
+    fn missing_with(&self, counts_held: bool) -> u32 {
+        let held = self.members.count(State::Held) * u32::from(counts_held);
+        let in_all = (self.run).missing(self.min_count(), self.members.count(State::Bound) + held);
+        let of_tasks = self.task_needs_with(counts_held).map(|it| it.missing);
+        in_all.max(of_tasks.fold(0, u32::saturating_add))
+    }
+
+    /// Whether its pending members are within its minimum. Those beyond it never preempt or reserve.
     pub fn needs_pending(&self) -> bool {
         self.missing() > 0 || self.is_basic()
+    }
+
+    pub fn stages(&self) -> Option<&JobStages> {
+        self.group.as_ref()?.stages.as_deref()
     }
 
     pub fn has(&self, state: State) -> bool {

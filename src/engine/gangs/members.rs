@@ -1,8 +1,11 @@
 //! A gang's members, filed so that every count is O(1).
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use crate::model::{
-    Blocker, ExtendedRequest, GangId, HoldId, Name, ObjectKey, OrderedMap, OrderedSet, Pod,
-    ShapeRef, Tally, Time, Uid,
+    Blocker, Dialect, ExtendedRequest, GangId, HoldId, Name, ObjectKey, OrderedMap, OrderedSet,
+    Pod, Resources, ShapeRef, Tally, Time, Uid,
 };
 
 /// A member is in exactly one of these.
@@ -104,10 +107,27 @@ impl Member {
                 .is_some_and(|resolved| resolved.keeps_devices)
     }
 
-    /// Its task, while it has a place or can be given one.
-    fn counted_task(&self) -> Option<&Name> {
-        let counts = self.state.is_live() && self.blocker.is_none();
-        self.pod.task.as_ref().filter(|_| counts)
+    /// The best holds, and the only ones if there are too few, go to a leader, then to the oldest, then to
+    /// the lowest ranks (`worker-2` before `worker-10`). One whose binding was refused goes last.
+    pub fn rank(&self) -> impl Ord + use<'_> {
+        let (pod, name) = (&self.pod, (self.pod.key.name.len(), &self.pod.key.name));
+        (
+            self.history.refusals,
+            !pod.leads(),
+            Reverse(pod.priority),
+            pod.created,
+            name,
+        )
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.state == State::Pending && self.blocker.is_none()
+    }
+
+    /// What it takes of a `minResources`, which only other projects' groups have.
+    fn placed_requests(&self) -> Option<&Resources> {
+        Dialect::of(self.pod.group.as_ref()?)?;
+        matches!(self.state, State::Held | State::Bound).then_some(&self.base.requests)
     }
 
     /// Whether a PreBind or a preemption has been under way for it, perhaps before a restart.
@@ -121,13 +141,26 @@ impl Member {
             == (other.gang, other.state, other.blocker.is_some())
             && (self.pod.priority, &self.pod.job, &self.pod.request)
                 == (other.pod.priority, &other.pod.job, &other.pod.request)
-            && self.pod.task == other.pod.task
+            && (&self.pod.task, self.pod.leads()) == (&other.pod.task, other.pod.leads())
+            && self.placed_requests() == other.placed_requests()
             && self.pod.never_preempts == other.pod.never_preempts
             && (self.keeps_devices(), self.is_releasing())
                 == (other.keeps_devices(), other.is_releasing())
             && self.is_nominee() == other.is_nominee()
             && (self.state != State::Pending || self.shape == other.shape)
     }
+}
+
+/// The live members of one task.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TaskCounts {
+    pub bound: u32,
+    pub held: u32,
+    pub pending: u32,
+    /// Those of the pending that can be planned.
+    pub ready: u32,
+    /// Those of the pending that lead their job.
+    pub leading: u32,
 }
 
 #[derive(Default)]
@@ -148,7 +181,8 @@ pub struct Members {
     pending_jobs: Tally<Uid>,
     pending_without_job: u32,
     pending_requests: Tally<Name>,
-    tasks: Tally<Name>,
+    tasks: BTreeMap<Name, TaskCounts>,
+    placed_requests: Option<Box<Resources>>,
     /// The earliest creation among members that have been pending since none was.
     pending_since: Time,
 }
@@ -163,9 +197,7 @@ impl Members {
                 .reserve_exact(usize::from(member.state == State::Pending));
         }
         self.all.insert(pod.uid.clone());
-        if let Some(task) = member.counted_task() {
-            self.tasks.add(task.clone());
-        }
+        self.count_share(member, 1);
         self.nominees += u32::from(member.is_nominee());
         self.keeping_devices
             .extend(member.keeps_devices().then(|| pod.uid.clone()));
@@ -204,9 +236,7 @@ impl Members {
     pub fn remove(&mut self, member: &Member) {
         let pod = &member.pod;
         self.all.swap_remove(&pod.uid);
-        if let Some(task) = member.counted_task() {
-            self.tasks.remove(task);
-        }
+        self.count_share(member, -1);
         self.nominees -= u32::from(member.is_nominee());
         self.keeping_devices.swap_remove(&pod.uid);
         if member.state.is_live() {
@@ -238,9 +268,42 @@ impl Members {
         self.counts[state as usize]
     }
 
-    /// The members of a task that have a place or can be given one.
-    pub fn of_task(&self, task: &Name) -> u32 {
-        self.tasks.count(task)
+    fn count_share(&mut self, member: &Member, sign: i32) {
+        if let Some(requests) = member.placed_requests() {
+            (self.placed_requests.get_or_insert_default()).add_times(requests, sign.into());
+        }
+        let Some(task) = member.pod.task.as_ref().filter(|_| member.state.is_live()) else {
+            return;
+        };
+        let (counts, is_pending) = (
+            self.tasks.entry(task.clone()).or_default(),
+            member.state == State::Pending,
+        );
+        for (count, applies) in [
+            (&mut counts.bound, member.state == State::Bound),
+            (&mut counts.held, member.state == State::Held),
+            (&mut counts.pending, is_pending),
+            (&mut counts.ready, member.is_ready()),
+            (&mut counts.leading, is_pending && member.pod.leads()),
+        ] {
+            *count = count.saturating_add_signed(sign * i32::from(applies));
+        }
+        if *counts == TaskCounts::default() {
+            self.tasks.remove(task);
+        }
+    }
+
+    pub fn of_task(&self, task: &Name) -> TaskCounts {
+        self.tasks.get(task).copied().unwrap_or_default()
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = (&Name, &TaskCounts)> {
+        self.tasks.iter()
+    }
+
+    /// What the placed members request together. Only another project's group has it.
+    pub fn placed_requests(&self) -> Option<&Resources> {
+        self.placed_requests.as_deref()
     }
 
     /// Members that are bound, or about to be.

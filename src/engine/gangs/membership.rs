@@ -129,11 +129,15 @@ impl Gangs {
 
 fn state_of(pod: &Pod, before: Option<State>, hold: Option<HoldId>) -> State {
     match pod.phase {
-        // A pod that exits cleanly because it is being deleted has not done its work.
-        PodPhase::Succeeded if !pod.deleting || before == Some(State::Succeeded) => {
+        // An eviction marks a pod that has succeeded too.
+        PodPhase::Succeeded | PodPhase::Stopped if before == Some(State::Succeeded) => {
             State::Succeeded
         }
+        // A pod that exits cleanly because it is being deleted has not done its work.
+        PodPhase::Succeeded if !pod.deleting => State::Succeeded,
+        PodPhase::Stopped if !pod.deleting => State::Failed,
         PodPhase::Failed => State::Failed,
+
         _ if pod.deleting => State::Terminating,
         _ if pod.node.is_some() => State::Bound,
         _ if hold.is_some() => State::Held,

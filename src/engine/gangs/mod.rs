@@ -10,6 +10,7 @@ mod membership;
 mod roles;
 mod run;
 mod runs;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
@@ -46,9 +47,24 @@ impl Gangs {
         self.by_id.get(&id).map(Box::as_ref)
     }
 
-    #[cfg(test)]
     pub fn find(&self, key: &ObjectKey) -> Option<&Gang> {
         self.get(*self.by_key.get(key)?)
+    }
+
+    /// The gangs of all stages of its job, if that has several, and else the gang itself.
+    pub fn stages_with<'a>(&'a self, gang: &'a Gang) -> impl Iterator<Item = &'a Gang> {
+        let sets = gang.stages().into_iter().flat_map(|it| &it.pod_sets);
+        let names = OrderedSet::from_iter(sets.map(|set| &set.group));
+        let others = names.into_iter().filter_map(|name| self.beside(gang, name));
+        others.chain(gang.stages().is_none().then_some(gang))
+    }
+
+    /// The gang of that name in the same namespace.
+    pub fn beside(&self, gang: &Gang, name: &Name) -> Option<&Gang> {
+        self.find(&ObjectKey::new(
+            gang.key.as_ref()?.namespace.clone(),
+            name.clone(),
+        ))
     }
 
     pub fn of<'a>(&'a self, ids: &'a [GangId]) -> impl Iterator<Item = &'a Gang> + Clone {
@@ -129,13 +145,6 @@ impl Gangs {
         }
     }
 
-    /// For a PodGroup whose stored minimum is behind its owner's size.
-    pub fn set_min_count(&mut self, id: GangId, min_count: u32) {
-        if let Some(group) = self.get_mut(id).and_then(|gang| gang.group.as_mut()) {
-            group.min_count = min_count;
-        }
-    }
-
     pub fn priority_class_changed(&mut self, class: &Name) {
         let users = (self.by_id.values()).filter(|gang| gang.priority_class() == Some(class));
         self.dirty.extend(users.map(|gang| gang.id));
@@ -158,9 +167,16 @@ impl Gangs {
         &self.dirty
     }
 
-    /// The dirty gangs, and then the other roles of their workloads.
+    /// The dirty gangs, and then the other stages of their jobs and the other roles of their workloads.
     pub fn take_dirty(&mut self) -> OrderedSet<GangId> {
         let mut dirty = std::mem::take(&mut self.dirty);
+        let staged = dirty
+            .iter()
+            .filter_map(|id| self.get(*id))
+            .filter(|it| it.stages().is_some());
+        dirty.extend(Vec::from_iter(
+            staged.flat_map(|it| self.stages_with(it)).map(|it| it.id),
+        ));
         let gangs = dirty.iter().filter_map(|id| self.get(*id));
         let roles = gangs.filter(|gang| gang.role().is_some());
         let roles = Vec::from_iter(roles.flat_map(|gang| self.roles_with(gang)));

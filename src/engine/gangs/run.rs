@@ -1,7 +1,9 @@
 //! A group's current run: who has succeeded, and how far its latest start got.
 
 use super::members::{Member, Members, State};
-use crate::model::{Group, RunRecord, Set, StartRecord, Time, Uid};
+use crate::model::{
+    Group, HeldRecord, Name, PodPhase, RunRecord, Set, StartRecord, Tally, Time, Uid,
+};
 
 #[derive(Default)]
 pub struct Run {
@@ -15,6 +17,12 @@ pub struct Run {
     next_role: Option<Uid>,
     /// The latest binding, or when the run was taken up.
     progress_at: Time,
+    /// Of the successes that this process has seen, by task.
+    successes: Tally<Option<Name>>,
+    /// Members that were stopped, and that their Job takes to be complete.
+    written_off: u32,
+    /// What the latest start holds for the later pods of its job.
+    pub held: Option<HeldRecord>,
 }
 
 impl Run {
@@ -66,21 +74,45 @@ impl Run {
         if let Some(start) = ours {
             self.note_start(start);
         }
+        // A pod that Muster did not bind says nothing of its run, so only the first can claim it.
+        let unrecorded =
+            record.is_none() && self.record.number == 1 && member.pod.created >= group.created;
+        let is_of_this_run = before.is_some() || ours.is_some() || unrecorded;
         match (before, member.state) {
             (Some(before), after) if before == after => {}
             (_, State::Bound) => self.progress_at = now,
-            (_, State::Succeeded) => {
-                // A pod that Muster did not bind says nothing of its run, so only the first can claim it.
-                let unrecorded = record.is_none()
-                    && self.record.number == 1
-                    && member.pod.created >= group.created;
-                if before.is_some() || ours.is_some() || unrecorded {
-                    member.history.credited_in = Some(self.epoch);
-                    self.record.succeeded = self.record.succeeded.saturating_add(1);
-                }
+            (_, State::Succeeded) if is_of_this_run => {
+                member.history.credited_in = Some(self.epoch);
+                self.record.succeeded = self.record.succeeded.saturating_add(1);
+                self.successes.add(member.pod.task.clone());
+            }
+            // A Job goes by the phase alone. It makes no replacement, so none must be waited for.
+            (_, State::Failed)
+                if is_of_this_run
+                    && member.pod.phase == PodPhase::Stopped
+                    && member.pod.job.is_some() =>
+            {
+                self.written_off += 1;
+                let minimum = self.minimum(group.min_count);
+                // One that is only now seen may be in the stored minimum already.
+                let left = match before {
+                    Some(_) => minimum.saturating_sub(1),
+                    None => minimum.min(group.min_count.saturating_sub(self.written_off)),
+                };
+                self.record.minimum = Some(left.max(1));
             }
             _ => {}
         }
+    }
+
+    pub fn successes_of(&self, task: &Name) -> u32 {
+        self.successes.count(&Some(task.clone()))
+    }
+
+    /// Those whose pods were gone before a restart, so that their task is not known.
+    pub fn unattributed_successes(&self) -> u32 {
+        (self.record.succeeded)
+            .saturating_sub(self.successes.counts().map(|(_, count)| count).sum())
     }
 
     /// A success still counts once its pod has gone.
@@ -90,12 +122,20 @@ impl Run {
         }
     }
 
-    /// Moves on to the next run, to wholeness or back from it, as the counts now demand.
+    /// Moves on to the next run, if this one is over and there are new members.
     pub fn advance(&mut self, min_count: u32, members: &Members, now: Time) {
-        if self.is_over(min_count, members) && members.count(State::Pending) > 0 {
+        // Only a write-off lowers the minimum of a first run. The next run asks the Job what is left.
+        let is_lowered =
+            self.written_off > 0 || (self.record.number == 1 && self.record.minimum.is_some());
+        let has_ended = self.is_over(min_count, members) || (is_lowered && self.is_fresh(members));
+        if has_ended && members.count(State::Pending) > 0 {
             self.begin(self.record.number.saturating_add(1), now);
         }
-        if self.is_met(min_count, members.count(State::Bound)) {
+    }
+
+    /// Moves on to wholeness, or back from it.
+    pub fn follow_wholeness(&mut self, is_met: bool, members: &Members) {
+        if is_met {
             self.record.whole_start = Some(self.latest_start);
             self.intended = Set::default();
         } else if self.is_fresh(members) {
@@ -136,6 +176,13 @@ impl Run {
             start: self.latest_start,
             next: essential.get(index + 1).or(essential.first()).cloned(),
             next_role: next_role.cloned(),
+            held: (self.held.as_ref().filter(|it| now < it.until)).map(|held| match index {
+                0 => held.clone(),
+                _ => HeldRecord {
+                    until: held.until,
+                    ..HeldRecord::default()
+                },
+            }),
         };
         (0..chosen.len()).map(record).collect()
     }
@@ -146,20 +193,13 @@ impl Run {
             .map_or(min_count, |minimum| minimum.clamp(1, min_count))
     }
 
-    /// How many more members must be placed together.
-    pub fn missing(&self, min_count: u32, members: &Members) -> u32 {
-        self.minimum(min_count)
-            .saturating_sub(members.placed())
-            .saturating_sub(self.record.succeeded)
-    }
-
-    /// Whether `placed` members and the successes make up the minimum.
-    pub fn is_met(&self, min_count: u32, placed: u32) -> bool {
-        placed.saturating_add(self.record.succeeded) >= self.minimum(min_count)
+    /// How many members the minimum lacks beside `placed` ones and the successes, whatever their tasks.
+    pub fn missing(&self, min_count: u32, placed: u32) -> u32 {
+        (self.minimum(min_count).saturating_sub(placed)).saturating_sub(self.record.succeeded)
     }
 
     pub fn is_over(&self, min_count: u32, members: &Members) -> bool {
-        members.placed() == 0 && self.is_met(min_count, 0)
+        members.placed() == 0 && self.missing(min_count, 0) == 0
     }
 
     /// Whether nothing of the run is placed or has succeeded.
@@ -209,6 +249,11 @@ impl Run {
     }
 
     fn note_start(&mut self, start: &StartRecord) {
+        let recency =
+            |held: &Option<HeldRecord>| held.as_ref().map(|it| (it.until, it.nodes.len()));
+        if recency(&start.held) > recency(&self.held) {
+            self.held.clone_from(&start.held);
+        }
         if start.start > self.latest_start {
             self.latest_start = start.start;
             self.record.whole_start = None;

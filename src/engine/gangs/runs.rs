@@ -2,7 +2,7 @@
 
 use super::{Gang, Gangs, State};
 use crate::engine::context::Ctx;
-use crate::model::{GangId, StartRecord, Time, Uid};
+use crate::model::{GangId, HeldRecord, StartRecord, Time, Uid};
 
 impl Gangs {
     pub fn jobs(&self) -> impl Iterator<Item = &Uid> {
@@ -53,6 +53,14 @@ impl Gangs {
             });
             run.record.minimum = remaining.filter(|left| (1..group.min_count).contains(left));
         }
+        self.change(id, |gang| {
+            gang.run.follow_wholeness(gang.is_met(), &gang.members)
+        });
+    }
+
+    /// For the next [`record_start`](Self::record_start).
+    pub fn record_held(&mut self, id: GangId, held: HeldRecord) {
+        self.change(id, |gang| gang.run.held = Some(held));
     }
 
     /// Returns what the Binding of each `chosen` member should say; nothing for a lone pod.

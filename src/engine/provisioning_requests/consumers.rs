@@ -55,22 +55,29 @@ impl ProvisioningRequests {
         }
     }
 
-    /// Records that a plan has given this booked room to these members. Any hold that is left over made
-    /// way for them, and its booking looks for another.
+    /// Records that a plan has given this booked room to these members, and to so many `later` pods, for
+    /// which it is now held otherwise. Any hold that is left over made way for them, and its booking looks
+    /// for another.
     pub fn lend<'a>(
         &mut self,
         holds: &[(HoldId, BookingId)],
         mut members: impl Iterator<Item = &'a Uid>,
+        mut later: usize,
     ) {
         for (hold, id) in holds {
             let Some(booking) = self.bookings.get_mut(id) else {
                 continue;
             };
-            if let Some((set, member)) = booking.remove_hold(*hold).zip(members.next()) {
+            let set = booking.remove_hold(*hold);
+            if let Some((set, member)) = set.zip(members.next()) {
                 booking.sets[set].lent += 1;
                 // Reconciling walks all holds, so it waits for the end of the loan: those come in bursts.
                 self.loans.insert(member.clone(), (*id, set));
             } else {
+                if let Some(set) = set.filter(|_| later > 0) {
+                    booking.sets[set].consumed += 1;
+                    later -= 1;
+                }
                 self.dirty.insert(*id);
             }
         }

@@ -42,6 +42,10 @@ impl Engine {
             Timer::PluginCooldown => self.with_scheduler(|it, with| it.retry_plugins(with)),
             Timer::Extenders(pod) => self.extenders.call_again(&pod),
             Timer::ExtenderNodes => self.extenders.call_about_new_nodes(ctx, cluster, gangs),
+            Timer::Owner(pod) => {
+                (self.derived.as_observed(&pod).into_iter()).for_each(|it| self.observe_pod(it))
+            }
+            Timer::Stages(id) => ctx.retry(id),
         }
     }
 
@@ -57,6 +61,7 @@ impl Engine {
         match change {
             Change::Retry(Schedulable::Gang(id)) => gangs.retry(id),
             Change::Retry(Schedulable::Booking(id)) => requests.retry(id),
+            Change::Retry(Schedulable::Stages(id)) => self.stages.retry(id),
             Change::GangOutdated(id) => gangs.mark_dirty(id),
             Change::UnschedulableOutdated => {
                 let unschedulable = self.queue.unschedulable().filter_map(Schedulable::gang);
@@ -86,6 +91,7 @@ impl Engine {
             Change::NodeChanged(name) => self.node_groups.put_node(ctx, cluster, &name),
             Change::NodesChanged => {
                 self.binder.mark_all_dirty();
+                self.stages.mark_all_dirty();
                 self.scheduler.rediagnose_soon(ctx, &self.queue);
             }
             Change::NodeOutdated(id) => self.node_groups.mark_node_dirty(id),
@@ -112,6 +118,11 @@ impl Engine {
                     .retry_where(|it| it.queue_state == QueueState::Refused && it.needs_volumes());
                 scale_up.mark_dirty_where(|demand| demand.needs_volumes());
             }
+
+            Change::StagesLackRoom(id) => {
+                self.with_scheduler(|it, with| it.enqueue_stages(with, id))
+            }
+            Change::StagesDequeued(id) => self.queue.remove(id),
 
             Change::BookingLacksRoom(id) => {
                 self.with_scheduler(|it, with| it.enqueue_booking(with, id))

@@ -3,7 +3,7 @@
 use crate::engine::cluster_state::PriorityClass;
 use crate::engine::context::Change;
 use crate::engine::{Engine, Event, Object, ObjectId};
-use crate::model::{Job, Name, Owner, Slice, Uid};
+use crate::model::{Group, Job, Name, ObjectKey, Owner, Slice, Uid};
 
 impl Engine {
     pub(in crate::engine) fn route_event(&mut self, event: Event) {
@@ -58,7 +58,6 @@ impl Engine {
         let Self {
             ctx,
             cluster,
-            gangs,
             devices,
             requests,
             ..
@@ -73,10 +72,10 @@ impl Engine {
                 }
             }
             Object::Namespace(name, labels) => cluster.put_namespace(name, Some(labels)),
-            Object::Group(mut group) => {
-                group.min_count = self.derived.min_count_of(ctx, &group);
-                gangs.set_group(ctx, &group.key.clone(), Some(group));
-            }
+            Object::Group(group) => self.set_group(&group.key.clone(), Some(group)),
+            Object::Service(key, selector) => self.spread.set_service(key, Some(selector)),
+            Object::Quota(quota) => self.admission.set_quota(&quota.key.clone(), Some(*quota)),
+
             Object::Job(Job {
                 uid,
                 remaining,
@@ -125,7 +124,6 @@ impl Engine {
         let Self {
             ctx,
             cluster,
-            gangs,
             devices,
             requests,
             ..
@@ -138,7 +136,9 @@ impl Engine {
                 self.ctx.tell(Change::NodesChanged);
             }
             ObjectId::Namespace(name) => cluster.put_namespace(name, None),
-            ObjectId::Group(key) => gangs.set_group(ctx, &key, None),
+            ObjectId::Group(key) => self.set_group(&key, None),
+            ObjectId::Service(key) => self.spread.set_service(key, None),
+            ObjectId::Quota(key) => self.admission.set_quota(&key, None),
             ObjectId::Job(uid) => {
                 self.set_owner(&uid, None);
                 self.gangs.set_remaining_completions(uid, None);
@@ -159,6 +159,11 @@ impl Engine {
             ObjectId::TaintRule(name) => devices.set_taint_rule(ctx, cluster, name, None),
             ObjectId::Storage(id) => self.volumes.delete(ctx, cluster, id),
         }
+    }
+
+    fn set_group(&mut self, key: &ObjectKey, stored: Option<Box<Group>>) {
+        let group = self.derived.put_group(&mut self.ctx, key, stored);
+        self.gangs.set_group(&mut self.ctx, key, group);
     }
 
     fn set_owner(&mut self, uid: &Uid, owner: Option<Owner>) {

@@ -59,7 +59,13 @@ impl Engine {
         let is_of_kind = |id: &ObjectId| id.kind() == kind;
         match kind {
             Kind::Pod => {
-                let mut pods = ids(cluster.pods().chain(derived.pods()), ObjectId::Pod);
+                let mut pods = ids(
+                    cluster
+                        .pods()
+                        .chain(derived.pods())
+                        .chain(self.admission.pods()),
+                    ObjectId::Pod,
+                );
                 pods.extend(self.nominator.foreign_pods().cloned().map(ObjectId::Pod));
                 pods
             }
@@ -81,6 +87,8 @@ impl Engine {
             Kind::Owner(kind) => ids(derived.owners(kind), |uid| ObjectId::Owner(kind, uid)),
             Kind::PriorityClass => ids(cluster.priority_classes().names(), ObjectId::PriorityClass),
             Kind::Budget => ids(self.evictor.budgets().map(|it| &it.key), ObjectId::Budget),
+            Kind::Service => self.spread.services().map(ObjectId::Service).collect(),
+            Kind::Quota => ids(self.admission.quotas(), ObjectId::Quota),
             Kind::NodeGroup | Kind::DaemonSet => {
                 self.node_groups.known().filter(is_of_kind).collect()
             }

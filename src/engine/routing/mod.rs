@@ -13,6 +13,7 @@ use super::binder::{Binder, BinderScope};
 use super::node_groups::{Neighbours, NodeGroups};
 use super::scale_up::{ScaleUp, ScaleUpScope};
 use super::scheduler::{Components, Scheduler};
+use super::stages::{Stages, StagesScope};
 
 /// Each of these lends a component those that it works with, and then routes what they have told.
 impl Engine {
@@ -26,6 +27,9 @@ impl Engine {
             gangs: &mut self.gangs,
             queue: &mut self.queue,
             derived: &self.derived,
+            admission: &self.admission,
+            refusing: &self.refusing,
+            stages: &mut self.stages,
             evictor: &mut self.evictor,
             nominator: &mut self.nominator,
             extenders: &mut self.extenders,
@@ -60,10 +64,22 @@ impl Engine {
             cluster: &mut self.cluster,
             gangs: &self.gangs,
             nominator: &self.nominator,
+            stages: &self.stages,
             requests: &mut self.requests,
             node_groups: &self.node_groups,
         };
         work(&mut self.scale_up, &mut scope);
+        self.route_changes();
+    }
+
+    fn with_stages(&mut self, work: impl FnOnce(&mut Stages, &mut StagesScope<'_>)) {
+        let mut scope = StagesScope {
+            ctx: &mut self.ctx,
+            cluster: &mut self.cluster,
+            gangs: &self.gangs,
+            devices: &self.devices,
+        };
+        work(&mut self.stages, &mut scope);
         self.route_changes();
     }
 

@@ -1,7 +1,7 @@
 //! Takes each version of a pod to every component that follows pods.
 
 use crate::engine::Engine;
-use crate::engine::derived_groups::missing_owner;
+
 use crate::engine::devices::Claimant;
 use crate::engine::gangs::{Member, Membership, State};
 use crate::engine::volumes::Mounter;
@@ -10,6 +10,7 @@ use crate::model::{Name, ObservedPod, Pod, Shape, ShapeRef, Uid};
 impl Engine {
     pub(super) fn observe_pod(&mut self, mut observed: ObservedPod) {
         let Self { ctx, cluster, .. } = self;
+        let named = observed.pod.group.clone();
         self.derived.derive(ctx, &mut self.gangs, &mut observed);
         let ObservedPod { pod, shape } = observed;
         // A binding cannot be undone, so this version is older than the reply to ours.
@@ -17,7 +18,9 @@ impl Engine {
             return;
         }
         self.nominator.put_pod(ctx, cluster, &pod, &shape);
+        self.refusing.put_pod(ctx, cluster, &pod);
         let shape = cluster.shape_of(&pod, ctx.settings.is_ours(&pod.scheduler), shape);
+        self.admission.put_pod(ctx, &pod, named, &shape);
         self.put_pod(pod, shape);
     }
 
@@ -66,6 +69,7 @@ impl Engine {
 
     pub(super) fn remove_pod(&mut self, uid: &Uid) {
         self.derived.forget_pod(uid);
+        self.admission.remove_pod(uid);
         self.nominator.remove_pod(&mut self.cluster, uid, None);
         self.evictor.remove_pod(&mut self.ctx, uid);
         self.route_changes();
@@ -85,10 +89,24 @@ impl Engine {
         }
     }
 
+    /// For when Services have changed.
+    pub(super) fn respread(&mut self) {
+        let namespaces = self.spread.take_outdated();
+        let pods = self.cluster.pods().take_while(|_| !namespaces.is_empty());
+        let waiting = pods.filter_map(|pod| Some(&self.gangs.pending_member(pod)?.pod));
+        for pod in Vec::from_iter(
+            waiting
+                .filter(|it| namespaces.contains(&it.key.namespace))
+                .map(|it| it.uid.clone()),
+        ) {
+            self.refile(&pod);
+        }
+    }
+
     /// Brings all shapes into line with the labels that terms now look at. Nothing may be planned or
     /// bound before.
     pub(super) fn relabel(&mut self) {
-        let unbound = |pod: &_| Some(&self.gangs.member(pod).filter(|it| it.is_unbound())?.shape);
+        let unbound = |pod: &_| Some(&self.gangs.member(pod).filter(|it| it.is_unbound())?.base);
         let Some(changes) = self.cluster.take_relabelled(unbound) else {
             return;
         };
@@ -123,8 +141,8 @@ impl Engine {
     /// Gives a pending member the shape that it is planned by, or the reason why it cannot be.
     fn resolve(&mut self, member: &mut Member) {
         let pod = &member.pod;
-        member.blocker =
-            (self.cluster.framework().pre_filter(pod).err()).or_else(|| missing_owner(pod));
+        member.blocker = (self.cluster.framework().pre_filter(pod).err())
+            .or_else(|| self.derived.blocker_of(&pod.uid));
         if member.base.volumes.is_some() || self.devices.serves(&pod.claims, &pod.extended) {
             let claimant = Claimant {
                 namespace: &pod.key.namespace,
@@ -147,6 +165,18 @@ impl Engine {
             (member.shape, member.resolved) =
                 (self.cluster.intern(shape), Some(Box::new(resolved)));
             member.blocker = member.blocker.take().or(blocker);
+        }
+        let is_no_gang = pod.group.is_none()
+            || (self.gangs.get(member.gang)).is_some_and(|it| {
+                it.group.is_some() && it.min_count() == 1 && it.stages().is_none()
+            });
+        let (of_owner, gpus) = (
+            self.derived.selector_of(&pod.uid),
+            &self.ctx.settings.planner.gpu_resources,
+        );
+        if is_no_gang && let Some(terms) = self.spread.terms_for(pod, &member.shape, of_owner, gpus)
+        {
+            member.shape = self.cluster.with_added_terms(pod, &member.shape, &terms);
         }
         if let Some(shape) = self.extenders.with_result(&pod.uid, &member.shape) {
             member.shape = self.cluster.intern(shape);

@@ -17,15 +17,20 @@ impl Engine {
             return;
         }
         (self.evictor).resume(&mut self.ctx, &self.cluster, &self.gangs);
+        self.respread();
         loop {
+            self.relabel();
             self.with_scheduler(|scheduler, with| scheduler.requeue_for_affinity(with));
             self.volumes.reconcile(&mut self.ctx, &mut self.cluster);
             self.route_changes();
             self.reconcile_pre_binds();
             self.send_bindings();
             self.reconcile_capacity();
+            self.admission
+                .reconcile(&self.ctx, &self.cluster, &mut self.gangs);
             self.derived.reconcile(&mut self.ctx, &mut self.gangs);
             self.reconcile_gangs();
+            self.with_stages(|stages, scope| stages.reconcile(scope));
             self.with_scale_up(|scale_up, scope| scale_up.reconcile(scope));
             self.with_scheduler(|scheduler, with| scheduler.requeue_for_nodes(with));
             if !self.is_dirty() {
@@ -46,6 +51,7 @@ impl Engine {
             is_active: self.queue.is_active(id),
             demand: self.scale_up.status_of(id),
             nomination: self.nominator.of(id),
+            held_until: self.stages.held_until(gang),
         };
         self.status.publish(&mut self.ctx, &self.gangs, &view);
         self.route_changes();
@@ -54,6 +60,8 @@ impl Engine {
     fn is_dirty(&self) -> bool {
         !self.gangs.dirty().is_empty()
             || self.cluster.has_moves()
+            || self.cluster.has_outdated_labels()
+            || self.stages.is_dirty()
             || self.requests.is_dirty()
             || self.scale_up.is_dirty()
             || self.devices.is_dirty()
@@ -121,6 +129,9 @@ impl Engine {
         }
         for gang in dirty.iter().filter_map(|id| self.gangs.get(*id)) {
             self.binder.mark_dirty_if_short(&self.gangs, gang);
+        }
+        for &id in &dirty {
+            self.with_stages(|stages, scope| stages.put_gang(scope, id));
         }
         for id in dirty {
             self.with_scheduler(|scheduler, with| scheduler.enqueue_gang(with, id));

@@ -6,8 +6,8 @@ use crate::engine::context::{Ctx, RETRY, Timer};
 use crate::engine::gangs::{Gang, Gangs};
 use crate::engine::provisioning_requests::{Booking, ProvisioningRequests, QueueState};
 use crate::model::{
-    BookingId, Condition, GangId, Labels, Name, ObjectKey, OrderedSet, Origin, RequestClass,
-    ShapeRef, Time, Uid,
+    BookingId, Condition, GangId, Name, ObjectKey, OrderedSet, Origin, RequestClass, ShapeRef,
+    Time, Uid,
 };
 
 /// A request or template that the watch has not shown by then is taken not to exist.
@@ -15,7 +15,8 @@ pub const CREATE_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum DemandKey {
-    /// A gang, or the roles of a workload, as `Group::buyer` names them. They ask for all that they lack.
+    /// A gang, or the roles of a workload, as `Group::buyer` names them. They ask for all that they lack,
+    /// or grow by as many whole replicas as can be had.
     Gang { namespace: Name, group: Uid },
     /// Like pods that do not wait for each other. They ask together, for as many as can be had.
     Pods {
@@ -27,39 +28,51 @@ pub enum DemandKey {
 }
 
 impl DemandKey {
-    /// `None` for a gang that has nothing to ask for, or does not ask.
-    pub fn of(gangs: &Gangs, requests: &ProvisioningRequests, gang: &Gang) -> Option<Self> {
-        let namespace = gangs.namespace_of(gang)?;
+    /// None for a gang that has nothing to ask for, or does not ask.
+    pub fn all_of(gangs: &Gangs, requests: &ProvisioningRequests, gang: &Gang) -> Vec<Self> {
+        let Some(namespace) = gangs.namespace_of(gang) else {
+            return Vec::new();
+        };
         // Nobody asks again for the consumers of a booking that is over, so they ask themselves.
         let has_lapsed =
             |name| (requests.named_in(&namespace, name)).is_some_and(Booking::has_lapsed);
-        if !gang.members.pending_requests().all(has_lapsed) {
-            return None;
-        }
-        let (shape, _) = gang.members.ready().first()?;
-        let class = match (&gang.key, gang.group.as_deref()) {
-            (None, _) => RequestClass::AtomicScaleUp,
-            (_, Some(group))
-                if group.basic && gang.topology().is_none() && gang.role().is_none() =>
-            {
-                group.provisioning.clone()?
-            }
-
-            (_, group) => {
-                let group =
-                    group.filter(|group| group.provisioning.is_some() && gang.needs_pending())?;
-                return Some(Self::Gang {
-                    namespace,
-                    group: group.buyer(),
-                });
-            }
+        let class = match &gang.key {
+            None => Some(RequestClass::AtomicScaleUp),
+            Some(_) => gang.group.as_ref().and_then(|it| it.provisioning.clone()),
         };
-        Some(Self::Pods {
-            namespace,
-            shape: shape.before_extenders().clone(),
-            priority: gang.members.lowest_priority()?,
-            class,
-        })
+        let Some(class) = class.filter(|_| gang.members.pending_requests().all(has_lapsed)) else {
+            return Vec::new();
+        };
+        let are_independent = match gang.is_basic() {
+            true => gang.role().is_none(),
+            false => gang.missing() == 0 && gang.tasks_with_units().next().is_none(),
+        };
+        if let Some(group) = gang
+            .group
+            .as_deref()
+            .filter(|_| !are_independent || gang.topology().is_some())
+        {
+            return vec![Self::Gang {
+                namespace,
+                group: group.buyer(),
+            }];
+        }
+        let batch = |(shape, alike): (&ShapeRef, &OrderedSet<Uid>)| {
+            Some(Self::Pods {
+                namespace: namespace.clone(),
+                shape: shape.as_copied().clone(),
+                priority: gangs.member(alike.first()?)?.pod.priority,
+                class: class.clone(),
+            })
+        };
+        let ready = gang
+            .members
+            .ready()
+            .iter()
+            .filter(|it| gang.key.is_none() || !it.0.is_pinned());
+        OrderedSet::from_iter(ready.filter_map(batch))
+            .into_iter()
+            .collect()
     }
 
     /// Whose request this is. `None` for a user's, and until its templates have been found.
@@ -90,7 +103,7 @@ impl DemandKey {
     }
 
     pub fn asks_for(&self, wanted: &ShapeRef) -> bool {
-        !matches!(self, Self::Pods { shape, .. } if shape != wanted.before_extenders())
+        !matches!(self, Self::Pods { shape, .. } if shape != wanted.as_copied())
     }
 }
 
@@ -168,14 +181,4 @@ impl ScaleUpDemand {
             ctx.set_timer(at, Timer::ScaleUpDemands);
         }
     }
-}
-
-/// Pending members of one shape, and one of them to copy.
-pub struct Want {
-    pub shape: ShapeRef,
-    pub example: Uid,
-    /// The gang, if it has a topology, and the labels of the domain chosen for it.
-    pub confined: Option<GangId>,
-    pub domain: Labels,
-    pub count: u32,
 }

@@ -2,11 +2,11 @@
 //! that domain, so whoever serves the request needs to know nothing of topology.
 
 use super::ScaleUpScope;
-use super::demand::Want;
-use crate::engine::placement::role_of;
+use super::wants::Want;
+use crate::engine::gang_ask::asks_of;
 use crate::engine::provisioning_requests::obstacles;
 use crate::model::{Cluster, GangId, Labels, Name, NodeSpec, OrderedSet};
-use crate::planner::{Ask, Demand, ExpansionOption, Role, Unmet};
+use crate::planner::{Ask, ExpansionOption, Role, Unmet};
 
 /// Gives each want of a gang with a topology its domain. `may_buy` is whether Muster's own node
 /// groups will serve them.
@@ -17,11 +17,19 @@ pub fn choose_domains(
 ) -> Result<(), Name> {
     let gangs: OrderedSet<GangId> = wants.iter().filter_map(|want| want.confined).collect();
     let roles: Vec<_> = (gangs.iter().filter_map(|id| scope.gangs.get(*id)))
-        .map(|gang| {
-            (
+        .filter_map(|gang| {
+            Some((
                 gang.id,
-                role_of(scope.cluster, scope.gangs, gang, gang.missing()),
-            )
+                asks_of(
+                    scope.cluster,
+                    scope.gangs,
+                    scope.stages,
+                    gang,
+                    gang.missing(),
+                )
+                .pop()?
+                .0,
+            ))
         })
         .collect();
     if roles.is_empty() {
@@ -40,15 +48,15 @@ pub fn choose_domains(
         let domain = if may_buy {
             let mut domains = available_domains(&trial, &role, &options);
             let mut ask_in = |domain: &Labels| {
-                let demand = |want: &&mut Want| Demand {
-                    shape: shapes.intern(want.shape.confined_to(domain).booked(true)),
-                    count: want.count,
+                let demand = |want: &&mut Want| {
+                    (
+                        shapes.intern(want.shape.confined_to(domain).booked(true)),
+                        want.count,
+                    )
                 };
-                Ask {
-                    demands: own.iter().map(demand).collect(),
-                    needed: own.iter().map(|want| want.count).sum(),
-                }
+                Ask::all(own.iter().map(demand))
             };
+
             let asks: Vec<_> = domains.iter().map(&mut ask_in).collect();
             let (best, unmet) = (planner.best_to_provision(&mut trial, &asks, &options))
                 .ok_or_else(|| no_domain_available(&role))?;

@@ -3,12 +3,14 @@
 //! A demand's requests are for exactly what its gangs lack. One that is for more, or for something
 //! else, is trimmed or withdrawn.
 
+mod choose;
 mod demand;
 mod domains;
 mod new_request;
 mod reconcile;
 #[cfg(test)]
 mod tests;
+mod wants;
 mod withdrawal;
 
 use std::time::Duration;
@@ -22,6 +24,7 @@ use super::gangs::{Gang, Gangs};
 use super::node_groups::NodeGroups;
 use super::nominator::Nominator;
 use super::provisioning_requests::{Booking, ProvisioningRequests};
+use super::stages::Stages;
 use crate::model::{BookingId, GangId, HoldId, Map, Name, ObjectKey, OrderedMap, OrderedSet, Wait};
 
 /// Pods of one Deployment or Job arrive within this time of each other, and share a request. It is
@@ -31,7 +34,7 @@ const BATCH_WINDOW: Duration = Duration::from_millis(250);
 #[derive(Default)]
 pub struct ScaleUp {
     demands: OrderedMap<DemandKey, ScaleUpDemand>,
-    of_gang: Map<GangId, DemandKey>,
+    of_gang: Map<GangId, Vec<DemandKey>>,
     of_request: Map<BookingId, DemandKey>,
     dirty: OrderedSet<DemandKey>,
     requests_made: u64,
@@ -43,13 +46,21 @@ pub struct ScaleUpScope<'a> {
     pub cluster: &'a mut ClusterState,
     pub gangs: &'a Gangs,
     pub nominator: &'a Nominator,
+    pub stages: &'a Stages,
     pub requests: &'a mut ProvisioningRequests,
     pub node_groups: &'a NodeGroups,
 }
 
 impl ScaleUp {
     pub fn status_of(&self, gang: GangId) -> Option<&DemandStatus> {
-        self.demands.get(self.of_gang.get(&gang)?)?.status.as_ref()
+        let statuses = self
+            .demands_of(gang)
+            .filter_map(|demand| demand.status.as_ref());
+        statuses.min_by_key(|status| matches!(status, DemandStatus::Unavailable(_)))
+    }
+
+    fn demands_of(&self, gang: GangId) -> impl Iterator<Item = &ScaleUpDemand> {
+        (self.of_gang.get(&gang).into_iter().flatten()).filter_map(|key| self.demands.get(key))
     }
 
     /// Whether a request for the gang is under way that may well be met.
@@ -63,7 +74,7 @@ impl ScaleUp {
     /// Whether the gang would ask for capacity if it found no room, where requests are taken.
     pub fn could_ask(gangs: &Gangs, requests: &ProvisioningRequests, gang: &Gang) -> bool {
         let is_pinned = matches!(&gang.wait, Some(Wait::NoRoom(shortfall)) if shortfall.pinned);
-        !is_pinned && DemandKey::of(gangs, requests, gang).is_some()
+        !is_pinned && !DemandKey::all_of(gangs, requests, gang).is_empty()
     }
 
     /// The booked room that the members of these gangs may take.
@@ -75,7 +86,7 @@ impl ScaleUp {
     ) -> impl Iterator<Item = HoldId> + Clone + use<'a, G> {
         let named = gangs.clone().flat_map(|it| it.members.pending_requests());
         let named = named.filter_map(|name| requests.named_in(namespace, name));
-        let demands = gangs.filter_map(|gang| self.demands.get(self.of_gang.get(&gang.id)?));
+        let demands = gangs.flat_map(|gang| self.demands_of(gang.id));
         let own = demands.flat_map(|demand| demand.bookings(requests));
         let mut bookings: Vec<&Booking> = named.chain(own).collect();
         bookings.sort_by_key(|booking| booking.id);
@@ -94,7 +105,7 @@ impl ScaleUp {
         demand.into_iter().flat_map(|it| it.gangs.iter().copied())
     }
 
-    /// Files a gang under its demand. A new demand is made only for a gang that has not found room.
+    /// Files a gang under its demands. A new demand is made only for a gang that has not found room.
     pub fn put_gang(&mut self, scope: &mut ScaleUpScope<'_>, id: GangId) {
         let ScaleUpScope {
             ctx,
@@ -109,18 +120,21 @@ impl ScaleUp {
             return;
         }
         // A gang that preempts withdraws what it has asked for, so that it does not get both.
-        let key = DemandKey::of(gangs, requests, gang)
-            .filter(|_| !matches!(gang.wait, Some(Wait::Preempting(_))))
-            .filter(|key| needs_nodes || self.demands.contains_key(key));
-        let old = match key.clone() {
-            Some(key) => self.of_gang.insert(id, key),
-            None => self.of_gang.remove(&id),
+        let mut keys = DemandKey::all_of(gangs, requests, gang);
+        keys.retain(|key| {
+            !matches!(gang.wait, Some(Wait::Preempting(_)))
+                && (needs_nodes || self.demands.contains_key(key))
+        });
+        let old = match keys.is_empty() {
+            true => self.of_gang.remove(&id),
+            false => self.of_gang.insert(id, keys.clone()),
         };
-        if let Some(old) = old.filter(|old| Some(old) != key.as_ref()) {
+        let keys = OrderedSet::from_iter(keys);
+        for old in old.into_iter().flatten().filter(|old| !keys.contains(old)) {
             (self.demands.entry(old.clone()).or_default().gangs).swap_remove(&id);
             self.reconcile_soon(ctx, old);
         }
-        if let Some(key) = key {
+        for key in keys {
             let demand = self.demands.entry(key.clone()).or_default();
             if demand.gangs.is_empty() && !key.is_gang() {
                 demand.gathers_until = ctx.now + BATCH_WINDOW;

@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::demand::{CREATE_TIMEOUT, Creating, DemandKey, ScaleUpDemand, Want};
+use super::demand::{CREATE_TIMEOUT, Creating, DemandKey, ScaleUpDemand};
 use super::domains::choose_domains;
+use super::wants::Want;
 use super::{ScaleUp, ScaleUpScope};
 use crate::engine::effect::Effect;
 use crate::engine::held_limits::HeldRoom;
@@ -11,10 +12,10 @@ use crate::engine::provisioning_requests::obstacles;
 use crate::model::{
     Dialect, Name, NewPodSet, NewRequest, ObjectKey, Origin, RequestClass, Uid, generate_name,
 };
-use crate::planner::{Ask, Demand};
+use crate::planner::Ask;
 
 /// The API's limit.
-pub const MAX_POD_SETS: usize = 32;
+const MAX_POD_SETS: usize = 32;
 /// Of a batch's pods, so many own its request.
 const MAX_OWNERS: usize = 32;
 
@@ -53,6 +54,7 @@ impl ScaleUp {
             gangs,
             nominator,
             requests,
+            stages,
             ..
         } = scope;
         if let (DemandKey::Pods { namespace, .. }, [want]) = (key, wants.as_mut_slice())
@@ -61,6 +63,7 @@ impl ScaleUp {
                 gangs,
                 nominator,
                 requests,
+                stages,
             })
             && let Some(allowance) = held.allowance(&ctx.settings, namespace)
         {
@@ -88,6 +91,7 @@ impl ScaleUp {
         let pod = |uid: &Uid| Some(&gangs.member(uid)?.pod);
         let pod_set = |Want {
                            example,
+                           template,
                            count,
                            domain,
                            ..
@@ -95,6 +99,7 @@ impl ScaleUp {
             let (example, domain) = (pod(example)?.into(), domain.clone());
             Some(NewPodSet {
                 example,
+                template: template.clone(),
                 count: *count,
                 domain,
             })
@@ -146,10 +151,7 @@ impl ScaleUp {
 /// How many of the pods a request could be met for now; at least one.
 fn obtainable(scope: &mut ScaleUpScope<'_>, want: &Want) -> Result<u32, Name> {
     let (shape, count) = (scope.cluster.intern(want.shape.booked(true)), want.count);
-    let ask = Ask {
-        demands: vec![Demand { shape, count }],
-        needed: count,
-    };
+    let ask = Ask::all([(shape, count)]);
     let (planner, mut trial) = scope.cluster.plan();
     match planner.provision(&mut trial, &ask, scope.node_groups.options()) {
         Ok(_) => Ok(count),

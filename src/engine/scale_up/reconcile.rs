@@ -1,12 +1,11 @@
 //! Reconciles a demand: what its gangs lack, and whether a request covers that.
 
-use super::demand::{DemandKey, DemandStatus, ScaleUpDemand, Want};
-use super::new_request::MAX_POD_SETS;
-use super::{ScaleUp, ScaleUpScope, needs_nodes};
+use super::choose::choose;
+use super::demand::{DemandKey, DemandStatus, ScaleUpDemand};
+use super::wants::wants;
+use super::{ScaleUp, ScaleUpScope};
 use crate::engine::context::Change;
-use crate::engine::gangs::Gangs;
 use crate::engine::provisioning_requests::BookedSet;
-use crate::model::Labels;
 
 impl ScaleUp {
     pub fn reconcile(&mut self, scope: &mut ScaleUpScope<'_>) {
@@ -42,7 +41,7 @@ impl ScaleUp {
             );
             scope.requests.suspect_templates_of(&lost.key);
         }
-        let mut wants = wants(scope.gangs, key, demand);
+        let mut wants = wants(scope, key, demand);
         self.prune_requests(scope, key, demand, &wants);
         if !scope.node_groups.takes_requests(scope.ctx) || demand.gangs.is_empty() {
             return None;
@@ -63,8 +62,18 @@ impl ScaleUp {
         if now < demand.gathers_until {
             demand.reconcile_by(scope.ctx, demand.gathers_until);
         } else if demand.creating.is_none() && !wants.is_empty() {
-            status =
-                (self.make_request(scope, key, demand, wants).err()).map(DemandStatus::Unavailable);
+            let mut obstacle = None;
+            if key.is_gang() {
+                let chosen = choose(scope, key, demand);
+                (wants, obstacle) = (chosen.wants, chosen.obstacle);
+                wants.retain(|want| want.count > 0);
+            }
+            let refusal = if wants.is_empty() {
+                obstacle
+            } else {
+                self.make_request(scope, key, demand, wants).err()
+            };
+            status = refusal.map(DemandStatus::Unavailable);
         }
         if let Some(creating) = &demand.creating {
             let (request, give_up_at) = (creating.key.name.clone(), creating.give_up_at);
@@ -77,43 +86,4 @@ impl ScaleUp {
         }
         (demand.bookings(scope.requests).next().map(DemandStatus::of)).or(status)
     }
-}
-
-/// What its gangs lack, of those that have tried and found no room.
-fn wants(all: &Gangs, key: &DemandKey, demand: &ScaleUpDemand) -> Vec<Want> {
-    let mut gangs = Vec::from_iter(demand.gangs(all).filter(|gang| needs_nodes(gang)));
-    // Roles beyond the workload's minimum take what room there is, and buy none.
-    if let Some(roles @ 1..) = gangs.first().map(|gang| all.roles_missing(gang)) {
-        gangs.sort_by_key(|gang| (gang.missing(), gang.key.as_ref()));
-        gangs.truncate(roles as usize);
-    }
-    let mut wants: Vec<Want> = Vec::new();
-    for gang in gangs {
-        let confined = gang.topology().map(|_| gang.id);
-        let mut missing = match key.is_gang() && !gang.is_basic() {
-            true => gang.missing().saturating_sub(gang.gathered.len() as u32),
-            false => u32::MAX,
-        };
-        for (shape, alike) in (gang.members.ready().iter()).filter(|it| key.asks_for(it.0)) {
-            let (shape, count) = (shape.before_extenders(), missing.min(alike.len() as u32));
-            missing -= count;
-            let own = wants
-                .iter_mut()
-                .rev()
-                .take_while(|it| it.confined == confined);
-            if let Some(want) = own.take(MAX_POD_SETS).find(|want| want.shape == *shape) {
-                want.count += count;
-            } else if let Some(example) = alike.first().filter(|_| count > 0) {
-                let (shape, example, domain) = (shape.clone(), example.clone(), Labels::default());
-                wants.push(Want {
-                    shape,
-                    example,
-                    confined,
-                    domain,
-                    count,
-                });
-            }
-        }
-    }
-    wants
 }

@@ -24,6 +24,7 @@ fn requests_for(
         &Default::default(),
     );
     let mut scope = ScaleUpScope {
+        stages: &Default::default(),
         ctx,
         cluster,
         gangs,

@@ -1,6 +1,8 @@
 //! Follows Muster's own requests, and withdraws them when they are not needed.
 
-use super::demand::{CREATE_TIMEOUT, DemandKey, ScaleUpDemand, Want};
+use super::choose::choose;
+use super::demand::{CREATE_TIMEOUT, DemandKey, ScaleUpDemand};
+use super::wants::Want;
 use super::{ScaleUp, ScaleUpScope};
 use crate::engine::context::Change;
 use crate::engine::gangs::{Gang, Gangs};
@@ -61,6 +63,13 @@ impl ScaleUp {
         wants: &[Want],
     ) {
         let mut covered = 0u32;
+        let is_refused = key.is_gang()
+            && demand
+                .bookings(scope.requests)
+                .any(|it| it.queue_state == QueueState::Refused);
+        let better = is_refused
+            .then(|| choose(scope, key, demand))
+            .filter(|it| it.is_obtainable);
         for id in std::mem::take(&mut demand.requests) {
             let is_linked = self.of_request.get(&id) == Some(key);
             let Some(booking) = scope.requests.get(id).filter(|_| is_linked) else {
@@ -76,6 +85,13 @@ impl ScaleUp {
                 _ if !scope.node_groups.takes_requests(scope.ctx) => Verdict::Withdraw,
                 _ if demand.gangs.is_empty() => Verdict::Withdraw,
                 DemandKey::Gang { .. } if !demand.requests.is_empty() => Verdict::Withdraw,
+                DemandKey::Gang { .. }
+                    if better
+                        .as_ref()
+                        .is_some_and(|it| !is_for(booking, &it.wants)) =>
+                {
+                    Verdict::Withdraw
+                }
                 DemandKey::Gang { .. } => judge_for_gang(scope.gangs, booking, demand, wants),
                 DemandKey::Pods { shape, .. } => judge_for_pods(
                     booking,
@@ -140,12 +156,37 @@ fn judge_for_gang(
     if wanted == 0 || booking.sets.is_empty() || is_ordered {
         return Verdict::Keep;
     }
-    let fitting = booking.sum(|set| set.remaining().min(pending(gangs, demand, &set.shape)));
-    let is_exact = booking.sum(BookedSet::remaining) == wanted;
-    match fitting >= wanted && (is_exact || booking.status.holds) {
-        true => Verdict::Keep,
-        false => Verdict::Withdraw,
+    let of_use = |set: &BookedSet| {
+        wants
+            .iter()
+            .filter(|it| it.is_served_by(&set.shape))
+            .map(|it| it.most)
+            .sum()
+    };
+    let (fitting, remaining) = (
+        booking.sum(|set| set.remaining().min(of_use(set))),
+        booking.sum(BookedSet::remaining),
+    );
+    let suits = match demand.gangs(gangs).any(Gang::needs_pending) {
+        true => fitting >= wanted && (remaining == wanted || booking.status.holds),
+        // What grows takes what it gets.
+        false => fitting == remaining || (fitting > 0 && booking.status.holds),
+    };
+    if suits {
+        Verdict::Keep
+    } else {
+        Verdict::Withdraw
     }
+}
+
+/// Whether the request asks for exactly these pods.
+fn is_for(booking: &Booking, wants: &[Want]) -> bool {
+    let wanted = |set: &BookedSet| {
+        wants
+            .iter()
+            .any(|it| it.is_served_by(&set.shape) && it.count == set.remaining())
+    };
+    booking.sets.len() == wants.len() && booking.sets.iter().all(wanted)
 }
 
 /// `uncovered` is how many pods wait that no earlier request is for.
@@ -162,15 +203,11 @@ fn judge_for_pods(booking: &Booking, uncovered: u32) -> Verdict {
     }
 }
 
-/// How many of the demand's pods a template of this shape stands for. It may select a domain too.
+/// How many pods of a batch wait.
 fn pending(gangs: &Gangs, demand: &ScaleUpDemand, shape: &ShapeRef) -> u32 {
-    let of = |gang: &Gang| {
-        let is_copy = |own: &ShapeRef| {
-            own == shape
-                || (gang.topology().is_some() && own.confined_to(&shape.node_selector) == **shape)
-        };
-        let alike = (gang.members.ready().iter()).filter(|it| is_copy(it.0.before_extenders()));
-        alike.map(|(_, alike)| alike.len() as u32).sum::<u32>()
-    };
-    demand.gangs(gangs).map(of).sum()
+    let ready = demand.gangs(gangs).flat_map(|gang| gang.members.ready());
+    ready
+        .filter(|it| it.0.as_copied() == shape)
+        .map(|(_, alike)| alike.len() as u32)
+        .sum()
 }

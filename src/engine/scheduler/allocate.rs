@@ -1,10 +1,14 @@
 //! Finds room that is free now, or booked for the gang.
 
+use std::collections::BTreeSet;
+
 use super::commit::{Action, Plan};
 use super::cycle::Cycle;
 use super::{Components, FindRoom, Scheduler};
 use crate::engine::nominator::Nomination;
-use crate::model::{HoldId, Holder, Occupant, OrderedSet};
+use crate::model::{
+    HoldId, Holder, NodeId, Occupant, OrderedSet, PODS, Shape, Shapes, Shortfall, Trial,
+};
 
 pub struct Allocate;
 
@@ -17,58 +21,149 @@ impl FindRoom for Allocate {
         with: &mut Components<'_>,
         cycle: &mut Cycle,
     ) -> Option<Plan> {
-        let namespace = (cycle.gangs(with.gangs)).find_map(|it| with.gangs.namespace_of(it))?;
-        let booked =
-            (with.scale_up).booked_holds(with.requests, cycle.gangs(with.gangs), &namespace);
-        let yielding = holds_yielding_to(with, cycle, booked.clone());
-        let (planner, mut trial) = with.cluster.plan();
-        let nominated = (with.nominator.of_all(&cycle.gangs)).flat_map(Nomination::holds);
-        (cycle.gathered(with.gangs).chain(nominated)).for_each(|hold| trial.release(hold));
-
-        let mut outcome = planner.plan_with_booking(&mut trial, &cycle.gang_set, booked.clone());
-        let overrides = outcome.is_err() && !yielding.is_empty();
-        if overrides {
-            (yielding.into_iter()).for_each(|hold| trial.suppose(Occupant::Hold(hold), false));
-            outcome = planner.plan_with_booking(&mut trial, &cycle.gang_set, booked.clone());
+        for mut ask in std::mem::take(&mut cycle.preferred) {
+            cycle.swap_ask(&mut ask);
+            if let Some(plan) = allocate(with, cycle) {
+                return Some(plan);
+            }
+            cycle.swap_ask(&mut ask);
         }
-        drop(booked);
-        let owners = outcome.map_err(|why| cycle.shortfall = Some(why)).ok()?;
-        let taken = (trial.released()).filter_map(|(id, hold)| Some((id, hold.holder.booking()?)));
-        let action = Action::Bind(taken.collect());
-        let holds = cycle.keep(trial, &owners, Holder::Gang);
-        let on_top = holds.iter().flatten().copied().take_while(|_| overrides);
-        Some(Plan {
-            displaced: with.nominator.displaced_by(with.cluster, on_top, |_| true),
-            placements: cycle.placements(with, holds),
-            action,
-        })
+        allocate(with, cycle)
     }
 }
 
+/// Holds give way only where free room will not do.
+fn allocate(with: &mut Components<'_>, cycle: &mut Cycle) -> Option<Plan> {
+    allocate_on(with, cycle, false).or_else(|| allocate_on(with, cycle, true))
+}
+
+fn allocate_on(with: &mut Components<'_>, cycle: &mut Cycle, overrides: bool) -> Option<Plan> {
+    let namespace = (cycle.gangs(with.gangs)).find_map(|it| with.gangs.namespace_of(it))?;
+    let staged = Vec::from_iter(
+        cycle
+            .gangs(with.gangs)
+            .flat_map(|it| with.stages.holds_for(it)),
+    );
+    let booked = (with.scale_up).booked_holds(with.requests, cycle.gangs(with.gangs), &namespace);
+    let booked = staged.iter().copied().chain(booked);
+    let (yielding, lower) = match overrides {
+        true => holds_yielding_to(with, cycle, booked.clone()),
+        false => Default::default(),
+    };
+    if overrides && yielding.is_empty() {
+        return None;
+    }
+    let avoided = with.refusing.avoided_by(&namespace, with.ctx.now);
+    let avoided = BTreeSet::from_iter(avoided.filter_map(|node| with.cluster.node_id(node)));
+    let (planner, mut trial, shapes) = with.cluster.plan_with_shapes();
+    let nominated = (with.nominator.of_all(&cycle.gangs)).flat_map(Nomination::holds);
+    (cycle.own_holds.iter().copied().chain(nominated)).for_each(|hold| trial.release(hold));
+
+    let mut plan =
+        |trial: &mut Trial<'_>| planner.plan_with_booking(trial, &cycle.gang_set, booked.clone());
+    let outcome = if overrides {
+        (yielding.into_iter()).for_each(|hold| trial.suppose(Occupant::Hold(hold), false));
+        plan(&mut trial)
+    } else {
+        plan_avoiding(&mut trial, shapes, &avoided, &mut plan)
+    };
+
+    drop(booked);
+    let owners = outcome.map_err(|why| cycle.shortfall = Some(why)).ok()?;
+    let taken = (trial.released()).filter_map(|(id, hold)| Some((id, hold.holder.booking()?)));
+    let action = Action::Bind(taken.collect());
+    let holds = cycle.keep(trial, &owners, Holder::Gang);
+    let on_top = || holds.iter().flatten().copied().take_while(|_| overrides);
+    Some(Plan {
+        displaced: with
+            .nominator
+            .displaced_by(with.cluster, on_top(), |_| true),
+        displaced_holds: with.beside(on_top(), &lower),
+        placements: cycle.placements(with, &holds),
+        action,
+    })
+}
+
+/// Keeps off these nodes, unless that would cost a member its place.
+fn plan_avoiding(
+    trial: &mut Trial<'_>,
+    shapes: &mut Shapes,
+    avoided: &BTreeSet<NodeId>,
+    mut plan: impl FnMut(&mut Trial<'_>) -> Result<Vec<usize>, Shortfall>,
+) -> Result<Vec<usize>, Shortfall> {
+    let start = trial.checkpoint();
+    let owners = plan(trial)?;
+    if avoided.is_empty() || !trial.placements().any(|(node, _)| avoided.contains(&node)) {
+        return Ok(owners);
+    }
+    trial.roll_back(start);
+    let requests = [(PODS, u32::MAX.into())].into_iter().collect();
+    let filler = shapes.intern(Shape {
+        requests,
+        ..Shape::default()
+    });
+    (avoided.iter()).for_each(|node| trial.suppose(Occupant::Pod(*node, filler.clone()), true));
+    plan(trial)
+        .ok()
+        .filter(|it| it.len() >= owners.len())
+        .map_or_else(
+            || {
+                trial.roll_back(start);
+                plan(trial)
+            },
+            Ok,
+        )
+}
+
 /// Holds that only wait for room give way to higher priority, and to room that the gang has already.
+/// Also gives those of them that are for the later pods of jobs of lower priority.
 fn holds_yielding_to(
     with: &Components<'_>,
     cycle: &Cycle,
-    booked: impl Iterator<Item = HoldId>,
-) -> OrderedSet<HoldId> {
+    booked: impl Iterator<Item = HoldId> + Clone,
+) -> (OrderedSet<HoldId>, OrderedSet<HoldId>) {
     let Components {
         cluster,
         gangs,
         nominator,
+        stages,
         ..
     } = with;
-    if nominator.is_empty() {
-        return OrderedSet::default();
+    if nominator.is_empty() && stages.is_empty() {
+        return Default::default();
     }
     let mut holds = nominator.yielding_to(cycle.entry.position.urgency, &cycle.entry.queued);
     let own = || nominator.of_all(&cycle.gangs);
     let cleared = own()
         .filter(|it| it.awaited.is_empty())
         .flat_map(Nomination::holds);
-    let owned = cycle.gathered(gangs).chain(booked).chain(cleared);
+    let owned = cycle
+        .own_holds
+        .iter()
+        .copied()
+        .chain(booked.clone())
+        .chain(cleared);
     let nodes = owned.filter_map(|hold| cluster.held_node_id(hold));
     let beside = nodes.flat_map(|node| cluster.holds_on(node));
-    holds.extend(beside.filter_map(|(id, hold)| hold.holder.waits_for_room().then_some(id)));
-    (own().flat_map(Nomination::holds)).for_each(|own| _ = holds.swap_remove(&own));
-    holds
+    let is_nominated =
+        |holder: &Holder| holder.waits_for_room() && !matches!(holder, Holder::Stages { .. });
+    holds.extend(beside.filter_map(|(id, hold)| is_nominated(&hold.holder).then_some(id)));
+    // A replacement goes under the pods that come once it has ended, as the member that it replaces did.
+    let of_job = cycle
+        .gangs(gangs)
+        .filter_map(|it| stages.job_of(it))
+        .flat_map(|it| it.holds());
+    holds.extend(of_job.filter(|it| {
+        cluster
+            .hold(*it)
+            .is_some_and(|it| it.holder.waits_for_room())
+    }));
+    let lower = with.stages_yielding_to(cycle);
+    holds.extend(&lower);
+    let own = own()
+        .flat_map(Nomination::holds)
+        .chain(cycle.own_holds.iter().copied())
+        .chain(booked);
+    own.for_each(|own| _ = holds.swap_remove(&own));
+    (holds, lower)
 }

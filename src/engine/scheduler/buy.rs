@@ -7,8 +7,8 @@ use super::{Components, FindRoom, Scheduler};
 use crate::engine::gangs::Gang;
 use crate::engine::provisioning_requests::{BookedSet, Booking, QueueState, Refusal};
 use crate::engine::scheduling_queue::{Position, Urgency};
-use crate::model::{BookingId, Holder, Occupant, OrderedMap, Origin};
-use crate::planner::{Ask, Demand, QueuedGang};
+use crate::model::{BookingId, Holder, Occupant, Origin};
+use crate::planner::{Ask, QueuedGang};
 
 /// How often a request that its namespace's limit holds back looks again.
 const ALLOWANCE_PAUSE: Duration = Duration::from_secs(10);
@@ -67,6 +67,7 @@ impl FindRoom for Buy {
         let holds = trial.keep(&Holder::Booking(cycle.id));
         Some(Plan {
             placements: Vec::new(),
+            displaced_holds: Vec::new(),
             displaced: (with.nominator).displaced_by(with.cluster, holds.iter().copied(), |_| true),
             action: Action::Buy {
                 booking: cycle.id,
@@ -194,15 +195,10 @@ fn wait_for_allowance(with: &mut Components<'_>, id: BookingId) -> Option<Refusa
 }
 
 fn ask_for(booking: &Booking, count: fn(&BookedSet) -> u32) -> Ask {
-    let mut counts = OrderedMap::default();
-    for set in booking.sets.iter().filter(|set| count(set) > 0) {
-        *counts.entry(set.hold_shape.clone()).or_insert(0) += count(set);
-    }
-    let demands = counts
-        .into_iter()
-        .map(|(shape, count)| Demand { shape, count });
-    Ask {
-        demands: demands.collect(),
-        needed: booking.sum(count),
-    }
+    Ask::all(
+        booking
+            .sets
+            .iter()
+            .map(|set| (set.hold_shape.clone(), count(set))),
+    )
 }

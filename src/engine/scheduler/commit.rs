@@ -14,6 +14,8 @@ pub struct Plan {
     pub placements: Vec<Placement>,
     /// Those that have yielded room to it, and must be planned anew.
     pub displaced: Vec<NominationId>,
+    /// The same for the later pods of jobs.
+    pub displaced_holds: Vec<HoldId>,
     pub action: Action,
 }
 
@@ -36,8 +38,10 @@ impl Scheduler {
         let Plan {
             mut placements,
             displaced,
+            displaced_holds,
             action,
         } = plan;
+        (displaced_holds.into_iter()).for_each(|hold| with.stages.displace(with.cluster, hold));
         (displaced.into_iter()).for_each(|id| with.nominator.retry(with.ctx, id));
         // The plan has used what a half-bound start had gathered.
         (placements.iter()).for_each(|it| _ = with.gangs.set_gathered(it.gang, Vec::new()));
@@ -48,10 +52,20 @@ impl Scheduler {
                     with.queue.remove(placement.gang);
                     with.ctx.retry(placement.gang);
                 }
-                placements.retain(|placement| !placement.holds.is_empty());
+                placements.retain(|placement| !placement.members.is_empty());
+                for Placement { gang, later, .. } in
+                    placements.iter().filter(|it| !it.later.is_empty())
+                {
+                    let job = with
+                        .stages
+                        .begin(with.ctx, with.cluster, with.gangs, *gang, later);
+                    job.into_iter().for_each(|job| with.keep_within_limits(job));
+                }
                 with.binder.assume(with.ctx, with.gangs, &placements);
                 let members = placements.iter().flat_map(|it| &it.members);
-                with.requests.lend(&booked, members.map(|(pod, _)| pod));
+                let later = placements.iter().map(|it| it.later.len()).sum();
+                with.requests
+                    .lend(&booked, members.map(|(pod, _)| pod), later);
             }
             Action::Preempt(mut nomination, preemptor) => {
                 for victim in &nomination.awaited {

@@ -1,17 +1,24 @@
 //! The state of a gang's scheduling cycle, which every way to find room is given.
 
 use super::Components;
+use crate::engine::gang_ask::{Choice, asks_of};
 use crate::engine::gangs::{Gang, Gangs, Member, QueueEntry};
 use crate::engine::nominator::Nomination;
-use crate::engine::placement::{Placement, role_of};
+use crate::engine::placement::Placement;
 use crate::engine::scheduling_queue::Urgency;
-use crate::model::{GangId, HoldId, Holder, Shortfall, Trial};
-use crate::planner::GangSet;
+use crate::model::{GangId, HoldId, Holder, OrderedSet, Shortfall, Trial};
+use crate::planner::{GangSet, Role};
 
 pub struct Cycle {
     /// One for each role of the gang set.
     pub gangs: Vec<GangId>,
     pub gang_set: GangSet,
+    /// Likewise.
+    pub choices: Vec<Choice>,
+    /// What a gang on its own would sooner have free room for.
+    pub preferred: Vec<(Role, Choice)>,
+    /// The room that the gangs have gathered, or that their job holds. A plan takes its place.
+    pub own_holds: Vec<HoldId>,
     /// That of the gang that the queue chose.
     pub entry: QueueEntry,
     /// Why there is no free room, once that is known.
@@ -22,7 +29,15 @@ pub struct Cycle {
 }
 
 impl Cycle {
-    pub fn of(Components { cluster, gangs, .. }: &Components<'_>, id: GangId) -> Option<Self> {
+    pub fn of(
+        Components {
+            cluster,
+            gangs,
+            stages,
+            ..
+        }: &Components<'_>,
+        id: GangId,
+    ) -> Option<Self> {
         let (gang, entry) = gangs.get(id).and_then(|gang| Some((gang, gang.entry?)))?;
         let roles = match entry.roles_needed {
             0 => vec![(gang, entry)],
@@ -30,11 +45,27 @@ impl Cycle {
                 .filter_map(|role| Some((role, role.entry.filter(|it| it.roles_needed > 0)?)))
                 .collect(),
         };
-        let asks = (roles.iter()).map(|(role, entry)| role_of(cluster, gangs, role, entry.needed));
+        let (mut asks, mut choices, mut preferred) = (Vec::new(), Vec::new(), Vec::new());
+        for (role, entry) in &roles {
+            preferred = asks_of(cluster, gangs, stages, role, entry.needed);
+            let (ask, choice) = preferred.pop()?;
+            asks.push(ask);
+            choices.push(choice);
+        }
+        preferred.retain(|_| roles.len() == 1);
+        let own = roles.iter().flat_map(|(it, _)| {
+            it.gathered
+                .iter()
+                .copied()
+                .chain(stages.holds_to_replan(it))
+        });
         Some(Self {
+            choices,
+            preferred,
+            own_holds: own.collect(),
             gangs: roles.iter().map(|(role, _)| role.id).collect(),
             gang_set: GangSet {
-                roles: asks.collect(),
+                roles: asks,
                 needed: entry.roles_needed.max(1) as usize,
             },
             entry,
@@ -55,8 +86,10 @@ impl Cycle {
         pods.filter_map(|pod| all.member(pod))
     }
 
-    pub fn gathered<'a>(&'a self, all: &'a Gangs) -> impl Iterator<Item = HoldId> {
-        self.gangs(all).flat_map(|it| it.gathered.iter().copied())
+    /// Exchanges what a gang on its own asks for.
+    pub fn swap_ask(&mut self, (role, choice): &mut (Role, Choice)) {
+        std::mem::swap(&mut self.gang_set.roles[0], role);
+        std::mem::swap(&mut self.choices[0], choice);
     }
 
     pub fn is_half_bound(&self) -> bool {
@@ -78,8 +111,43 @@ impl Cycle {
         shares
     }
 
-    pub fn placements(&self, with: &Components<'_>, holds: Vec<Vec<HoldId>>) -> Vec<Placement> {
-        let placement = |(gang, holds)| Placement::new(with.cluster, with.gangs, gang, holds);
-        self.gangs(with.gangs).zip(holds).map(placement).collect()
+    pub fn placements(&self, with: &Components<'_>, holds: &[Vec<HoldId>]) -> Vec<Placement> {
+        let own = self.gangs(with.gangs).zip(&self.choices).zip(holds);
+        own.map(|((gang, choice), holds)| {
+            Placement::new(with.cluster, with.gangs, gang, choice, holds)
+        })
+        .collect()
+    }
+}
+
+impl Components<'_> {
+    /// The holds for the later pods of other jobs that give way to the cycle's gangs.
+    pub(super) fn stages_yielding_to(&self, cycle: &Cycle) -> OrderedSet<HoldId> {
+        let mut holds = OrderedSet::from_iter(self.stages.yielding_to(cycle.entry.queued.priority));
+        let jobs = cycle
+            .gangs(self.gangs)
+            .take_while(|_| !holds.is_empty())
+            .filter_map(|it| self.stages.job_of(it));
+        (Vec::from_iter(jobs).into_iter().flat_map(|it| it.holds()))
+            .for_each(|own| _ = holds.swap_remove(&own));
+        holds
+    }
+
+    /// Those of the `yielding` holds that share a node with one of the `new`.
+    pub(super) fn beside(
+        &self,
+        new: impl Iterator<Item = HoldId>,
+        yielding: &OrderedSet<HoldId>,
+    ) -> Vec<HoldId> {
+        let nodes = new
+            .take_while(|_| !yielding.is_empty())
+            .filter_map(|hold| self.cluster.held_node_id(hold));
+        let beside = OrderedSet::from_iter(nodes)
+            .into_iter()
+            .flat_map(|node| self.cluster.holds_on(node));
+        beside
+            .map(|(id, _)| id)
+            .filter(|id| yielding.contains(id))
+            .collect()
     }
 }

@@ -8,6 +8,7 @@ mod allocate;
 mod buy;
 mod commit;
 mod cycle;
+mod hold_stages;
 mod occupied_room;
 mod preempt;
 mod readiness;
@@ -17,6 +18,7 @@ mod schedule_gang;
 #[cfg(test)]
 mod tests;
 mod victim_candidates;
+mod victim_gangs;
 
 pub use schedule_gang::Attempt;
 
@@ -28,12 +30,15 @@ use super::devices::Devices;
 use super::evictor::Evictor;
 use super::extenders::Extenders;
 use super::gangs::Gangs;
+use super::group_admission::GroupAdmission;
 use super::held_limits::{Allowance, HeldRoom};
 use super::node_groups::NodeGroups;
 use super::nominator::{Nominator, Purpose};
 use super::provisioning_requests::ProvisioningRequests;
+use super::refusing_nodes::RefusingNodes;
 use super::scale_up::ScaleUp;
 use super::scheduling_queue::SchedulingQueue;
+use super::stages::Stages;
 use crate::model::{GangId, Map, Name, OrderedSet, Set, ShapeRef, Time};
 
 #[derive(Default)]
@@ -62,6 +67,9 @@ pub struct Components<'a> {
     pub gangs: &'a mut Gangs,
     pub queue: &'a mut SchedulingQueue,
     pub derived: &'a DerivedGroups,
+    pub admission: &'a GroupAdmission,
+    pub refusing: &'a RefusingNodes,
+    pub stages: &'a mut Stages,
     pub evictor: &'a mut Evictor,
     pub nominator: &'a mut Nominator,
     pub extenders: &'a mut Extenders,
@@ -93,6 +101,7 @@ impl Components<'_> {
             gangs,
             nominator,
             requests,
+            stages,
             ..
         } = self;
         HeldRoom {
@@ -100,6 +109,7 @@ impl Components<'_> {
             gangs,
             nominator,
             requests,
+            stages,
         }
         .allowance(&self.ctx.settings, namespace)
     }

@@ -52,9 +52,11 @@ impl Scheduler {
             let later = (with.nominator.reservations()).filter(|it| rank(&it.entry) > rank(&entry));
             yielding.extend(later.flat_map(Nomination::holds));
         }
+        let lower = with.stages_yielding_to(cycle);
+        yielding.extend(lower.iter().filter(|_| purpose == Purpose::Preemption));
         let (planner, mut trial) = with.cluster.plan();
         let own = previous.into_iter().flat_map(Nomination::holds);
-        (own.chain(cycle.gathered(with.gangs))).for_each(|hold| trial.release(hold));
+        (own.chain(cycle.own_holds.iter().copied())).for_each(|hold| trial.release(hold));
         (yielding.iter()).for_each(|hold| trial.suppose(Occupant::Hold(*hold), false));
         trial.scope = scope;
         let frees_devices = found.candidates.claims.iter().any(|claim| claim.users == 0);
@@ -80,7 +82,14 @@ impl Scheduler {
                 holds.iter().copied(),
                 has_yielded,
             ),
-            placements: cycle.placements(with, shares),
+            displaced_holds: with.beside(
+                holds
+                    .iter()
+                    .copied()
+                    .filter(|_| purpose == Purpose::Preemption),
+                &lower,
+            ),
+            placements: cycle.placements(with, &shares),
             action: action(Nomination {
                 id,
                 purpose,

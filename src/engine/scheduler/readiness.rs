@@ -2,9 +2,9 @@
 
 use super::preempt::may_preempt;
 use super::{Components, Scheduler};
-use crate::engine::gangs::{Gang, Gangs, QueueEntry, State};
+use crate::engine::gangs::{Gang, Gangs, Member, QueueEntry, State};
 use crate::engine::scheduling_queue::{Position, Urgency};
-use crate::model::{GangId, Wait};
+use crate::model::{GangId, Name, Wait};
 use crate::planner::QueuedGang;
 
 /// An attempt ranks every node for each shape, and nothing else is planned meanwhile.
@@ -52,21 +52,49 @@ fn own_readiness(with: &Components<'_>, gang: &Gang) -> Readiness {
     if let (Some(key), None) = (&gang.key, &gang.group) {
         return Err(Some(with.derived.absence(key)));
     }
+    // The group that the members name decides whether they may start, also if this one stands in for it.
+    let named = match gang
+        .key
+        .as_ref()
+        .and_then(|it| with.derived.named_by_members(it))
+    {
+        Some(key) => (with.gangs.find(key).filter(|it| it.group.is_some())).ok_or_else(|| {
+            gang.has(State::Pending)
+                .then(|| Wait::NamedGroupMissing(key.name.clone()))
+        })?,
+        None => gang,
+    };
+    if let Some(why) = with.admission.refusal(named) {
+        return Err(Some(Wait::OverQuota(why.clone())));
+    }
     if let Some(wait) = with.binder.rollback_wait(gang.id) {
         return Err(Some(wait));
     }
     if gang.is_in_pre_bind() || (missing == 0 && !gang.has(State::Pending)) {
         return Err(gang.pre_bind_wait().cloned());
     }
-    let needed = needed_with_tasks(gang, missing.max(1))?;
+    if let Some(group) = named
+        .group
+        .as_ref()
+        .filter(|it| !it.unsupported.is_empty() && gang.has(State::Pending))
+    {
+        return Err(Some(Wait::Unsupported(group.unsupported.clone())));
+    }
+    let later = with
+        .stages
+        .start_of(gang.id)
+        .transpose()
+        .map_err(Wait::clone)?;
+    let needed = missing.max(1).max(later.map_or(0, |it| it.members_needed));
     if members.ready().len() > MAX_SHAPES {
         return Err(Some(Wait::TooManyShapes(MAX_SHAPES)));
     }
     if members.ready_count() < needed {
         return Err(Some(lack_of_members(with.gangs, gang, needed)));
     }
+    check_tasks(with.gangs, gang)?;
     let mut priority = members.lowest_priority().unwrap_or(0);
-    if let Some(class) = gang.priority_class() {
+    if let Some(class) = named.priority_class() {
         let value = with.cluster.priority_classes().value(class);
         priority = priority.min(value.ok_or_else(|| Wait::PriorityClassMissing(class.clone()))?);
     }
@@ -77,7 +105,7 @@ fn own_readiness(with: &Components<'_>, gang: &Gang) -> Readiness {
     };
     let urgency = if with.gangs.is_half_bound(with.ctx, gang) {
         Urgency::HalfBound
-    } else if members.has_begun() {
+    } else if members.has_begun() || with.stages.is_awaited(gang) {
         Urgency::Booked
     } else {
         Urgency::Ordinary
@@ -136,46 +164,61 @@ fn readiness_among_roles(with: &Components<'_>, gang: &Gang, own: QueueEntry) ->
     Ok(joint)
 }
 
-/// How many members must be placed together if `needed` would do but for what other projects'
-/// PodGroups can ask, or why no number would.
-///
-/// The planner does not know tasks, so it may leave out only as many members as every task can spare.
-fn needed_with_tasks(gang: &Gang, needed: u32) -> Result<u32, Wait> {
-    let (Some(group), ready) = (gang.group.as_deref(), gang.members.ready_count()) else {
-        return Ok(needed);
-    };
-    if !group.unsupported.is_empty() && gang.has(State::Pending) {
-        return Err(Wait::Unsupported(group.unsupported.clone()));
-    }
-    if gang.run.is_whole() || ready < needed {
-        return Ok(needed);
-    }
-    (group.tasks.iter()).try_fold(needed, |needed, (task, minimum)| {
-        let too_few = || Wait::Task {
+/// Whether each task has the members that it needs, and a gang that grows has a whole replica to add.
+fn check_tasks(gangs: &Gangs, gang: &Gang) -> Result<(), Wait> {
+    let counts = |task| gang.members.of_task(task);
+    let too_few = |task: &Name, more: u32| {
+        let minimum = gang.members.of_task(task).bound + gang.members.of_task(task).held + more;
+        Wait::Task {
             task: task.clone(),
-            minimum: *minimum,
-        };
-        let spare = (gang.members.of_task(task).checked_sub(*minimum)).ok_or_else(too_few)?;
-        Ok(needed.max(ready.saturating_sub(spare)))
-    })
+            minimum,
+        }
+    };
+    if let Some(task) = gang
+        .task_needs()
+        .find(|it| counts(it.name).ready < it.missing)
+    {
+        let is_own = |it: &&Member| it.pod.task.as_ref() == Some(task.name);
+        let mut own = blocked_members(gangs, gang).filter(is_own);
+        let blocked = own
+            .next()
+            .and_then(blocked)
+            .filter(|_| counts(task.name).pending >= task.missing);
+        return Err(blocked.unwrap_or_else(|| too_few(task.name, task.missing)));
+    }
+    let in_replicas: u32 = gang
+        .tasks_with_units()
+        .map(|it| counts(it.name).ready)
+        .sum();
+    let is_idle = gang.missing() == 0
+        && in_replicas == gang.members.ready_count()
+        && gang
+            .tasks_with_units()
+            .all(|it| gangs.whole_replicas(gang, it).is_empty());
+    (gang.tasks_with_units().next().filter(|_| is_idle))
+        .map_or(Ok(()), |it| Err(too_few(it.name, it.unit)))
+}
+
+fn blocked_members<'a>(gangs: &'a Gangs, gang: &'a Gang) -> impl Iterator<Item = &'a Member> {
+    gang.members.blocked().filter_map(|pod| gangs.member(pod))
+}
+
+fn blocked(member: &Member) -> Option<Wait> {
+    let (blocker, member) = (member.blocker.clone()?, member.pod.key.name.clone());
+    Some(Wait::Blocked { member, blocker })
 }
 
 fn lack_of_members(gangs: &Gangs, gang: &Gang, needed: u32) -> Wait {
-    let pending = gang.members.count(State::Pending);
-    if let Some(member) = gang
-        .members
-        .blocked()
-        .next()
-        .and_then(|it| gangs.member(it))
-        && let Some(blocker) = member.blocker.clone().filter(|_| pending >= needed)
-    {
-        let member = member.pod.key.name.clone();
-        return Wait::Blocked { member, blocker };
-    }
-    let minimum = gang.run.minimum(gang.min_count());
-    Wait::Members {
-        present: minimum - gang.missing() + pending,
-        minimum,
-        strays: gang.strays,
-    }
+    let (pending, minimum) = (
+        gang.members.count(State::Pending),
+        gang.run.minimum(gang.min_count()),
+    );
+    let blocked = blocked_members(gangs, gang).next().and_then(blocked);
+    blocked
+        .filter(|_| pending >= needed)
+        .unwrap_or(Wait::Members {
+            present: minimum.saturating_sub(gang.missing()) + pending,
+            minimum,
+            strays: gang.strays,
+        })
 }

@@ -50,23 +50,23 @@ impl Scheduler {
         }
         self.retry_resolvable_soon(with.ctx);
         (with.queue).requeue(&opened, |shape, node| cluster.fits(shape, node));
-        if with.nominator.is_empty() {
+        if with.nominator.is_empty() && with.stages.is_empty() {
             return;
         }
         // Nominated room hides from the queue what has opened, so those whom it concerns are retried here.
         let holds = opened.iter().flat_map(|node| cluster.holds_on(*node));
         let holders = Vec::from_iter(holds.map(|(_, hold)| &hold.holder));
-        let lowest_foreign = holders.iter().filter_map(|it| it.nominee()).min();
+        let lowest_yielding = holders.iter().filter_map(|it| it.yields_above()).min();
         let ids = OrderedSet::from_iter(holders.iter().filter_map(|it| it.nomination()));
         let nominations = Vec::from_iter(ids.into_iter().filter_map(|id| with.nominator.get(id)));
         for cleared in nominations.iter().filter(|it| it.awaited.is_empty()) {
             with.nominator.retry(with.ctx, cleared.id);
         }
-        if lowest_foreign.is_some() || nominations.iter().any(|it| !it.is_preemption()) {
+        if lowest_yielding.is_some() || nominations.iter().any(|it| !it.is_preemption()) {
             let overrides = |QueueEntry {
                                  position, queued, ..
                              }| {
-                lowest_foreign.is_some_and(|lowest| lowest < queued.priority)
+                lowest_yielding.is_some_and(|lowest| lowest < queued.priority)
                     || nominations
                         .iter()
                         .any(|it| it.yields_to(position.urgency, &queued))
@@ -208,16 +208,18 @@ impl Scheduler {
 }
 
 /// Retries the unschedulable gangs that are chosen, and every unschedulable booking.
-fn retry_unschedulable(
+pub(super) fn retry_unschedulable(
     ctx: &mut Ctx,
     gangs: &Gangs,
     queue: &SchedulingQueue,
     is_chosen: impl Fn(&Gang) -> bool,
 ) {
     let is_due = |id: &Schedulable| {
-        id.gang()
-            .and_then(|id| gangs.get(id))
-            .is_none_or(&is_chosen)
+        !matches!(id, Schedulable::Stages(_))
+            && id
+                .gang()
+                .and_then(|id| gangs.get(id))
+                .is_none_or(&is_chosen)
     };
     (queue.unschedulable().filter(is_due)).for_each(|id| ctx.retry(id));
 }

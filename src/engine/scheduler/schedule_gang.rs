@@ -8,8 +8,9 @@ use super::reserve::Reserve;
 use super::{Components, FindRoom, Scheduler};
 use crate::engine::context::Change;
 use crate::engine::gangs::{Gang, Member};
+use crate::engine::stages::{Later, StagesScope};
 use crate::model::{GangId, Holder, Name, Schedulable};
-use crate::planner::{Point, Role};
+use crate::planner::Point;
 
 /// The ways to find room that is still occupied, in the order in which they are tried.
 const POST_FILTERS: [&dyn FindRoom<Cycle = Cycle>; 2] = [&Preempt, &Reserve];
@@ -32,10 +33,18 @@ impl Scheduler {
         match id {
             Schedulable::Gang(id) => self.schedule_gang(with, id),
             Schedulable::Booking(id) => self.schedule_booking(with, id).and(None),
+            Schedulable::Stages(id) => self.schedule_stages(with, id).and(None),
         }
     }
 
     fn schedule_gang(&mut self, with: &mut Components<'_>, id: GangId) -> Option<Attempt> {
+        let mut scope = StagesScope {
+            ctx: with.ctx,
+            cluster: with.cluster,
+            gangs: with.gangs,
+            devices: with.devices,
+        };
+        with.stages.guess_again(&mut scope, id);
         let mut cycle = Cycle::of(with, id)?;
         let backoff_until = cycle.gangs(with.gangs).map(|it| it.backoff_until).max()?;
         if with.ctx.now < backoff_until {
@@ -58,11 +67,17 @@ impl Scheduler {
         (cycle.gangs.iter()).for_each(|id| with.gangs.count_attempt(*id));
 
         if let Some(plan) = Allocate.find_room(self, with, &mut cycle) {
-            attempt.placed = plan.placements.iter().map(|it| it.holds.len() as u32).sum();
+            attempt.placed = plan
+                .placements
+                .iter()
+                .map(|it| it.members.len() as u32)
+                .sum();
             self.commit(with, plan);
             return Some(attempt);
         }
-        let shortfall = cycle.shortfall.take()?;
+        let mut shortfall = cycle.shortfall.take()?;
+        let later = with.stages.start_of(id).and_then(|it| it.ok()?.describe());
+        shortfall.later = shortfall.later.or(later.filter(|_| cycle.gangs.len() == 1));
         if free_own_devices(with, &cycle) {
             return None;
         }
@@ -71,7 +86,10 @@ impl Scheduler {
         if let Some(plan) = timing.of(Point::PostFilter, || self.post_filter(with, &mut cycle)) {
             self.commit(with, plan);
         }
-        attempt.refused = cycle.gang_set.roles.iter().map(Role::pending).sum();
+        attempt.refused = cycle
+            .gangs(with.gangs)
+            .map(|it| it.members.ready_count())
+            .sum();
         attempt.victims = cycle.may_preempt.then(|| with.evictor.unsent_count());
         (cycle.gangs.iter()).for_each(|id| with.ctx.tell(Change::GangUnschedulable(*id)));
         self.wait_for_room(with, &cycle, id);
@@ -113,22 +131,22 @@ impl Scheduler {
     }
 
     /// Half-bound gangs also gather what room there is: they come before all other work, which would
-    /// otherwise take each node as it frees up.
+    /// otherwise take each node as it frees up. So does a later stage, whose job holds that room for it.
     fn wait_for_room(&mut self, with: &mut Components<'_>, cycle: &Cycle, id: GangId) {
         if !cycle.is_half_bound() {
             (cycle.gangs(with.gangs))
                 .for_each(|it| with.devices.release_kept(with.ctx, with.gangs, it));
-        } else if let Some(end) =
-            (with.gangs.get(id)).and_then(|it| with.gangs.rollback_deadline(with.ctx, it))
+        } else if let Some(end) = (with.gangs.get(id))
+            .and_then(|it| with.gangs.rollback_deadline(with.ctx, it))
+            .filter(|end| with.ctx.now < *end)
         {
             with.ctx.retry_at(end, id);
         }
         let (planner, mut trial) = with.cluster.plan();
-        cycle
-            .gathered(with.gangs)
-            .for_each(|hold| trial.release(hold));
+        (cycle.own_holds.iter()).for_each(|hold| trial.release(*hold));
         let mut owners = Vec::new();
-        if cycle.is_half_bound()
+        let is_awaited = cycle.gangs(with.gangs).any(|it| with.stages.is_awaited(it));
+        if (cycle.is_half_bound() || is_awaited)
             && with
                 .nominator
                 .of_all(&cycle.gangs)
@@ -136,22 +154,29 @@ impl Scheduler {
         {
             owners = planner.fill_gang_set(&mut trial, &cycle.gang_set);
         }
-        for (id, holds) in cycle
-            .gangs
-            .iter()
-            .zip(cycle.keep(trial, &owners, Holder::Gang))
-        {
-            with.gangs.set_gathered(*id, holds);
+        let holds = cycle.keep(trial, &owners, Holder::Gang);
+        for ((id, holds), choice) in cycle.gangs.iter().zip(holds).zip(&cycle.choices) {
+            if cycle.is_half_bound() {
+                with.gangs.set_gathered(*id, holds);
+            } else {
+                with.gangs.set_gathered(*id, Vec::new());
+                with.hold_for_stage(*id, holds);
+            }
             if let Some(Gang {
                 members,
                 entry: Some(entry),
                 ..
             }) = with.gangs.get(*id)
             {
-                let (position, shapes) =
-                    (entry.position, members.ready().keys().cloned().collect());
-                let is_alone = cycle.gangs.len() == 1 && entry.needed <= 1;
-                with.add_unschedulable(position, shapes, is_alone);
+                let mut shapes = Vec::from_iter(members.ready().keys().cloned());
+                for Later { shape, .. } in &choice.later {
+                    if !shapes.contains(shape) {
+                        shapes.push(shape.clone());
+                    }
+                }
+                let is_alone =
+                    cycle.gangs.len() == 1 && choice.needed <= 1 && choice.later.is_empty();
+                with.add_unschedulable(entry.position, shapes, is_alone);
             }
             with.ctx.tell(Change::GangWaiting(*id));
         }

@@ -28,6 +28,9 @@ fn cycle(nodes: usize, priority: i32) -> Outcome {
     let (gang, mut nominator, mut binder) =
         (it.add_gang("g", 2), Nominator::default(), Binder::default());
     let with = &mut Components {
+        admission: &Default::default(),
+        refusing: &Default::default(),
+        stages: &mut Default::default(),
         ctx: &mut it.ctx,
         cluster: &mut it.cluster,
         gangs: &mut it.gangs,

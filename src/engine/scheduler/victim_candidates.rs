@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::Components;
 use super::cycle::Cycle;
+use super::victim_gangs::{VictimGangs, is_loose};
 use crate::engine::evictor::RunningPod;
-use crate::engine::gangs::{Gang, Gangs, State};
+use crate::engine::gangs::{Gang, State};
 use crate::engine::nominator::Purpose;
-use crate::model::{Disruption, GangId, Map, OrderedMap, OrderedSet, Time, Uid};
-use crate::planner::{CandidateClaim, CandidateGang, Victim, VictimCandidates};
+use crate::model::{GangId, Map, OrderedMap, OrderedSet, Time, Uid};
+use crate::planner::{CandidateClaim, Victim, VictimCandidates};
 
 #[derive(Default)]
 pub struct Candidates {
@@ -18,9 +19,6 @@ pub struct Candidates {
     /// Whether any pod is left out only for the time being.
     pub is_incomplete: bool,
 }
-
-/// The gangs of candidates, each with its members that are not leaving.
-type Members = OrderedMap<GangId, Vec<usize>>;
 
 impl Candidates {
     /// `outlasters` are pods that have outlasted a reservation of the gang's.
@@ -33,8 +31,11 @@ impl Candidates {
     ) -> Self {
         let (gangs, now, mut found) = (&*with.gangs, with.ctx.now, Self::default());
         let own = cycle.gangs(gangs).flat_map(|gang| gangs.roles_with(gang));
-        let own = OrderedSet::from_iter(own.map(|gang| gang.id));
-        let (mut budgets, mut members) = (OrderedMap::default(), Members::default());
+        let own = OrderedSet::from_iter(
+            own.flat_map(|gang| gangs.stages_with(gang))
+                .map(|gang| gang.id),
+        );
+        let (mut budgets, mut dependents) = (OrderedMap::default(), VictimGangs::default());
         let mut priorities = Map::default();
         found
             .candidates
@@ -57,7 +58,9 @@ impl Candidates {
                 priority: 0,
                 started: pod.created,
                 leaving,
+                reluctant: false,
                 gang: None,
+                task: None,
                 budgets: Vec::new(),
                 claims: Vec::new(),
             };
@@ -80,22 +83,17 @@ impl Candidates {
                     victim.budgets = (with.evictor.budgets_of(with.cluster, uid, pod))
                         .map(|budget| budgets.insert_full(&budget.key, budget.allowed).0)
                         .collect();
-                    victim.gang = gang.filter(|gang| !is_loose(gang)).map(|gang| {
-                        let entry = members.entry(gang.id);
-                        let index = entry.index();
-                        entry.or_default().push(found.running.len());
-                        index
-                    });
+                    victim.reluctant = pod.reluctant && !pod.marked;
+                    dependents.add(found.running.len(), pod, gang.zip(member));
                 }
             }
+
             found.candidates.victims.push(victim);
             found.running.push(at);
         }
         found.candidates.budgets = budgets.into_values().collect();
-        let of_members = members.keys().filter_map(|id| gangs.get(*id));
-        found.candidates.gangs = of_members
-            .map(|it| candidate_gang(gangs, it, &members))
-            .collect();
+        dependents.describe(gangs, &mut found.candidates);
+
         if cycle.gang_set.shapes().any(|shape| !shape.needs.is_empty()) {
             found.add_claims(with, cycle);
         }
@@ -164,32 +162,4 @@ fn priority_of(
             (gangs.roles_with(gang)).flat_map(|it| [it.members.lowest_priority(), class_of(it)]);
         (priorities.flatten().min()).filter(|_| !gangs.roles_with(gang).any(is_starting))
     })
-}
-
-fn candidate_gang(gangs: &Gangs, gang: &Gang, members: &Members) -> CandidateGang {
-    let members = |gang: &Gang| members.get(&gang.id).into_iter().flatten().copied();
-    let alive = (members(gang).count() as u32).saturating_add(gang.run.record.succeeded);
-    let above_minimum = alive.checked_sub(gang.run.minimum(gang.min_count()));
-    // Without this role too few would be left, and the others would hold their nodes for nothing.
-    let is_essential = gangs.roles_started(gang) <= gangs.min_groups(gang);
-    let roles = (gangs.roles_with(gang)).filter(|role| is_essential || role.id == gang.id);
-    let (spare, casualties) = match disruption(gang) {
-        Disruption::AboveMinimum => (
-            above_minimum.unwrap_or(0),
-            roles.flat_map(members).collect(),
-        ),
-        Disruption::All => (0, roles.flat_map(members).collect()),
-        Disruption::Single => (above_minimum.unwrap_or(u32::MAX), Arc::default()),
-    };
-    CandidateGang { spare, casualties }
-}
-
-fn disruption(gang: &Gang) -> Disruption {
-    (gang.group.as_ref()).map_or(Disruption::Single, |group| group.disruption)
-}
-
-/// Whether its members are to preemption as lone pods are.
-fn is_loose(gang: &Gang) -> bool {
-    gang.group.is_none()
-        || (gang.is_basic() && gang.role().is_none() && disruption(gang) != Disruption::All)
 }

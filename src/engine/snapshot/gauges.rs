@@ -11,6 +11,8 @@ pub struct IdleGpus {
     pub booking: u64,
     pub preemption: u64,
     pub reservation: u64,
+    /// The later pods of jobs that start in stages.
+    pub stage: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,6 +49,7 @@ impl Engine {
                     Holder::Booking(_) => &mut idle.booking,
                     Holder::Preemptor(_) => &mut idle.preemption,
                     Holder::Reservation(_) => &mut idle.reservation,
+                    Holder::Stages { .. } => &mut idle.stage,
                     Holder::Nominee(_) => continue,
                 };
                 *count = (count.saturating_add(u64::try_from(own).unwrap_or(u64::MAX)))

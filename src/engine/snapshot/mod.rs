@@ -163,6 +163,7 @@ impl Engine {
             Holder::Preemptor(id) | Holder::Reservation(id) => {
                 self.gangs.of(&self.nominator.get(*id)?.gangs).next()
             }
+            Holder::Stages { id, .. } => self.gangs.get(self.stages.get(*id)?.gang),
             Holder::Nominee(_) => None,
         };
         let nodes = self.cluster.nodes().map(|(id, node)| {

@@ -5,10 +5,7 @@ use crate::engine::gangs::{Gang, State};
 use crate::engine::messages::{self, UNSCHEDULABLE, WAITING_FOR_CAPACITY, condition};
 use crate::engine::scale_up::DemandStatus;
 use crate::engine::settings::Settings;
-use crate::model::{Condition, Counts, Dialect, Group, GroupReport, Name, Phase, Uid, Wait};
-
-/// The scheduler name whose clients make no pods until their group has been admitted.
-const VOLCANO: Name = Name::new_static("volcano");
+use crate::model::{Condition, Counts, Dialect, Group, GroupReport, Phase, Uid, Wait};
 
 /// `None` unless Muster is the one to write it, or has `reported` on this object before.
 pub fn report(
@@ -26,7 +23,7 @@ pub fn report(
     // Another scheduler may serve the same API.
     let is_served = match Dialect::of(&group.key.name) {
         Some(dialect) if members.is_empty() => {
-            dialect == Dialect::Volcano && gang.strays == 0 && settings.is_ours(&VOLCANO)
+            dialect == Dialect::Volcano && gang.strays == 0 && settings.stands_in_for_volcano()
         }
         _ => true,
     };
@@ -57,6 +54,8 @@ pub fn report(
             failed: members.count(State::Failed),
         },
         run: gang.run.record,
+        held_until: view.held_until,
+        awaits_admission: matches!(gang.wait, Some(Wait::OverQuota(_))),
         waiting: gang.wait.as_ref().map(waiting),
         shortfall: match &gang.wait {
             Some(Wait::NoRoom(shortfall)) => Some(shortfall.clone()),
@@ -94,11 +93,10 @@ pub fn with_demand(lack: Condition, demand: Option<&DemandStatus>, for_group: bo
 }
 
 fn phase(gang: &Gang, group: &Group, demand: Option<&DemandStatus>) -> Phase {
-    let is_met = |placed| gang.run.is_met(group.min_count, placed);
     match (&gang.wait, demand) {
         _ if gang.run.is_over(group.min_count, &gang.members) => Phase::Finished,
-        _ if is_met(gang.members.count(State::Bound)) => Phase::Scheduled,
-        _ if is_met(gang.members.placed()) => match gang.pre_bind_wait() {
+        _ if gang.is_met() => Phase::Scheduled,
+        _ if gang.missing() == 0 => match gang.pre_bind_wait() {
             Some(Wait::Attaching(_)) => Phase::AttachingDevices,
             _ => Phase::Binding,
         },

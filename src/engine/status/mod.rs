@@ -14,7 +14,9 @@ use super::gangs::{Gang, Gangs, Member, State};
 use super::messages;
 use super::nominator::Nomination;
 use super::scale_up::DemandStatus;
-use crate::model::{Condition, GangId, GroupReport, Map, OrderedSet, Phase, Time, Uid, Wait};
+use crate::model::{
+    Condition, GangId, GroupReport, GroupWrite, Map, OrderedSet, Phase, RunRecord, Time, Uid, Wait,
+};
 
 const TIMELINE_LENGTH: usize = 12;
 
@@ -41,6 +43,8 @@ pub struct GangView<'a> {
     pub is_active: bool,
     pub demand: Option<&'a DemandStatus>,
     pub nomination: Option<&'a Nomination>,
+    /// Until when room is held for the later pods of its job.
+    pub held_until: Option<Time>,
 }
 
 #[derive(Default)]
@@ -141,9 +145,33 @@ impl Status {
         let reported = published.report.as_ref().map(|report| &report.uid);
         let report = group_report::report(&ctx.settings, view, reported).map(Box::new);
         if report != published.report {
+            (report.iter())
+                .for_each(|report| store_run(ctx, gang, published.report.as_deref(), report));
             (report.iter()).for_each(|report| ctx.emit(Effect::Report(report.clone())));
             published.set_report(report, ctx.now);
         }
+    }
+}
+
+/// Another project's group gets its run in an annotation, once there is more to it than its pods tell.
+fn store_run(ctx: &mut Ctx, gang: &Gang, before: Option<&GroupReport>, report: &GroupReport) {
+    let stored = gang
+        .group
+        .as_ref()
+        .map(|it| it.stored_run)
+        .unwrap_or_default();
+    let known = before
+        .filter(|it| it.uid == report.uid)
+        .map_or(stored, |it| it.run);
+    let facts = |run: RunRecord| (run.number.max(1), run.succeeded, run.minimum);
+    if let Some(version) = report
+        .foreign_version
+        .clone()
+        .filter(|_| facts(known) != facts(report.run))
+    {
+        let write =
+            GroupWrite::StoreRun(report.key.clone(), report.uid.clone(), version, report.run);
+        ctx.emit(Effect::WriteGroup(Box::new(write)));
     }
 }
 

@@ -10,6 +10,7 @@ fn a_gang_is_published_once_and_not_while_its_cycle_is_about_to_come() {
     it.gangs.found_no_room(&it.ctx, id, &Shortfall::default());
     let mut publish = |is_active| {
         let view = GangView {
+            held_until: None,
             gang: it.gangs.get(id).unwrap(),
             is_active,
             demand: None,

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use super::world::{World, key};
 use crate::engine::{Effect, Event, Kind, Object, ObjectId};
-use crate::model::{Dialect, Lineage, Owner, OwnerKey, OwnerKind, Phase, Uid, Wave};
+use crate::model::{
+    Dialect, GangMarks, GroupSettings, Lineage, OwnedPods, Owner, OwnerKey, OwnerKind, Phase, Task,
+    Uid,
+};
 use crate::model::{GroupWrite, NewGroup};
 use crate::planner::tests::builders::{GPU, shape};
 
@@ -20,10 +23,13 @@ fn put_owner(world: &mut World, uid: &str, size: u32) {
         key: owner_key(),
         uid: Uid(uid.into()),
         api_version: "apps/v1".into(),
-        waves: vec![Wave {
-            size,
-            ..Wave::default()
+        pod_sets: vec![OwnedPods {
+            minimum: Some(size),
+            ..OwnedPods::default()
         }],
+        marks: GangMarks::default(),
+        parent: None,
+        selector: Vec::new(),
     })));
 }
 
@@ -32,7 +38,12 @@ fn add_pods(world: &mut World, owner: &str, indexes: std::ops::Range<u32>) {
         owner: owner_key(),
         owner_uid: Some(Uid(owner.into())),
         role: "".into(),
-        leads: false,
+        is_first: false,
+        marks: GangMarks {
+            gang: Some(true),
+            ..GangMarks::default()
+        },
+        flaw: None,
         instance: "".into(),
         size: None,
     };
@@ -63,7 +74,7 @@ fn asked_for(world: &mut World) -> NewGroup {
 
 fn create_group(world: &mut World) -> String {
     let new = asked_for(world);
-    world.add_group(&new.key.name, new.min_count);
+    world.add_group(&new.key.name, new.settings.min_count.unwrap());
     new.key.name.into()
 }
 
@@ -95,7 +106,11 @@ fn a_new_size_counts_before_the_stored_group_shows_it() {
 
     put_owner(&mut world, "a", 4);
     add_pods(&mut world, "a", 1..4);
-    let resize = GroupWrite::Resize(key(&group), world.groups[&group].uid.clone(), 4);
+    let settings = GroupSettings {
+        min_count: Some(4),
+        ..GroupSettings::default()
+    };
+    let resize = GroupWrite::Update(key(&group), world.groups[&group].uid.clone(), settings);
     assert_eq!(writes(&mut world), [resize]);
     world.edit_group(&group, |stale| assert_eq!(stale.min_count, 2));
     assert_eq!(world.bound("a"), 0);
@@ -170,14 +185,24 @@ fn a_gang_does_not_start_without_each_tasks_minimum() {
     let group = Dialect::Volcano.qualify("g");
     world.add_group(&group, 2);
     world.edit_group(&group, |group| {
-        group.tasks = vec![("ps".into(), 1), ("worker".into(), 1)];
+        group.tasks = ["ps", "worker"]
+            .map(|name| Task {
+                name: name.into(),
+                minimum: 1,
+                unit: 1,
+            })
+            .into();
     });
     add_member(&mut world, "w0", &group, "worker");
     add_member(&mut world, "w1", &group, "worker");
     assert!(world.condition("w0").ends_with("1 members of the task ps"));
 
     add_member(&mut world, "ps", &group, "ps");
-    assert_eq!(world.bound("w"), 0, "the two oldest are both workers");
+    assert_eq!(
+        (world.bound("w"), world.bound("ps")),
+        (1, 1),
+        "the two oldest are both workers"
+    );
     world.add_node("more");
     assert_eq!(world.bound(""), 3);
 }

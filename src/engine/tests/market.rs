@@ -25,6 +25,8 @@ pub struct Market {
     pub mode: Provisioning,
     pub config: PlannerConfig,
     pub profiles: Vec<Profile>,
+    /// A scheduler name beside `muster`.
+    pub other_name: Option<crate::model::Name>,
     pub reserve_after: Option<Duration>,
     pub groups: BTreeMap<String, NodeGroup>,
     pub clouds: BTreeMap<String, Cloud>,
@@ -347,6 +349,7 @@ impl World {
             index,
             NewPodSet {
                 example,
+                template,
                 count,
                 domain,
             },
@@ -370,8 +373,11 @@ impl World {
             let template = Template {
                 key: name,
                 uid: self.uid(),
-                shape: template_shape(&observed).confined_to(&domain),
-                claims: observed.pod.claims,
+                shape: (template
+                    .as_ref()
+                    .map_or(template_shape(&observed), |it| it.template.shape.clone()))
+                .confined_to(&domain),
+                claims: template.map_or(observed.pod.claims, |it| it.template.claims.clone()),
                 copied,
                 ..Template::default()
             };

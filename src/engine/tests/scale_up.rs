@@ -36,12 +36,25 @@ fn a_gang_gets_exactly_its_nodes_and_starts_when_the_last_is_usable() {
             .starts_with("WaitingForCapacity: waiting for ProvisioningRequest g-")
     );
     world.wait(2 * SECOND);
-    assert_eq!(world.bound("g"), 3);
-
-    world.wait(BOOKING_DURATION + A_WHILE);
     assert_eq!(
-        (world.cloud("a").bought, world.market.requests_made),
-        (3, 1)
+        (
+            world.bound("g"),
+            world.cloud("a").bought,
+            world.market.requests_made
+        ),
+        (3, 4, 2),
+        "the member above the minimum asks once the gang has started"
+    );
+
+    world.wait(BOOKING_DURATION + 2 * A_WHILE);
+    assert_eq!(
+        (
+            world.bound("g"),
+            world.cloud("a").bought,
+            world.market.requests_made
+        ),
+        (4, 4, 2),
+        "the member beyond the minimum buys afterwards"
     );
     assert_eq!(
         (world.market.requests.len(), world.market.templates.len()),

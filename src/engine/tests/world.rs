@@ -10,8 +10,8 @@ use crate::engine::{
     BindOutcome, Binding, Effect, Engine, Event, Eviction, Kind, Object, ObjectId, Settings,
 };
 use crate::model::{
-    Group, GroupReport, NodeSpec, ObjectKey, ObservedPod, OrderedMap, Phase, Pod, PodPhase,
-    RequestClass, Shape, Time, Uid,
+    Group, GroupReport, GroupWrite, Name, NodeSpec, ObjectKey, ObservedPod, OrderedMap, Phase, Pod,
+    PodPhase, RequestClass, Shape, Time, Uid,
 };
 
 use crate::planner::tests::builders::{GPU, node, shape};
@@ -19,6 +19,7 @@ use crate::planner::tests::builders::{GPU, node, shape};
 pub const PARTIAL_GANG_TIMEOUT: Duration = Duration::from_secs(300);
 pub const BOOKING_DURATION: Duration = Duration::from_secs(1200);
 pub const RESERVE_TIMEOUT: Duration = Duration::from_secs(1800);
+pub const STAGE_TIMEOUT: Duration = Duration::from_secs(900);
 pub const DEVICE_TIMEOUT: Duration = Duration::from_secs(600);
 pub const VOLUME_TIMEOUT: Duration = Duration::from_secs(400);
 
@@ -41,6 +42,12 @@ pub struct World {
     pub evicted: Vec<String>,
     /// Whether evicted pods stay until the test deletes them.
     pub exits_are_slow: bool,
+    /// The reason of each warning event, in order.
+    pub warnings: Vec<Name>,
+    /// Objects of the kinds that nothing here changes.
+    pub others: Vec<Object>,
+    /// That of the members that `add_members` adds.
+    pub priority: i32,
     pub attempts: usize,
     pub writes: usize,
     pub market: Market,
@@ -53,13 +60,17 @@ pub struct World {
 
 fn engine(now: Time, market: &Market) -> Engine {
     let settings = Settings {
-        scheduler_names: vec!["muster".into()],
+        scheduler_names: ["muster".into()]
+            .into_iter()
+            .chain(market.other_name.clone())
+            .collect(),
         partial_gang_timeout: PARTIAL_GANG_TIMEOUT,
         node_selector: None,
         provisioning: market.mode,
         booking_duration: BOOKING_DURATION,
         reserve_after: market.reserve_after,
         reserve_timeout: RESERVE_TIMEOUT,
+        stage_timeout: STAGE_TIMEOUT,
         device_binding_timeout: DEVICE_TIMEOUT,
         volume_binding_timeout: VOLUME_TIMEOUT,
         planner: market.config.clone(),
@@ -82,6 +93,9 @@ impl World {
             in_flight: VecDeque::new(),
             evicted: Vec::new(),
             exits_are_slow: false,
+            warnings: Vec::new(),
+            others: Vec::new(),
+            priority: 0,
             attempts: 0,
             writes: 0,
             market: Market::default(),
@@ -129,6 +143,7 @@ impl World {
             .chain(self.market.objects())
             .chain(self.dra.objects())
             .chain(self.store.objects())
+            .chain(self.others.iter().cloned())
             .collect()
     }
 
@@ -144,6 +159,12 @@ impl World {
 
     pub fn apply(&mut self, object: Object) {
         self.tell(Event::Applied(object));
+    }
+
+    pub fn put_other(&mut self, object: Object) {
+        self.others.retain(|other| other.id() != object.id());
+        self.others.push(object.clone());
+        self.apply(object);
     }
 
     pub fn tell(&mut self, change: Event) {
@@ -173,6 +194,10 @@ impl World {
     }
 
     pub fn add_group(&mut self, name: &str, min_count: u32) {
+        self.add_group_with(name, min_count, |_| {});
+    }
+
+    pub fn add_group_with(&mut self, name: &str, min_count: u32, edit: impl FnOnce(&mut Group)) {
         let group = Group {
             key: key(name),
             uid: self.uid(),
@@ -182,7 +207,7 @@ impl World {
             ..Group::default()
         };
         self.groups.insert(name.into(), group);
-        self.edit_group(name, |_| {});
+        self.edit_group(name, edit);
     }
 
     pub fn edit_group(&mut self, name: &str, edit: impl FnOnce(&mut Group)) {
@@ -405,7 +430,10 @@ impl World {
                     .get_mut(&name)
                     .filter(|group| group.uid == report.uid)
                 {
-                    group.stored_run = report.run;
+                    group.awaits_admission = report.awaits_admission;
+                    if group.foreign_version.is_none() {
+                        group.stored_run = report.run;
+                    }
                 }
                 self.writes += usize::from(self.reports.get(&name) != Some(&report));
                 self.reports.insert(name, *report);
@@ -421,6 +449,13 @@ impl World {
                 }
             }
             Effect::Evict(eviction) => self.evict(&eviction),
+            Effect::Warn(warning) => self.warnings.push(warning.event.reason),
+            Effect::WriteGroup(write) => {
+                if let GroupWrite::StoreRun(key, _, _, run) = *write {
+                    (self.groups.get_mut(key.name.as_str()).into_iter())
+                        .for_each(|it| it.stored_run = run);
+                }
+            }
             Effect::Bound(_) | Effect::Forget(_) => {}
             Effect::Devices(effect) => self.dra.queue(*effect),
             Effect::Volumes(effect) => self.store.queue(*effect),

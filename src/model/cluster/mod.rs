@@ -235,6 +235,12 @@ impl Cluster {
         }
     }
 
+    pub fn set_holder(&mut self, id: HoldId, holder: Holder) {
+        if let Some(hold) = self.take_hold(id) {
+            self.put_hold(id, Hold { holder, ..hold });
+        }
+    }
+
     /// Ends a hold. A `successor` is what its pod, now bound, takes on the same node.
     pub fn release(&mut self, id: HoldId, successor: Option<&Shape>) {
         if let Some(hold) = self.take_hold(id) {

@@ -169,5 +169,6 @@ pub struct ExtendedRequest {
     pub resource: Name,
     /// The name that upstream gives its request: `container-<i>-request-<j>`.
     pub request: Name,
+    /// 0 for an init container that uses the request of another container.
     pub count: u32,
 }

@@ -43,6 +43,9 @@ pub struct Shape {
     pub images: Vec<ImageId>,
     /// `None` if its scheduler name has no profile.
     pub plugin_state: Option<Arc<PluginState>>,
+    /// If it has what no copy of the pod would have, the shape of such a copy: extenders' results,
+    /// and the default spread.
+    pub copied: Option<ShapeRef>,
 }
 
 impl Shape {
@@ -59,11 +62,11 @@ impl Shape {
         // Extenders know only the nodes that exist.
         let before_extenders = |own: &Arc<PluginState>| PluginState {
             extender_result: None,
-            before_extenders: None,
             ..PluginState::clone(own)
         };
         Shape {
             can_wait,
+            copied: None,
             plugin_state: self
                 .plugin_state
                 .as_ref()
@@ -187,13 +190,9 @@ impl ShapeRef {
         self.id
     }
 
-    /// Without what extenders say of the pod, as the shape of a copy of it is.
-    pub fn before_extenders(&self) -> &ShapeRef {
-        let before = self
-            .plugin_state
-            .as_ref()
-            .and_then(|own| own.before_extenders.as_ref());
-        before.unwrap_or(self)
+    /// The shape that a template which is copied from the pod has.
+    pub fn as_copied(&self) -> &ShapeRef {
+        self.copied.as_ref().unwrap_or(self)
     }
 }
 

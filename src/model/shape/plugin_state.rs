@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::ShapeRef;
 use crate::model::Name;
 
 /// All that a plugin needs to know of a pod, in the plugin's own terms.
@@ -18,8 +17,7 @@ pub struct PluginState {
     /// Indexes of the extenders that must be asked about the pod.
     pub extenders: Vec<usize>,
     pub extender_result: Option<Arc<ExtenderResult>>,
-    /// Once the extenders have answered, the shape that it had before.
-    pub before_extenders: Option<ShapeRef>,
+
     /// Why a plugin could not classify the pod, or an extender not be asked.
     pub fault: Option<Name>,
 }

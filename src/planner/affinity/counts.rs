@@ -129,7 +129,10 @@ impl<'a> DomainCounts<'a> {
     /// A key with more domains weighs more. `None` if the node lacks a label.
     fn crowding(self, node: NodeId) -> Option<f64> {
         let of = |counter: &Counter| match counter.clause.test {
-            Test::Scatter { max_skew } => {
+            Test::Scatter {
+                needs_label: false, ..
+            } if self.domain(counter, node).is_none() => Some(0.0),
+            Test::Scatter { max_skew, .. } => {
                 let weight = (counter.domains() as f64 + 2.0).ln();
                 Some(self.count(counter, node)? as f64 * weight + f64::from(max_skew) - 1.0)
             }

@@ -26,7 +26,10 @@ impl AffinityRule for TopologySpread {
                         max_skew,
                         min_domains,
                     },
-                    false => Test::Scatter { max_skew },
+                    false => Test::Scatter {
+                        max_skew,
+                        needs_label: !spread.is_default,
+                    },
                 },
                 covers: Some(covers(shape, pod, spread)),
                 weigh: Box::new(move |other, namespaces| {
@@ -46,7 +49,7 @@ impl AffinityRule for TopologySpread {
 /// constraints that are as strict.
 fn covers(shape: &Shape, pod: &AffinityInfo, spread: &Spread) -> Covers {
     let all = pod.terms().spread.iter();
-    let alike = all.filter(|other| other.required == spread.required);
+    let alike = all.filter(|other| other.required == spread.required && !other.is_default);
     let keys: Vec<_> = alike.map(|other| other.term.key.clone()).collect();
     let (honors_affinity, honors_taints) = (spread.honors_affinity, spread.honors_taints);
     let can_wait = shape.can_wait;

@@ -10,6 +10,8 @@ pub struct Cost {
     /// The highest among those evicted.
     pub priority: Option<i32>,
     pub broken: u32,
+    /// Pods that ask not to be preempted.
+    pub reluctant: u32,
     pub pods: u32,
     /// Pods that are waited for, those that leave anyway included.
     pub awaited: u32,
@@ -24,6 +26,9 @@ pub struct PreemptionCost<'a> {
     reasons: Vec<u32>,
     /// For each gang, how many of its members are chosen.
     losses: Vec<u32>,
+    task_losses: Vec<u32>,
+    /// For each gang, how many minimums it has fallen below: its own, and its tasks'.
+    breaches: Vec<u32>,
     disruptions: Vec<u32>,
     cost: Cost,
 }
@@ -35,6 +40,8 @@ impl<'a> PreemptionCost<'a> {
             chosen: OrderedSet::default(),
             reasons: vec![0; candidates.victims.len()],
             losses: vec![0; candidates.gangs.len()],
+            task_losses: vec![0; candidates.tasks.len()],
+            breaches: vec![0; candidates.gangs.len()],
             disruptions: vec![0; candidates.budgets.len()],
             cost: Cost::default(),
         }
@@ -52,12 +59,19 @@ impl<'a> PreemptionCost<'a> {
         }
         self.add_reason(index, chosen, report);
         let victim = &self.candidates.victims[index];
-        if let Some(gang) = victim.gang.filter(|_| !victim.leaving)
-            && step(&mut self.losses[gang], chosen) == self.candidates.gangs[gang].spare
-        {
-            step(&mut self.cost.broken, chosen);
-            for casualty in self.candidates.gangs[gang].casualties.iter() {
-                self.add_reason(*casualty, chosen, report);
+        let Some(gang) = victim.gang.filter(|_| !victim.leaving) else {
+            return;
+        };
+        let of_gang = step(&mut self.losses[gang], chosen) == self.candidates.gangs[gang].spare;
+        let of_task = (victim.task).is_some_and(|task| {
+            step(&mut self.task_losses[task], chosen) == self.candidates.tasks[task]
+        });
+        for _ in 0..u32::from(of_gang) + u32::from(of_task) {
+            if step(&mut self.breaches[gang], chosen) == 0 {
+                step(&mut self.cost.broken, chosen);
+                for casualty in self.candidates.gangs[gang].casualties.iter() {
+                    self.add_reason(*casualty, chosen, report);
+                }
             }
         }
     }
@@ -91,6 +105,7 @@ impl<'a> PreemptionCost<'a> {
             violations: after.violations - before.violations,
             priority: self.highest_priority(victims.iter().copied()),
             broken: after.broken - before.broken,
+            reluctant: after.reluctant - before.reluctant,
             pods: after.pods - before.pods,
             awaited: after.awaited - before.awaited,
             tie_break: (
@@ -120,6 +135,9 @@ impl<'a> PreemptionCost<'a> {
             return;
         }
         step(&mut self.cost.pods, goes);
+        if victim.reluctant {
+            step(&mut self.cost.reluctant, goes);
+        }
         let sign = if goes { 1 } else { -1 };
         self.cost.tie_break.0 += sign * i64::from(victim.priority);
         self.cost.tie_break.1 -= i128::from(sign) * i128::from(victim.started.0);

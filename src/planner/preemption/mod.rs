@@ -28,7 +28,10 @@ pub struct Victim {
     pub started: Time,
     /// Whether it is on its way out anyway, and so costs nothing.
     pub leaving: bool,
+    /// Whether it asks not to be preempted.
+    pub reluctant: bool,
     pub gang: Option<usize>,
+    pub task: Option<usize>,
     pub budgets: Vec<usize>,
     pub claims: Vec<usize>,
 }
@@ -52,6 +55,8 @@ pub struct CandidateClaim {
 pub struct VictimCandidates {
     pub victims: Vec<Victim>,
     pub gangs: Vec<CandidateGang>,
+    /// How many members each task of a gang can lose without that gang being broken.
+    pub tasks: Vec<u32>,
     /// How many disruptions each PodDisruptionBudget allows.
     pub budgets: Vec<u32>,
     pub claims: Vec<CandidateClaim>,

@@ -16,9 +16,9 @@ struct Step {
     gain: u32,
 }
 
-/// Lower goes first: whether it violates a budget, its priority, how many gangs and how many pods the
-/// whole deficit would take at its rate, its gang, and the cost itself.
-type Rank = (bool, Option<i32>, u64, u64, Option<usize>, Cost);
+/// Lower goes first: whether it violates a budget, its priority, how many gangs, reluctant pods and
+/// pods the whole deficit would take at its rate, its gang, and the cost itself.
+type Rank = (bool, Option<i32>, [u64; 3], Option<usize>, Cost);
 
 /// Every victim. Those of the domain that is cheapest to clear come first.
 pub fn cheapest_first(
@@ -95,9 +95,9 @@ fn is_company(removals: &Removals<'_, '_>, gang_set: &GangSet, index: usize) -> 
     })
 }
 
-/// Whether a victim violates a budget, its priority, and whether it breaks a gang. `None` if it is
-/// leaving anyway.
-fn price_alone(candidates: &VictimCandidates, index: usize) -> Option<(bool, i32, bool)> {
+/// Whether a victim violates a budget, its priority, whether it breaks a gang, and whether it is
+/// reluctant. `None` if it is leaving anyway.
+fn price_alone(candidates: &VictimCandidates, index: usize) -> Option<(bool, i32, bool, bool)> {
     let victim = &candidates.victims[index];
     let violates = victim
         .budgets
@@ -105,8 +105,9 @@ fn price_alone(candidates: &VictimCandidates, index: usize) -> Option<(bool, i32
         .any(|budget| candidates.budgets[*budget] == 0);
     let breaks = victim
         .gang
-        .is_some_and(|gang| candidates.gangs[gang].spare == 0);
-    (!victim.leaving).then_some((violates, victim.priority, breaks))
+        .is_some_and(|gang| candidates.gangs[gang].spare == 0)
+        || victim.task.is_some_and(|task| candidates.tasks[task] == 0);
+    (!victim.leaving).then_some((violates, victim.priority, breaks, victim.reluctant))
 }
 
 /// The demand that lacks most places; of equals, one that needs a domain.
@@ -115,8 +116,11 @@ fn scarcest<'a>(
     removals: &Removals<'_, '_>,
     gang_set: &'a GangSet,
 ) -> Option<(&'a Role, &'a Demand)> {
-    let demands = (gang_set.roles.iter())
-        .flat_map(|role| role.ask.demands.iter().map(move |demand| (role, demand)));
+    let demands = (gang_set.roles.iter()).flat_map(|role| {
+        let asks = std::iter::once(&role.ask).chain(role.afterwards.iter().map(|it| &it.ask));
+        asks.flat_map(|ask| &ask.demands)
+            .map(move |demand| (role, demand))
+    });
     demands.max_by_key(|(role, demand)| {
         let lacking = demand.count - planner.room(removals.trial, &demand.shape, demand.count);
         (lacking, role.topology.required_depth(), demand.count)
@@ -228,15 +232,8 @@ fn rank_steps(
         let cost = cost.added_by(&step.victims);
         let broken = gang_of(step).filter(|_| cost.broken > 0);
         let times = u64::from(deficit.div_ceil(broken.map_or(step.gain, |gang| gang_gains[&gang])));
-        let [gangs, pods] = [cost.broken, cost.pods].map(|count| times * u64::from(count));
-        (
-            cost.violations > 0,
-            cost.priority,
-            gangs,
-            pods,
-            broken,
-            cost,
-        )
+        let counts = [cost.broken, cost.reluctant, cost.pods].map(|count| times * u64::from(count));
+        (cost.violations > 0, cost.priority, counts, broken, cost)
     };
     let firsts = chains
         .iter()

@@ -78,7 +78,7 @@ impl Profiles {
             classes,
             extenders: interested.map(|extender| extender.id).collect(),
             extender_result: None,
-            before_extenders: None,
+
             fault,
         }));
         for resource in profile.extenders.iter().flat_map(|own| &own.ignored) {

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use fixedbitset::FixedBitSet;
 
-use super::Framework;
+use super::{Framework, Missing};
 use crate::model::{Amount, Checkpoint, Cluster, Map, NodeId, Resources, ShapeRef, Trial};
 
 /// What allocating one claim costs, in steps of the budget.
@@ -78,7 +78,7 @@ struct Search<'a, 'b> {
     /// The candidates of each item that the search has reached.
     levels: Vec<Vec<Candidate>>,
     choices: Vec<Choice>,
-    missing: u32,
+    missing: Missing,
     budget: u64,
 }
 
@@ -87,14 +87,14 @@ pub fn run<'a>(
     framework: &'a Framework,
     trial: &'a mut Trial<'_>,
     items: Vec<Item<'a>>,
-    needed: u32,
+    missing: Missing,
     budget: u64,
 ) -> Verdict {
     let mut requested = Resources::default();
     items
         .iter()
         .for_each(|item| requested.raise_to(&item.shape.requests));
-    if exceeds_free_total(trial, &items, &requested, needed) {
+    if exceeds_free_total(trial, &items, &requested, &missing) {
         return Verdict::Impossible;
     }
     let kinds = kinds_of_nodes(trial, &items);
@@ -107,7 +107,7 @@ pub fn run<'a>(
         kinds,
         levels,
         choices,
-        missing: needed,
+        missing,
         budget,
     }
     .run()
@@ -120,7 +120,7 @@ impl Search<'_, '_> {
             position: 0,
             cap: u32::MAX,
         };
-        while self.missing > 0 {
+        while self.missing.total() > 0 {
             if self.budget == 0 {
                 return Verdict::GaveUp;
             }
@@ -134,26 +134,36 @@ impl Search<'_, '_> {
 
     /// Makes the first choice at the cursor. `None` if no choice there can lead to a placement.
     fn advance(&mut self, at: Cursor) -> Option<Cursor> {
-        let left = *self.items.get(at.item)?.left;
+        let item = self.items.get(at.item)?;
+        let (shape, left) = (
+            item.shape,
+            (*item.left).min(self.missing.useful(item.shape)),
+        );
+
         if self.levels.len() == at.item {
             let candidates = self.candidates(at.item);
             self.levels.push(candidates);
         }
         self.spend(self.items.len() - at.item);
-        let later = reachable(&self.items[at.item + 1..]);
+        let is_enough = |own: u64| {
+            // Each item as if it were alone.
+            let later = self.items[at.item + 1..].iter();
+            let later = later.map(|it| (it.shape, it.room.min(u64::from(*it.left)) as u32));
+            let own = (shape, own.min(u64::from(left)) as u32);
+            self.missing.reachable(later.chain([own])) >= self.missing.total()
+        };
         let Some(candidate) = self.levels[at.item].get(at.position).filter(|_| left > 0) else {
             let next = Cursor {
                 item: at.item + 1,
                 position: 0,
                 cap: u32::MAX,
             };
-            return (later >= u64::from(self.missing)).then_some(next);
+            return is_enough(0).then_some(next);
         };
         let each = candidate.room.min(at.cap);
         let room =
             u64::from(each) * (candidate.twins_end - at.position) as u64 + candidate.room_beyond;
-        let enough = room.min(u64::from(left)) + later >= u64::from(self.missing);
-        enough.then(|| self.choose(at, each.min(left).min(self.missing)))
+        is_enough(room).then(|| self.choose(at, each.min(left)))
     }
 
     /// Undoes choices until one can be made with a member fewer, and makes it so.
@@ -164,7 +174,7 @@ impl Search<'_, '_> {
             if taken > 0 {
                 self.change(at, |search, _| search.trial.roll_back(before));
                 *self.items[at.item].left += taken;
-                self.missing += taken;
+                self.missing.take_back(self.items[at.item].shape, taken);
                 return Some(self.choose(at, taken - 1));
             }
         }
@@ -178,7 +188,7 @@ impl Search<'_, '_> {
                 taken = search.place(at.item, node, wanted)
             });
             *self.items[at.item].left -= taken;
-            self.missing -= taken;
+            self.missing.place(self.items[at.item].shape, taken);
         }
         self.choices.push(Choice { at, taken, before });
         if taken > 0 && at.position + 1 < twins_end {
@@ -316,20 +326,12 @@ impl Search<'_, '_> {
     }
 }
 
-/// An upper bound on the members that can be placed: each item as if it were alone.
-fn reachable(items: &[Item<'_>]) -> u64 {
-    items
-        .iter()
-        .map(|item| item.room.min(u64::from(*item.left)))
-        .sum()
-}
-
-/// Whether even the `needed` smallest requests for some resource exceed all that is free of it.
+/// Whether even the smallest requests for some resource that would do exceed all that is free of it.
 fn exceeds_free_total(
     cluster: &Cluster,
     items: &[Item<'_>],
     requested: &Resources,
-    needed: u32,
+    missing: &Missing,
 ) -> bool {
     let mut usable = FixedBitSet::new();
     items.iter().for_each(|item| usable.union_with(&item.nodes));
@@ -345,17 +347,15 @@ fn exceeds_free_total(
         .any(|(name, _)| {
             let nodes = usable.ones().filter_map(|id| cluster.node(NodeId(id)));
             let free: Amount = nodes.map(|node| node.free(name)).sum();
-            let mut requests: Vec<_> = items
-                .iter()
-                .map(|item| (item.shape.requests.get(name), *item.left))
-                .collect();
-            requests.sort_unstable();
-            let mut missing = needed;
-            let least = requests.into_iter().map(|(request, count)| {
-                let taken = count.min(missing);
-                missing -= taken;
-                request * Amount::from(taken)
+            let mut items = Vec::from_iter(items);
+            items.sort_by_key(|item| item.shape.requests.get(name));
+            let mut missing = missing.clone();
+            let least = items.into_iter().map(|item| {
+                let taken = missing.useful(item.shape).min(*item.left);
+                missing.place(item.shape, taken);
+                item.shape.requests.get(name) * Amount::from(taken)
             });
+
             least.sum::<Amount>() > free
         })
 }

@@ -12,7 +12,7 @@ use super::Verdict;
 use super::affinity_bound::{Outlook, affinity, most_placeable, required_terms};
 use crate::model::{Checkpoint, Cluster, Map, Name, NodeId, OrderedMap, Resources, Set, Trial};
 use crate::planner::affinity::DomainCounts;
-use crate::planner::{Demand, Framework, Planner, volumes};
+use crate::planner::{Demand, Framework, Missing, Planner, volumes};
 
 /// What placing one member costs, in steps of the budget.
 const PLACEMENT_STEPS: u64 = 10;
@@ -46,12 +46,12 @@ impl Planner {
         })
     }
 
-    /// Looks for places for exactly `needed` members, and takes those it finds off `demands`.
+    /// Looks for places for exactly the members that are missing, and takes those it finds off `demands`.
     pub(in crate::planner) fn search_with_affinity(
         &mut self,
         trial: &mut Trial<'_>,
         demands: &mut [Demand],
-        needed: u32,
+        missing: Missing,
         budget: u64,
     ) -> Verdict {
         let outlooks: Vec<_> = (0..demands.len())
@@ -60,10 +60,10 @@ impl Planner {
                 Outlook::of(&self.framework, trial, demands, item, nodes.into_iter())
             })
             .collect();
-        if most_placeable(trial, demands, &outlooks) < u64::from(needed) {
+        if most_placeable(trial, demands, &outlooks) < u64::from(missing.total()) {
             return Verdict::Impossible;
         }
-        if self.try_each_domain(trial, demands, &outlooks, needed, budget) {
+        if self.try_each_domain(trial, demands, &outlooks, &missing, budget) {
             return Verdict::Found;
         }
         let search = Search {
@@ -71,7 +71,7 @@ impl Planner {
             kinds: kinds_of_nodes(&self.framework, trial, demands, &outlooks),
             trial,
             left: demands,
-            missing: needed,
+            missing,
             placed: OrderedMap::default(),
             visited: Set::default(),
             budget,
@@ -86,17 +86,20 @@ impl Planner {
         trial: &mut Trial<'_>,
         demands: &mut [Demand],
         outlooks: &[Outlook],
-        needed: u32,
+        missing: &Missing,
         mut budget: u64,
     ) -> bool {
         let start = trial.checkpoint();
         for lead in 0..demands.len() {
             for node in anchors(trial, demands, outlooks, lead) {
                 let mut left = demands.to_vec();
-                let mut placed = self.framework.fill_node(trial, &left[lead].shape, node, 1);
+                let (shape, mut still) = (&demands[lead].shape, missing.clone());
+                let mut placed =
+                    (self.framework).fill_node(trial, shape, node, still.useful(shape).min(1));
                 left[lead].count -= placed;
-                placed += self.place_greedily(trial, &mut left, needed - placed);
-                if placed == needed {
+                still.place(shape, placed);
+                placed += self.place_needed(trial, &mut left, &mut still);
+                if placed == missing.total() {
                     demands.clone_from_slice(&left);
                     return true;
                 }
@@ -157,7 +160,7 @@ struct Search<'a, 'b> {
     framework: &'a Framework,
     trial: &'a mut Trial<'b>,
     left: &'a mut [Demand],
-    missing: u32,
+    missing: Missing,
     /// Equal for nodes that were interchangeable at the start.
     kinds: Map<NodeId, u32>,
     /// The members on each node that has any, in order of their shapes.
@@ -170,7 +173,7 @@ struct Search<'a, 'b> {
 impl Search<'_, '_> {
     fn run(mut self, outlooks: Vec<Outlook>) -> Verdict {
         let mut path = vec![self.step(outlooks)];
-        while self.missing > 0 {
+        while self.missing.total() > 0 {
             let Some(step) = path.last_mut() else {
                 // What one shape has picked can be picked anew to make way for another, which rooms miss.
                 let with_needs = self.left.iter().filter(|one| one.shape.has_needs());
@@ -192,7 +195,7 @@ impl Search<'_, '_> {
             let before = self.trial.checkpoint();
             if self.make(next) {
                 step.made = Some((next, before));
-                if self.missing > 0 && self.is_new() {
+                if self.missing.total() > 0 && self.is_new() {
                     let outlooks = self.narrowed(&step.outlooks);
                     path.push(self.step(outlooks));
                 }
@@ -203,8 +206,10 @@ impl Search<'_, '_> {
 
     fn step(&mut self, outlooks: Vec<Outlook>) -> Step {
         let mut moves = Vec::new();
-        if most_placeable(self.trial, self.left, &outlooks) >= u64::from(self.missing) {
-            for (item, outlook) in outlooks.iter().enumerate() {
+        if most_placeable(self.trial, self.left, &outlooks) >= u64::from(self.missing.total()) {
+            let is_useful =
+                |(item, _): &(usize, _)| self.missing.useful(&self.left[*item].shape) > 0;
+            for (item, outlook) in outlooks.iter().enumerate().filter(is_useful) {
                 let mut tried = Set::default();
                 let open = outlook.openings.iter().filter(|one| one.is_open_now);
                 let unlike = open.filter(|one| {
@@ -242,7 +247,7 @@ impl Search<'_, '_> {
             let members = self.placed.entry(node).or_default();
             members.insert(members.partition_point(|other| *other < item), item);
             self.left[item].count -= 1;
-            self.missing -= 1;
+            self.missing.place(&shape, 1);
         }
         is_placed
     }
@@ -255,7 +260,7 @@ impl Search<'_, '_> {
             self.placed.swap_remove(&node);
         }
         self.left[item].count += 1;
-        self.missing += 1;
+        self.missing.take_back(&self.left[item].shape, 1);
     }
 
     fn is_new(&mut self) -> bool {

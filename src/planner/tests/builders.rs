@@ -57,6 +57,7 @@ pub fn ask(shapes: &mut Shapes, members: &[(Shape, u32)], needed: u32) -> Ask {
             .map(|(shape, count)| Demand { shape, count })
             .collect(),
         needed,
+        minimums: Vec::new(),
     }
 }
 

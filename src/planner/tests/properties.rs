@@ -184,3 +184,43 @@ proptest! {
         prop_assert_eq!(decide(&mut warm), decide(&mut Planner::new(&PlannerConfig::default())));
     }
 }
+
+#[test]
+fn minimums_are_met_exactly_when_brute_force_can_meet_them() {
+    use crate::planner::Minimum;
+    let members = proptest::collection::vec((any_shape(), 1..4u32, 0..3usize), 2..4);
+    let config = ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(13),
+        failure_persistence: None,
+        ..ProptestConfig::with_cases(400)
+    };
+    proptest!(config, |(nodes in any_nodes(1..4), members in members, cuts in [0..3u32, 0..3u32, 0..3u32])| {
+        let (mut cluster, mut shapes) = (Cluster::default(), Shapes::default());
+        nodes.iter().for_each(|node| _ = cluster.put_node(node.clone()));
+        let mut ask = Ask::all(members.iter().map(|it| (shapes.intern(it.0.clone()), it.1)));
+        // Minimum 2 stands for none.
+        let minimum_of = |shape: &Shape| members.iter().find(|it| it.0 == *shape).unwrap().2;
+        for (index, cut) in cuts.into_iter().enumerate().take(2) {
+            let own = || ask.demands.iter().filter(|it| minimum_of(&it.shape) == index);
+            let needed = own().map(|it| it.count).sum::<u32>().saturating_sub(cut);
+            let shapes = own().map(|it| it.shape.clone()).collect();
+            ask.minimums.push(Minimum { shapes, needed });
+        }
+        let of_minimums: u32 = ask.minimums.iter().map(|it| it.needed).sum();
+        ask.needed = (of_minimums + cuts[2]).clamp(1, ask.pending());
+        let is_enough = |chosen: &[&Shape]| {
+            let of = |index| chosen.iter().filter(|it| minimum_of(it) == index).count() as u32;
+            chosen.len() as u32 >= ask.needed && (0..2).all(|index| of(index) >= ask.minimums[index].needed)
+        };
+        let all = Vec::from_iter(ask.demands.iter().flat_map(|it| std::iter::repeat_n(&*it.shape, it.count as usize)));
+        let is_possible = (0..1u32 << all.len()).filter(|set| set.count_ones() == ask.needed).any(|set| {
+            let chosen = Vec::from_iter((0..all.len()).filter(|at| set >> at & 1 == 1).map(|at| all[at]));
+            is_enough(&chosen) && most_that_fit(&nodes, &mut vec![Vec::new(); nodes.len()], &chosen) == chosen.len()
+        });
+
+        let mut trial = cluster.trial();
+        let outcome = Planner::new(&Default::default()).plan(&mut trial, &ask);
+        prop_assert_eq!(outcome.as_ref().map_err(|it| it.proved).copied(), if is_possible { Ok(()) } else { Err(true) });
+        prop_assert!(!is_possible || is_enough(&Vec::from_iter(trial.placements().map(|it| &**it.1))));
+    });
+}

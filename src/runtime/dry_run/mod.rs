@@ -184,21 +184,25 @@ impl DryRun {
                     self.bind_volume(&claim, plan);
                 }
             }
-            Effect::Bound(_) | Effect::Forget(_) | Effect::Note(_) => {}
+            Effect::Bound(_) | Effect::Forget(_) | Effect::Note(_) | Effect::Warn(_) => {}
         }
     }
 
-    /// The engine goes by the owner's size already, so a group needs no resizing.
+    /// The engine goes by the owner already, so a group needs no update.
     fn write_group(&mut self, write: GroupWrite) {
-        if let GroupWrite::Create(new) = write {
-            let group = Group {
+        if let GroupWrite::Delete(key, _) = write {
+            self.send(Event::Deleted(ObjectId::Group(key)));
+        } else if let GroupWrite::Create(new) = write {
+            let mut group = Group {
                 key: new.key,
                 uid: self.new_uid(),
                 created: self.now,
-                min_count: new.min_count,
+                min_count: new.settings.min_count.unwrap_or(1),
                 provisioning: Some(RequestClass::default()),
                 ..Group::default()
             };
+            new.settings.set_immutable(&mut group);
+            new.settings.set_mutable(&mut group);
             self.put(Object::Group(Box::new(group)));
         }
     }
@@ -208,6 +212,7 @@ impl DryRun {
         for (index, set) in new.pod_sets.into_iter().enumerate() {
             let NewPodSet {
                 example,
+                template,
                 count,
                 domain,
             } = set;
@@ -216,27 +221,35 @@ impl DryRun {
                 return self.send(Event::RequestRefused { request, why });
             };
             let name = Name::from(format!("{}-{index}", new.key.name));
+            let source = template.map_or_else(
+                || Template {
+                    shape: observed.shape.clone(),
+                    pod_name: observed.pod.key.name.clone(),
+                    pod_labels: observed.pod.labels.clone(),
+                    claims: observed.pod.claims.clone(),
+                    extended: observed.pod.extended.clone(),
+                    ..Template::default()
+                },
+                |later| later.template.clone(),
+            );
             let template = Template {
                 key: ObjectKey::new(new.key.namespace.clone(), name.clone()),
                 shape: Shape {
                     node_selector: domain
                         .iter()
-                        .chain(observed.shape.node_selector.iter())
+                        .chain(source.shape.node_selector.iter())
                         .cloned()
                         .collect(),
-                    ..observed.shape.clone()
+                    ..source.shape
                 },
                 scheduler: observed.pod.scheduler.clone(),
-                pod_name: observed.pod.key.name.clone(),
-                pod_labels: observed.pod.labels.clone(),
-                claims: observed.pod.claims.clone(),
-                extended: observed.pod.extended.clone(),
+
                 copied: Some(Copied {
                     request: new.key.name.clone(),
                     priority: observed.pod.priority,
                 }),
                 uid: self.new_uid(),
-                ..Template::default()
+                ..source
             };
             self.put(Object::Template(Box::new(template)));
             pod_sets.push(PodSet {

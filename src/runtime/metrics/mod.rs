@@ -33,7 +33,7 @@ pub struct Metrics {
     pending_pods: [Gauge; 4],
     preemption_attempts: Counter,
     preemption_victims: Histogram,
-    idle_gpus: [Gauge; 4],
+    idle_gpus: [Gauge; 5],
     writes: Counters<2>,
     writes_pending: Family<[(&'static str, &'static str); 1], Gauge>,
     pub leader: Gauge,
@@ -71,7 +71,7 @@ impl Metrics {
             idle_gpus: r.gauges(
                 "muster_held_idle_gpus",
                 "GPUs and devices that are held and that no pod uses, by what they are held for",
-                ["start", "booking", "preemption", "reservation"]
+                ["start", "booking", "preemption", "reservation", "stage"]
                     .map(|purpose| ("held_for", purpose)),
             ),
             writes: r.metric("muster_writes", "Writes to the API server, by lane and result"),
@@ -169,7 +169,13 @@ impl Metrics {
     }
 
     pub fn set_idle_gpus(&self, idle: IdleGpus) {
-        let counts = [idle.start, idle.booking, idle.preemption, idle.reservation];
+        let counts = [
+            idle.start,
+            idle.booking,
+            idle.preemption,
+            idle.reservation,
+            idle.stage,
+        ];
         for (gauge, count) in self.idle_gpus.iter().zip(counts) {
             gauge.set(count.try_into().unwrap_or(i64::MAX));
         }

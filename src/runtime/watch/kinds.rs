@@ -7,8 +7,9 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use super::changes::{Source, changes};
+use super::templates::Templates;
 use super::wire::Wire;
-use super::{Sink, object_id, templates};
+use super::{Sink, object_id};
 use crate::api::wire::dialects::*;
 use crate::api::wire::owners::*;
 use crate::api::wire::*;
@@ -28,6 +29,7 @@ pub async fn spawn_all(
         tasks,
         source,
         sink,
+        templates: Templates::default(),
     };
     watches.core(node_labels);
     watches.devices();
@@ -37,6 +39,14 @@ pub async fn spawn_all(
     let buys = matches!(mode, Provisioning::Auto | Provisioning::Builtin);
     if buys {
         watches.node_groups();
+        watches
+            .templates
+            .add(source, Kind::DaemonSet, |set: &WireDaemonSet, admission| {
+                Some(Object::DaemonSet(
+                    set.metadata.uid(),
+                    set.pod_shape(admission)?.into(),
+                ))
+            });
     } else {
         sink.send(Event::Absent(Kind::NodeGroup)).await;
         sink.send(Event::Absent(Kind::DaemonSet)).await;
@@ -46,14 +56,24 @@ pub async fn spawn_all(
         sink.send(Event::Absent(Kind::Template)).await;
     } else {
         watches.requests();
-        tasks.spawn(templates::follow(source.clone(), sink.clone(), buys));
+        watches.templates.add(
+            source,
+            Kind::Template,
+            |template: &WireTemplate, admission| {
+                Some(Object::Template(template.to_model(admission).into()))
+            },
+        );
     }
+    watches
+        .tasks
+        .spawn(watches.templates.follow(source.clone(), sink.clone()));
 }
 
 struct Watches<'a> {
     tasks: &'a mut JoinSet<()>,
     source: &'a Source,
     sink: &'a Sink,
+    templates: Templates,
 }
 
 /// `None` if the object cannot be read, or means nothing.
@@ -106,6 +126,15 @@ impl Watches<'_> {
         self.follow(Kind::Budget, |budget: WireBudget| {
             Some(Object::Budget(budget.into_model()?.into()))
         });
+        self.follow(Kind::Service, |service: WireService| {
+            Some(Object::Service(
+                service.metadata.key(),
+                service.into_selector()?,
+            ))
+        });
+        self.follow(Kind::Quota, |quota: WireQuota| {
+            Some(Object::Quota(quota.into_model()?.into()))
+        });
     }
 
     fn devices(&mut self) {
@@ -141,6 +170,12 @@ impl Watches<'_> {
         self.owners::<PyTorchJobSpec>();
         self.owners::<MpiJobSpec>();
         self.owners::<RayClusterSpec>();
+        self.owners::<SparkApplicationSpec>();
+        self.owners::<ReplicaSetSpec>();
+        self.owners::<DeploymentSpec>();
+        self.owners::<CronJobSpec>();
+        self.owners::<RayJobSpec>();
+        self.owners::<TrainJobSpec>();
     }
 
     fn foreign_groups<S: GroupSpec>(&mut self)
@@ -163,9 +198,17 @@ impl Watches<'_> {
     where
         WireOwner<S>: Wire,
     {
-        self.follow(Kind::Owner(S::KIND), |owner: WireOwner<S>| {
-            Some(Object::Owner(owner.to_model()?.into()))
-        });
+        fn convert<S: OwnerSpec>(owner: &WireOwner<S>, admission: &Admission) -> Option<Object> {
+            Some(Object::Owner(owner.to_model(admission)?.into()))
+        }
+        match S::HAS_STAGES {
+            true => self
+                .templates
+                .add(self.source, Kind::Owner(S::KIND), convert::<S>),
+            false => self.follow(Kind::Owner(S::KIND), |it| {
+                convert::<S>(&it, &Admission::default())
+            }),
+        }
     }
 
     fn volumes(&mut self) {
@@ -227,7 +270,10 @@ impl Watches<'_> {
         for_writer: fn(&W) -> Option<WriterInput>,
     ) {
         // A valid one of these can have no effect, and so no place in the model.
-        let may_mean_nothing = matches!(kind, Kind::Budget | Kind::TaintRule | Kind::Storage(_));
+        let may_mean_nothing = matches!(
+            kind,
+            Kind::Budget | Kind::Quota | Kind::Service | Kind::TaintRule | Kind::Storage(_)
+        );
         let sink = self.sink.clone();
         self.tasks.spawn(async move {
             let mut changes = pin!(changes::<W>(source.clone()));
@@ -249,7 +295,7 @@ impl Watches<'_> {
     }
 }
 
-fn stored(target: Target, metadata: &Meta, status: &Value) -> Option<WriterInput> {
+fn stored<A>(target: Target, metadata: &Meta<A>, status: &Value) -> Option<WriterInput> {
     Some(WriterInput::Stored(
         Stored::new(target, metadata, status).into(),
     ))

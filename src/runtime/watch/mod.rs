@@ -120,6 +120,8 @@ fn object_id<A>(kind: Kind, metadata: &Meta<A>) -> ObjectId {
         Kind::Owner(kind) => ObjectId::Owner(kind, uid()),
         Kind::PriorityClass => ObjectId::PriorityClass(name()),
         Kind::Budget => ObjectId::Budget(key()),
+        Kind::Service => ObjectId::Service(key()),
+        Kind::Quota => ObjectId::Quota(key()),
         Kind::NodeGroup => ObjectId::NodeGroup(name()),
         Kind::Request => ObjectId::Request(key()),
         Kind::Template => ObjectId::Template(key()),

@@ -1,50 +1,123 @@
-//! PodTemplates and DaemonSets, whose meaning changes with LimitRanges and RuntimeClasses.
+//! The objects with pod templates, whose meaning changes with LimitRanges and RuntimeClasses.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
 
 use futures::StreamExt;
+use futures::stream::{BoxStream, SelectAll};
 
-use super::Sink;
 use super::changes::{Source, changes};
 use super::wire::{Change, Wire};
-use crate::api::wire::{Admission, WireDaemonSet, WireTemplate};
+use super::{Sink, object_id};
+use crate::api::wire::Admission;
 use crate::engine::{Event, Kind, Object, ObjectId};
-use crate::model::{Name, ObjectKey};
+use crate::model::{Name, ObjectKey, OrderedMap, Uid};
 
-pub async fn follow(source: Source, sink: Sink, with_daemon_sets: bool) {
-    let mut admission = Admission::default();
-    let (mut ranges, mut classes) = (Rules::new(), Rules::new());
-    let mut templates = Known::new(Kind::Template, template_event);
-    let mut daemon_sets = Known::new(Kind::DaemonSet, daemon_set_event);
-    let mut range_changes = pin!(changes(source.clone()));
-    let mut class_changes = pin!(changes(source.clone()));
-    let mut template_changes = pin!(changes::<WireTemplate>(source.clone()));
-    let mut daemon_set_changes = pin!(changes::<WireDaemonSet>(source));
-    loop {
-        let ready = ranges.synced && classes.synced;
-        let (mut events, mut reach) = (Vec::new(), None);
-        tokio::select! {
-            Some(change) = range_changes.next() => {
-                reach = ranges.apply(change, &mut admission.limit_ranges);
+/// Their watches, of whatever kind.
+#[derive(Default)]
+pub struct Templates(SelectAll<BoxStream<'static, (Kind, Change<Known>)>>);
+
+/// An object that the engine has been told of.
+struct Known {
+    id: ObjectId,
+    namespace: Name,
+    spec_version: (Uid, i64),
+    convert: Convert,
+}
+
+type Convert = Box<dyn Fn(&Admission) -> Option<Object> + Send + Sync>;
+
+impl Known {
+    fn event(&self, admission: &Admission) -> Event {
+        (self.convert)(admission).map_or_else(|| Event::Deleted(self.id.clone()), Event::Applied)
+    }
+}
+
+impl Templates {
+    pub fn add<W: Wire>(
+        &mut self,
+        source: &Source,
+        kind: Kind,
+        convert: fn(&W, &Admission) -> Option<Object>,
+    ) {
+        let reporter = source.clone();
+        let known = move |wire: W| {
+            let metadata = wire.metadata();
+            let (id, namespace) = (object_id(kind, metadata), metadata.namespace.clone());
+            let spec_version = (metadata.uid(), metadata.generation);
+            if matches!(kind, Kind::Owner(_)) && convert(&wire, &Admission::default()).is_none() {
+                reporter.reject::<W>(&id);
             }
-            Some(change) = class_changes.next() => {
-                reach = classes.apply(change, &mut admission.runtime_classes);
+            let convert = Box::new(move |admission: &Admission| convert(&wire, admission));
+            Known {
+                id,
+                namespace,
+                spec_version,
+                convert,
             }
-            Some(change) = template_changes.next(), if ready => {
-                events.extend(templates.apply(change, &admission));
+        };
+        let changes = changes::<W>(source.clone()).map(move |change| (kind, change.map(&known)));
+        self.0.push(changes.boxed());
+    }
+
+    pub async fn follow(mut self, source: Source, sink: Sink) {
+        let (mut admission, mut known) = (Admission::default(), OrderedMap::default());
+        let (mut ranges, mut classes) = (Rules::new(), Rules::new());
+        let mut range_changes = pin!(changes(source.clone()));
+        let mut class_changes = pin!(changes(source));
+        loop {
+            let (mut events, mut reach) = (Vec::new(), None);
+            tokio::select! {
+                Some(change) = range_changes.next() => {
+                    reach = ranges.apply(change, &mut admission.limit_ranges);
+                }
+                Some(change) = class_changes.next() => {
+                    reach = classes.apply(change, &mut admission.runtime_classes);
+                }
+                Some((kind, change)) = self.0.next(), if ranges.synced && classes.synced => {
+                    events.extend(apply(&mut known, kind, change, &admission));
+                }
+                else => return,
             }
-            Some(change) = daemon_set_changes.next(), if ready && with_daemon_sets => {
-                events.extend(daemon_sets.apply(change, &admission));
+            if let Some(Reach(namespace)) = reach {
+                let reached = known
+                    .values()
+                    .filter(|it| namespace.is_empty() || it.namespace == namespace);
+                events.extend(reached.map(|it| it.event(&admission)));
             }
-            else => return,
+            for event in events {
+                sink.send(event).await;
+            }
         }
-        if let Some(reach) = reach {
-            events.extend(templates.again(&reach, &admission));
-            events.extend(daemon_sets.again(&reach, &admission));
+    }
+}
+
+fn apply(
+    known: &mut OrderedMap<ObjectId, Known>,
+    kind: Kind,
+    change: Change<Known>,
+    admission: &Admission,
+) -> Option<Event> {
+    if matches!(change, Change::Listing | Change::Absent) {
+        known.retain(|id, _| id.kind() != kind);
+    }
+    match change {
+        Change::Listing => Some(Event::Listing(kind)),
+        Change::Listed => Some(Event::Listed(kind)),
+        Change::Absent => Some(Event::Absent(kind)),
+        Change::Deleted(gone) => {
+            known.swap_remove(&gone.id);
+            Some(Event::Deleted(gone.id))
         }
-        for event in events {
-            sink.send(event).await;
+        Change::Applied(new) => {
+            // A DaemonSet's status changes with every node.
+            let is_same = kind == Kind::DaemonSet
+                && known
+                    .get(&new.id)
+                    .is_some_and(|old| old.spec_version == new.spec_version);
+            let event = (!is_same).then(|| new.event(admission));
+            known.insert(new.id.clone(), new);
+            event
         }
     }
 }
@@ -89,60 +162,4 @@ impl<W: Wire> Rules<W> {
         };
         reach
     }
-}
-
-fn template_event(template: &WireTemplate, admission: &Admission) -> Event {
-    Event::Applied(Object::Template(template.to_model(admission).into()))
-}
-
-fn daemon_set_event(set: &WireDaemonSet, admission: &Admission) -> Event {
-    match set.pod_shape(admission) {
-        Some(shape) => Event::Applied(Object::DaemonSet(set.metadata.uid(), shape.into())),
-        None => Event::Deleted(ObjectId::DaemonSet(set.metadata.uid())),
-    }
-}
-
-/// The objects of one kind that the engine has been told of.
-struct Known<W> {
-    kind: Kind,
-    event: fn(&W, &Admission) -> Event,
-    objects: BTreeMap<ObjectKey, W>,
-}
-
-impl<W: Wire> Known<W> {
-    fn new(kind: Kind, event: fn(&W, &Admission) -> Event) -> Self {
-        let objects = BTreeMap::new();
-        Self {
-            kind,
-            event,
-            objects,
-        }
-    }
-
-    fn apply(&mut self, change: Change<W>, admission: &Admission) -> Option<Event> {
-        match &change {
-            Change::Listing | Change::Absent => self.objects.clear(),
-            Change::Listed => {}
-            Change::Deleted(wire) => drop(self.objects.remove(&wire.metadata().key())),
-            Change::Applied(wire) => {
-                let old = self.objects.insert(wire.metadata().key(), wire.clone());
-                // A DaemonSet's status changes with every node.
-                if self.kind == Kind::DaemonSet && old.is_some_and(|old| same_spec(&old, wire)) {
-                    return None;
-                }
-            }
-        }
-        Some(change.into_event(self.kind, |wire| (self.event)(&wire, admission)))
-    }
-
-    fn again(&self, reach: &Reach, admission: &Admission) -> impl Iterator<Item = Event> {
-        (self.objects.iter())
-            .filter(move |(key, _)| reach.0.is_empty() || key.namespace == reach.0)
-            .map(move |(_, wire)| (self.event)(wire, admission))
-    }
-}
-
-fn same_spec<W: Wire>(a: &W, b: &W) -> bool {
-    let (a, b) = (a.metadata(), b.metadata());
-    a.uid == b.uid && a.generation == b.generation
 }

@@ -40,6 +40,18 @@ pub enum Change<W> {
     Deleted(W),
 }
 
+impl<W> Change<W> {
+    pub fn map<T>(self, convert: impl FnOnce(W) -> T) -> Change<T> {
+        match self {
+            Self::Listing => Change::Listing,
+            Self::Listed => Change::Listed,
+            Self::Absent => Change::Absent,
+            Self::Applied(wire) => Change::Applied(convert(wire)),
+            Self::Deleted(wire) => Change::Deleted(convert(wire)),
+        }
+    }
+}
+
 /// An API group and a kind.
 pub type GroupKind = (String, String);
 
@@ -122,6 +134,8 @@ slim_forms! {
     WireJob = Watched::required::<Job>();
     WirePriorityClass = Watched::required::<PriorityClass>();
     WireBudget = Watched::required::<PodDisruptionBudget>();
+    WireService = Watched::required::<core::Service>();
+    WireQuota = Watched::required::<core::ResourceQuota>();
 
     WireNodeGroup = Watched::optional::<NodeGroup>(&[]);
     WireRequest = Watched::optional::<ProvisioningRequest>(&[]);
@@ -158,6 +172,13 @@ slim_forms! {
     WireOwner<PyTorchJobSpec>, api_version = Watched::foreign("kubeflow.org", "PyTorchJob", &["v1"]);
     WireOwner<MpiJobSpec>, api_version = Watched::foreign("kubeflow.org", "MPIJob", &["v2beta1", "v1"]);
     WireOwner<RayClusterSpec>, api_version = Watched::foreign("ray.io", "RayCluster", &["v1"]);
+    WireOwner<RayJobSpec>, api_version = Watched::foreign("ray.io", "RayJob", &["v1"]);
+    WireOwner<SparkApplicationSpec>, api_version =
+        Watched::foreign("sparkoperator.k8s.io", "SparkApplication", &["v1beta2"]);
+    WireOwner<TrainJobSpec>, api_version = Watched::foreign("trainer.kubeflow.org", "TrainJob", &["v1alpha1"]);
+    WireOwner<ReplicaSetSpec>, api_version = Watched::foreign("apps", "ReplicaSet", &["v1"]);
+    WireOwner<DeploymentSpec>, api_version = Watched::foreign("apps", "Deployment", &["v1"]);
+    WireOwner<CronJobSpec>, api_version = Watched::foreign("batch", "CronJob", &["v1"]);
 }
 
 #[cfg(test)]

@@ -22,7 +22,7 @@ use super::{Lane, WriterInput};
 use crate::api::names::MUSTER;
 use crate::api::writes::{self, Happening, Target, Write};
 use crate::controllers::node_group;
-use crate::engine::{Binding, Bound, Effect, Event, Eviction, PodCondition, ScalingEvent};
+use crate::engine::{Binding, Bound, Effect, Event, Eviction, PodCondition, ScalingEvent, Warning};
 use crate::model::{Name, PodRef, Uid};
 use crate::runtime::metrics::Metrics;
 use crate::runtime::provider_calls::ProviderCalls;
@@ -161,6 +161,7 @@ impl Lanes {
             Effect::Nominate(pod, node) => retried.add(RetriedWrite::Nominate(pod, node), now),
             Effect::Evict(eviction) => self.evict(eviction, now),
             Effect::Note(scaling_event) => self.note(scaling_event),
+            Effect::Warn(warning) => self.warn(*warning),
             Effect::Devices(effect) => self.accept_device_effect(*effect, now),
             Effect::Volumes(effect) => self.accept_volume_effect(*effect),
             Effect::Forget(uid) => {
@@ -349,6 +350,25 @@ impl Lanes {
             info!(%group, "{}", news.note);
         }
         self.record(happening(Target::node_group(group, uid), news));
+    }
+
+    fn warn(&mut self, Warning { pod, node, event }: Warning) {
+        info!(pod = %pod.key, "{}", event.message);
+        for regarding in node
+            .map(Target::node)
+            .into_iter()
+            .chain([Target::from(&pod)])
+        {
+            self.record(Happening {
+                regarding,
+                at: Timestamp::now(),
+                warning: true,
+                action: "Scheduling",
+                reason: event.reason.clone(),
+                note: event.message.to_string(),
+                reporter: pod.scheduler.clone(),
+            });
+        }
     }
 
     fn record_for_pod(

@@ -33,7 +33,7 @@ pub struct Stored {
 }
 
 impl Stored {
-    pub fn new(target: Target, metadata: &Meta, status: &Value) -> Self {
+    pub fn new<A>(target: Target, metadata: &Meta<A>, status: &Value) -> Self {
         Self {
             target,
             resource_version: metadata.resource_version.clone(),

@@ -185,7 +185,7 @@ impl RetriedWrite {
                 warn!(pod = %own.pod.key, error, "cannot evict")
             }
             Self::Group(write) => {
-                warn!(group = %write.key(), error, "cannot write the PodGroup of an owner's gang")
+                warn!(group = %write.key(), error, "cannot write the PodGroup")
             }
         }
     }

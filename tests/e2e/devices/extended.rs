@@ -72,3 +72,16 @@ fn a_restart_deletes_the_claim_that_an_attempt_left() {
     cluster.await_bound("p");
     assert_eq!(recorded(&cluster, "p")["resourceClaimName"], claim);
 }
+
+#[test]
+fn an_init_container_uses_the_devices_of_the_container_after_it() {
+    let cluster = with_extended_class([gpus("a", 2)]);
+    let init = json!({"name": "fetch", "image": "none", "resources": {"limits": {GPU: 1}}});
+    cluster.create(pod("p").gpus(2).spec(json!({"initContainers": [init]})));
+    assert_eq!(cluster.await_bound("p"), "a");
+    assert_eq!(devices_of(&await_extended_claim(&cluster)).len(), 2);
+    let mappings = recorded(&cluster, "p")["requestMappings"].take();
+    let of = |key| Vec::from_iter(mappings.as_array().unwrap().iter().map(|it| &it[key]));
+    assert_eq!(of("containerName"), ["fetch", "main"]);
+    assert_eq!(of("requestName")[0], of("requestName")[1]);
+}

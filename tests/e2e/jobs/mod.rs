@@ -1,8 +1,15 @@
 //! Jobs that were written for other schedulers, or for none.
 
 mod dialects;
+mod near_misses;
 mod owners;
+mod roles;
+mod services;
+mod stages;
+mod volcano;
 
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::Value;
 
@@ -96,4 +103,43 @@ fn running(cluster: &Cluster, prefix: &str) -> Vec<String> {
 fn await_running(cluster: &Cluster, prefix: &str, count: usize) -> Vec<String> {
     eventually_eq(|| running(cluster, prefix).len(), count);
     running(cluster, prefix)
+}
+
+fn asking(pod: Draft<Pod>) -> Draft<Pod> {
+    annotated(pod, "scheduling.muster.dev/gang", "true")
+}
+
+fn template(pod: Draft<Pod>) -> Value {
+    plain_template(asking(pod))
+}
+
+fn plain_template(pod: Draft<Pod>) -> Value {
+    let mut template = json!(pod.label("app", "a").into_object());
+    json!({"metadata": {"labels": template["metadata"]["labels"].take(), "annotations": template["metadata"]["annotations"].take()}, "spec": template["spec"].take()})
+}
+
+/// The groups of an owner, such as `Job/train`.
+fn groups_of(cluster: &Cluster, owner: &str) -> Vec<PodGroup> {
+    let mut groups = cluster.list::<PodGroup>();
+    groups.retain(|group| group.annotations()["scheduling.muster.dev/derived-from"] == owner);
+    groups
+}
+
+fn minimums(cluster: &Cluster, owner: &str) -> Vec<i32> {
+    let groups = groups_of(cluster, owner).into_iter();
+    let mut all = Vec::from_iter(groups.map(|g| g.spec.scheduling_policy.gang.unwrap().min_count));
+    all.sort();
+    all
+}
+
+/// A Deployment or a StatefulSet, which must be deleted before the test ends.
+fn replicas<K: Kind>(name: &str, count: usize, pod: Draft<Pod>) -> Draft<K> {
+    let template = plain_template(pod.spec(json!({"restartPolicy": "Always"})));
+    Draft::new(name).spec(
+        json!({"replicas": count, "selector": {"matchLabels": {"app": "a"}}, "template": template}),
+    )
+}
+
+fn with_metadata<K: Kind>(object: Draft<K>, metadata: Value) -> Draft<K> {
+    object.with(json!({"metadata": metadata}))
 }

@@ -1,32 +1,6 @@
 //! Gangs derived from owners. Jobs and StatefulSets have their real controllers.
 
-use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::batch::v1::Job;
-
 use super::*;
-
-fn asking(pod: Draft<Pod>) -> Draft<Pod> {
-    annotated(pod, "scheduling.muster.dev/gang", "true")
-}
-
-fn template(pod: Draft<Pod>) -> Value {
-    let mut template = json!(asking(pod).label("app", "a").into_object());
-    json!({"metadata": {"labels": template["metadata"]["labels"].take(), "annotations": template["metadata"]["annotations"].take()}, "spec": template["spec"].take()})
-}
-
-/// The groups of an owner, such as `Job/train`.
-fn groups_of(cluster: &Cluster, owner: &str) -> Vec<PodGroup> {
-    let mut groups = cluster.list::<PodGroup>();
-    groups.retain(|group| group.annotations()["scheduling.muster.dev/derived-from"] == owner);
-    groups
-}
-
-fn minimums(cluster: &Cluster, owner: &str) -> Vec<i32> {
-    let groups = groups_of(cluster, owner).into_iter();
-    let mut all = Vec::from_iter(groups.map(|g| g.spec.scheduling_policy.gang.unwrap().min_count));
-    all.sort();
-    all
-}
 
 #[test]
 fn a_job_starts_whole_and_its_smaller_last_wave_too() {
@@ -66,7 +40,7 @@ fn a_parallel_stateful_set_grows_whole_and_an_ordered_one_does_not_deadlock() {
         })));
         await_running(&cluster, name, 2);
     }
-    assert_eq!(groups_of(&cluster, "StatefulSet/ordered"), []);
+    assert_eq!(minimums(&cluster, "StatefulSet/ordered"), [1]);
 
     cluster.patch::<StatefulSet>("wide", json!({"spec": {"replicas": 4}}));
     eventually_eq(|| minimums(&cluster, "StatefulSet/wide"), [4]);
@@ -168,4 +142,113 @@ fn operators_jobs_are_gangs_though_their_definitions_come_after_muster() {
     cluster.await_message("late", "PodGroupNotFound", Refusal::MESSAGE);
     refusal.lift(&cluster);
     cluster.await_reason("late", "WaitingForMembers");
+}
+
+#[test]
+fn annotations_set_the_groups_fields_and_a_change_holds_from_the_next_start() {
+    let cluster = Cluster::start();
+    cluster.create(priority_class("batch", 0));
+    let marks = |pairs: &[(&str, &str)]| {
+        let pairs = pairs
+            .iter()
+            .map(|(key, value)| (format!("scheduling.muster.dev/{key}"), *value));
+        json!({"annotations": Value::from_iter(pairs)})
+    };
+    let all = marks(&[
+        ("topology", "zone, rack=Preferred"),
+        ("disruption-mode", "all"),
+        ("provisioning", "false"),
+        ("preemption-policy", "Never"),
+        ("priority-class-name", "batch"),
+        ("min-count", "1"),
+    ]);
+    let spec = json!({"parallelism": 2, "template": plain_template(pod("").gpus(8))});
+    cluster.create(with_metadata(Draft::<Job>::new("train").spec(spec), all));
+    let group = || groups_of(&cluster, "Job/train").pop();
+    assert_eq!(
+        json!(eventually("the group", group).spec),
+        json!({
+            "schedulingPolicy": {"gang": {"minCount": 1}},
+            "schedulingConstraints": {"topology": [{"key": "zone", "mode": "Required"}, {"key": "rack", "mode": "Preferred"}]},
+            "disruptionMode": {"all": {}},
+            "provisioning": {"enabled": false},
+            "preemptionPolicy": "Never",
+            "priorityClassName": "batch",
+        })
+    );
+    cluster.create_all(gpu_nodes(2));
+    cluster.settle();
+    assert_eq!(running(&cluster, "train"), [""; 0], "no node has a zone");
+
+    let changed = marks(&[("topology", "zone=Preferred"), ("provisioning", "true")]);
+    cluster.patch::<Job>("train", json!({"metadata": changed}));
+    await_running(&cluster, "train", 2);
+    let spec = group().unwrap().spec;
+    assert_eq!(
+        (
+            spec.scheduling_constraints.unwrap().topology.len(),
+            spec.provisioning.unwrap().enabled
+        ),
+        (1, true)
+    );
+}
+
+/// What a kubelet reports of a pod that exits with 0 as its node shuts down, whatever its `restartPolicy`.
+fn shut_down(cluster: &Cluster, pod: &str) {
+    eventually_eq(
+        || json!(cluster.get::<Pod>(pod))["status"]["phase"].take(),
+        "Running",
+    );
+    let status = json!({"status": {"phase": "Succeeded"}}).to_string();
+    cluster.kubectl(&[
+        "patch",
+        "pod",
+        pod,
+        "--subresource=status",
+        "--type=merge",
+        "--patch",
+        &status,
+    ]);
+}
+
+#[test]
+fn members_that_exit_with_0_as_their_nodes_shut_down_are_replaced_together() {
+    let mut cluster = Cluster::start();
+    cluster.create_all(gpu_nodes(4));
+    let set = replicas::<StatefulSet>("set", 3, asking(pod("").gpus(8)));
+    cluster.create(set.spec(json!({"podManagementPolicy": "Parallel"})));
+    await_running(&cluster, "set", 3);
+    let stopped = ["set-0", "set-1"].map(|name| cluster.get::<Pod>(name).unwrap());
+    for pod in &stopped {
+        cluster.kubectl(&["cordon", &cluster.await_bound(&pod.name_any())]);
+    }
+    cluster.settle();
+    // The first replacement could take the spare node, so it must not come before the second has ended.
+
+    cluster.muster().kill();
+    ["set-0", "set-1"]
+        .iter()
+        .for_each(|pod| shut_down(&cluster, pod));
+    for old in &stopped {
+        eventually("the replacement", || {
+            cluster
+                .get::<Pod>(&old.name_any())
+                .filter(|it| it.uid() != old.uid())
+        });
+    }
+    cluster.start_muster(&[]);
+    cluster.await_message("set-0", "Unschedulable", "needs room for 2 members");
+
+    cluster.create_all(gpu_nodes(5).skip(4));
+    await_running(&cluster, "set", 3);
+    shut_down(&cluster, "set-2");
+    let group = groups_of(&cluster, "StatefulSet/set").remove(0).name_any();
+    cluster.settle();
+    assert!(
+        cluster
+            .status_history(&group)
+            .iter()
+            .all(|it| it.pods.succeeded == 0)
+    );
+    cluster.delete::<StatefulSet>("set");
 }

@@ -1,5 +1,7 @@
 //! Jobs whose ranks need each other.
 
+use k8s_openapi::api::apps::v1::StatefulSet;
+
 use super::rig::*;
 use crate::support::*;
 
@@ -57,4 +59,39 @@ fn an_indexed_job_waits_for_all_its_gpus_and_its_ranks_find_each_other() {
     }));
     gpus.sort();
     assert_eq!(gpus, ["ring-0/gpu-0", "ring-0/gpu-1", "ring-1/gpu-0"]);
+}
+
+#[test]
+#[ignore = "needs root: run `just real-e2e`"]
+fn a_job_in_stages_starts_with_room_for_all_and_keeps_it_while_its_first_pod_gets_ready() {
+    let (scenario, [a, b]) = Scenario::start("stages");
+    let _first = DevicePlugin::start(&a, 1);
+    let probe = json!({"exec": {"command": ["test", "-e", "/tmp/ready"]}, "periodSeconds": 1});
+    let replica = scenario
+        .pod("set", "trap exit TERM; sleep 600 & wait")
+        .gpus(1)
+        .label("app", "set");
+    let replica = replica
+        .container(json!({"readinessProbe": probe}))
+        .spec(json!({"restartPolicy": "Always"}));
+    let replica = json!(replica.into_object());
+    let marks = json!({"annotations": {"scheduling.muster.dev/gang": "true"}});
+    scenario.create(
+        Draft::<StatefulSet>::new("set")
+            .with(json!({"metadata": marks}))
+            .spec(json!({
+                "replicas": 2,
+                "selector": {"matchLabels": {"app": "set"}},
+                "template": {"metadata": {"labels": {"app": "set"}}, "spec": replica["spec"]},
+            })),
+    );
+    scenario.await_no_room("set", 1);
+
+    let _second = DevicePlugin::start(&b, 1);
+    scenario.await_phase("set", 1, "Running");
+    scenario.create(scenario.pod("stranger", "sleep 600").gpus(1));
+    scenario.await_no_room("stranger", 1);
+    scenario.kubectl(&["exec", "set-0", "--", "touch", "/tmp/ready"]);
+    scenario.await_phase("set", 2, "Running");
+    assert_eq!(node_of(&scenario.pods("stranger")[0]), None);
 }

@@ -23,7 +23,7 @@ pub use k8s_openapi::api::core::v1::{Node, Pod};
 pub use kube::ResourceExt;
 pub use serde_json::json;
 
-pub use self::cluster::Cluster;
+pub use self::cluster::{Cluster, Kind};
 pub use self::devices::*;
 pub use self::faults::Refusal;
 pub use self::muster::{SERVICE_ACCOUNT, muster_command};

@@ -151,6 +151,7 @@ async fn copy(client: &Client, pod: &Value) -> WireTemplate {
         owners: vec![(example.key.name.clone(), example.uid.clone())],
         foreign_version: None,
         pod_sets: vec![crate::model::NewPodSet {
+            template: None,
             example,
             count: 1,
             domain: Default::default(),

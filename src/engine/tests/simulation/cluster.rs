@@ -74,6 +74,9 @@ impl History {
 
     fn add_like(&mut self, name: &str, ObservedPod { pod, shape, .. }: ObservedPod) {
         match pod.request {
+            None if pod.task.is_some() => self.world.add_pod_with(name, shape, |new| {
+                (new.task, new.part, new.priority) = (pod.task, pod.part, pod.priority);
+            }),
             Some(request) => self.add_consumer(name, shape, pod.priority, request),
             None => self.add_pod(name, shape, pod.priority, !pod.claims.is_empty()),
         }
@@ -180,6 +183,8 @@ impl History {
                 let phase =
                     self.dice
                         .of(&[PodPhase::Failed, PodPhase::Failed, PodPhase::Succeeded]);
+                let is_stopped = self.features.jobs && self.dice.one_in(3);
+                let phase = if is_stopped { PodPhase::Stopped } else { phase };
                 self.note(format_args!("{name} ends as {phase:?}"));
                 self.end_pod(&name, phase);
                 let replacement = self.name(&format!("{}-r", old.pod.group.as_ref()?));
@@ -208,6 +213,15 @@ impl History {
 
     fn recreate_group(&mut self) -> Option<()> {
         let (name, old) = self.dice.pick(self.world.groups.clone())?;
+        if !old.tasks.is_empty() || old.stages.is_some() {
+            self.note(format_args!("gang {name} is made again as it was"));
+            self.judge.upset();
+            self.world.delete_group(&name);
+            self.world.add_group_with(&name, old.min_count, |it| {
+                (it.tasks, it.stages) = (old.tasks, old.stages)
+            });
+            return Some(());
+        }
         let minimum = (old.min_count + self.dice.below(3) as u32 - 1).max(1);
         self.note(format_args!(
             "gang {name} is made again with minimum {minimum}"
@@ -221,6 +235,7 @@ impl History {
     fn lose_node(&mut self) -> Option<()> {
         let (name, node) = self.dice.pick(self.world.nodes.clone())?;
         self.note(format_args!("node {name} is lost"));
+        self.judge.upset();
         for cloud in self.world.market.clouds.values_mut() {
             cloud.machines.retain(|(machine, _)| *machine != name);
         }
@@ -316,7 +331,9 @@ impl History {
             .map(|pod| pod.key.name.clone())
         {
             Some(name) => self.delete_pod(&name),
-            None => return self.features.devices && self.drive_device().is_some(),
+            None => {
+                return self.operate() || (self.features.devices && self.drive_device().is_some());
+            }
         }
         true
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::History;
 use super::cluster::{DEVICES_PER_NODE, MAX_SIZE, is_pending, is_running};
 use crate::engine::tests::world::PARTIAL_GANG_TIMEOUT;
-use crate::model::{Group, NodeSpec, ObservedPod, Origin, Phase, Pod, Shape};
+use crate::model::{Group, NodeSpec, ObservedPod, Origin, Phase, Pod, Shape, Task};
 use crate::planner::tests::builders::{GPU, node};
 use crate::planner::tests::checker::{most_that_fit, objection};
 
@@ -76,7 +76,63 @@ impl History {
 
     fn missing(&self, group: &Group) -> usize {
         let counted = self.running(group) + group.stored_run.succeeded as usize;
-        (group.min_count as usize).saturating_sub(counted)
+        let of_tasks = group.tasks.iter().map(|task| self.missing_of(group, task));
+        (group.min_count as usize)
+            .saturating_sub(counted)
+            .max(of_tasks.sum())
+    }
+
+    fn missing_of(&self, group: &Group, task: &Task) -> usize {
+        let running = self
+            .members(group)
+            .filter(|it| is_running(it) && it.task.as_ref() == Some(&task.name));
+        let succeeded = self
+            .judge
+            .task_successes(&group.key.name, &task.name)
+            .min(group.stored_run.succeeded as usize);
+        (task.minimum as usize).saturating_sub(running.count() + succeeded)
+    }
+
+    /// For a gang that has tasks or stages, one choice of pods with which it would start, if it has that.
+    fn enough_for(&self, group: &Group) -> Option<Vec<Shape>> {
+        let pending = || {
+            (self.world.pods.values())
+                .filter(|it| is_pending(&it.pod) && it.pod.group.as_ref() == Some(&group.key.name))
+        };
+        let mut shapes = Vec::new();
+        for task in &group.tasks {
+            // A waiting head is always needed, and any success may be of the run before.
+            let running = self
+                .members(group)
+                .filter(|it| is_running(it) && it.task.as_ref() == Some(&task.name));
+            let missing = (task.minimum as usize).saturating_sub(running.count());
+            let own = Vec::from_iter(
+                pending()
+                    .filter(|it| it.pod.task.as_ref() == Some(&task.name))
+                    .take(missing),
+            );
+            shapes.extend(
+                Some(own)
+                    .filter(|it| it.len() == missing)?
+                    .into_iter()
+                    .map(with_device),
+            );
+        }
+        if let Some(stages) = &group.stages {
+            let is_first = stages.pod_sets[0].group == group.key.name;
+            let waits_for_first = self
+                .pods()
+                .any(|it| is_pending(it) && it.group.as_ref() == Some(&stages.pod_sets[0].group));
+            shapes.extend(pending().map(with_device));
+            let later = &stages.pod_sets[1];
+            let template = &later.template.as_ref()?.template.shape;
+            shapes.extend(vec![
+                template.clone();
+                later.count as usize * usize::from(is_first)
+            ]);
+            (is_first || !waits_for_first).then_some(())?;
+        }
+        (pending().count() >= self.missing(group) && !shapes.is_empty()).then_some(shapes)
     }
 
     fn shapes_on(&self, node: &NodeSpec) -> Vec<Shape> {
@@ -236,6 +292,26 @@ impl History {
                 .group
                 .as_ref()
                 .map(|name| &self.world.groups[name.as_str()]);
+            if let Some(group) = group.filter(|it| {
+                (!it.tasks.is_empty() || it.stages.is_some())
+                    && self
+                        .members(it)
+                        .any(|it| is_pending(it) && it.task.is_some())
+                    && (self.missing(it) > 0
+                        || self.running(it) == 0
+                        || self.members(it).any(|it| is_pending(it) && it.leads()))
+            }) {
+                let enough = self.enough_for(group).filter(|it| {
+                    most_that_fit(&nodes, &mut on.clone(), &Vec::from_iter(it)) == it.len()
+                });
+                assert!(
+                    enough.is_none(),
+                    "{} could run: {:?}",
+                    pod.key,
+                    pod.condition
+                );
+                continue;
+            }
             let is_fellow = |other: &&Group| {
                 group.is_some_and(|own| {
                     own.uid == other.uid || (own.role.is_some() && own.role == other.role)
@@ -268,10 +344,8 @@ impl History {
                     .iter()
                     .map(|pod| with_device(&self.world.pods[pod.key.name.as_str()])),
             );
-            // Members beyond the minimum buy nothing.
-            let usable = nodes.len() - if is_surplus { headroom as usize } else { 0 };
-            let room =
-                || most_that_fit(&nodes[..usable], &mut on.clone(), &Vec::from_iter(&shapes));
+
+            let room = || most_that_fit(&nodes, &mut on.clone(), &Vec::from_iter(&shapes));
             // A role with members to spare is not searched together with the others, and says so.
             let has_spares = |(group, missing): (&&Group, &usize)| {
                 self.members(group).filter(|pod| is_pending(pod)).count() > *missing

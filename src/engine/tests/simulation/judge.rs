@@ -1,5 +1,6 @@
 //! The promises that must hold at every step. It looks at no state of the engine's.
 
+mod jobs;
 mod requests;
 
 use std::collections::BTreeSet;
@@ -30,6 +31,10 @@ pub struct Judge {
     started_whole: Set<Uid>,
     /// By a user's request, the pods that were known to name it while they were not terminating.
     consumers: Map<Uid, Set<Uid>>,
+    /// By group and task, likewise.
+    task_successes: Map<(Name, Option<Name>), Set<Uid>>,
+    /// How often something has happened that no hold stops.
+    upsets: usize,
     pub evictions: usize,
 }
 
@@ -127,7 +132,13 @@ impl Judge {
         self.process = Process::default();
     }
 
+    /// A node has been lost, or a group made again.
+    pub fn upset(&mut self) {
+        self.upsets += 1;
+    }
+
     pub fn excuse(&mut self, node: &Name, pod: Option<&PodRef>) {
+        self.upsets += 1;
         self.raced_nodes.insert(node.clone());
         self.raced_pods.extend(pod.map(|pod| pod.uid.clone()));
     }
@@ -196,6 +207,7 @@ impl Judge {
                         old => {
                             self.check_place(world, binding);
                             self.check_record(binding);
+                            self.check_stages(world, binding);
                             begun.extend(old.is_none().then_some(uid));
                         }
                     }
@@ -288,6 +300,7 @@ impl Judge {
             process.placed(group) + self.successes(&group.key.name) >= group.min_count as usize
         };
         assert!(is_met(own), "{name} is started in part");
+        self.check_tasks(own);
         if gang_set
             .iter()
             .all(|group| is_new(group) && self.successes(&group.key.name) == 0)
@@ -395,6 +408,11 @@ impl Judge {
                 .clone()
                 .filter(|_| pod.phase == PodPhase::Succeeded)
             {
+                (self
+                    .task_successes
+                    .entry((group.clone(), pod.task.clone()))
+                    .or_default())
+                .insert(pod.uid.clone());
                 self.successes
                     .entry(group)
                     .or_default()

@@ -1,12 +1,13 @@
 //! Seeded histories of the real engine in a world where everything fails.
 //!
-//! Users, machines and Kueue act ([`cluster`], [`kueue`]), and writes and watches lag, fail and are cut off
+//! Users, machines and operators act ([`cluster`], [`jobs`], [`kueue`]), and writes and watches lag, fail and are cut off
 //! ([`driver`]). Each decision is judged by what the engine had been told, and the cluster by what is
 //! true ([`judge`]). Then the faults stop, and all must come right ([`ending`]).
 
 mod cluster;
 mod driver;
 mod ending;
+mod jobs;
 mod judge;
 mod kueue;
 
@@ -67,6 +68,8 @@ struct Features {
     market: bool,
     /// Pods consume users' requests.
     kueue: bool,
+    /// Gangs with tasks, and jobs that start in stages.
+    jobs: bool,
     devices: bool,
     priorities: bool,
     roles: bool,
@@ -89,6 +92,8 @@ struct History {
     /// Whether faults have stopped.
     calm: bool,
     names: u32,
+    /// The jobs whose operators have yet to make their later pods.
+    staged: Vec<jobs::StagedJob>,
     /// For a failure to show.
     log: Vec<String>,
 }
@@ -103,6 +108,7 @@ impl History {
             rules,
             market: kueue || (!rules && dice.one_in(2)),
             kueue,
+            jobs: !kueue && seed.is_multiple_of(7),
             devices: !rules && dice.one_in(2),
             priorities: dice.one_in(2),
             roles: dice.one_in(4),
@@ -121,6 +127,7 @@ impl History {
             orphans: Vec::new(),
             calm: false,
             names: 0,
+            staged: Vec::new(),
             log: vec![format!("{features:?}")],
         }
     }
@@ -131,6 +138,7 @@ impl History {
         for _ in 0..10 + self.dice.below(50) {
             match self.dice.below(20) {
                 0..=4 if self.features.kueue && !self.dice.one_in(4) => self.play_kueue(),
+                0..=4 if self.features.jobs && !self.dice.one_in(3) => self.submit_job(),
                 0..=4 => self.submit(),
                 5..=8 => self.disturb(),
                 9..=14 => self.stumble_on(),

@@ -61,6 +61,7 @@ pub fn apart(key: &str, app: &str) -> AffinityTerms {
 
 pub fn spread(key: &str, app: &str, edit: impl FnOnce(&mut Spread)) -> AffinityTerms {
     let mut spread = Spread {
+        is_default: false,
         term: term(key, app),
         max_skew: 1,
         min_domains: 1,
@@ -152,6 +153,7 @@ fn any_terms() -> impl Strategy<Value = AffinityTerms> {
             required: kind > 0,
             honors_affinity,
             honors_taints,
+            is_default: false,
         },
     );
     let preferred = few((-100..100, any_term()));

@@ -6,7 +6,7 @@ use super::*;
 use crate::model::{Counts, GroupReport, NodeGroupReport, ObjectKey, Phase, RunRecord};
 
 fn stored(name: &str, version: &str) -> Stored {
-    let metadata = Meta {
+    let metadata: Meta = Meta {
         resource_version: version.into(),
         ..Meta::default()
     };
@@ -121,6 +121,8 @@ fn only_the_first_news_of_a_completed_start_skips_the_linger() {
     statuses.store(stored("g", "1"), now);
     let lingers = |statuses: &mut Statuses, run, held| {
         let report = GroupReport {
+            awaits_admission: false,
+            held_until: None,
             key: ObjectKey::new("default", "g"),
             uid: Uid("g".into()),
             generation: 1,

@@ -75,6 +75,11 @@ fn follow(workload: &mut Workload, request: &ProvisioningRequest, queues: &Queue
 /// The templates come first, and pass to the request once that exists.
 fn create(workload: &Workload, name: &str, queues: &Queues, apis: &Apis) {
     let template_name = |pod_set: &str| format!("ppt-{name}-{pod_set}");
+    // Those of an earlier request of this name are about to be collected.
+    let exists = |name: String| block_on(apis.templates.get_opt(&name)).unwrap().is_some();
+    if (workload.pod_sets.iter()).any(|set| exists(template_name(&set.name))) {
+        return;
+    }
     for set in &workload.pod_sets {
         let mut template = set.template.clone();
         template["spec"]["nodeSelector"] =
@@ -85,10 +90,7 @@ fn create(workload: &Workload, name: &str, queues: &Queues, apis: &Apis) {
             .label(MANAGED, "true")
             .with(json!({"template": template}))
             .into_object();
-        match block_on(apis.templates.create(&PostParams::default(), &template)) {
-            Err(kube::Error::Api(status)) if status.is_already_exists() => {}
-            outcome => drop(outcome.unwrap()),
-        }
+        block_on(apis.templates.create(&PostParams::default(), &template)).unwrap();
     }
     let pod_sets = workload.pod_sets.iter().map(
         |set| json!({"podTemplateRef": {"name": template_name(&set.name)}, "count": set.count}),

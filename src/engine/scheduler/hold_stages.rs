@@ -1,0 +1,162 @@
+//! The scheduling cycle of a job that lacks room which it held for its later pods, as after a restart.
+//!
+//! It takes only room that is free. The pods preempt or buy for themselves when they come.
+
+use std::collections::BTreeSet;
+
+use super::requeue::retry_unschedulable;
+use super::{Components, Scheduler};
+use crate::engine::context::Change;
+use crate::engine::scheduling_queue::{Position, Urgency};
+use crate::engine::stages::{Later, StagedJob};
+use crate::model::{GangId, HoldId, Holder, Occupant, OrderedSet, StagesId, Trial};
+use crate::planner::{GangSet, Planner, QueuedGang, Role};
+
+impl Scheduler {
+    pub fn enqueue_stages(&self, with: &mut Components<'_>, id: StagesId) {
+        if let Some(position) = with.stages.get(id).map(|job| position(with, job)) {
+            with.queue.activate(position);
+        }
+    }
+
+    pub(super) fn schedule_stages(
+        &mut self,
+        with: &mut Components<'_>,
+        id: StagesId,
+    ) -> Option<()> {
+        let job = with.stages.get(id)?;
+        let (position, priority, gang) = (position(with, job), job.priority, job.gang);
+        let topology = with
+            .gangs
+            .get(gang)?
+            .topology()
+            .cloned()
+            .unwrap_or_default();
+        let role = |pods: &[Later]| {
+            let mut role = Role {
+                topology: topology.clone(),
+                ..Role::default()
+            };
+            job.wanted.add_to(&mut role, pods);
+            GangSet::of(role)
+        };
+        let held = job
+            .holds()
+            .filter_map(|hold| with.cluster.held_node_id(hold));
+        let before = BTreeSet::from_iter(
+            held.chain(
+                job.record
+                    .nodes
+                    .iter()
+                    .filter_map(|it| with.cluster.node_id(it)),
+            ),
+        );
+        let before = Some(before.into_iter().collect());
+        // A reservation may have come to lie on top of its room.
+        let queued = QueuedGang {
+            priority,
+            replacing: true,
+            since: job.record.until,
+        };
+        let yielding = with.nominator.yielding_to(Urgency::Booked, &queued);
+
+        let (planner, mut trial) = with.cluster.plan();
+        (yielding.iter()).for_each(|hold| trial.suppose(Occupant::Hold(*hold), false));
+        let start = trial.checkpoint();
+        job.holds().for_each(|hold| trial.release(hold));
+        let whole = job.wanted.guesses().find(|pods| {
+            [before.clone(), None].into_iter().any(|scope| {
+                trial.scope = scope;
+                planner.plan_gang_set(&mut trial, &role(pods)).is_ok()
+            })
+        });
+        let pods = whole.cloned().unwrap_or_else(|| {
+            trial.roll_back(start);
+            fill(planner, &mut trial, job, role)
+        });
+        let (is_whole, holds) = (whole.is_some(), trial.keep(&Holder::Gang(gang)));
+
+        let displaced = (with.nominator).displaced_by(with.cluster, holds.iter().copied(), |it| {
+            yielding.contains(&it)
+        });
+        displaced
+            .into_iter()
+            .for_each(|it| with.nominator.retry(with.ctx, it));
+        let mut shaped = Vec::from_iter(
+            holds
+                .iter()
+                .filter_map(|it| Some((*it, with.cluster.hold(*it)?.shape.clone()))),
+        );
+        with.stages
+            .add_holds(with.cluster, id, &Later::take_holds(&pods, &mut shaped));
+        with.keep_within_limits(id);
+        if !holds.is_empty() {
+            with.ctx.tell(Change::GangOutdated(gang));
+            // Its later pods may have come meanwhile.
+            if with.gangs.get(gang)?.entry.is_some() {
+                with.ctx.retry(gang);
+            }
+            // The queue cannot see that this room would give way to them.
+            retry_unschedulable(with.ctx, with.gangs, with.queue, |it| {
+                it.entry.is_some_and(|it| it.queued.priority > priority)
+            });
+        }
+        if !is_whole {
+            let shapes = OrderedSet::from_iter(pods.into_iter().map(|it| it.shape));
+            with.add_unschedulable(position, shapes.into_iter().collect(), false);
+        }
+        Some(())
+    }
+}
+
+impl Components<'_> {
+    /// Has the gang's job hold this room, which then gives way as the rest of what it holds does.
+    pub(super) fn hold_for_stage(&mut self, gang: GangId, holds: Vec<HoldId>) {
+        let gang = self.gangs.get(gang).filter(|it| self.stages.is_awaited(it));
+        match gang.and_then(|it| self.stages.gather(self.cluster, it, &holds)) {
+            Some(job) => self.keep_within_limits(job),
+            None => (holds.into_iter()).for_each(|hold| self.cluster.release(hold, None)),
+        }
+    }
+    /// A job that would hold more than its namespace may holds nothing. It has still seen that all fits.
+    pub(super) fn keep_within_limits(&mut self, id: StagesId) {
+        let allowance = self
+            .stages
+            .get(id)
+            .and_then(|job| self.allowance(&job.key.namespace));
+        if let Some(limit) = allowance.and_then(|mut it| it.spend([])) {
+            let why =
+                format!("its namespace would hold more than heldPerNamespace allows of {limit}");
+            self.stages
+                .give_up(self.ctx, self.cluster, self.gangs, id, &why);
+        }
+    }
+}
+
+/// Keeps the holds that are still of use, and adds what there is room for. Returns the pods that it lacked.
+fn fill(
+    planner: &mut Planner,
+    trial: &mut Trial<'_>,
+    job: &StagedJob,
+    role: impl Fn(&[Later]) -> GangSet,
+) -> Vec<Later> {
+    let (lacking, surplus) = job.compare(&job.wanted.pods);
+    surplus.into_iter().for_each(|hold| trial.release(hold));
+    // What is free now serves any round.
+    let beside = Vec::from_iter(lacking.into_iter().map(|it| Later { round: 0, ..it }));
+    planner.fill_gang_set(trial, &role(&beside));
+    beside
+}
+
+fn position(with: &Components<'_>, job: &StagedJob) -> Position {
+    let queued = QueuedGang {
+        priority: job.priority,
+        replacing: true,
+        since: job.record.until,
+    };
+    Position {
+        urgency: Urgency::Booked,
+        key: with.cluster.framework().queue_key(&queued),
+        id: job.id.into(),
+    }
+}
