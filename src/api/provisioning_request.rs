@@ -39,7 +39,7 @@ pub mod condition {
     pub const CAPACITY_REVOKED: &str = "CapacityRevoked";
 }
 
-/// Reasons of conditions. The engine's notices bring the others.
+/// Reasons of conditions. The engine's conditions bring the others.
 pub mod reason {
     /// For `Accepted`.
     pub const ACCEPTED: &str = "Accepted";

@@ -52,7 +52,7 @@ pub use images::{ImageId, ImageSpread, Images};
 pub use job_stages::{JobStages, OwnerTemplate, Sequence, StagePods};
 pub use journal::Version;
 pub use labels::{Labels, NodeTerm, Operator, Requirement};
-pub use node::{NodeMarks, NodeSpec, Stage};
+pub use node::{Lifecycle, NodeMarks, NodeSpec};
 pub use node_group::{
     NODE_GROUP_LABEL, NodeGroup, NodeGroupReport, OrderBackoff, OrderRecord, ScalingRecord,
 };

@@ -10,7 +10,7 @@ pub struct NodeSpec {
     pub cordoned: bool,
     pub allocatable: Resources,
     /// The engine's verdict. The watch leaves it at its default.
-    pub stage: Stage,
+    pub lifecycle: Lifecycle,
 
     pub ready: bool,
     pub created: Time,
@@ -36,7 +36,7 @@ impl NodeSpec {
 
 /// Where a node is in its life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Stage {
+pub enum Lifecycle {
     /// It could be bought, and exists only in a trial.
     Hypothetical,
     /// It takes the place of a node that is on its way, until that is usable.
@@ -49,7 +49,7 @@ pub enum Stage {
     Leaving,
 }
 
-impl Stage {
+impl Lifecycle {
     /// Whether a Node object exists for it.
     pub fn is_real(self) -> bool {
         !matches!(self, Self::Hypothetical | Self::Upcoming)

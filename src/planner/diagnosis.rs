@@ -94,7 +94,7 @@ impl Verdicts {
 }
 
 fn is_real(node: &NodeView<'_>) -> bool {
-    node.spec.stage.is_real()
+    node.spec.lifecycle.is_real()
 }
 
 fn most_common(nodes: u32, mut rejections: Vec<(Rejection, u32)>) -> Arc<Diagnosis> {

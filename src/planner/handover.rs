@@ -1,7 +1,7 @@
 //! Places a gang on room that a booking holds for it.
 
 use super::{Ask, GangSet, Planner};
-use crate::model::{HoldId, Shape, Shortfall, Stage, Trial};
+use crate::model::{HoldId, Lifecycle, Shape, Shortfall, Trial};
 
 impl Planner {
     /// Like [`plan_gang_set`](Self::plan_gang_set), but the gang set may take the `booked` places, which the trial
@@ -29,7 +29,7 @@ impl Planner {
         // The members are not cut as the booking was, or must agree on a domain, so they get its room as a whole.
         let is_usable = |id: &HoldId| {
             let node = trial.hold(*id).and_then(|hold| trial.node(hold.node));
-            node.is_some_and(|node| node.spec.stage == Stage::Usable)
+            node.is_some_and(|node| node.spec.lifecycle == Lifecycle::Usable)
         };
         let usable: Vec<_> = booked.filter(is_usable).collect();
         usable.iter().for_each(|hold| trial.release(*hold));

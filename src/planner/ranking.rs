@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use fixedbitset::FixedBitSet;
 
-use crate::model::{NodeId, Stage};
+use crate::model::{Lifecycle, NodeId};
 
 /// The rank of a node without room. All others rank higher.
 pub const NO_ROOM: u32 = 0;
@@ -123,10 +123,10 @@ impl Ranking {
 
 /// Nodes that exist come before those on their way, and those before any that would have to be
 /// bought. The last two are not scored: they tie, so each fills up before the next is touched.
-pub fn rank(stage: Stage, score: impl FnOnce() -> f64) -> u32 {
-    match stage {
-        Stage::Hypothetical => NO_ROOM + 1,
-        Stage::Upcoming => NO_ROOM + 2,
+pub fn rank(lifecycle: Lifecycle, score: impl FnOnce() -> f64) -> u32 {
+    match lifecycle {
+        Lifecycle::Hypothetical => NO_ROOM + 1,
+        Lifecycle::Upcoming => NO_ROOM + 2,
         _ => REAL + (score().clamp(0.0, 1.0) * SCORE_STEPS) as u32,
     }
 }

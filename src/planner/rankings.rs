@@ -107,7 +107,7 @@ impl Entry {
             });
             let rank = node.filter(|_| room > 0).map_or(NO_ROOM, |node| {
                 let score = || framework.score(shape, node);
-                timing.of(Point::Score, || rank(node.spec.stage, score))
+                timing.of(Point::Score, || rank(node.spec.lifecycle, score))
             });
             ranking.record(id, room, rank);
         }

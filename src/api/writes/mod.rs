@@ -1,12 +1,12 @@
 //! The requests that the scheduler sends.
 
-mod ask;
 mod binding;
 pub mod claims;
 mod derived;
 mod events;
 mod marks;
 pub mod pod_devices;
+mod provisioning_requests;
 pub mod volumes;
 
 use http::header::{ACCEPT, CONTENT_TYPE};
@@ -18,11 +18,11 @@ use kube::Resource;
 use serde::Serialize;
 use serde_json::json;
 
-pub use self::ask::{provisioning_request, template_copy};
 pub use self::binding::binding;
 pub use self::derived::derived_group;
 pub use self::events::{Happening, event};
 pub use self::marks::MarkedNode;
+pub use self::provisioning_requests::{provisioning_request, template_copy};
 use super::names::MUSTER;
 use super::node_group::NodeGroup;
 use super::pod_group::PodGroup;

@@ -62,7 +62,7 @@ impl Devices {
             };
             if !state.writes.is_in_flight() {
                 state.catch_up();
-                self.write_claim(ctx, gangs, &mut state);
+                self.emit_claim_write(ctx, gangs, &mut state);
             }
             count_claim(ctx, cluster, &mut state);
             for holder in state.holders.keys() {
@@ -77,7 +77,7 @@ impl Devices {
         }
     }
 
-    fn write_claim(&mut self, ctx: &mut Ctx, gangs: &Gangs, state: &mut ClaimState) {
+    fn emit_claim_write(&mut self, ctx: &mut Ctx, gangs: &Gangs, state: &mut ClaimState) {
         let version = state.claim.as_ref().map_or(0, |it| it.resource_version);
         if state.deleted || !state.writes.may_write(ctx.now, version) {
             return;

@@ -7,7 +7,7 @@ use super::order::{Order, OrderOwner, OrderState, OrderedNode};
 use super::state::{MAX_GROUP_SIZE, NodeGroupState, Removal};
 use crate::engine::cluster_state::ClusterState;
 use crate::engine::context::Change;
-use crate::model::{InstanceState, Name, NodeId, NodeSpec, NodeView, Set, Stage};
+use crate::model::{InstanceState, Lifecycle, Name, NodeId, NodeSpec, NodeView, Set};
 
 impl NodeGroupState {
     /// Finds each instance's node. One without the node-group label becomes a member by that.
@@ -114,7 +114,7 @@ impl NodeGroupState {
         }
         // Room that others took is no fault of the group's; the booking finds that out and plans anew.
         let spec = &NodeSpec {
-            stage: Stage::Usable,
+            lifecycle: Lifecycle::Usable,
             ..node.spec.clone()
         };
         let mut usage = Default::default();
@@ -197,20 +197,21 @@ impl NodeGroupState {
                 (self.instance(name)).is_some_and(|it| it.state == InstanceState::Deleting);
             let is_young = scope.ctx.now < node.spec.created + self.spec.provision_timeout;
             let is_usable = || self.why_unusable(node).is_none();
-            let stage = if removing || is_deleting {
-                Stage::Leaving
+            let lifecycle = if removing || is_deleting {
+                Lifecycle::Leaving
             } else if starting.contains(name) || (!self.resumed && is_young && !is_usable()) {
-                Stage::Starting
+                Lifecycle::Starting
             } else {
-                Stage::Usable
+                Lifecycle::Usable
             };
             if let Some(state) = scope.nodes.get_mut(id) {
-                state.has_been_usable |= self.resumed && stage == Stage::Usable && is_usable();
+                state.has_been_usable |=
+                    self.resumed && lifecycle == Lifecycle::Usable && is_usable();
                 if std::mem::replace(&mut state.removing, removing) != removing {
                     scope.ctx.tell(Change::NodeOutdated(id));
                 }
             }
-            scope.cluster.set_stage(id, stage);
+            scope.cluster.set_stage(id, lifecycle);
         }
     }
 

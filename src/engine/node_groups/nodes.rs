@@ -8,7 +8,7 @@ use crate::engine::context::{Change, Ctx, Timer};
 use crate::engine::effect::Effect;
 use crate::engine::provisioning_requests::ProvisioningRequests;
 use crate::engine::settings::Provisioning;
-use crate::model::{Name, NodeId, NodeMarks, Stage};
+use crate::model::{Lifecycle, Name, NodeId, NodeMarks};
 
 /// A new node without the node-group label may be one that was ordered. It takes no pod for this
 /// long, or until a provider has named it.
@@ -71,9 +71,9 @@ impl NodeGroups {
                 cluster.set_stage(
                     id,
                     if is_new {
-                        Stage::Starting
+                        Lifecycle::Starting
                     } else {
-                        Stage::Usable
+                        Lifecycle::Usable
                     },
                 );
             }
@@ -109,7 +109,8 @@ impl NodeGroups {
             node.idle_since = None;
             return;
         };
-        let has_started = (cluster.node(id)).is_some_and(|it| it.spec.stage != Stage::Starting);
+        let has_started =
+            (cluster.node(id)).is_some_and(|it| it.spec.lifecycle != Lifecycle::Starting);
         let idle = has_started && cluster.is_idle(id);
         if idle && node.idle_since.is_none() {
             group.reconcile_by(ctx, ctx.now + group.spec.scale_down_after);

@@ -88,7 +88,7 @@ impl NodeGroupState {
             );
             self.calls.change_failed(error, scope.ctx.now);
             if is_final {
-                self.give_up_change(scope, &change);
+                self.stop_retrying_change(scope, &change);
             }
             return;
         }
@@ -140,7 +140,7 @@ impl NodeGroupState {
         if self.calls.failed_changes >= MAX_TRIES
             && (grows || matches!(self.calls.change_error, Some(ProviderError::Refused(_))))
         {
-            self.give_up_change(scope, &change);
+            self.stop_retrying_change(scope, &change);
             scope.dirty.insert(self.spec.name.clone());
             return None;
         }
@@ -167,14 +167,14 @@ impl NodeGroupState {
         }
         match size.cmp(&target) {
             Ordering::Less => Some(ProviderChange::Grow { to: target }),
-            Ordering::Greater => self.shed_surplus(scope, size - target),
+            Ordering::Greater => self.decrease_size_or_delete(scope, size - target),
             Ordering::Equal => (self.created && target == 0).then_some(ProviderChange::Destroy),
         }
     }
 
     /// Gives back what costs least to lose: failed instances, then size without instances, then
     /// instances without nodes, then the newest idle nodes.
-    fn shed_surplus(
+    fn decrease_size_or_delete(
         &mut self,
         scope: &mut NodeGroupScope<'_>,
         surplus: u32,
@@ -242,7 +242,7 @@ impl NodeGroupState {
     }
 
     /// Accepts that the provider will not make a change.
-    fn give_up_change(&mut self, scope: &mut NodeGroupScope<'_>, change: &ProviderChange) {
+    fn stop_retrying_change(&mut self, scope: &mut NodeGroupScope<'_>, change: &ProviderChange) {
         let cause: Name = self
             .calls
             .change_error

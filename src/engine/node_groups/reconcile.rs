@@ -5,7 +5,7 @@ use super::{Neighbours, NodeGroupScope, NodeGroups};
 use crate::engine::context::Change;
 use crate::engine::effect::Effect;
 use crate::engine::messages::condition;
-use crate::model::{Condition, Name, NodeGroupReport, NodeSpec, Shape, Stage, Time};
+use crate::model::{Condition, Lifecycle, Name, NodeGroupReport, NodeSpec, Shape, Time};
 use crate::planner::ExpansionOption;
 
 impl NodeGroups {
@@ -102,7 +102,7 @@ impl NodeGroupState {
         let is_usable = |name: &&Name| {
             let node = scope.cluster.find(name);
             node.is_some_and(|(_, it)| {
-                it.spec.stage == Stage::Usable && self.why_unusable(it).is_none()
+                it.spec.lifecycle == Lifecycle::Usable && self.why_unusable(it).is_none()
             })
         };
         let scaling = self.scaling();

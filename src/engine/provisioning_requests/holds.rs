@@ -127,7 +127,7 @@ impl ProvisioningRequests {
         let Some(set) = sets.first_mut() else { return };
         set.consumed += excess;
         let mut holds = Vec::from_iter(holds.keys().copied());
-        let is_real = |hold| cluster.held_node(hold).map(|node| node.stage.is_real());
+        let is_real = |hold| cluster.held_node(hold).map(|node| node.lifecycle.is_real());
         holds.sort_by_key(|hold| (is_real(*hold), Reverse(*hold)));
         holds.truncate(set.held.saturating_sub(set.remaining()) as usize);
         (holds.into_iter()).for_each(|hold| self.drop_hold(ctx, cluster, hold));

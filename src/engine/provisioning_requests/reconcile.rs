@@ -9,8 +9,8 @@ use crate::engine::context::{Change, Ctx, Timer};
 use crate::engine::effect::Effect;
 use crate::engine::settings::Provisioning;
 use crate::model::{
-    Acceptor, BookedPlace, BookingId, BookingRecord, Condition, Ending, ObjectKey, Origin,
-    RequestClass, RequestReport, Stage, Tally,
+    Acceptor, BookedPlace, BookingId, BookingRecord, Condition, Ending, Lifecycle, ObjectKey,
+    Origin, RequestClass, RequestReport, Tally,
 };
 use crate::planner::Unmet;
 
@@ -176,8 +176,9 @@ impl Booking {
     /// Queues it if it lacks room, and otherwise says how its nodes stand. Returns whether it has just
     /// been provisioned.
     fn follow_holds(&mut self, ctx: &mut Ctx, cluster: &ClusterState) -> bool {
-        let is_usable =
-            |hold: &_| (cluster.held_node(*hold)).is_some_and(|it| it.stage == Stage::Usable);
+        let is_usable = |hold: &_| {
+            (cluster.held_node(*hold)).is_some_and(|it| it.lifecycle == Lifecycle::Usable)
+        };
         let usable = self.holds.keys().copied().filter(is_usable).collect();
         let before = std::mem::replace(&mut self.usable, usable);
         if self.sum(BookedSet::missing) > 0 {
@@ -224,7 +225,7 @@ impl Booking {
         for (hold, set) in &self.holds {
             if let Some(node) = cluster
                 .held_node(*hold)
-                .filter(|it| it.stage == Stage::Usable)
+                .filter(|it| it.lifecycle == Lifecycle::Usable)
             {
                 places.add((*set, &node.name));
             }

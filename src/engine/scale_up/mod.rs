@@ -11,7 +11,7 @@ mod reconcile;
 #[cfg(test)]
 mod tests;
 mod wants;
-mod withdrawal;
+mod withdraw_requests;
 
 use std::time::Duration;
 

@@ -60,7 +60,7 @@ impl Scheduler {
         (yielding.iter()).for_each(|hold| trial.suppose(Occupant::Hold(*hold), false));
         trial.scope = scope;
         let frees_devices = found.candidates.claims.iter().any(|claim| claim.users == 0);
-        let clearance = planner.clear_room(&mut trial, gang_set, &found.candidates);
+        let clearance = planner.select_victims(&mut trial, gang_set, &found.candidates);
         let Some(clearance) = clearance.filter(|it| frees_devices || !it.victims.is_empty()) else {
             self.no_victims.extend(likeness);
             if found.is_incomplete {

@@ -1,7 +1,7 @@
 //! Figures for metrics. Each walks all holds or requests, so none is for the hot path.
 
 use crate::engine::Engine;
-use crate::model::{Amount, Holder, Resources, Stage};
+use crate::model::{Amount, Holder, Lifecycle, Resources};
 
 /// GPUs and DRA devices on usable nodes that nobody uses, by what they are held for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,7 +33,8 @@ impl Engine {
             start: self.devices.attaching_count(),
             ..IdleGpus::default()
         };
-        for (id, node) in (self.cluster.held_nodes()).filter(|it| it.1.spec.stage == Stage::Usable)
+        for (id, node) in
+            (self.cluster.held_nodes()).filter(|it| it.1.spec.lifecycle == Lifecycle::Usable)
         {
             let holds = || self.cluster.holds_on(id).map(|(_, hold)| hold);
             let held: Amount = holds().map(|hold| gpus(&hold.shape.requests)).sum();

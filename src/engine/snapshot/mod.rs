@@ -174,7 +174,7 @@ impl Engine {
                 name: node.spec.name.clone(),
                 labels: node.spec.labels.clone(),
                 state: match hold {
-                    _ if !node.spec.stage.is_real() => NodeState::Ordered,
+                    _ if !node.spec.lifecycle.is_real() => NodeState::Ordered,
                     Some(_) => NodeState::Held,
                     None if self.cluster.has_work(id) => NodeState::Bound,
                     None => NodeState::Free,

@@ -10,8 +10,8 @@ use super::templates::shape_of;
 use super::{Later, LaterPods, StagesScope};
 use crate::engine::gangs::Gang;
 use crate::model::{
-    Amount, CPU, ExtendedRequest, LIMITS_PREFIX, MEMORY, OwnerTemplate, PODS, Pod, Resources,
-    Shape, ShapeRef, Stage, Template, Toleration,
+    Amount, CPU, ExtendedRequest, LIMITS_PREFIX, Lifecycle, MEMORY, OwnerTemplate, PODS, Pod,
+    Resources, Shape, ShapeRef, Template, Toleration,
 };
 
 const MAX_PIECES: Amount = 256;
@@ -176,7 +176,8 @@ fn allowed_nodes(scope: &StagesScope<'_>, first: &Shape, sum: &Resources) -> Sha
     let nodes = scope.cluster.real_nodes().map(|(_, node)| node.spec);
     let mut equipped = nodes
         .filter(|it| {
-            it.stage == Stage::Usable && sum.iter().all(|(name, _)| it.allocatable.get(name) > 0)
+            it.lifecycle == Lifecycle::Usable
+                && sum.iter().all(|(name, _)| it.allocatable.get(name) > 0)
         })
         .peekable();
     let is_none_equipped = equipped.peek().is_none();

@@ -162,7 +162,7 @@ impl World {
         self.writes += 1;
         match effect {
             DeviceEffect::Write(write) => {
-                let (claim, outcome) = (write.key.clone(), self.write_claim(write));
+                let (claim, outcome) = (write.key.clone(), self.emit_claim_write(write));
                 self.engine.handle(Event::ClaimDone { claim, outcome });
             }
             DeviceEffect::Create(ExtendedClaim { key, pod, .. }) => {
@@ -194,7 +194,7 @@ impl World {
         true
     }
 
-    pub fn write_claim(&mut self, write: ClaimWrite) -> ClaimOutcome {
+    pub fn emit_claim_write(&mut self, write: ClaimWrite) -> ClaimOutcome {
         let name = write.key.name.as_str();
         if self.dra.claims.get(name).is_none_or(|claim| {
             (&claim.uid, claim.resource_version) != (&write.uid, write.resource_version)

@@ -176,7 +176,7 @@ impl Extension for Wasm {
             });
         }
         if self.scores && will_score {
-            let real = nodes.iter().filter(|node| node.spec.stage.is_real());
+            let real = nodes.iter().filter(|node| node.spec.lifecycle.is_real());
             let used = real.map(|node| (node.spec, Some(&node.usage.requested)));
             (state.scores).learn(&mut state.runner, &self.reads, class, used)?;
         }

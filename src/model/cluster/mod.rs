@@ -18,8 +18,8 @@ pub use usage::Usage;
 use super::journal::Journal;
 use super::volumes::User;
 use super::{
-    AffinityInfo, HOSTNAME_LABEL, Hold, HoldId, Holder, ImageSpread, Images, Inventory, Map, Name,
-    Namespaces, NodeId, NodeSpec, NodeTerm, OrderedMap, OrderedSet, Shape, ShapeRef, Stage,
+    AffinityInfo, HOSTNAME_LABEL, Hold, HoldId, Holder, ImageSpread, Images, Inventory, Lifecycle,
+    Map, Name, Namespaces, NodeId, NodeSpec, NodeTerm, OrderedMap, OrderedSet, Shape, ShapeRef,
     Storage, TemplateNode, Time, Version,
 };
 
@@ -89,7 +89,8 @@ impl Cluster {
 
     /// The nodes that have a Node object.
     pub fn real_nodes(&self) -> impl Iterator<Item = (NodeId, NodeView<'_>)> {
-        self.nodes().filter(|(_, node)| node.spec.stage.is_real())
+        self.nodes()
+            .filter(|(_, node)| node.spec.lifecycle.is_real())
     }
 
     /// A node that has a Node object, by its name.
@@ -112,7 +113,7 @@ impl Cluster {
         self.slots.capacity()
     }
 
-    /// Adds a node, or updates all but its stage, and returns whether more than its images changed.
+    /// Adds a node, or updates all but its lifecycle, and returns whether more than its images changed.
     pub fn put_node(&mut self, mut spec: NodeSpec) -> bool {
         let id = self.slot_for(&spec.name);
         self.set_images(id, Some(&spec.images));
@@ -124,7 +125,7 @@ impl Cluster {
             .unwrap_or_default();
         let slot = &mut self.slots[id.0];
         if slot.exists {
-            spec.stage = slot.spec.stage;
+            spec.lifecycle = slot.spec.lifecycle;
         }
         if slot.exists && slot.spec == spec {
             return false;
@@ -145,13 +146,13 @@ impl Cluster {
         }
     }
 
-    pub fn set_stage(&mut self, id: NodeId, stage: Stage) {
+    pub fn set_stage(&mut self, id: NodeId, lifecycle: Lifecycle) {
         if let Some(slot) = self
             .slots
             .get_mut(id.0)
-            .filter(|slot| slot.spec.stage != stage)
+            .filter(|slot| slot.spec.lifecycle != lifecycle)
         {
-            slot.spec.stage = stage;
+            slot.spec.lifecycle = lifecycle;
             self.journal.spec_changed(id);
             self.opened.insert(id);
         }
@@ -160,7 +161,7 @@ impl Cluster {
     /// For a node that is on its way.
     pub fn add_upcoming(&mut self, template_node: &TemplateNode) -> NodeId {
         let id = self.add_hypothetical(template_node);
-        self.set_stage(id, Stage::Upcoming);
+        self.set_stage(id, Lifecycle::Upcoming);
         id
     }
 
@@ -358,7 +359,7 @@ impl Cluster {
         // Devices find their node by its name, and rules between pods by its hostname.
         let own_name: Name = format!("{}/{}", node.name, self.slots.vacant_key()).into();
         let mut spec = NodeSpec {
-            stage: Stage::Hypothetical,
+            lifecycle: Lifecycle::Hypothetical,
             labels: node.labels.with(HOSTNAME_LABEL, own_name.clone()),
             ..node.clone()
         };

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::Cluster;
 use crate::model::{
-    AllocatedDevice, Grant, Hold, HoldId, Holder, NodeId, Pick, Resources, ShapeRef, Source, Stage,
-    Taker, Tally, TemplateNode, VolumeNeed, VolumePick,
+    AllocatedDevice, Grant, Hold, HoldId, Holder, Lifecycle, NodeId, Pick, Resources, ShapeRef,
+    Source, Taker, Tally, TemplateNode, VolumeNeed, VolumePick,
 };
 
 /// One change, with all that is needed to undo it. Undoing cannot fail.
@@ -231,7 +231,7 @@ impl<'a> Trial<'a> {
                 Step::Released(_, hold) => {
                     freed.add((hold.node, hold.shape.id(), hold.roams()));
                 }
-                Step::Hypothetical(node) => self.cluster.set_stage(node, Stage::Upcoming),
+                Step::Hypothetical(node) => self.cluster.set_stage(node, Lifecycle::Upcoming),
                 Step::Supposed(occupant, before) => self.cluster.recount(&occupant, before),
                 Step::Placed | Step::Granted | Step::Regranted(..) => {}
                 Step::VolumePicked | Step::VolumeRepicked(..) => {}

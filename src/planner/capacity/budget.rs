@@ -1,7 +1,7 @@
 //! How many more nodes a plan may buy: within each group's maximum, and the cluster's limits.
 
 use super::{ExpansionOption, Obstacle};
-use crate::model::{Amount, Cluster, NodeSpec, Stage};
+use crate::model::{Amount, Cluster, Lifecycle, NodeSpec};
 use crate::planner::PlannerConfig;
 
 /// Nodes, CPU, memory and GPUs.
@@ -49,7 +49,7 @@ impl Budget {
             // A node that is starting is counted through its upcoming node, which shows the GPUs to come.
             for (_, node) in cluster
                 .nodes()
-                .filter(|(_, node)| node.spec.stage != Stage::Starting)
+                .filter(|(_, node)| node.spec.lifecycle != Lifecycle::Starting)
             {
                 add(&mut used, totals(node.spec));
             }

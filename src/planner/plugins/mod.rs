@@ -4,13 +4,13 @@ mod allocation;
 mod gang;
 mod host_ports;
 mod images;
+mod lifecycle;
 mod node_affinity;
 mod placement;
 mod pod_affinity;
 mod pod_checks;
 mod recheck;
 mod resource_fit;
-mod stage;
 mod still_suits;
 mod taints;
 mod topology_spread;
@@ -44,7 +44,7 @@ impl Framework {
                 Box::new(pod_checks::KnownConstraints),
             ],
             node_filters: vec![
-                Box::new(stage::UsableNodes),
+                Box::new(lifecycle::UsableNodes),
                 Box::new(taints::Cordon),
                 Box::new(taints::TaintToleration),
                 Box::new(node_affinity::NodeAffinity),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::node_affinity::NodeAffinity;
 use super::taints::TaintToleration;
-use crate::model::{AffinityInfo, NodeSpec, Presence, Shape, Spread, Stage};
+use crate::model::{AffinityInfo, Lifecycle, NodeSpec, Presence, Shape, Spread};
 use crate::planner::clause::{Clause, Covers, Selected, Test};
 use crate::planner::extension_points::{AffinityRule, NodeFilter};
 
@@ -63,8 +63,8 @@ fn covers(shape: &Shape, pod: &AffinityInfo, spread: &Spread) -> Covers {
     Box::new(move |node: &NodeSpec| {
         // A booking is planned for when its nodes have come, and one that is starting has an upcoming node.
         let exists = match can_wait {
-            true => node.stage != Stage::Starting,
-            false => node.stage.is_real(),
+            true => node.lifecycle != Lifecycle::Starting,
+            false => node.lifecycle.is_real(),
         };
         exists
             && keys.iter().all(|key| node.labels.get(key).is_some())

@@ -8,9 +8,9 @@
 //! 3. If few remain, all cheaper sets of the first few pods are tried.
 
 mod cost;
-mod order;
 mod removals;
 mod search;
+mod victim_ranking;
 
 use std::sync::Arc;
 
@@ -64,7 +64,7 @@ pub struct VictimCandidates {
 
 /// A plan that holds once some victims have gone.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Clearance {
+pub struct Victims {
     pub victims: Vec<usize>,
     /// The index of each placement's role.
     pub owners: Vec<usize>,
@@ -72,12 +72,12 @@ pub struct Clearance {
 
 impl Planner {
     /// Places the gang set as if the victims that it returns were gone. On failure the trial is as it was.
-    pub fn clear_room(
+    pub fn select_victims(
         &mut self,
         trial: &mut Trial<'_>,
         gang_set: &GangSet,
         candidates: &VictimCandidates,
-    ) -> Option<Clearance> {
+    ) -> Option<Victims> {
         let start = trial.checkpoint();
         let abandoned = candidates.claims.iter().filter(|claim| claim.users == 0);
         for device in abandoned.flat_map(|claim| &claim.devices) {
@@ -91,7 +91,7 @@ impl Planner {
             .and_then(|_| self.plan_gang_set(trial, gang_set).ok());
         let clearance = victims
             .zip(owners)
-            .map(|(victims, owners)| Clearance { victims, owners });
+            .map(|(victims, owners)| Victims { victims, owners });
         if clearance.is_none() {
             trial.roll_back(start);
         }

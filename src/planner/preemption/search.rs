@@ -2,7 +2,7 @@
 
 use super::cost::{Cost, PreemptionCost};
 use super::removals::Removals;
-use super::{VictimCandidates, order};
+use super::{VictimCandidates, victim_ranking};
 use crate::model::{Set, Trial};
 use crate::planner::{GangSet, Planner};
 
@@ -45,14 +45,14 @@ impl<'a, 'b> Search<'a, 'b> {
 
     /// Returns the victims, and leaves them supposed gone.
     pub fn run(mut self) -> Option<Vec<usize>> {
-        let order = order::cheapest_first(self.planner, &mut self.removals, self.gang_set);
+        let order = victim_ranking::cheapest_first(self.planner, &mut self.removals, self.gang_set);
         let mut taken = 0;
         while !self.fits() {
             if taken == order.len() {
                 return None;
             }
             let more = (2 * taken).clamp(1, order.len());
-            self.choose(&order[taken..more], true);
+            self.set_chosen(&order[taken..more], true);
             taken = more;
         }
         self.spare(&order[..taken]);
@@ -90,9 +90,9 @@ impl<'a, 'b> Search<'a, 'b> {
     }
 
     fn try_sparing(&mut self, victims: &[usize]) -> bool {
-        self.choose(victims, false);
+        self.set_chosen(victims, false);
         let fits = self.fits();
-        self.choose(victims, !fits);
+        self.set_chosen(victims, !fits);
         fits
     }
 
@@ -108,9 +108,9 @@ impl<'a, 'b> Search<'a, 'b> {
                 .iter()
                 .filter(|index| !order.iter().take(POOL).any(|early| early == *index)),
         );
-        self.choose(&best.1, false);
+        self.set_chosen(&best.1, false);
         self.try_subsets(&pool, &mut best);
-        self.choose(&best.1, true);
+        self.set_chosen(&best.1, true);
     }
 
     /// Tries each way of adding some of `pool` that costs less than the best so far.
@@ -127,18 +127,18 @@ impl<'a, 'b> Search<'a, 'b> {
             let cost = self.cost.cost();
             self.cost.set(*index, false, &mut |_| {});
             if cost < best.0 {
-                self.choose(&[*index], true);
+                self.set_chosen(&[*index], true);
                 if self.fits() {
                     *best = (cost, self.cost.chosen().collect());
                 } else {
                     self.try_subsets(&pool[at + 1..], best);
                 }
-                self.choose(&[*index], false);
+                self.set_chosen(&[*index], false);
             }
         }
     }
 
-    fn choose(&mut self, victims: &[usize], chosen: bool) {
+    fn set_chosen(&mut self, victims: &[usize], chosen: bool) {
         for index in victims {
             self.cost.set(*index, chosen, &mut |index| {
                 self.removals.suppose(index, chosen)

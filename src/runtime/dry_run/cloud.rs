@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{Decision, DryRun};
 use crate::engine::{Call, CallOutcome, Engine, Event, Object, ObjectId};
 use crate::model::{
-    Device, HOSTNAME_LABEL, Instance, InstanceState, Name, NodeGroupReport, NodeMarks, NodeSpec,
-    NodeTemplate, ObservedPod, Pod, ProviderChange, ProviderStatus, Reach, Slice, Stage,
+    Device, HOSTNAME_LABEL, Instance, InstanceState, Lifecycle, Name, NodeGroupReport, NodeMarks,
+    NodeSpec, NodeTemplate, ObservedPod, Pod, ProviderChange, ProviderStatus, Reach, Slice,
     TemplateNode,
 };
 
@@ -122,7 +122,7 @@ impl DryRun {
             labels: hostname
                 .chain(template_node.node.labels.iter().cloned())
                 .collect(),
-            stage: Stage::default(),
+            lifecycle: Lifecycle::default(),
             ready: true,
             created: self.now,
             marks: NodeMarks {

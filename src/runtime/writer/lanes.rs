@@ -12,12 +12,12 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
-use super::allocations::{AllocationJob, Allocations};
 use super::delayed::Delayed;
+use super::pre_bind_writes::{PreBindWrite, PreBindWrites};
 use super::retried::{RetriedJob, RetriedWrites};
+use super::retried_write::RetriedWrite;
 use super::send::{RETRY, Reply};
 use super::statuses::{StatusJob, Statuses, Urgency, happening};
-use super::steps::RetriedWrite;
 use super::{Lane, WriterInput};
 use crate::api::names::MUSTER;
 use crate::api::writes::{self, Happening, Target, Write};
@@ -37,7 +37,7 @@ const MAX_EVENTS: usize = 20_000;
 pub enum Job {
     Binding(Binding),
     FailedBinding(Box<bindings::FailedBinding>),
-    Allocation(Box<AllocationJob>),
+    Allocation(Box<PreBindWrite>),
     Status(StatusJob),
     RetriedWrite(RetriedJob),
     PodCondition(PodCondition, u32),
@@ -50,7 +50,7 @@ pub struct Lanes {
     scheduler_names: Vec<Name>,
     bindings: VecDeque<Binding>,
     failed_bindings: VecDeque<bindings::FailedBinding>,
-    allocations: Allocations,
+    pre_bind_writes: PreBindWrites,
     /// The two alternate in their lane, so that neither starves the other.
     allocation_is_next: bool,
     statuses: Statuses,
@@ -82,7 +82,7 @@ impl Lanes {
             scheduler_names,
             bindings: VecDeque::new(),
             failed_bindings: VecDeque::new(),
-            allocations: Allocations::default(),
+            pre_bind_writes: PreBindWrites::default(),
             allocation_is_next: false,
             statuses: Statuses::new(started),
             retried: RetriedWrites::new(started),
@@ -103,7 +103,7 @@ impl Lanes {
                 self.statuses.store(stored, now);
                 self.calls.configure(group);
             }
-            WriterInput::Spelling(spelling) => self.allocations.spelling = spelling,
+            WriterInput::Spelling(spelling) => self.pre_bind_writes.spelling = spelling,
             WriterInput::OutlivedNomination(pod) => {
                 if self.scheduler_names.contains(&pod.scheduler) {
                     self.retried.add(RetriedWrite::Nominate(pod, None), now);
@@ -175,7 +175,7 @@ impl Lanes {
     pub fn len(&self, lane: Lane) -> usize {
         match lane {
             Lane::Binding => {
-                self.bindings.len() + self.failed_bindings.len() + self.allocations.len()
+                self.bindings.len() + self.failed_bindings.len() + self.pre_bind_writes.len()
             }
             Lane::Order | Lane::Status => self.statuses.queue(lane == Lane::Order).len(),
             Lane::RetriedWrite => self.retried.len(),
@@ -201,7 +201,7 @@ impl Lanes {
             Lane::Binding => {
                 self.allocation_is_next ^= true;
                 if (self.allocation_is_next || self.bindings.is_empty())
-                    && let Some((job, write)) = self.allocations.pop()
+                    && let Some((job, write)) = self.pre_bind_writes.pop()
                 {
                     return Some((Job::Allocation(job), write));
                 }
@@ -248,7 +248,7 @@ impl Lanes {
             Job::Binding(binding) => self.finish_binding(binding, reply),
             Job::FailedBinding(failed) => self.finish_failed_binding(*failed, reply),
             Job::Allocation(job) => {
-                if let Some(news) = self.allocations.finish(*job, reply) {
+                if let Some(news) = self.pre_bind_writes.finish(*job, reply) {
                     let _ = self.engine.send(news);
                 }
             }

@@ -3,15 +3,15 @@
 //! There is no rate limit, only a bound on what is in flight. Lower lanes coalesce while they wait,
 //! and only events are ever dropped.
 
-mod allocations;
 mod delayed;
 mod flow;
 mod in_flight;
 mod lanes;
+mod pre_bind_writes;
 mod retried;
+mod retried_write;
 mod send;
 mod statuses;
-mod steps;
 
 use std::sync::Arc;
 use std::time::Duration;

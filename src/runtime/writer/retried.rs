@@ -3,8 +3,8 @@
 use tokio::time::Instant;
 
 use super::delayed::Delayed;
+use super::retried_write::{Outcome, RetriedWrite, Subject};
 use super::send::{RETRY, Reply};
-use super::steps::{Outcome, RetriedWrite, Subject};
 use crate::api::writes::Write;
 use crate::engine::Event;
 use crate::model::Map;

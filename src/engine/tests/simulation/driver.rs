@@ -282,11 +282,11 @@ impl History {
                 let claim = write.key.clone();
                 let outcome = if self.is_faulty() {
                     if self.dice.one_in(2) {
-                        self.world.write_claim(write);
+                        self.world.emit_claim_write(write);
                     }
                     ClaimOutcome::Unknown("no answer".into())
                 } else {
-                    self.world.write_claim(write)
+                    self.world.emit_claim_write(write)
                 };
                 let word = format!("{outcome:?}");
                 self.note(format_args!("  reply: claim {} {}", claim.name, &word[..7]));

@@ -5,7 +5,7 @@ use crate::model::Allocation;
 use crate::model::{AllocationChange, ClaimResources};
 
 /// Answers the next exchange. Returns what it sent, and the news for the engine.
-fn exchange(queue: &mut Allocations, reply: Reply) -> (Value, Option<Event>) {
+fn exchange(queue: &mut PreBindWrites, reply: Reply) -> (Value, Option<Event>) {
     let (job, write) = queue.pop().unwrap();
     let sent = serde_json::from_slice(write.unwrap().body()).unwrap();
     (sent, queue.finish(*job, reply))
@@ -23,8 +23,8 @@ fn pod() -> PodRef {
     }
 }
 
-fn prepare() -> AllocationJob {
-    AllocationJob::Prepare(PodDevices {
+fn prepare() -> PreBindWrite {
+    PreBindWrite::Prepare(PodDevices {
         pod: pod(),
         extended: None,
         node_resources: vec![ClaimResources {
@@ -38,8 +38,8 @@ fn prepare() -> AllocationJob {
 
 #[test]
 fn a_fresh_claim_takes_two_writes_survives_a_429_and_keeps_unknown_fields() {
-    let mut queue = Allocations::default();
-    queue.add(AllocationJob::Claim(ClaimWrite {
+    let mut queue = PreBindWrites::default();
+    queue.add(PreBindWrite::Claim(ClaimWrite {
         key: ObjectKey::new("ns", "c"),
         uid: Uid("c".into()),
         resource_version: 7,
@@ -78,9 +78,9 @@ fn a_pods_status_is_written_in_the_servers_spelling() {
         "overhead": [{"name": "memory", "perPod": "1024Mi", "perContainer": "2"}],
     });
     for (spelling, entry) in [(Spelling::V1_36, old), (Spelling::V1_37, new)] {
-        let mut queue = Allocations {
+        let mut queue = PreBindWrites {
             spelling,
-            ..Allocations::default()
+            ..PreBindWrites::default()
         };
         queue.add(prepare());
         let (sent, _) = exchange(&mut queue, done(json!({})));
@@ -93,8 +93,8 @@ fn a_pods_status_is_written_in_the_servers_spelling() {
 
 #[test]
 fn clearing_a_pods_status_never_overtakes_the_next_attempt() {
-    let mut queue = Allocations::default();
-    queue.add(AllocationJob::Unprepare(pod()));
+    let mut queue = PreBindWrites::default();
+    queue.add(PreBindWrite::Unprepare(pod()));
     queue.add(prepare());
     let (clearing, _) = queue.pop().unwrap();
     assert!(queue.pop().is_none(), "two writes for one pod");

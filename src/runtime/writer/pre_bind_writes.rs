@@ -16,7 +16,7 @@ use crate::model::{Map, ObjectKey, Uid};
 #[cfg(test)]
 mod tests;
 
-pub enum AllocationJob {
+pub enum PreBindWrite {
     Claim(ClaimWrite),
     /// With the claim as the write of its finalizer left it.
     Protected(ClaimWrite, JsonObject<String, Value>),
@@ -26,7 +26,7 @@ pub enum AllocationJob {
     Volume(VolumeWrite),
 }
 
-impl AllocationJob {
+impl PreBindWrite {
     /// The pod whose status it writes.
     fn pod(&self) -> Option<&Uid> {
         match self {
@@ -37,15 +37,15 @@ impl AllocationJob {
 }
 
 #[derive(Default)]
-pub struct Allocations {
+pub struct PreBindWrites {
     pub spelling: Spelling,
-    waiting: VecDeque<AllocationJob>,
+    waiting: VecDeque<PreBindWrite>,
     /// A pod's status has no precondition, so its writes go one at a time: these are the later ones.
-    behind: Map<Uid, VecDeque<AllocationJob>>,
+    behind: Map<Uid, VecDeque<PreBindWrite>>,
 }
 
-impl Allocations {
-    pub fn add(&mut self, job: AllocationJob) {
+impl PreBindWrites {
+    pub fn add(&mut self, job: PreBindWrite) {
         if let Some(pod) = job.pod() {
             if let Some(later) = self.behind.get_mut(pod) {
                 return later.push_back(job);
@@ -59,22 +59,22 @@ impl Allocations {
         self.waiting.len()
     }
 
-    pub fn pop(&mut self) -> Option<(Box<AllocationJob>, Write)> {
+    pub fn pop(&mut self) -> Option<(Box<PreBindWrite>, Write)> {
         let job = self.waiting.pop_front()?;
         let write = match &job {
-            AllocationJob::Claim(write) if write.protect => claims::protect(write),
-            AllocationJob::Claim(write) => claims::patch_status(write),
-            AllocationJob::Protected(write, claim) => claims::replace_status(write, claim.clone()),
-            AllocationJob::Create(claim) => claims::create_extended(claim),
-            AllocationJob::Prepare(devices) => pod_devices::prepare(devices, self.spelling),
-            AllocationJob::Unprepare(pod) => pod_devices::unprepare(pod),
-            AllocationJob::Volume(write) => volumes::bind(write),
+            PreBindWrite::Claim(write) if write.protect => claims::protect(write),
+            PreBindWrite::Claim(write) => claims::patch_status(write),
+            PreBindWrite::Protected(write, claim) => claims::replace_status(write, claim.clone()),
+            PreBindWrite::Create(claim) => claims::create_extended(claim),
+            PreBindWrite::Prepare(devices) => pod_devices::prepare(devices, self.spelling),
+            PreBindWrite::Unprepare(pod) => pod_devices::unprepare(pod),
+            PreBindWrite::Volume(write) => volumes::bind(write),
         };
         Some((Box::new(job), write))
     }
 
     /// Returns what the engine must hear. What has begun goes on before anything else begins.
-    pub fn finish(&mut self, job: AllocationJob, reply: Reply) -> Option<Event> {
+    pub fn finish(&mut self, job: PreBindWrite, reply: Reply) -> Option<Event> {
         if matches!(reply, Reply::Throttled(_)) {
             self.waiting.push_front(job);
             return None;
@@ -86,23 +86,23 @@ impl Allocations {
             }
         }
         match (job, reply) {
-            (AllocationJob::Claim(write), Reply::Done(body)) if write.protect => {
+            (PreBindWrite::Claim(write), Reply::Done(body)) if write.protect => {
                 match serde_json::from_slice(&body) {
                     Ok(claim) => {
-                        (self.waiting).push_front(AllocationJob::Protected(write, claim));
+                        (self.waiting).push_front(PreBindWrite::Protected(write, claim));
                         None
                     }
                     Err(error) => Some(claim_done(write.key, unreadable(&error))),
                 }
             }
             (
-                AllocationJob::Claim(ClaimWrite { key, .. })
-                | AllocationJob::Protected(ClaimWrite { key, .. }, _)
-                | AllocationJob::Create(ExtendedClaim { key, .. }),
+                PreBindWrite::Claim(ClaimWrite { key, .. })
+                | PreBindWrite::Protected(ClaimWrite { key, .. }, _)
+                | PreBindWrite::Create(ExtendedClaim { key, .. }),
                 reply,
             ) => Some(claim_done(key, outcome(reply, WireClaim::into_model))),
-            (AllocationJob::Volume(write), reply) => Some(volume_done(write, reply)),
-            (AllocationJob::Prepare(PodDevices { pod, .. }), reply) => {
+            (PreBindWrite::Volume(write), reply) => Some(volume_done(write, reply)),
+            (PreBindWrite::Prepare(PodDevices { pod, .. }), reply) => {
                 let failure = match &reply {
                     Reply::Outdated(error) => Some(error.as_str()),
                     reply => reply.error().inspect(|error| {
@@ -112,7 +112,7 @@ impl Allocations {
                 let (pod, failure) = (pod.uid, failure.map(Into::into));
                 Some(Event::PrepareDone { pod, failure })
             }
-            (AllocationJob::Unprepare(pod), reply) => {
+            (PreBindWrite::Unprepare(pod), reply) => {
                 if let Some(error) = reply.error() {
                     warn!(pod = %pod.key, error, "cannot clear the pod's record of its devices");
                 }
