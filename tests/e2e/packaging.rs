@@ -112,7 +112,17 @@ fn with_tools_the_chart_is_the_manifests_and_installs_upgrades_and_uninstalls() 
         let refusal = run(plane.kubectl().args(forge.split(' '))).err()?;
         refusal.find("only Muster may set")
     });
-    assert!(may("set marks.scheduling.muster.dev --all-namespaces"));
+    // `kubectl auth can-i` cannot tell the group of a resource that is not served.
+    let review = plane.directory().join("review.json");
+    let access = json!({"group": "scheduling.muster.dev", "resource": "marks", "verb": "set"});
+    let spec = json!({"user": "system:serviceaccount:gangs:muster", "resourceAttributes": access});
+    let object = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
+    std::fs::write(&review, object.to_string()).unwrap();
+    let ask = format!(
+        "create -f {} -ojsonpath={{.status.allowed}}",
+        review.display()
+    );
+    assert_eq!(kubectl(&ask), "true");
     let pod = || {
         let deployments =
             Api::<Deployment>::namespaced(block_on(async { plane.client() }), "gangs");
