@@ -3,7 +3,7 @@
 use crate::api::pod_group::Waiting;
 
 /// By the wait's reason.
-const REASONS: [(&str, &str); 22] = [
+const REASONS: [(&str, &str); 23] = [
     (
         "AttachingDevices",
         "wait for the device driver, or look at its logs and at the claims' status",
@@ -69,11 +69,15 @@ const REASONS: [(&str, &str); 22] = [
     ("WaitingForCapacity", "wait for the ProvisioningRequest"),
     (
         "WaitingForGroups",
-        "explain the Workload, to see which of its other groups is not ready",
+        "explain the group that the message names, or the Workload, to see why that is not ready",
     ),
     (
         "WaitingForMembers",
         "create the missing pods (a ResourceQuota may be refusing them), or lower the minimum",
+    ),
+    (
+        "WaitingForQuota",
+        "wait for the namespace's other jobs to end, or raise its ResourceQuota",
     ),
     (
         "WaitingForResourceClaim",
