@@ -8,7 +8,7 @@ use crate::engine::gangs::{ResolvedClaims, UsedClaim};
 use crate::model::{
     Blocker, Claim, ClaimSource, ClaimSpec, Count, DeviceClass, DeviceOption, DeviceRequest,
     ExtendedRequest, Group, Inventory, Name, Need, ObjectKey, OrderedMap, Pod, PodClaim, Shape,
-    Uid, node_footprint,
+    Template, Uid, node_footprint,
 };
 
 /// The API's limit on `reservedFor`. Only Kubernetes' own PodGroups can be listed in place of pods.
@@ -28,6 +28,21 @@ pub struct Claimant<'a> {
     pub inventory: &'a Inventory,
     /// Whether several pods will be made from the template, and share the claims that it names.
     pub several: bool,
+}
+
+impl<'a> Claimant<'a> {
+    pub fn of_template(template: &'a Template, count: u32, inventory: &'a Inventory) -> Self {
+        Self {
+            namespace: &template.key.namespace,
+            claims: &template.claims,
+            extended: &template.extended,
+            pod: None,
+            group: None,
+            inventory,
+            // Each pod that Muster copied may name a claim of its own; whether they share one, they say themselves.
+            several: count > 1 && template.copied.is_none(),
+        }
+    }
 }
 
 fn missing(message: String) -> Blocker {

@@ -124,16 +124,7 @@ fn shape_with_claims(
     template: &Template,
     count: u32,
 ) -> Result<Shape, Blocker> {
-    let claimant = Claimant {
-        namespace: &template.key.namespace,
-        claims: &template.claims,
-        extended: &template.extended,
-        pod: None,
-        group: None,
-        inventory: scope.cluster.devices(),
-        // Each pod that Muster copied may name a claim of its own; whether they share one, they say themselves.
-        several: count > 1 && template.copied.is_none(),
-    };
+    let claimant = Claimant::of_template(template, count, scope.cluster.devices());
     let mut shape = template.shape.clone();
     let pod = ObjectKey::new(template.key.namespace.clone(), template.pod_name.clone());
     let profiles = scope.cluster.framework().profiles();

@@ -172,15 +172,7 @@ pub fn shape_of(
         &template.pod_labels,
         &mut shape,
     );
-    let claimant = Claimant {
-        namespace: &template.key.namespace,
-        claims: &template.claims,
-        extended: &template.extended,
-        pod: None,
-        group: None,
-        inventory: scope.cluster.devices(),
-        several: count > 1,
-    };
+    let claimant = Claimant::of_template(template, count, scope.cluster.devices());
     scope.devices.resolve(&claimant, &mut shape);
     Ok(scope.cluster.intern(shape.booked(false)))
 }
