@@ -6,6 +6,7 @@ use super::object::{Kind, Object, ObjectId};
 use crate::model::{
     Claim, ExtenderResult, Name, ObjectKey, ProviderError, ProviderStatus, StorageObject, Uid,
 };
+use crate::planner::Limits;
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -17,6 +18,8 @@ pub enum Event {
     Absent(Kind),
     Applied(Object),
     Deleted(ObjectId),
+    /// The config file has new `capacity.limits`.
+    LimitsChanged(Limits),
     /// The answer to an `Effect::Bind`. Each gets exactly one.
     BindDone {
         pod: Uid,

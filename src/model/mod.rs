@@ -54,14 +54,16 @@ pub use journal::Version;
 pub use labels::{Labels, NodeTerm, Operator, Requirement};
 pub use node::{Lifecycle, NodeMarks, NodeSpec};
 pub use node_group::{
-    NODE_GROUP_LABEL, NodeGroup, NodeGroupReport, OrderBackoff, OrderRecord, ScalingRecord,
+    LearnedTemplate, NODE_GROUP_LABEL, NodeGroup, NodeGroupReport, OrderBackoff, OrderRecord,
+    ScalingRecord,
 };
 pub use outline::Outline;
 pub use owner::{Job, Lineage, OwnedPods, Owner, OwnerKey, OwnerKind};
 pub use pod::{HeldRecord, JobPart, KubeletRefusal, ObservedPod, Pod, PodPhase, StartRecord};
 pub use ports::HostPort;
 pub use provider_status::{
-    Instance, InstanceState, NodeTemplate, Price, ProviderChange, ProviderError, ProviderStatus,
+    Instance, InstanceState, NodeTemplate, Price, ProviderChange, ProviderError, ProviderHazards,
+    ProviderStatus,
 };
 pub use quota::{LIMITS_PREFIX, Quota};
 pub use request::{

@@ -13,6 +13,8 @@ pub struct NodeSpec {
     pub lifecycle: Lifecycle,
 
     pub ready: bool,
+    /// When its `Ready` condition last changed, if it says.
+    pub ready_changed: Option<Time>,
     pub created: Time,
     pub provider_id: Option<Name>,
     /// Whether it is annotated to be exempt from scale-down.

@@ -1,8 +1,9 @@
 //! Node groups: what they allow, what has been ordered of them, and what is reported on them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Condition, Name, NodeTemplate, ObjectKey, Price, Time, Uid};
+use super::{Condition, Name, NodeTemplate, ObjectKey, Price, Resources, Time, Uid};
 
 /// The node label that names its NodeGroup.
 pub const NODE_GROUP_LABEL: &str = "scheduling.muster.dev/node-group";
@@ -42,6 +43,27 @@ pub struct ScalingRecord {
     /// Whether the provider's group was created for these orders, and goes if they all do.
     pub created: bool,
     pub backoff: Option<OrderBackoff>,
+    pub learned: Option<Arc<LearnedTemplate>>,
+}
+
+/// What a group's real nodes have shown of its next one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LearnedTemplate {
+    /// Of what the spec and the provider said of a new node. A change of either drops what was learned.
+    pub spec_digest: Name,
+    pub provider_digest: Option<Name>,
+    /// Nodes created before this are of another kind of machine. In whole seconds.
+    pub since: Time,
+    /// How many nodes it rests on. With none, all that follows is empty.
+    pub nodes: u32,
+    /// Complete: it takes the place of the spec's and the provider's.
+    pub template: NodeTemplate,
+    /// Keys whose values differ among the group's nodes, and so are never learned.
+    pub varying_labels: Vec<Name>,
+    /// What DaemonSet and mirror pods take beyond what the DaemonSets' templates ask for.
+    pub extra_overhead: Resources,
+    /// By CSI driver.
+    pub attach_limits: Vec<(Name, u32)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,6 +101,8 @@ pub struct NodeGroupReport {
     pub size: Option<u32>,
     pub registered: u32,
     pub usable: u32,
+    /// What is wrong with its machines, or with giving some back.
+    pub unhealthy: Option<Condition>,
     /// Why no nodes can be ordered from it.
     pub problem: Option<Condition>,
 }

@@ -1,5 +1,7 @@
 //! A node group as its provider sees it, and the changes that a provider can be asked for.
 
+use std::time::Duration;
+
 use super::{Labels, Name, Resources, Slice, Taint};
 
 /// Millionths of the user's currency, per node and hour.
@@ -13,6 +15,8 @@ pub struct NodeTemplate {
     pub taints: Vec<Taint>,
     /// One for each driver. Their names, pools and reach are filled in for each node.
     pub slices: Vec<Slice>,
+    /// Keys of taints that the provider puts on a node only while it starts.
+    pub startup_taints: Vec<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,14 +27,32 @@ pub struct ProviderStatus {
     pub size: u32,
     /// Oldest first, where the provider can tell. Part of `size` may have no instance yet.
     pub instances: Vec<Instance>,
+    /// Why part of `size` will get no instance, where the provider says so without naming one.
+    pub stockout: Option<Name>,
+    /// Why the group must be left alone for now.
+    pub paused: Option<Name>,
+    pub hazards: ProviderHazards,
 
     // What the provider knows of the group. The NodeGroup's own spec goes first.
     pub template: Option<NodeTemplate>,
+    /// Names the kind of machine, where that can change while `template` does not.
+    pub machine: Option<Name>,
     pub price: Option<Price>,
     pub zero_or_max: bool,
     /// The provider's own bounds, which hold beside the NodeGroup's.
     pub min_size: u32,
     pub max_size: Option<u32>,
+}
+
+/// What a provider cannot promise. The default is a provider that is exact.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ProviderHazards {
+    /// How old its list of instances can be.
+    pub listing_lag: Duration,
+    /// Whether a lower size lets the cloud end an instance of its own choice.
+    pub decrease_may_end_instance: bool,
+    /// For how long a change that got no answer may yet land, if a repeat would then add to it.
+    pub repeat_after: Duration,
 }
 
 /// A machine, which may not have registered as a node.
@@ -64,7 +86,7 @@ pub enum ProviderChange {
     Destroy,
     /// Raises the size, atomically if the provider can.
     Grow { to: u32 },
-    /// Lowers the size by a part that has no instance. It never costs an instance.
+    /// Lowers the size by a part for which no instance is listed.
     Shrink { to: u32 },
     /// Deletes exactly these instances, and lowers the size by those that were part of it.
     Remove { instances: Vec<Instance> },

@@ -32,7 +32,7 @@ pub use ask::{Ask, Demand, Minimum, Missing};
 pub use capacity::{ExpansionOption, Purchase, Unmet};
 #[cfg(test)]
 pub use config::HeldLimits;
-pub use config::{ConfigError, PlannerConfig, Scoring, ScoringChanges};
+pub use config::{ConfigError, Limits, PlannerConfig, Scoring, ScoringChanges};
 #[cfg(any(test, fuzzing))]
 pub use devices::cel;
 pub use extension_points::{Placement, QueueKey, QueuedGang};

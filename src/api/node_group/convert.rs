@@ -125,6 +125,7 @@ impl NodeGroupStatus {
                 generation: backoff.generation,
                 cause: Name::new(&backoff.cause),
             }),
+            learned: None,
         }
     }
 }
@@ -189,7 +190,7 @@ mod tests {
                 allocatable: amounts.into_iter().collect(),
                 labels: [("rack".into(), "a".into())].into_iter().collect(),
                 taints: vec![model::Taint::no_schedule("gpu")],
-                slices: Vec::new(),
+                ..model::NodeTemplate::default()
             },
             price: Some(41_600),
             has_finalizer: true,
@@ -236,6 +237,7 @@ mod tests {
                 generation: 7,
                 cause: "out of stock".into(),
             }),
+            learned: None,
         };
         for scaling in [full, ScalingRecord::default()] {
             let report = NodeGroupReport {

@@ -80,6 +80,7 @@ impl Template {
             labels: labels.map(|(k, v)| (k.into(), v.into())).collect(),
             taints: taints.collect::<Result<_, _>>()?,
             slices: devices::slices(&self.devices)?,
+            startup_taints: Vec::new(),
         })
     }
 }

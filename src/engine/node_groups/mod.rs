@@ -171,7 +171,7 @@ impl NodeGroups {
                 Some(shape) => self.daemons.insert(uid, shape),
                 None => self.daemons.remove(&uid),
             };
-            self.dirty.extend(self.groups.keys().cloned());
+            self.mark_all_dirty();
         }
     }
 
@@ -217,6 +217,10 @@ impl NodeGroups {
 
     pub fn mark_dirty(&mut self, group: Name) {
         self.dirty.insert(group);
+    }
+
+    pub fn mark_all_dirty(&mut self) {
+        self.dirty.extend(self.groups.keys().cloned());
     }
 
     /// Marks the groups that have an order for the request.

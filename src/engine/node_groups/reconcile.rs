@@ -122,6 +122,7 @@ impl NodeGroupState {
             size: self.provider_status.as_ref().map(|it| it.size),
             registered: self.members.len() as u32,
             usable: self.members.iter().filter(is_usable).count() as u32,
+            unhealthy: None,
             problem: self.why_closed(scope.ctx.now).or(retrying),
         };
         // Before the provider's first answer a report could only unsay what the last process wrote.

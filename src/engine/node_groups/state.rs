@@ -227,6 +227,7 @@ impl NodeGroupState {
             removing: self.removing.keys().cloned().collect(),
             created: self.created,
             backoff: self.backoff.clone(),
+            learned: None,
         }
     }
 

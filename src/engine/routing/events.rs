@@ -25,6 +25,12 @@ impl Engine {
                 self.apply(object);
             }
             Event::Deleted(id) => self.delete(id),
+            Event::LimitsChanged(limits) => {
+                ctx.settings.planner.capacity.limits = limits;
+                cluster.reset_planner(&ctx.settings);
+                self.node_groups.mark_all_dirty();
+                ctx.tell(Change::ExpansionOptionsChanged(true));
+            }
             Event::BindDone { pod, outcome } => {
                 self.with_binder(|it, scope| it.bind_done(scope, &pod, outcome))
             }

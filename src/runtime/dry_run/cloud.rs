@@ -96,7 +96,7 @@ impl DryRun {
                 .cloned())
             .collect(),
             taints: node.taints.clone(),
-            slices: Vec::new(),
+            ..NodeTemplate::default()
         });
         ProviderStatus {
             size: instances.len() as u32,
