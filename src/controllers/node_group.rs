@@ -57,11 +57,17 @@ pub fn announce(ScalingEvent { kind, nodes, .. }: &ScalingEvent) -> EventDraft {
         ScalingEventKind::Failed(why) => {
             ("OrderFailed", format!("an order of {nodes} failed: {why}"))
         }
+        ScalingEventKind::Unhealthy(what) => {
+            ("RemovedUnhealthy", format!("removing {nodes} that {what}"))
+        }
         ScalingEventKind::GivenBack => ("GivenBack", format!("gave back {nodes}")),
         ScalingEventKind::ScaledDown => ("ScaledDown", format!("scaled down by {nodes}")),
     };
     EventDraft {
-        warning: matches!(kind, ScalingEventKind::Failed(_)),
+        warning: matches!(
+            kind,
+            ScalingEventKind::Failed(_) | ScalingEventKind::Unhealthy(_)
+        ),
         action: "Provisioning",
         reason: reason.into(),
         note,

@@ -113,6 +113,8 @@ pub enum Change {
     BookingReconciled(BookingId, bool),
     /// The request's consumers must ask for capacity themselves.
     BookingLapsed(ObjectKey),
+    /// A request that pods share has been deleted with its owners, although others may still wait.
+    SharedRequestCollected(Uid),
     RequestRemoved(BookingId, Uid),
     /// Every provider has said what is on its way.
     ProvidersAnswered,

@@ -36,6 +36,8 @@ pub enum ScalingEventKind {
     Failed(Name),
     GivenBack,
     ScaledDown,
+    /// Machines are removed because they did this.
+    Unhealthy(Name),
 }
 
 #[derive(Clone, Debug, PartialEq)]

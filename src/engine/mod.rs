@@ -23,6 +23,7 @@ mod gang_ask;
 mod gangs;
 mod group_admission;
 mod held_limits;
+mod leaving_room;
 mod messages;
 mod node_groups;
 mod nominator;

@@ -69,6 +69,13 @@ pub struct Spread {
     pub is_default: bool,
 }
 
+impl Spread {
+    /// Whether it is required, and over domains such as zones, which a template can name.
+    pub fn is_over_shared_domains(&self) -> bool {
+        self.required && self.term.key != super::HOSTNAME_LABEL
+    }
+}
+
 /// The labels of each namespace.
 #[derive(Debug, Default)]
 pub struct Namespaces {

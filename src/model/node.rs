@@ -26,6 +26,18 @@ pub struct NodeSpec {
 }
 
 impl NodeSpec {
+    /// Whether it is known not to be Ready, as opposed to saying nothing.
+    pub fn is_unready(&self) -> bool {
+        let says_so = |taint: &Taint| {
+            [
+                "node.kubernetes.io/not-ready",
+                "node.kubernetes.io/unreachable",
+            ]
+            .contains(&taint.key.as_str())
+        };
+        !self.ready && (self.ready_changed.is_some() || self.taints.iter().any(says_so))
+    }
+
     /// Whether one of the terms matches it. `None` is every node.
     pub fn is_among(&self, terms: Option<&[NodeTerm]>) -> bool {
         terms.is_none_or(|terms| {

@@ -67,6 +67,12 @@ pub struct Instance {
     pub state: InstanceState,
 }
 
+impl Instance {
+    pub fn has_failed(&self) -> bool {
+        matches!(self.state, InstanceState::Failed(_))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum InstanceState {
     Creating,

@@ -5,11 +5,11 @@ use serde::Deserialize;
 use super::admission::{NOT_READY, UNREACHABLE};
 use super::constraints::taint_effect;
 use super::images::{NodeImage, images};
-use super::meta::{Condition, Meta, condition};
+use super::meta::Meta;
 use super::requests::Reader;
 use super::resource_list::ResourceList;
 use crate::api::names::{BOOKED_TAINT, NODE_GROUP_LABEL, REMOVING_TAINT};
-use crate::model::{Name, NodeMarks, NodeSpec, Taint, TaintEffect};
+use crate::model::{Name, NodeMarks, NodeSpec, Taint, TaintEffect, Time};
 
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]
@@ -51,6 +51,15 @@ struct Status {
     images: Vec<NodeImage>,
 }
 
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    #[serde(rename = "type")]
+    kind: Name,
+    status: Name,
+    last_transition_time: Option<jiff::Timestamp>,
+}
+
 impl WireNode {
     pub fn into_model(self) -> NodeSpec {
         let mut taints: Vec<_> = (self.spec.taints.into_iter())
@@ -73,7 +82,8 @@ impl WireNode {
         };
         taints.retain(|taint| !is(taint, BOOKED_TAINT));
 
-        let ready = condition(&self.status.conditions, "Ready").map(|ready| ready.status.as_str());
+        let condition = self.status.conditions.iter().find(|it| it.kind == "Ready");
+        let ready = condition.map(|it| it.status.as_str());
         // The node controller adds these too, but only some time after the condition changes.
         let unready = match ready {
             Some("False") => Some(Taint::no_schedule(NOT_READY)),
@@ -84,6 +94,8 @@ impl WireNode {
 
         NodeSpec {
             ready: ready == Some("True"),
+            ready_changed: condition
+                .and_then(|it| Some(Time(it.last_transition_time?.as_millisecond()))),
             created: self.metadata.created(),
             provider_id: self.spec.provider_id.filter(|id| !id.is_empty()),
             exempt: self.metadata.annotations.scale_down_disabled == "true",

@@ -4,6 +4,7 @@
 //! since its caches describe this cluster and no other.
 
 mod labels;
+mod node_load;
 mod pods;
 mod priority_classes;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod tests;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+pub use node_load::TiedClaim;
 pub use priority_classes::{PriorityClass, PriorityClasses};
 
 use super::settings::Settings;
@@ -27,10 +29,9 @@ pub struct ClusterState {
     planner: Planner,
     pods: Map<Uid, pods::KnownPod>,
     labels: labels::LabelIndex,
-    /// How many pods each node has, apart from DaemonSet and mirror pods.
-    work: Map<NodeId, u32>,
-    /// The nodes that allocated claims are tied to, by name.
-    tied_nodes: Tally<Name>,
+    loads: Map<NodeId, node_load::NodeLoad>,
+    /// By node, whom each claim that is tied to it is reserved for.
+    tied_claims: Map<Name, Tally<Vec<Uid>>>,
     priority_classes: PriorityClasses,
     namespaces_changed: bool,
 }
@@ -57,8 +58,8 @@ impl ClusterState {
             planner: Planner::with_profiles(&settings.planner, &settings.profiles),
             pods: Map::default(),
             labels: labels::LabelIndex::default(),
-            work: Map::default(),
-            tied_nodes: Tally::default(),
+            loads: Map::default(),
+            tied_claims: Map::default(),
             priority_classes: PriorityClasses::default(),
             namespaces_changed: false,
         }
@@ -131,22 +132,6 @@ impl ClusterState {
                 false => self.shapes.intern(shape.with_affinity(affinity)),
             }
         });
-    }
-
-    /// Whether a node has pods beyond those that every node has.
-    pub fn has_work(&self, node: NodeId) -> bool {
-        self.work.contains_key(&node)
-    }
-
-    /// Whether a node has no such pod, no hold, and no claim that is good for it alone.
-    pub fn is_idle(&self, node: NodeId) -> bool {
-        let is_tied = (self.name_of(node)).is_some_and(|name| self.tied_nodes.count(name) > 0);
-        !is_tied && !self.has_work(node) && self.holds_on(node).next().is_none()
-    }
-
-    /// Counts an allocated claim that can be used on this node only, as it comes or goes.
-    pub fn count_tied_claim(&mut self, node: &Name, arrives: bool) {
-        self.tied_nodes.change(node, arrives);
     }
 
     pub fn priority_classes(&self) -> &PriorityClasses {

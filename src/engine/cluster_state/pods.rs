@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::ClusterState;
 use super::labels::Identity;
+use super::node_load::PodKind;
 use crate::model::{
     AffinityInfo, AffinityTerms, Labels, NodeId, Pod, PodPhase, Presence, Requirement, Shape,
     ShapeRef, Uid,
@@ -22,8 +23,7 @@ pub struct KnownPod {
 struct Footprint {
     node: NodeId,
     shape: ShapeRef,
-    /// Whether it keeps its node from being idle.
-    is_work: bool,
+    kind: PodKind,
 }
 
 /// What a pod's shape should show to the rules between pods.
@@ -51,6 +51,10 @@ impl ClusterState {
     pub fn footprint_of(&self, pod: &Uid) -> Option<(NodeId, &ShapeRef)> {
         let footprint = self.pods.get(pod)?.footprint.as_ref()?;
         Some((footprint.node, &footprint.shape))
+    }
+
+    pub(super) fn kind_of(&self, pod: &Uid) -> Option<PodKind> {
+        Some(self.pods.get(pod)?.footprint.as_ref()?.kind)
     }
 
     /// Whether [`take_relabelled`](Self::take_relabelled) has something.
@@ -128,16 +132,18 @@ impl ClusterState {
         }
         let node = pod.node.as_ref().filter(|_| pod.phase == PodPhase::Active);
         let footprint = match (node, old.footprint) {
-            (Some(_), Some(same)) if same.shape == *shape => Some(same),
+            (Some(_), Some(same)) if same.shape == *shape && same.kind == PodKind::of(pod) => {
+                Some(same)
+            }
             (node, old) => {
                 // The new one first, so that a node whose object has gone keeps its id.
                 let new = node.map(|name| Footprint {
                     node: self.cluster.occupy(name, shape),
                     shape: shape.clone(),
-                    is_work: !pod.ambient,
+                    kind: PodKind::of(pod),
                 });
-                if let Some(new) = new.as_ref().filter(|new| new.is_work) {
-                    *self.work.entry(new.node).or_default() += 1;
+                if let Some(new) = &new {
+                    self.count_load(new.node, new.kind, shape, 1);
                 }
                 self.vacate_footprint(old, node.map(|_| &**shape));
                 new
@@ -198,12 +204,7 @@ impl ClusterState {
 
     fn vacate_footprint(&mut self, old: Option<Footprint>, successor: Option<&Shape>) {
         let Some(old) = old else { return };
-        if let Some(work) = self.work.get_mut(&old.node).filter(|_| old.is_work) {
-            *work -= 1;
-            if *work == 0 {
-                self.work.remove(&old.node);
-            }
-        }
+        self.count_load(old.node, old.kind, &old.shape, -1);
         self.cluster.vacate(old.node, &old.shape, successor);
     }
 }

@@ -32,8 +32,14 @@ fn a_daemon_leaves_its_node_idle_and_a_tied_claim_does_not() {
         None,
     );
     assert!(it.cluster.is_running(&uid("daemon")) && it.cluster.is_idle(node));
-    it.cluster.count_tied_claim(&"n0".into(), true);
-    assert!(!it.cluster.is_idle(node));
+    for (user, is_idle) in [("daemon", true), ("other", false)] {
+        let claim = super::TiedClaim {
+            node: "n0".into(),
+            reserved_for: vec![uid(user)],
+        };
+        it.cluster.count_tied_claim(&claim, true);
+        assert_eq!(it.cluster.is_idle(node), is_idle);
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! One ResourceClaim: what it shows, what its pods need, and the write that would close the gap.
 
+use crate::engine::cluster_state::TiedClaim;
 use crate::engine::pre_bind::WritePacing;
 use crate::model::{
     AllocatedDevice, Allocation, AllocationChange, Attachment, Claim, ClaimWrite, DeviceKey,
@@ -35,7 +36,7 @@ pub struct ClaimState {
     pub in_doubt: bool,
     /// What the inventory has been told, and the node that it is tied to.
     pub counted: Vec<AllocatedDevice>,
-    pub tied_to: Option<Name>,
+    pub tie: Option<TiedClaim>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

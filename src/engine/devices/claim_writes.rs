@@ -3,7 +3,7 @@
 use super::Devices;
 use super::allocation::only_node;
 use super::claim_state::{ClaimState, Trouble};
-use crate::engine::cluster_state::ClusterState;
+use crate::engine::cluster_state::{ClusterState, TiedClaim};
 use crate::engine::context::{Change, Ctx, RETRY, Timer};
 use crate::engine::effect::DeviceEffect;
 use crate::engine::event::ClaimOutcome;
@@ -121,13 +121,18 @@ pub fn count_claim(ctx: &mut Ctx, cluster: &mut ClusterState, state: &mut ClaimS
         ctx.tell(Change::DeviceContested);
     }
     let allocation = state.shown().or(state.plan.as_ref());
-    let tied_to = allocation.and_then(only_node).cloned();
-    if tied_to != state.tied_to {
-        let before = std::mem::replace(&mut state.tied_to, tied_to.clone());
-        for (name, arrives) in [(before, false), (tied_to, true)] {
-            let Some(name) = name else { continue };
-            cluster.count_tied_claim(&name, arrives);
-            if let Some(node) = cluster.node_id(&name) {
+    let tie = allocation.and_then(only_node).map(|node| TiedClaim {
+        node: node.clone(),
+        reserved_for: (state.claim.iter())
+            .flat_map(|it| it.reserved_for.clone())
+            .collect(),
+    });
+    if tie != state.tie {
+        let before = std::mem::replace(&mut state.tie, tie.clone());
+        for (tie, arrives) in [(before, false), (tie, true)] {
+            let Some(tie) = tie else { continue };
+            cluster.count_tied_claim(&tie, arrives);
+            if let Some(node) = cluster.node_id(&tie.node) {
                 ctx.tell(Change::NodeOutdated(node));
             }
         }

@@ -18,8 +18,8 @@ use super::effect::{Effect, Eviction};
 use super::gangs::{Gangs, State};
 use super::messages::condition;
 use crate::model::{
-    DisruptionBudget, Map, Name, NodeId, ObjectKey, Occupant, OrderedMap, Pod, PodRef, ShapeRef,
-    Tally, Time, Uid,
+    DisruptionBudget, Map, Name, NodeId, ObjectKey, OrderedMap, Pod, PodRef, ShapeRef, Tally, Time,
+    Uid,
 };
 
 /// How long a pod whose deletion was refused is left alone.
@@ -46,10 +46,9 @@ impl Evictor {
         self.priorities.values().next().copied()
     }
 
-    /// The room of every pod that is on its way out.
-    pub fn leaving(&self, now: Time) -> Vec<Occupant> {
-        let leaving = self.running.values().filter(|pod| pod.is_leaving(now));
-        (leaving.map(|pod| Occupant::Pod(pod.node, pod.shape.clone()))).collect()
+    /// Every pod that is on its way out, with the end of its grace period as far as that is known.
+    pub fn terminating(&self) -> impl Iterator<Item = (&Uid, Time)> {
+        (self.running.iter()).filter_map(|(uid, pod)| Some((uid, pod.grace_ends()?)))
     }
 
     pub fn budgets(&self) -> impl Iterator<Item = &DisruptionBudget> {

@@ -36,11 +36,15 @@ pub(super) enum Termination {
 }
 
 impl RunningPod {
-    pub fn overdue_at(&self) -> Option<Time> {
+    pub fn grace_ends(&self) -> Option<Time> {
         match self.termination {
-            Termination::Evicted(at) | Termination::Deleting(at) => Some(at + OVERDUE_AFTER),
+            Termination::Evicted(at) | Termination::Deleting(at) => Some(at),
             Termination::None | Termination::Refused(_) => None,
         }
+    }
+
+    pub fn overdue_at(&self) -> Option<Time> {
+        Some(self.grace_ends()? + OVERDUE_AFTER)
     }
 
     pub fn is_leaving(&self, now: Time) -> bool {

@@ -37,7 +37,7 @@ fn a_pod_is_evicted_once_and_counts_against_its_budget_at_once() {
     evictor.send(&mut it.ctx);
     assert_eq!(it.ctx.take_effects().len(), 1);
     assert_eq!(evictor.budgets().next().unwrap().allowed, 1);
-    assert_eq!(evictor.leaving(it.ctx.now).len(), 1);
+    assert_eq!(evictor.terminating().count(), 1);
 }
 
 #[test]

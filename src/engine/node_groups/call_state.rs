@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use crate::engine::context::RETRY;
-use crate::model::{Name, ProviderChange, ProviderError, Time};
+use crate::model::{Name, ProviderChange, ProviderError, ProviderHazards, Time};
 
 /// A change whose outcome is unknown may still land. The target stays in force this long after one,
 /// so that a surplus is noticed and given back.
 const LATE_EFFECT_WINDOW: Duration = Duration::from_secs(30);
+
+/// Most providers that cache their instances list them anew within this time.
+pub const USUAL_LISTING_LAG: Duration = Duration::from_secs(65);
 
 #[derive(Default)]
 pub struct CallState {
@@ -28,6 +31,10 @@ pub struct CallState {
     pub failed_changes: u32,
     pub retry_at: Time,
     pub may_land_until: Time,
+    /// No change is made on an answer from before this: an earlier one may have been under way.
+    pub repeat_at: Time,
+    /// Until then the provider may list an instance that it has deleted unbeknown to Muster.
+    pub may_list_deleted_until: Time,
 }
 
 impl CallState {
@@ -61,9 +68,16 @@ impl CallState {
         self.retry_at = Time::default();
     }
 
-    pub fn change_failed(&mut self, error: ProviderError, now: Time) {
+    /// For a change that got no answer, or that the last process may have been making.
+    pub fn expect_late_effect(&mut self, hazards: ProviderHazards, now: Time) {
+        self.repeat_at = self.repeat_at.max(now + hazards.repeat_after);
+        self.may_land_until = self.repeat_at + LATE_EFFECT_WINDOW;
+        self.may_list_deleted_until = now + hazards.listing_lag.min(USUAL_LISTING_LAG);
+    }
+
+    pub fn change_failed(&mut self, error: ProviderError, hazards: ProviderHazards, now: Time) {
         if matches!(error, ProviderError::Unknown(_)) {
-            self.may_land_until = now + LATE_EFFECT_WINDOW;
+            self.expect_late_effect(hazards, now);
         }
         self.failed_changes = self.failed_changes.saturating_add(1);
         self.retry_at = now + RETRY.after(self.failed_changes);

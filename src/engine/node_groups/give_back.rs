@@ -1,17 +1,21 @@
 //! Gives back the orders, or the parts of them, that nobody has a use for.
 
 use super::NodeGroupScope;
-use super::order::{Order, OrderOwner, OrderedNode};
+use super::order::{Order, OrderOwner, OrderState, OrderedNode};
 use super::removal::is_removable;
 use super::state::NodeGroupState;
 use crate::engine::cluster_state::ClusterState;
 use crate::engine::effect::ScalingEventKind;
 use crate::engine::provisioning_requests::Booking;
-use crate::model::NodeId;
+use crate::model::{Name, NodeId};
 
 impl NodeGroupState {
     /// Closes the orders that have served, and gives back each node that no booking has a hold on.
     pub fn give_back_unwanted(&mut self, scope: &mut NodeGroupScope<'_>) {
+        for until in Vec::from_iter(self.awaiting_heir.values().copied()) {
+            self.is_due(scope.ctx, until);
+        }
+        self.awaiting_heir.retain(|_, until| scope.ctx.now < *until);
         for mut order in std::mem::take(&mut self.orders) {
             let (booking, is_whole) = (order.booking(scope.requests), self.is_zero_or_max());
             let mut nodes = order.nodes.iter().filter_map(|it| it.id(scope.cluster));
@@ -22,7 +26,9 @@ impl NodeGroupState {
                 continue;
             }
             // A booking that awaits its cycle has no holds, and may well want these nodes again.
-            if order.is_for_a_request() && booking.is_none_or(|booking| !booking.awaits_cycle()) {
+            let is_awaited = booking.is_some_and(Booking::awaits_cycle)
+                || self.awaiting_heir.keys().any(|it| order.is_for(it));
+            if order.is_for_a_request() && !is_awaited {
                 let own = booking.map(|booking| booking.id);
                 let is_used =
                     |node: &OrderedNode| scope.bookings_on(node).any(|it| Some(it.id) == own);
@@ -65,7 +71,18 @@ impl NodeGroupState {
                 (scope.requests).drop_holds_on(scope.ctx, scope.cluster, node, own);
             }
         }
-        if !order.is_bought() {
+        // A cloud that has only whole groups may end all nodes with one.
+        let must_stay = |name: &Name| {
+            self.is_part_of_size(scope.cluster, name)
+                && scope
+                    .cluster
+                    .node_id(name)
+                    .is_some_and(|it| is_in_use(scope.cluster, it))
+        };
+        let is_kept_whole = self.is_zero_or_max()
+            && order.state == OrderState::Confirmed
+            && self.members.iter().any(must_stay);
+        if !order.is_bought() || is_kept_whole {
             return;
         }
         let mut given_back = order.unfilled();

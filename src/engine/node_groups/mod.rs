@@ -6,8 +6,10 @@
 //! is asked for a change until the API server has stored it.
 
 mod call_state;
+mod consensus;
 mod delivery;
 mod give_back;
+mod learning;
 mod node_index;
 mod nodes;
 mod order;
@@ -15,12 +17,15 @@ mod ordering;
 mod provider_calls;
 mod reconcile;
 mod removal;
+mod repair;
 mod state;
+mod surplus;
 mod template;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use self::order::{Order, OrderOwner, OrderState, OrderedNode};
 use self::state::NodeGroupState;
@@ -36,6 +41,11 @@ use crate::model::{
     TemplateNode, Uid, Version,
 };
 use crate::planner::{ExpansionOption, Purchase};
+
+/// The default of `provisionTimeoutSeconds`.
+const PROVISION_TIMEOUT: Duration = Duration::from_secs(900);
+/// Long enough for the pods that still wait to make another request.
+const HEIR_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct NodeGroups {
@@ -95,6 +105,25 @@ impl NodeGroups {
 
     pub fn is_uncertain(&self) -> bool {
         self.uncertain
+    }
+
+    /// Long enough for one order to time out, and another to be delivered.
+    pub fn time_for_two_orders(&self) -> Duration {
+        let timeouts = self.groups.values().map(|it| it.spec.provision_timeout);
+        2 * timeouts.max().unwrap_or(PROVISION_TIMEOUT)
+    }
+
+    /// Keeps a deleted request's orders for a moment, for another request to take over.
+    pub fn await_heir(&mut self, ctx: &Ctx, request: &Uid) {
+        for group in self
+            .groups
+            .values_mut()
+            .filter(|it| it.has_order_for(request))
+        {
+            group
+                .awaiting_heir
+                .insert(request.clone(), ctx.now + HEIR_TIMEOUT);
+        }
     }
 
     pub fn template_node(&self, group: &Name) -> Option<&TemplateNode> {

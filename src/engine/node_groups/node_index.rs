@@ -1,6 +1,6 @@
 //! The registered nodes, by name, provider id and group.
 
-use crate::model::{Instance, Map, Name, NodeId, NodeMarks, NodeSpec, OrderedSet, Time};
+use crate::model::{Instance, Map, Name, NodeId, NodeMarks, NodeSpec, OrderedSet, Set, Time};
 
 #[derive(Default)]
 pub struct NodeState {
@@ -9,7 +9,11 @@ pub struct NodeState {
     /// By its label, or because the group's provider named it.
     pub group: Option<Name>,
     pub quarantined_until: Time,
+    pub has_been_ready: bool,
     pub has_been_usable: bool,
+    /// Whether it could not take what was booked on it.
+    pub was_short: bool,
+    pub unready_since: Option<Time>,
     pub removing: bool,
     pub idle_since: Option<Time>,
     /// The marks that it has been asked to get, and has not shown yet.
@@ -22,6 +26,7 @@ pub struct NodeIndex {
     ids: Map<Name, NodeId>,
     by_provider_id: Map<Name, Name>,
     members: Map<Name, OrderedSet<Name>>,
+    unready: Set<NodeId>,
 }
 
 impl NodeIndex {
@@ -32,6 +37,26 @@ impl NodeIndex {
     /// The caller must not change what the node is indexed by.
     pub fn get_mut(&mut self, id: NodeId) -> Option<&mut NodeState> {
         self.states.get_mut(&id)
+    }
+
+    pub fn named(&self, name: &Name) -> Option<&NodeState> {
+        self.get(*self.ids.get(name)?)
+    }
+
+    pub fn count(&self) -> usize {
+        self.states.len()
+    }
+
+    /// The nodes that have a provider ID and no group, in no order.
+    pub fn outsiders(&self) -> impl Iterator<Item = &NodeState> {
+        self.states
+            .values()
+            .filter(|it| it.group.is_none() && it.provider_id.is_some())
+    }
+
+    /// In no order.
+    pub fn unready(&self) -> impl Iterator<Item = &NodeState> {
+        self.unready.iter().filter_map(|id| self.get(*id))
     }
 
     pub fn members(&self, group: &Name) -> OrderedSet<Name> {
@@ -55,13 +80,21 @@ impl NodeIndex {
     }
 
     /// Files a node under its label and provider id, and returns its group before and after.
-    pub fn put(&mut self, id: NodeId, node: &NodeSpec) -> [Option<Name>; 2] {
+    pub fn put(&mut self, id: NodeId, node: &NodeSpec, now: Time) -> [Option<Name>; 2] {
         self.ids.insert(node.name.clone(), id);
         let new = || NodeState {
             name: node.name.clone(),
             ..NodeState::default()
         };
         let state = self.states.entry(id).or_insert_with(new);
+        state.has_been_ready |= node.ready;
+        state.unready_since = node
+            .is_unready()
+            .then(|| state.unready_since.or(node.ready_changed).unwrap_or(now));
+        match state.unready_since {
+            Some(_) => self.unready.insert(id),
+            None => self.unready.remove(&id),
+        };
         if let Some(old) = std::mem::replace(&mut state.provider_id, node.provider_id.clone()) {
             self.by_provider_id.remove(&old);
         }
@@ -79,6 +112,7 @@ impl NodeIndex {
         let id = self.ids.remove(name)?;
         let group = self.get(id)?.group.clone();
         self.set_group(id, None);
+        self.unready.remove(&id);
         if let Some(provider_id) = self.states.remove(&id)?.provider_id {
             self.by_provider_id.remove(&provider_id);
         }

@@ -2,17 +2,29 @@
 
 use std::time::Duration;
 
+use super::call_state::USUAL_LISTING_LAG;
+use super::node_index::NodeIndex;
 use super::{Neighbours, NodeGroups};
 use crate::engine::cluster_state::ClusterState;
 use crate::engine::context::{Change, Ctx, Timer};
 use crate::engine::effect::Effect;
 use crate::engine::provisioning_requests::ProvisioningRequests;
 use crate::engine::settings::Provisioning;
-use crate::model::{Lifecycle, Name, NodeId, NodeMarks};
+use crate::model::{Lifecycle, Name, NodeId, NodeMarks, ProviderHazards};
 
 /// A new node without the node-group label may be one that was ordered. It takes no pod for this
-/// long, or until a provider has named it.
+/// long beyond the age of the provider's list, or until a provider has named it.
 const QUARANTINE: Duration = Duration::from_secs(5);
+
+impl NodeIndex {
+    pub(super) fn quarantine(&mut self, ctx: &mut Ctx, id: NodeId, hazards: ProviderHazards) {
+        let until = ctx.now + hazards.listing_lag.min(USUAL_LISTING_LAG) + QUARANTINE;
+        if let Some(node) = self.get_mut(id).filter(|it| it.quarantined_until < until) {
+            node.quarantined_until = until;
+            ctx.set_timer(until, Timer::Node(id));
+        }
+    }
+}
 
 impl NodeGroups {
     /// For a node that has just been added or has changed.
@@ -22,22 +34,17 @@ impl NodeGroups {
         };
         let provider_id = &node.spec.provider_id;
         let is_news = (self.nodes.get(id)).is_none_or(|old| old.provider_id != *provider_id);
-        let groups = self.nodes.put(id, node.spec);
+        let groups = self.nodes.put(id, node.spec, ctx.now);
         self.dirty_nodes.insert(id);
         if groups[1].is_none() && is_news {
-            let mut awaited = false;
             for (name, group) in &mut self.groups {
                 self.dirty.insert(name.clone());
                 if group.orders.iter().any(|order| order.unfilled() > 0) {
                     group.calls.look_soon();
-                    awaited = true;
+                    if provider_id.is_some() {
+                        self.nodes.quarantine(ctx, id, group.hazards());
+                    }
                 }
-            }
-            if let Some(node) =
-                (self.nodes.get_mut(id)).filter(|_| awaited && provider_id.is_some())
-            {
-                node.quarantined_until = ctx.now + QUARANTINE;
-                ctx.set_timer(node.quarantined_until, Timer::Node(id));
             }
         }
         self.dirty.extend(groups.into_iter().flatten());
@@ -78,7 +85,7 @@ impl NodeGroups {
                 );
             }
             if requests.drop_lost_holds(ctx, cluster, id) {
-                self.blame_template(ctx, id);
+                self.blame_template(ctx, cluster, id);
             }
             self.follow_idleness(ctx, cluster, id);
             if matches!(
@@ -90,13 +97,13 @@ impl NodeGroups {
         }
     }
 
-    /// Backs off the group of a new node that cannot take what was booked on it.
-    fn blame_template(&mut self, ctx: &Ctx, id: NodeId) {
-        if let Some(node) = self.nodes.get(id)
-            && let Some(group) = node.group.as_ref().and_then(|it| self.groups.get_mut(it))
+    /// For a new node that cannot take what was booked on it.
+    fn blame_template(&mut self, ctx: &Ctx, cluster: &ClusterState, id: NodeId) {
+        if let Some((state, node)) = self.nodes.get_mut(id).zip(cluster.node(id))
+            && let Some(group) = state.group.as_ref().and_then(|it| self.groups.get_mut(it))
         {
-            let cause = format!("node {} has less room than its template leaves", node.name);
-            group.back_off(cause.into(), ctx.now);
+            state.was_short = true;
+            group.note_short_delivery(node.spec, ctx.now);
             self.dirty.insert(group.spec.name.clone());
         }
     }
@@ -114,7 +121,7 @@ impl NodeGroups {
         let idle = has_started && cluster.is_idle(id);
         if idle && node.idle_since.is_none() {
             group.reconcile_by(ctx, ctx.now + group.spec.scale_down_after);
-        } else if !idle && node.removing {
+        } else if (!idle && node.removing) || node.unready_since.is_some() {
             // On a timer rather than at once, or the node and its group would reconcile each other.
             group.reconcile_by(ctx, ctx.now);
         }

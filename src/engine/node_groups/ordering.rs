@@ -7,9 +7,16 @@ use crate::engine::effect::ScalingEventKind;
 use crate::model::{InstanceState, Name};
 
 impl NodeGroupState {
-    /// Orders what the group lacks of its minimum, as far as the cluster's limits allow.
-    pub fn keep_minimum(&mut self, NodeGroupScope { ctx, cluster, .. }: &mut NodeGroupScope<'_>) {
-        let lacking = self.min_size().saturating_sub(self.committed());
+    /// Orders what the group lacks of its minimum, as far as the cluster's limits allow. So many
+    /// `dead` nodes do not count toward it.
+    pub fn keep_minimum(
+        &mut self,
+        NodeGroupScope { ctx, cluster, .. }: &mut NodeGroupScope<'_>,
+        dead: u32,
+    ) {
+        let lacking = self
+            .min_size()
+            .saturating_sub(self.committed().saturating_sub(dead));
         let option = self.option(ctx.now);
         if lacking == 0 || option.template_node.is_err() {
             return;
@@ -29,6 +36,16 @@ impl NodeGroupState {
             state,
             nodes,
         }));
+    }
+
+    /// Whoever paused the group may change its size, and Muster must not undo that afterwards.
+    pub fn leave_alone_if_paused(&mut self, scope: &mut NodeGroupScope<'_>) {
+        if self.paused().is_some() && !self.calls.is_changing() {
+            self.cancel_orders(scope, |order| order.state < OrderState::Confirmed);
+            self.follow_removals(scope);
+            self.condemned.clear();
+            self.target = self.target.and(Some(self.size()));
+        }
     }
 
     /// The maximum can be lowered, and a removal that an order counted on can be called off.
@@ -91,7 +108,15 @@ impl NodeGroupState {
             }
             _ => None,
         });
-        if let Some(cause) = failure
+        let stockout = self
+            .provider_status
+            .as_ref()
+            .and_then(|it| it.stockout.clone());
+        let is_news = !std::mem::replace(&mut self.had_stockout, stockout.is_some());
+        let stockout = stockout
+            .filter(|_| is_news)
+            .map(|why| format!("the cloud has no machine for it: {why}"));
+        if let Some(cause) = failure.or(stockout)
             && let Some(newest) =
                 (self.orders.iter()).rposition(|it| it.is_bought() && it.unfilled() > 0)
         {
@@ -105,6 +130,13 @@ impl NodeGroupState {
                 self.orders.push(order);
             } else if order.is_bought() {
                 let cause = self.why_late(scope, &order);
+                self.settle_samples(|name| {
+                    order.nodes.iter().any(|it| it.node.as_ref() == Some(name))
+                });
+                scope.dirty.insert(self.spec.name.clone());
+                if !self.is_zero_or_max() {
+                    self.condemn(scope, order.unfilled());
+                }
                 self.fail_order(scope, order, cause);
             } else {
                 // The group is not to blame for an order that it never got.
@@ -132,7 +164,7 @@ impl NodeGroupState {
         let laggard = order.nodes.iter().find_map(|ordered| {
             let name = ordered.node.as_ref()?;
             let node = scope.cluster.node_id(name)?;
-            let why = self.why_undelivered(scope.cluster, ordered.upcoming?, node)?;
+            let why = self.why_undelivered(scope, ordered.upcoming?, node)?;
             Some(format!("; node {name} {why}"))
         });
         let usable = order

@@ -1,16 +1,15 @@
 //! Brings a provider's size to the target, one call at a time, and only once the target is stored.
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Ordering;
 use std::time::Duration;
 
 use super::NodeGroupScope;
-use super::order::{OrderOwner, OrderState};
-use super::removal::is_removable;
+use super::order::OrderState;
 use super::state::NodeGroupState;
 use crate::engine::context::{Ctx, RETRY};
 use crate::engine::effect::{Call, Effect, ScalingEventKind};
 use crate::engine::event::CallOutcome;
-use crate::model::{InstanceState, Name, ProviderChange, ProviderError, Set};
+use crate::model::{Name, ProviderChange, ProviderError, Set};
 
 /// How often a provider is asked for its state, to learn of failed instances and others' changes.
 const LOOK_WHILE_BUSY: Duration = Duration::from_secs(10);
@@ -39,7 +38,10 @@ impl NodeGroupState {
         if !(status.as_ref()).is_ok_and(|it| self.target.is_some() || it.size == self.size()) {
             self.cancel_orders(scope, |order| order.state == OrderState::Planned);
         }
-        if let Some(change) = change {
+        // A group that was paused just before a change is not to blame for refusing it.
+        let is_paused = status.as_ref().is_ok_and(|it| it.paused.is_some());
+        let is_excused = is_paused && matches!(outcome.changed, Err(ProviderError::Refused(_)));
+        if let Some(change) = change.filter(|_| !is_excused) {
             self.change_done(scope, change, outcome.changed);
         }
         self.provider_status = status.ok().or(self.provider_status.take());
@@ -86,7 +88,8 @@ impl NodeGroupState {
                     ProviderError::Refused(_)
                 )
             );
-            self.calls.change_failed(error, scope.ctx.now);
+            self.calls
+                .change_failed(error, self.hazards(), scope.ctx.now);
             if is_final {
                 self.stop_retrying_change(scope, &change);
             }
@@ -124,14 +127,18 @@ impl NodeGroupState {
             self.drop_target(scope.ctx);
             return None;
         };
-        if !self.is_stored() {
+        if !self.is_stored() || !self.is_safe_to_repeat(scope.ctx, &change) {
             return None;
         }
         if self.calls.last_change.as_ref() == Some(&change) {
+            if matches!(change, ProviderChange::Grow { .. }) {
+                self.calls.repeat_at = scope.ctx.now + self.hazards().listing_lag;
+            }
             let error = ProviderError::Unknown(Name::new_static(
                 "the provider accepted a change and does not show it",
             ));
-            self.calls.change_failed(error, scope.ctx.now);
+            self.calls
+                .change_failed(error, self.hazards(), scope.ctx.now);
             self.is_due(scope.ctx, self.calls.retry_at);
             return None;
         }
@@ -147,8 +154,31 @@ impl NodeGroupState {
         Some(change)
     }
 
+    /// Whether an earlier change of unknown outcome can no longer be doubled by this one.
+    fn is_safe_to_repeat(&mut self, ctx: &mut Ctx, change: &ProviderChange) -> bool {
+        let expected = self
+            .target
+            .unwrap_or(0)
+            .saturating_add(self.removing.len() as u32);
+        let looks_done = self.size() < expected.max(self.live_instances().count() as u32);
+        let safe_at = match change {
+            ProviderChange::Remove { .. } if looks_done => {
+                self.calls.repeat_at.max(self.calls.may_list_deleted_until)
+            }
+            _ => self.calls.repeat_at,
+        };
+        let is_safe = self.calls.answered_at >= Some(safe_at);
+        if !is_safe && self.is_due(ctx, safe_at) {
+            self.calls.look_soon();
+        }
+        is_safe
+    }
+
     fn wanted_change(&mut self, scope: &mut NodeGroupScope<'_>) -> Option<ProviderChange> {
-        let (size, target) = (self.size(), self.target?);
+        let (size, target) = (
+            self.size(),
+            self.target.filter(|_| self.paused().is_none())?,
+        );
         if self.provider_status.as_ref()?.absent {
             return (target > 0).then_some(ProviderChange::Create);
         }
@@ -157,7 +187,7 @@ impl NodeGroupState {
             // Size without instances goes first, or the cloud would fill it with what a removal frees.
             let to = (target.saturating_add(self.removing.len() as u32))
                 .max(self.live_instances().count() as u32);
-            if to < size && self.calls.change_error.is_none() {
+            if to < size && self.calls.change_error.is_none() && self.is_decrease_safe(scope) {
                 return self
                     .has_just_looked()
                     .then_some(ProviderChange::Shrink { to });
@@ -165,80 +195,16 @@ impl NodeGroupState {
             let instances = self.ripe_removals(scope);
             return (!instances.is_empty()).then_some(ProviderChange::Remove { instances });
         }
+        if let Some(removal) = self.remove_condemned() {
+            return self.has_just_looked().then_some(removal);
+        }
         match size.cmp(&target) {
             Ordering::Less => Some(ProviderChange::Grow { to: target }),
-            Ordering::Greater => self.decrease_size_or_delete(scope, size - target),
+            Ordering::Greater => self
+                .give_back_surplus(scope)
+                .filter(|_| self.has_just_looked()),
             Ordering::Equal => (self.created && target == 0).then_some(ProviderChange::Destroy),
         }
-    }
-
-    /// Gives back what costs least to lose: failed instances, then size without instances, then
-    /// instances without nodes, then the newest idle nodes.
-    fn decrease_size_or_delete(
-        &mut self,
-        scope: &mut NodeGroupScope<'_>,
-        surplus: u32,
-    ) -> Option<ProviderChange> {
-        if !self.has_just_looked() {
-            return None;
-        }
-        let registered: Set<_> = self.instance_of.values().collect();
-        let live = self.live_instances();
-        let (size, instances) = (self.size(), live.clone().count() as u32);
-        let (failed, starting): (Vec<_>, Vec<_>) = live
-            .rev()
-            .filter(|(index, _)| !registered.contains(index))
-            .map(|(_, instance)| instance.clone())
-            .partition(|instance| matches!(instance.state, InstanceState::Failed(_)));
-        if failed.is_empty() && size > instances {
-            let to = instances.max(size - surplus);
-            return Some(ProviderChange::Shrink { to });
-        }
-        let mut instances = if failed.is_empty() { starting } else { failed };
-        instances.truncate(surplus as usize);
-        if instances.is_empty() {
-            self.remove_spare_nodes(scope, surplus);
-            return None;
-        }
-        Some(ProviderChange::Remove { instances })
-    }
-
-    fn remove_spare_nodes(&mut self, scope: &mut NodeGroupScope<'_>, surplus: u32) {
-        let size = self.size();
-        let awaited = self
-            .orders
-            .iter()
-            .filter(|order| order.owner != OrderOwner::Foreign)
-            .flat_map(|order| &order.nodes);
-        let awaited: Set<_> = awaited
-            .filter_map(|ordered| ordered.node.as_ref())
-            .collect();
-        let is_spare = |name: &&Name| {
-            !awaited.contains(name)
-                && self.live_instance(name).is_some()
-                && is_removable(scope.cluster, name)
-        };
-        let mut spare: Vec<_> = self.members.iter().filter(is_spare).cloned().collect();
-        spare.sort_by_key(|name| {
-            Reverse(scope.cluster.find(name).map(|(_, node)| node.spec.created))
-        });
-        spare.truncate(surplus.min(size.saturating_sub(self.min_size())) as usize);
-        // What has work stays, and is left to scale-down.
-        self.target = Some(size);
-        self.note(scope.ctx, ScalingEventKind::GivenBack, spare.len() as u32);
-        self.cancel_orders(scope, |order| {
-            order.owner == OrderOwner::Foreign
-                && order.nodes.iter().any(|ordered| {
-                    ordered
-                        .node
-                        .as_ref()
-                        .is_some_and(|name| spare.contains(name))
-                })
-        });
-        spare
-            .into_iter()
-            .for_each(|name| self.begin_removal(scope.ctx, name));
-        scope.dirty.insert(self.spec.name.clone());
     }
 
     /// Accepts that the provider will not make a change.
@@ -277,14 +243,17 @@ impl NodeGroupState {
                     self.call_off_removal(scope, &name);
                 }
                 self.target = self.target.max(Some(self.size()));
+                self.condemned.clear();
+                self.repair_after = scope.ctx.now + self.spec.provision_timeout;
             }
             ProviderChange::Destroy => self.created = false,
         }
     }
 
     fn drop_target(&mut self, ctx: &mut Ctx) {
-        let is_quiet =
-            self.removing.is_empty() && !self.orders.iter().any(|order| order.is_bought());
+        let is_quiet = self.removing.is_empty()
+            && self.condemned.is_empty()
+            && !self.orders.iter().any(|order| order.is_bought());
         if !(is_quiet
             && self.target == Some(self.size())
             && self.is_due(ctx, self.calls.may_land_until))

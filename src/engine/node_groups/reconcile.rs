@@ -5,7 +5,7 @@ use super::{Neighbours, NodeGroupScope, NodeGroups};
 use crate::engine::context::Change;
 use crate::engine::effect::Effect;
 use crate::engine::messages::condition;
-use crate::model::{Condition, Lifecycle, Name, NodeGroupReport, NodeSpec, Shape, Time};
+use crate::model::{Condition, Lifecycle, Name, NodeGroupReport, Shape, Time};
 use crate::planner::ExpansionOption;
 
 impl NodeGroups {
@@ -57,27 +57,21 @@ impl NodeGroupState {
     fn reconcile<'a>(
         &mut self,
         scope: &mut NodeGroupScope<'_>,
-        daemons: impl Iterator<Item = &'a Shape>,
+        daemons: impl Iterator<Item = &'a Shape> + Clone,
     ) {
         self.wake_at.take_if(|at| *at <= scope.ctx.now);
-        // No template tells a new node's attach limits, so it is taken to be like the group's others.
-        // Once they have gone, what was last seen stands.
-        let members = self.members.iter().filter_map(|it| scope.cluster.find(it));
-        let mut limits = members.map(|(_, node)| &node.spec.attach_limits);
-        let limits = limits.find(|limits| !limits.is_empty());
-        let attach_limits = (limits.unwrap_or(&self.template_node.node.attach_limits)).clone();
-        let node = NodeSpec {
-            attach_limits,
-            ..self.new_node()
-        };
-        self.template_node =
-            (scope.cluster.framework()).template_node(node, self.new_slices(), daemons);
-
+        self.described = self.describe_new_node();
         self.match_instances(scope);
         if !self.resumed && self.provider_status.is_some() {
+            self.learned.clone_from(&self.spec.stored.learned);
+            self.build_template_node(scope.cluster.framework(), daemons.clone());
             self.resume_orders(scope);
         }
         self.follow_members(scope);
+        if self.resumed {
+            self.learn_template(scope, daemons.clone());
+        }
+        self.build_template_node(scope.cluster.framework(), daemons);
         if self.resumed {
             (self.backoff).take_if(|backoff| backoff.generation != self.spec.generation);
             if let Some(until) = self.backoff.as_ref().map(|backoff| backoff.until) {
@@ -86,12 +80,16 @@ impl NodeGroupState {
             self.take_delivery(scope);
             self.fail_orders(scope);
             self.give_back_unwanted(scope);
+            self.remove_spare_nodes(scope);
             self.expect_foreign_nodes(scope);
-            self.keep_minimum(scope);
+            let dead = self.repair(scope);
+            self.keep_minimum(scope, dead);
             self.record_orders(scope);
+            self.reuse_removals(scope);
             self.scale_down(scope);
             self.follow_removals(scope);
             self.keep_maximum(scope);
+            self.leave_alone_if_paused(scope);
         }
         self.call_provider(scope);
         self.stage_members(scope);
@@ -102,7 +100,8 @@ impl NodeGroupState {
         let is_usable = |name: &&Name| {
             let node = scope.cluster.find(name);
             node.is_some_and(|(_, it)| {
-                it.spec.lifecycle == Lifecycle::Usable && self.why_unusable(it).is_none()
+                it.spec.lifecycle == Lifecycle::Usable
+                    && self.why_unusable(it, scope.ctx.now).is_none()
             })
         };
         let scaling = self.scaling();
@@ -122,7 +121,7 @@ impl NodeGroupState {
             size: self.provider_status.as_ref().map(|it| it.size),
             registered: self.members.len() as u32,
             usable: self.members.iter().filter(is_usable).count() as u32,
-            unhealthy: None,
+            unhealthy: self.unhealthy.clone(),
             problem: self.why_closed(scope.ctx.now).or(retrying),
         };
         // Before the provider's first answer a report could only unsay what the last process wrote.
@@ -145,6 +144,11 @@ impl NodeGroupState {
             )
         } else if !self.resumed {
             condition("ProviderUnavailable", "its provider has not answered yet")
+        } else if let Some(why) = self.paused() {
+            condition(
+                "Paused",
+                format!("it is left alone while it is paused: {why}"),
+            )
         } else if !self.has_template() {
             condition(
                 "TemplateUnknown",

@@ -3,20 +3,23 @@
 use std::time::Duration;
 
 use super::NodeGroupScope;
+use super::order::OrderState;
 use super::state::{NodeGroupState, Removal};
 use crate::engine::cluster_state::ClusterState;
 use crate::engine::context::Ctx;
 use crate::engine::effect::ScalingEventKind;
-use crate::model::{Instance, Name, Time};
+use crate::model::{Instance, Name, NodeSpec, Time};
 
 /// Another scheduler may have chosen the node just before the taint, and its binding takes a moment.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(2);
 /// A removal keeps the group from growing, so it does not wait for its taint forever.
 const TAINT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Whether the node has nothing but DaemonSet and mirror pods, no hold, and no exemption.
+/// Whether the node has nothing but DaemonSet and mirror pods, no hold, and no exemption. An
+/// administrator who has cordoned a node has a use for it.
 pub fn is_removable(cluster: &ClusterState, name: &Name) -> bool {
-    (cluster.find(name)).is_some_and(|(id, node)| !node.spec.exempt && cluster.is_idle(id))
+    (cluster.find(name))
+        .is_some_and(|(id, node)| !(node.spec.exempt || node.spec.cordoned) && cluster.is_idle(id))
 }
 
 impl NodeGroupState {
@@ -28,7 +31,11 @@ impl NodeGroupState {
             ..
         } = scope;
         let spare = self.committed().saturating_sub(self.min_size()) as usize;
-        if self.spec.deleting || self.spec.invalid.is_some() || spare == 0 {
+        if self.spec.deleting
+            || self.spec.invalid.is_some()
+            || self.paused().is_some()
+            || spare == 0
+        {
             return;
         }
         let ordered = self.ordered_names();
@@ -69,13 +76,16 @@ impl NodeGroupState {
             if node.is_some_and(|node| node.marks.removing) {
                 removal.tainted_at.get_or_insert(scope.ctx.now);
             }
-            if node.is_none() || (self.calls.just_looked() && self.live_instance(&name).is_none()) {
+            let has_instance =
+                |node| self.live_instance(&name).is_some() || self.may_be_unlisted(node);
+            if node.is_none_or(|node| self.calls.just_looked() && !has_instance(node)) {
                 self.removed.insert(name);
                 continue;
             }
             let deadline = removal.begun_at + TAINT_TIMEOUT;
             let stuck = removal.tainted_at.is_none() && self.is_due(scope.ctx, deadline);
-            if stuck || !is_removable(scope.cluster, &name) {
+            let can_go = is_removable(scope.cluster, &name) || self.is_dead(scope, &name);
+            if stuck || !can_go || self.paused().is_some() {
                 called_off.push(name.clone());
             }
             self.removing.insert(name, removal);
@@ -84,6 +94,38 @@ impl NodeGroupState {
             called_off = self.removing.keys().cloned().collect();
         }
         (called_off.iter()).for_each(|name| self.call_off_removal(scope, name));
+    }
+
+    /// Fills new orders with nodes that were given back a moment ago, rather than delete one machine and
+    /// start another. An older node may be idle because it is unlike a new one.
+    pub fn reuse_removals(&mut self, scope: &NodeGroupScope<'_>) {
+        let calls = &self.calls;
+        if calls.is_changing() || calls.change_error.is_some() || self.is_zero_or_max() {
+            return;
+        }
+        let is_good = |name: &Name| {
+            let is_young =
+                |node: &NodeSpec| scope.ctx.now < node.created + self.spec.provision_timeout;
+            scope.nodes.named(name).is_some_and(|it| {
+                !(it.was_short || (it.has_been_ready && it.unready_since.is_some()))
+            }) && scope
+                .cluster
+                .find(name)
+                .is_some_and(|it| is_young(it.1.spec))
+        };
+        let good = (self.removing.iter()).filter(|(name, it)| !it.is_resumed && is_good(name));
+        let good = Vec::from_iter(good.map(|(name, _)| name.clone()));
+        let recorded = self
+            .orders
+            .iter_mut()
+            .filter(|it| it.state == OrderState::Recorded);
+        let open = recorded
+            .flat_map(|it| &mut it.nodes)
+            .filter(|it| it.node.is_none());
+        for (ordered, name) in open.zip(good) {
+            self.removing.shift_remove(&name);
+            ordered.node = Some(name);
+        }
     }
 
     pub fn call_off_removal(&mut self, scope: &mut NodeGroupScope<'_>, name: &Name) {
@@ -100,6 +142,10 @@ impl NodeGroupState {
             (self.removing.iter()).filter_map(|(name, it)| Some((name.clone(), it.tainted_at?)));
         let mut ripe = Vec::from_iter(tainted);
         ripe.retain(|(_, at)| self.is_due(scope.ctx, *at + LOOK_AGAIN_AFTER));
+        let is_unlisted = |name: &Name| {
+            (scope.cluster.find(name)).is_some_and(|it| self.may_be_unlisted(it.1.spec))
+        };
+        ripe.retain(|(name, _)| !is_unlisted(name));
         if self.is_zero_or_max() && ripe.len() < self.removing.len() {
             return Vec::new();
         }

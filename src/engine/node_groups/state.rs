@@ -1,15 +1,17 @@
 //! The state of one node group.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::call_state::CallState;
+use super::consensus::Sample;
 use super::order::{Order, OrderOwner, OrderState, OrderedNode};
 use crate::engine::context::{Ctx, Timer};
 use crate::engine::effect::{Effect, ScalingEvent, ScalingEventKind};
 use crate::model::{
-    Backoff, Instance, InstanceState, Map, Name, NodeGroup, NodeGroupReport, OrderBackoff,
-    OrderRecord, OrderedMap, OrderedSet, ProviderStatus, ScalingRecord, Set, TemplateNode, Time,
-    Uid,
+    Backoff, Condition, Instance, InstanceState, LearnedTemplate, Map, Name, NodeGroup,
+    NodeGroupReport, NodeSpec, NodeTemplate, OrderBackoff, OrderRecord, OrderedMap, OrderedSet,
+    ProviderHazards, ProviderStatus, ScalingRecord, Set, TemplateNode, Time, Uid,
 };
 
 /// After orders that fail in a row.
@@ -22,6 +24,8 @@ pub struct Removal {
     pub begun_at: Time,
     /// When its taint was first seen.
     pub tainted_at: Option<Time>,
+    /// Whether the last process began it, and so may have had the machine deleted.
+    pub is_resumed: bool,
 }
 
 impl Removal {
@@ -29,6 +33,7 @@ impl Removal {
         Self {
             begun_at: now,
             tainted_at: None,
+            is_resumed: false,
         }
     }
 }
@@ -39,7 +44,15 @@ pub struct NodeGroupState {
     /// The provider's latest answer.
     pub provider_status: Option<ProviderStatus>,
     pub calls: CallState,
+    /// A new node by the spec and the provider, by what real nodes have shown, and as it is planned with.
+    pub described: NodeTemplate,
+    pub learned: Option<Arc<LearnedTemplate>>,
     pub template_node: TemplateNode,
+    /// Of its newest healthy nodes, newest first. Some may have gone.
+    pub samples: Vec<Sample>,
+    pub must_learn_again: bool,
+    /// How many times in a row the replacement for a node that was too small was too small, and when last.
+    pub short_deliveries: (u32, Time),
     /// Whether the stored scaling record has been taken up, which needs an answer from the provider.
     pub resumed: bool,
 
@@ -47,6 +60,10 @@ pub struct NodeGroupState {
     pub members: OrderedSet<Name>,
     /// For each node that has one, its index in the provider's instances.
     pub instance_of: Map<Name, usize>,
+    /// Since when each instance has been listed without a node.
+    pub unregistered_since: Map<Name, Time>,
+    /// Those of them that are to be deleted.
+    pub condemned: Set<Name>,
 
     /// The size that the provider is to have. `None` while Muster has no change under way.
     pub target: Option<u32>,
@@ -61,6 +78,12 @@ pub struct NodeGroupState {
     pub overdue: u32,
     /// Instances that had failed before the open orders, and say nothing of them.
     pub failed_before: Set<Name>,
+    pub had_stockout: bool,
+    /// Until when the orders of each deleted request are kept.
+    pub awaiting_heir: Map<Uid, Time>,
+    /// No machine is replaced before this, since the provider would not remove the last.
+    pub repair_after: Time,
+    pub unhealthy: Option<Condition>,
 
     /// Its timer.
     pub wake_at: Option<Time>,
@@ -105,6 +128,32 @@ impl NodeGroupState {
                 .is_some_and(|it| it.zero_or_max)
     }
 
+    pub fn hazards(&self) -> ProviderHazards {
+        self.provider_status
+            .as_ref()
+            .map(|it| it.hazards)
+            .unwrap_or_default()
+    }
+
+    pub fn paused(&self) -> Option<&Name> {
+        self.provider_status.as_ref()?.paused.as_ref()
+    }
+
+    /// How far the provider's size is above the target.
+    pub fn surplus(&self) -> u32 {
+        self.target
+            .map_or(0, |target| self.size().saturating_sub(target))
+    }
+
+    /// Whether the node may have an instance that the provider's list is too old to show.
+    pub fn may_be_unlisted(&self, node: &NodeSpec) -> bool {
+        let lag = self.hazards().listing_lag;
+        !lag.is_zero()
+            && self.calls.answered_at < Some(node.created + lag)
+            && self.instance(&node.name).is_none()
+            && !self.removed.contains(&node.name)
+    }
+
     pub fn instances(&self) -> &[Instance] {
         self.provider_status
             .as_ref()
@@ -130,7 +179,7 @@ impl NodeGroupState {
 
     pub fn failed_instances(&self) -> impl Iterator<Item = &Instance> {
         let instances = self.instances().iter();
-        instances.filter(|instance| matches!(instance.state, InstanceState::Failed(_)))
+        instances.filter(|instance| instance.has_failed())
     }
 
     /// Whether the node is part of the provider's size, and is not being removed.
@@ -227,7 +276,7 @@ impl NodeGroupState {
             removing: self.removing.keys().cloned().collect(),
             created: self.created,
             backoff: self.backoff.clone(),
-            learned: None,
+            learned: self.learned.clone(),
         }
     }
 

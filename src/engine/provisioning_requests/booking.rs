@@ -3,6 +3,7 @@
 use super::messages;
 use crate::engine::cluster_state::ClusterState;
 use crate::engine::context::{Change, Ctx, Timer};
+use crate::engine::leaving_room::LeavingRoom;
 use crate::model::{
     Acceptor, BookingId, Condition, Ending, HoldId, Name, OrderedMap, OrderedSet, Provisioned,
     Request, RequestClass, RequestReport, Set, ShapeRef, Time, Uid,
@@ -82,6 +83,10 @@ pub struct Booking {
     /// The refusal that `status` puts into words, if it is one.
     pub unmet: Option<Unmet>,
     pub provisioned_at: Option<Time>,
+    /// Since when it has waited for nodes to replace room that it had.
+    pub(super) lost_at: Option<Time>,
+    /// While it waits for terminating pods.
+    pub leaving_room: Option<LeavingRoom>,
     /// Whether it has been provisioned, so that losing its room for good revokes it.
     pub promised: bool,
     /// Whether it has waited for nodes, rather than found all its room free.
@@ -118,6 +123,9 @@ impl Booking {
                 .as_ref()
                 .filter(|_| status.holds)
                 .map(|(_, since)| *since),
+            lost_at: (stored.provisioned.as_ref().map(|(_, since)| *since))
+                .filter(|_| status.condition.reason == messages::BEING_REPLACED),
+            leaving_room: None,
             promised: status.holds || status.condition.reason == messages::BEING_REPLACED,
             bought: messages::implies_purchase(&status),
             ended: stored.ended.clone(),

@@ -154,3 +154,11 @@ pub fn revoked(cause: &Condition) -> Condition {
         ),
     )
 }
+
+pub fn not_replaced(within: Duration) -> Condition {
+    let seconds = within.as_secs();
+    revoked(&condition(
+        "",
+        format!("no usable nodes came within {seconds} s"),
+    ))
+}

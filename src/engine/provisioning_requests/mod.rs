@@ -12,8 +12,10 @@ mod templates;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 pub use booking::{BookedSet, Booking, QueueState};
-pub use messages::obstacles;
+pub use messages::{being_freed, obstacles};
 pub use reconcile::Refusal;
 
 use super::cluster_state::ClusterState;
@@ -23,7 +25,8 @@ use super::effect::Effect;
 use super::object::ObjectId;
 use super::volumes::Volumes;
 use crate::model::{
-    BookingId, Map, Name, ObjectKey, OrderedMap, OrderedSet, Request, Shape, Template, Time, Uid,
+    BookingId, Map, Name, ObjectKey, OrderedMap, OrderedSet, Origin, Request, Shape, Template,
+    Time, Uid,
 };
 
 #[derive(Default)]
@@ -49,6 +52,8 @@ pub struct RequestScope<'a> {
     pub devices: &'a Devices,
     pub volumes: &'a Volumes,
     pub is_autoscaler: bool,
+    /// How long a booking may wait for nodes that replace lost room.
+    pub replace_within: Duration,
 }
 
 impl ProvisioningRequests {
@@ -113,6 +118,9 @@ impl ProvisioningRequests {
             self.by_key.remove(key);
             gone.close(ctx, cluster);
             ctx.emit(Effect::Forget(gone.request.uid.clone()));
+            if gone.request.origin == Origin::Pods && !gone.withdrawn {
+                ctx.tell(Change::SharedRequestCollected(gone.request.uid.clone()));
+            }
             ctx.tell(Change::RequestRemoved(id, gone.request.uid));
             self.suspect_templates_of(key);
         }

@@ -7,6 +7,7 @@ use super::{BookedSet, Booking, ProvisioningRequests, QueueState, messages, temp
 use crate::engine::cluster_state::ClusterState;
 use crate::engine::context::{Change, Ctx, Timer};
 use crate::engine::effect::Effect;
+use crate::engine::leaving_room::LeavingRoom;
 use crate::engine::settings::Provisioning;
 use crate::model::{
     Acceptor, BookedPlace, BookingId, BookingRecord, Condition, Ending, Lifecycle, ObjectKey,
@@ -22,7 +23,7 @@ const MAX_PODS: u64 = 200_000;
 /// Why a booking's scheduling cycle has found it no room.
 pub enum Refusal {
     /// Terminating pods are about to free room for it.
-    BeingFreed,
+    BeingFreed(LeavingRoom),
     /// By the name of its namespace's limit.
     OverLimit(&'static str),
     Unmet(Box<Unmet>),
@@ -56,8 +57,9 @@ impl ProvisioningRequests {
         booking.served = booking.is_to_serve(scope);
         let problem = templates::resolve(scope, &self.templates, booking).err();
         let (ctx, cluster) = (&mut *scope.ctx, &mut *scope.cluster);
+        let patience = scope.replace_within;
         if booking.is_open() {
-            if let Some((ending, condition)) = booking.due_ending(ctx, problem.as_ref()) {
+            if let Some((ending, condition)) = booking.due_ending(ctx, problem.as_ref(), patience) {
                 booking.end(ending, condition);
             } else if let Some(condition) = problem {
                 booking.status = messages::unprovisioned(condition);
@@ -75,8 +77,10 @@ impl ProvisioningRequests {
                     (consumers.filter_map(|(_, pod)| pod.node)).for_each(|it| _ = occupied.add(it));
                     booking.restore_holds(cluster, &occupied);
                 }
-                // Again if it has just been provisioned, for the timer that ends it.
-                (self.dirty).extend(booking.follow_holds(ctx, cluster).then_some(id));
+                let provisioned_at = booking.provisioned_at;
+                booking.follow_holds(ctx, cluster);
+                // Again, for the timer that ends it.
+                (self.dirty).extend((booking.provisioned_at != provisioned_at).then_some(id));
             }
         }
         if !booking.is_open() {
@@ -98,8 +102,12 @@ impl ProvisioningRequests {
         let Some(booking) = self.change(id) else {
             return;
         };
+        booking.leaving_room = None;
         let (condition, unmet) = match why {
-            Refusal::BeingFreed => (messages::being_freed(), None),
+            Refusal::BeingFreed(room) => {
+                booking.leaving_room = Some(room);
+                (messages::being_freed(), None)
+            }
             Refusal::OverLimit(limit) => (messages::over_limit(limit), None),
             Refusal::Unmet(unmet) => {
                 booking.release(ctx, cluster);
@@ -149,20 +157,35 @@ impl Booking {
         &mut self,
         ctx: &mut Ctx,
         problem: Option<&Condition>,
+        replace_within: Duration,
     ) -> Option<(Ending, Condition)> {
         let request = &self.request;
         let validity = request.valid_for.unwrap_or(DEFAULT_VALIDITY);
-        let deadline = match self.provisioned_at {
-            Some(at) => Some(at + ctx.settings.booking_duration),
-            None => (!self.promised).then(|| request.created + validity),
+        let (deadline, ending, why) = match (self.provisioned_at, self.lost_at) {
+            (Some(at), _) => (
+                at + ctx.settings.booking_duration,
+                Ending::BookingExpired,
+                messages::booking_expired(),
+            ),
+            (None, Some(at)) => (
+                at + replace_within,
+                Ending::Failed,
+                messages::not_replaced(replace_within),
+            ),
+            (None, None) => (
+                request.created + validity,
+                Ending::Failed,
+                messages::expired(validity),
+            ),
         };
-        if deadline.is_some_and(|deadline| deadline <= ctx.now) {
-            return Some(match self.provisioned_at {
-                Some(_) => (Ending::BookingExpired, messages::booking_expired()),
-                None => (Ending::Failed, messages::expired(validity)),
-            });
+        if deadline <= ctx.now {
+            return Some((ending, why));
         }
-        ctx.move_timer(&mut self.wake_at, deadline, Timer::Retry(self.id.into()));
+        ctx.move_timer(
+            &mut self.wake_at,
+            Some(deadline),
+            Timer::Retry(self.id.into()),
+        );
         let pods: u64 = request.pod_sets.iter().map(|it| u64::from(it.count)).sum();
         let too_many = || format!("it asks for {pods} pods, and the limit is {MAX_PODS}").into();
         let invalid = request.invalid.clone().or((pods > MAX_PODS).then(too_many));
@@ -173,9 +196,8 @@ impl Booking {
         ))
     }
 
-    /// Queues it if it lacks room, and otherwise says how its nodes stand. Returns whether it has just
-    /// been provisioned.
-    fn follow_holds(&mut self, ctx: &mut Ctx, cluster: &ClusterState) -> bool {
+    /// Queues it if it lacks room, and otherwise says how its nodes stand.
+    fn follow_holds(&mut self, ctx: &mut Ctx, cluster: &ClusterState) {
         let is_usable = |hold: &_| {
             (cluster.held_node(*hold)).is_some_and(|it| it.lifecycle == Lifecycle::Usable)
         };
@@ -187,17 +209,18 @@ impl Booking {
                 self.queue_state = QueueState::Active;
                 ctx.tell(Change::BookingLacksRoom(self.id));
             }
-            return false;
+            return;
         }
         ctx.tell(Change::BookingDequeued(self.id));
-        (self.queue_state, self.unmet) = (QueueState::Out, None);
+        (self.queue_state, self.unmet, self.leaving_room) = (QueueState::Out, None, None);
         let was_provisioned = self.status.holds;
-        let is_new = !self.is_waiting_for_nodes() && self.provisioned_at.is_none();
+
         if self.is_waiting_for_nodes() {
-            (self.bought, self.provisioned_at) = (true, None);
+            self.bought = true;
+            self.lost_at = self.provisioned_at.take().map(|_| ctx.now).or(self.lost_at);
             self.status = messages::ordered(self.promised);
-        } else if is_new {
-            (self.promised, self.provisioned_at) = (true, Some(ctx.now));
+        } else if self.provisioned_at.is_none() {
+            (self.promised, self.provisioned_at, self.lost_at) = (true, Some(ctx.now), None);
             self.status = messages::provisioned(self.bought);
         }
         if self.sets.iter().all(|set| set.consumed >= set.count) {
@@ -212,7 +235,6 @@ impl Booking {
             };
             ctx.tell(Change::BookingUsable(self.id, gangs));
         }
-        is_new
     }
 
     fn report(&mut self, ctx: &mut Ctx, cluster: &ClusterState) {

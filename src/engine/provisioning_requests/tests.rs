@@ -49,6 +49,7 @@ impl ProvisioningRequests {
             devices,
             volumes,
             is_autoscaler: true,
+            replace_within: crate::engine::fixture::TIMEOUT,
         };
         while self.is_dirty() {
             (self.take_dirty().into_iter()).for_each(|id| self.reconcile(&mut scope, id));

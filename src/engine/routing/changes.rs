@@ -152,6 +152,7 @@ impl Engine {
                 let waiting = waiting.filter_map(|(pod, _)| gangs.member(pod));
                 waiting.for_each(|member| ctx.retry(member.gang));
             }
+            Change::SharedRequestCollected(uid) => self.node_groups.await_heir(ctx, &uid),
             Change::RequestRemoved(id, uid) => {
                 self.node_groups.mark_dirty_for(&uid);
                 scale_up.request_removed(id);

@@ -65,6 +65,8 @@ impl Engine {
             gangs: &self.gangs,
             nominator: &self.nominator,
             stages: &self.stages,
+            evictor: &self.evictor,
+            devices: &self.devices,
             requests: &mut self.requests,
             node_groups: &self.node_groups,
         };

@@ -101,6 +101,7 @@ impl Engine {
             for id in self.requests.take_dirty() {
                 let mut scope = RequestScope {
                     is_autoscaler: self.node_groups.is_autoscaler(&self.ctx),
+                    replace_within: self.node_groups.time_for_two_orders(),
                     ctx: &mut self.ctx,
                     cluster: &mut self.cluster,
                     devices: &self.devices,

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::engine::context::{Ctx, RETRY, Timer};
 use crate::engine::gangs::{Gang, Gangs};
-use crate::engine::provisioning_requests::{Booking, ProvisioningRequests, QueueState};
+use crate::engine::leaving_room::LeavingRoom;
+use crate::engine::provisioning_requests::{BookedSet, Booking, ProvisioningRequests, QueueState};
 use crate::model::{
     BookingId, Condition, GangId, Name, ObjectKey, OrderedSet, Origin, RequestClass, ShapeRef,
     Time, Uid,
@@ -117,6 +118,8 @@ pub enum DemandStatus {
         /// Whether Muster has found that it cannot be met now.
         stuck: bool,
     },
+    /// No request is made yet, since terminating pods are about to free the room.
+    BeingFreed,
     /// No request is made, for this reason.
     Unavailable(Name),
 }
@@ -150,6 +153,8 @@ pub struct ScaleUpDemand {
     /// A new batch asks for nothing until its pods have had time to join.
     pub gathers_until: Time,
     pub last_failure: Option<Name>,
+    /// While it waits for terminating pods before it asks another autoscaler.
+    pub leaving_room: Option<LeavingRoom>,
     /// When it is next reconciled without cause.
     pub wake_at: Option<Time>,
     pub status: Option<DemandStatus>,
@@ -162,6 +167,39 @@ impl ScaleUpDemand {
 
     pub fn bookings<'a>(&self, all: &'a ProvisioningRequests) -> impl Iterator<Item = &'a Booking> {
         self.requests.iter().filter_map(|id| all.get(*id))
+    }
+
+    /// How many pods of a batch wait that were created by then.
+    pub fn waiting(&self, gangs: &Gangs, shape: &ShapeRef, by: Option<Time>) -> u32 {
+        let ready = self.gangs(gangs).flat_map(|gang| gang.members.ready());
+        let is_older =
+            |pod: &&Uid| (gangs.member(pod)).is_some_and(|it| Some(it.pod.created) <= by);
+        let count = |(_, alike): (_, &OrderedSet<Uid>)| match by {
+            Some(_) => alike.iter().filter(is_older).count() as u32,
+            None => alike.len() as u32,
+        };
+        ready
+            .filter(|it| it.0.as_copied() == shape)
+            .map(count)
+            .sum()
+    }
+
+    /// How many more of a batch's pods a request is for, after earlier ones are for `covered`. Another
+    /// autoscaler does not say how much of its room has been used, so that is for the pods that asked.
+    pub fn cover_of(&self, gangs: &Gangs, booking: &Booking, covered: u32) -> u32 {
+        let (request, remaining) = (&booking.request, booking.sum(BookedSet::remaining));
+        let is_provisioned = (request.stored.provisioned.as_ref()).is_some_and(|it| it.0.holds);
+        match booking
+            .sets
+            .first()
+            .filter(|_| is_provisioned && !booking.served)
+        {
+            Some(set) => {
+                let asked = self.waiting(gangs, &set.shape, Some(request.created));
+                remaining.min(asked.saturating_sub(covered))
+            }
+            None => remaining,
+        }
     }
 
     pub fn is_creating(&self, request: &ObjectKey) -> bool {

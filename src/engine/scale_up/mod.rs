@@ -20,6 +20,8 @@ pub use demand::DemandStatus;
 use self::demand::{DemandKey, ScaleUpDemand};
 use super::cluster_state::ClusterState;
 use super::context::Ctx;
+use super::devices::Devices;
+use super::evictor::Evictor;
 use super::gangs::{Gang, Gangs};
 use super::node_groups::NodeGroups;
 use super::nominator::Nominator;
@@ -47,6 +49,8 @@ pub struct ScaleUpScope<'a> {
     pub gangs: &'a Gangs,
     pub nominator: &'a Nominator,
     pub stages: &'a Stages,
+    pub evictor: &'a Evictor,
+    pub devices: &'a Devices,
     pub requests: &'a mut ProvisioningRequests,
     pub node_groups: &'a NodeGroups,
 }

@@ -2,10 +2,11 @@
 
 use super::choose::choose;
 use super::demand::{DemandKey, DemandStatus, ScaleUpDemand};
-use super::wants::wants;
+use super::wants::{Want, wants};
 use super::{ScaleUp, ScaleUpScope};
 use crate::engine::context::Change;
-use crate::engine::provisioning_requests::BookedSet;
+use crate::engine::leaving_room::LeavingRoom;
+use crate::planner::Ask;
 
 impl ScaleUp {
     pub fn reconcile(&mut self, scope: &mut ScaleUpScope<'_>) {
@@ -46,22 +47,26 @@ impl ScaleUp {
         if !scope.node_groups.takes_requests(scope.ctx) || demand.gangs.is_empty() {
             return None;
         }
-        for booking in demand.bookings(scope.requests) {
-            // A gang has one request at a time. And until a batch's has been planned, the expansion
-            // options still show the room that it will take.
-            let covers_all = key.is_gang() || booking.awaits_cycle();
-            let covered = if covers_all {
-                u32::MAX
-            } else {
-                booking.sum(BookedSet::remaining)
-            };
-            (wants.iter_mut()).for_each(|want| want.count = want.count.saturating_sub(covered));
-        }
+        let covered = demand
+            .bookings(scope.requests)
+            .fold(0u32, |covered, booking| {
+                // A gang has one request at a time. And until a batch's has been planned, the expansion
+                // options still show the room that it will take.
+                match key.is_gang() || booking.awaits_cycle() {
+                    true => u32::MAX,
+                    false => covered.saturating_add(demand.cover_of(scope.gangs, booking, covered)),
+                }
+            });
+        (wants.iter_mut()).for_each(|want| want.count = want.count.saturating_sub(covered));
         wants.retain(|want| want.count > 0);
         let mut status = None;
         if now < demand.gathers_until {
             demand.reconcile_by(scope.ctx, demand.gathers_until);
-        } else if demand.creating.is_none() && !wants.is_empty() {
+        } else if demand.creating.is_some() || wants.is_empty() {
+            demand.leaving_room = None;
+        } else if waits_for_terminating(scope, demand, &wants) {
+            status = Some(DemandStatus::BeingFreed);
+        } else {
             let mut obstacle = None;
             if key.is_gang() {
                 let chosen = choose(scope, key, demand);
@@ -86,4 +91,30 @@ impl ScaleUp {
         }
         (demand.bookings(scope.requests).next().map(DemandStatus::of)).or(status)
     }
+}
+
+/// Another autoscaler would buy at once, so it is not asked for room that is about to be free. Muster's
+/// own bookings wait by themselves.
+fn waits_for_terminating(
+    scope: &mut ScaleUpScope<'_>,
+    demand: &mut ScaleUpDemand,
+    wants: &[Want],
+) -> bool {
+    if scope.node_groups.is_autoscaler(scope.ctx) {
+        return false;
+    }
+    let now = scope.ctx.now;
+    let ask = Ask::all(
+        wants
+            .iter()
+            .map(|it| (scope.cluster.intern(it.shape.booked(true)), it.count)),
+    );
+    let room = (demand.leaving_room).get_or_insert_with(|| LeavingRoom::new(now, now));
+    let parts = (&mut *scope.cluster, scope.evictor, scope.devices);
+    let next = room.is_worth_waiting_for(now, parts, &ask, &[]);
+    match next {
+        Some(next) => demand.reconcile_by(scope.ctx, next),
+        None => demand.leaving_room = None,
+    }
+    next.is_some()
 }

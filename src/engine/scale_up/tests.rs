@@ -25,6 +25,8 @@ fn requests_for(
     );
     let mut scope = ScaleUpScope {
         stages: &Default::default(),
+        evictor: &Default::default(),
+        devices: &Default::default(),
         ctx,
         cluster,
         gangs,

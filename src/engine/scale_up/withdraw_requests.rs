@@ -7,7 +7,7 @@ use super::{ScaleUp, ScaleUpScope};
 use crate::engine::context::Change;
 use crate::engine::gangs::{Gang, Gangs};
 use crate::engine::provisioning_requests::{BookedSet, Booking, QueueState};
-use crate::model::{BookingId, Origin, ShapeRef, Time, Wait};
+use crate::model::{BookingId, Origin, Time, Wait};
 
 enum Verdict {
     Keep,
@@ -76,6 +76,7 @@ impl ScaleUp {
                 continue;
             };
             let remaining = booking.sum(BookedSet::remaining);
+            let cover = demand.cover_of(scope.gangs, booking, covered);
             let verdict = match key {
                 _ if booking.ending().is_some() => Verdict::Withdraw,
                 // Its last consumers are being bound.
@@ -93,9 +94,12 @@ impl ScaleUp {
                     Verdict::Withdraw
                 }
                 DemandKey::Gang { .. } => judge_for_gang(scope.gangs, booking, demand, wants),
+                DemandKey::Pods { .. } if cover == 0 => Verdict::Withdraw,
                 DemandKey::Pods { shape, .. } => judge_for_pods(
                     booking,
-                    pending(scope.gangs, demand, shape).saturating_sub(covered),
+                    demand
+                        .waiting(scope.gangs, shape, None)
+                        .saturating_sub(covered),
                 ),
             };
             match verdict {
@@ -114,7 +118,7 @@ impl ScaleUp {
                     continue;
                 }
             }
-            covered = covered.saturating_add(remaining);
+            covered = covered.saturating_add(cover);
             demand.requests.insert(id);
         }
     }
@@ -194,20 +198,11 @@ fn judge_for_pods(booking: &Booking, uncovered: u32) -> Verdict {
     // One that cannot be bought whole is made again, for as many as can.
     let is_too_large = booking.queue_state == QueueState::Refused && booking.may_buy();
     let remaining = booking.sum(BookedSet::remaining);
-    if is_too_large || uncovered == 0 || remaining == 0 {
+    if is_too_large || uncovered == 0 {
         Verdict::Withdraw
     } else if booking.served && remaining > uncovered {
         Verdict::Trim(remaining - uncovered)
     } else {
         Verdict::Keep
     }
-}
-
-/// How many pods of a batch wait.
-fn pending(gangs: &Gangs, demand: &ScaleUpDemand, shape: &ShapeRef) -> u32 {
-    let ready = demand.gangs(gangs).flat_map(|gang| gang.members.ready());
-    ready
-        .filter(|it| it.0.as_copied() == shape)
-        .map(|(_, alike)| alike.len() as u32)
-        .sum()
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::commit::{Action, Plan};
 use super::{Components, FindRoom, Scheduler};
 use crate::engine::gangs::Gang;
+use crate::engine::leaving_room::LeavingRoom;
 use crate::engine::provisioning_requests::{BookedSet, Booking, QueueState, Refusal};
 use crate::engine::scheduling_queue::{Position, Urgency};
 use crate::model::{BookingId, Holder, Occupant, Origin};
@@ -12,10 +13,6 @@ use crate::planner::{Ask, QueuedGang};
 
 /// How often a request that its namespace's limit holds back looks again.
 const ALLOWANCE_PAUSE: Duration = Duration::from_secs(10);
-/// For how long after its creation a request waits for terminating pods rather than buy their room.
-const PATIENCE_WITH_TERMINATING: Duration = Duration::from_secs(120);
-/// How often it looks again: nothing wakes it when others take that room, or the pods become overdue.
-const TERMINATING_PAUSE: Duration = Duration::from_secs(5);
 
 struct Buy;
 
@@ -100,6 +97,9 @@ impl Scheduler {
         {
             self.commit(with, plan);
         }
+        if settle_for_less(with, &cycle) {
+            return Some(());
+        }
         let is_for_room = !matches!(cycle.refusal, Some(Refusal::OverLimit(_)));
         if let Some(refusal) = cycle.refusal {
             if let Refusal::Unmet(_) = refusal {
@@ -164,26 +164,40 @@ impl Components<'_> {
     }
 }
 
-/// A new request waits if it needs fewer nodes once terminating pods have gone. Kueue asks for a
-/// preemptor's room as soon as its victims are told to stop.
+/// A new request waits if it needs fewer nodes once terminating pods have gone. A job that restarts
+/// makes its new pods at once, and Kueue asks for a preemptor's room as soon as its victims are told to stop.
 fn wait_for_terminating(with: &mut Components<'_>, id: BookingId) -> Option<Refusal> {
-    let booking =
-        (with.requests.get(id)).filter(|it| it.may_buy() && it.request.origin == Origin::User)?;
-    let until = Some(booking.request.created + PATIENCE_WITH_TERMINATING)
-        .filter(|it| with.ctx.now < *it)?;
-    let leaving = Some(with.evictor.leaving(with.ctx.now)).filter(|it| !it.is_empty())?;
-    let missing = ask_for(booking, BookedSet::missing);
-    let mut nodes_without = |gone: Vec<Occupant>| {
-        let (planner, mut trial) = with.cluster.plan();
-        gone.into_iter().for_each(|pod| trial.suppose(pod, false));
-        let plan = planner.provision(&mut trial, &missing, with.node_groups.options());
-        plan.map_or(usize::MAX, |purchases| purchases.len())
+    let (booking, now) = (
+        with.requests.get(id).filter(|it| it.may_buy())?,
+        with.ctx.now,
+    );
+    let new = || LeavingRoom::new(booking.request.created, now);
+    let mut room = booking.leaving_room.clone().unwrap_or_else(new);
+    let (ask, options) = (
+        ask_for(booking, BookedSet::missing),
+        with.node_groups.options(),
+    );
+    let parts = (&mut *with.cluster, &*with.evictor, &*with.devices);
+    let next = room.is_worth_waiting_for(now, parts, &ask, options)?;
+    with.ctx.retry_at(next, id);
+    Some(Refusal::BeingFreed(room))
+}
+
+/// Pods that do not wait for each other keep what can be had of their order. Returns whether there is any.
+fn settle_for_less(with: &mut Components<'_>, cycle: &BookingCycle) -> bool {
+    let (Some(booking), Some(Refusal::Unmet(unmet))) =
+        (with.requests.get(cycle.id), &cycle.refusal)
+    else {
+        return false;
     };
-    (nodes_without(leaving) < nodes_without(Vec::new())).then(|| {
-        let next = (with.ctx.now + TERMINATING_PAUSE).whole_seconds();
-        with.ctx.retry_at(until.min(next), id);
-        Refusal::BeingFreed
-    })
+    let remaining = booking.sum(BookedSet::remaining);
+    let is_enough = booking.request.origin == Origin::Pods
+        && cycle.position.urgency == Urgency::Booked
+        && (1..remaining).contains(&unmet.fit);
+    if is_enough {
+        (with.requests).trim(with.ctx, with.cluster, cycle.id, remaining - unmet.fit);
+    }
+    is_enough
 }
 
 fn wait_for_allowance(with: &mut Components<'_>, id: BookingId) -> Option<Refusal> {

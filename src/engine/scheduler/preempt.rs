@@ -132,6 +132,7 @@ pub fn may_preempt(with: &Components<'_>, gang: &Gang, priority: i32) -> bool {
         && !with.awaits_named_request(gang)
         && match with.scale_up.status_of(gang.id) {
             Some(DemandStatus::Requested { stuck, .. }) => *stuck,
+            Some(DemandStatus::BeingFreed) => false,
             Some(DemandStatus::Unavailable(_)) => true,
             None => has_begun || !would_buy_first(),
         }

@@ -3,6 +3,7 @@
 use super::GangView;
 use crate::engine::gangs::{Gang, State};
 use crate::engine::messages::{self, UNSCHEDULABLE, WAITING_FOR_CAPACITY, condition};
+use crate::engine::provisioning_requests::being_freed;
 use crate::engine::scale_up::DemandStatus;
 use crate::engine::settings::Settings;
 use crate::model::{Condition, Counts, Dialect, Group, GroupReport, Phase, Uid, Wait};
@@ -68,6 +69,7 @@ pub fn report(
 pub fn with_demand(lack: Condition, demand: Option<&DemandStatus>, for_group: bool) -> Condition {
     match demand.filter(|_| lack.reason == UNSCHEDULABLE) {
         None => lack,
+        Some(DemandStatus::BeingFreed) => condition(WAITING_FOR_CAPACITY, being_freed().message),
         Some(DemandStatus::Unavailable(why)) => {
             condition(UNSCHEDULABLE, format!("{} {why}", lack.message))
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::market::SCALE_DOWN_AFTER;
 use super::world::{BOOKING_DURATION, World};
 use crate::engine::{Object, Provisioning};
-use crate::model::{Acceptor, Ending, NodeSpec, Request, RequestClass, Template};
-use crate::planner::tests::builders::{GPU, labels, shape};
+use crate::model::{Acceptor, Ending, NodeSpec, Request, RequestClass, Shape, Template};
+use crate::planner::tests::builders::{GPU, labels, port, shape};
 
 const A_WHILE: Duration = Duration::from_secs(60);
 
@@ -168,16 +168,36 @@ fn room_that_is_lost_is_replaced_or_else_fails_the_request() {
 
 #[test]
 fn a_node_that_its_own_pods_outgrow_is_not_bought_again_and_again() {
-    let mut world = provisioned(9);
-    world.restart();
-    world.run();
-    world.add_pod_with("mirror", shape(&[(GPU, 1)]), |pod| {
-        (pod.node, pod.ambient) = (Some("a.1".into()), true)
-    });
-    world.wait(A_WHILE);
-    assert_eq!(world.cloud("a").bought, 2);
-    let problem = world.market.reports["a"].problem.clone().unwrap();
-    assert!(problem.message.contains("a.1 has less room"), "{problem:?}");
+    let with_port = |gpus| Shape {
+        host_ports: vec![port(80, "TCP", None)],
+        ..shape(&[(GPU, gpus)])
+    };
+    // What the mirror pods request is learned from two nodes. Their port is not, so the group backs off.
+    for (mirror, bought, problem) in [
+        (shape(&[(GPU, 3)]), 2, ""),
+        (with_port(0), 4, "has less room"),
+    ] {
+        let mut world = World::with_node_group(9);
+        world.cloud("a").stagger = 2 * A_WHILE + Duration::from_secs(5);
+        world.add_request_with("r", &[(with_port(8), 1)], |_| {});
+        for index in 1..=bought {
+            world.wait(2 * A_WHILE);
+            let node = Some(format!("a.{index}").into());
+            world.add_pod_with(&format!("mirror{index}"), mirror.clone(), |pod| {
+                (pod.node, pod.ambient) = (node, true)
+            });
+        }
+        world.wait(3 * A_WHILE);
+        assert_eq!(world.cloud("a").bought, bought);
+        let shown = world.market.reports["a"]
+            .problem
+            .clone()
+            .unwrap_or_default();
+        assert!(
+            shown.message.contains(problem) && shown.message.is_empty() == problem.is_empty(),
+            "{shown:?}"
+        );
+    }
 }
 
 #[test]
@@ -374,7 +394,7 @@ fn a_request_waits_two_minutes_for_terminating_pods_before_it_buys_their_room() 
         world.add_node_group("a", 9);
         world.add_pod("victim");
         assert_eq!(world.bound("victim"), 1);
-        world.edit_pod("victim", |pod| pod.deleting = true);
+        world.terminate("victim", Duration::from_secs(3600));
         world.add_request("r", count);
         world.wait(A_WHILE);
         assert_eq!(world.progress("r"), "CapacityIsBeingFreed");
@@ -412,7 +432,7 @@ fn a_request_stops_waiting_when_another_takes_the_freed_room() {
     world.add_node_group("a", 9);
     world.add_pod("victim");
     assert_eq!(world.bound("victim"), 1);
-    world.edit_pod("victim", |pod| pod.deleting = true);
+    world.terminate("victim", Duration::from_secs(3600));
     world.add_request("first", 1);
     world.add_request("second", 1);
     assert_eq!(world.progress("second"), "CapacityIsBeingFreed");

@@ -1,16 +1,15 @@
 //! The part of the world that capacity adds: node groups with a cloud behind each, and requests.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::discriminant;
 use std::time::Duration;
 
-use super::cloud::Cloud;
+use super::cloud::{Cloud, LISTING_LAG};
 use super::world::{World, key};
-use crate::engine::{Call, CallOutcome, Effect, Event, Object, ObjectId, Provisioning};
+use crate::engine::{Call, Effect, Event, Object, ObjectId, Provisioning};
 use crate::model::{
-    Acceptor, AffinityInfo, Copied, Ending, Name, NodeGroup, NodeGroupReport, NodeMarks, NodeSpec,
-    NodeTemplate, ObservedPod, PodSet, ProviderChange, Request, RequestReport, Shape, Template,
-    Time,
+    Acceptor, AffinityInfo, Copied, Ending, NodeGroup, NodeGroupReport, NodeSpec, NodeTemplate,
+    ObservedPod, PodSet, ProviderChange, Request, RequestReport, Shape, Template, Time,
 };
 use crate::model::{NewPodSet, NewRequest};
 use crate::planner::tests::builders::{GPU, labels, node, shape};
@@ -34,6 +33,8 @@ pub struct Market {
     pub requests: BTreeMap<String, Request>,
     pub templates: BTreeMap<String, Template>,
     pub requests_made: usize,
+    /// Nodes that died and came back, which Muster may not have heard.
+    pub revived: BTreeSet<String>,
     pending: VecDeque<Effect>,
 }
 
@@ -54,8 +55,19 @@ impl Market {
         self.pending.make_contiguous()[..=first.unwrap()].rotate_right(1);
     }
 
-    pub fn crash(&mut self) {
-        self.pending.clear();
+    /// An increase that was about to be made has been sent.
+    pub fn crash(&mut self, now: Time) {
+        for effect in std::mem::take(&mut self.pending) {
+            if let Effect::Call(Call {
+                group,
+                change: Some(ProviderChange::Grow { to }),
+                ..
+            }) = effect
+            {
+                (self.clouds.get_mut(group.as_str()).into_iter())
+                    .for_each(|it| it.grow_late(to, now));
+            }
+        }
     }
 
     pub fn objects(&self) -> Vec<Object> {
@@ -77,14 +89,10 @@ impl Market {
     }
 
     pub fn next_change(&self, now: Time) -> Option<Time> {
-        let changes = |cloud: &Cloud| {
-            let stages = cloud
-                .machines
-                .iter()
-                .flat_map(|(_, at)| [*at, *at + BOOT, *at + BOOT + cloud.gpus_after]);
-            stages.filter(|at| *at > now).min()
-        };
-        self.clouds.values().filter_map(changes).min()
+        self.clouds
+            .values()
+            .filter_map(|it| it.next_change(now))
+            .min()
     }
 }
 
@@ -105,7 +113,7 @@ impl World {
             ..NodeGroup::default()
         };
         self.market.groups.insert(name.into(), group);
-        self.market.clouds.insert(name.into(), Cloud::default());
+        self.market.clouds.insert(name.into(), Cloud::awkward());
         self.edit_node_group(name, |_| {});
     }
 
@@ -115,6 +123,36 @@ impl World {
         group.generation += 1;
         let group = Box::new(group.clone());
         self.apply(Object::NodeGroup(group));
+    }
+
+    /// A cluster of only the group `a`.
+    pub fn with_node_group(max_size: u32) -> Self {
+        let mut world = Self::with_nodes(0);
+        world.add_node_group("a", max_size);
+        world
+    }
+
+    /// The same with `a.1` and so on, which the provider has listed. Each runs a pod, `on.1` and so on.
+    pub fn with_busy_nodes(count: u32, max_size: u32) -> Self {
+        let mut world = Self::with_node_group(max_size);
+        world.cloud("a").size = count;
+        world.wait(BOOT + 2 * LISTING_LAG);
+        for index in 1..=count {
+            let node = Some(format!("a.{index}").into());
+            world.add_pod_with(&format!("on.{index}"), shape(&[(GPU, 8)]), |pod| {
+                pod.node = node
+            });
+        }
+        world
+    }
+
+    pub fn node_names(&self) -> Vec<&str> {
+        self.nodes.keys().map(String::as_str).collect()
+    }
+
+    /// The reason why a group is not healthy, or nothing.
+    pub fn health(&self, group: &str) -> &str {
+        (self.market.reports[group].unhealthy.as_ref()).map_or("", |it| &it.reason)
     }
 
     pub fn cloud(&mut self, name: &str) -> &mut Cloud {
@@ -227,66 +265,6 @@ impl World {
         true
     }
 
-    fn answer_call(&mut self, Call { group, uid, change }: Call) {
-        let (now, mut changed) = (self.now, Ok(()));
-        if let Some(change) = change {
-            self.check_change(&group, &change);
-            let cloud = self.cloud(&group);
-            let fault = cloud.faults.pop_front();
-            if fault.as_ref().is_none_or(|(_, lands)| *lands) {
-                cloud.change(&change);
-            }
-            changed = fault.map_or(Ok(()), |(error, _)| Err(error));
-        }
-        let cloud = self.cloud(&group);
-        cloud.start_machines(&group, now);
-        let provider_status = cloud.provider_status();
-        self.engine.handle(Event::CallDone(Box::new(CallOutcome {
-            group,
-            uid,
-            changed,
-            provider_status,
-        })));
-    }
-
-    /// What must hold whenever a provider is asked for a change.
-    fn check_change(&self, group: &Name, change: &ProviderChange) {
-        let group = &self.market.groups[group.as_str()];
-        assert!(
-            group.has_finalizer && group.stored.target.is_some(),
-            "{change:?} was not recorded"
-        );
-        match change {
-            ProviderChange::Grow { to } => {
-                assert!(*to <= group.max_size, "{to} exceeds the maximum")
-            }
-            ProviderChange::Remove { instances } => {
-                for node in instances
-                    .iter()
-                    .filter_map(|instance| self.nodes.get(instance.id.as_str()))
-                {
-                    let mut pods = self.pods.values().map(|observed| &observed.pod);
-                    let works = pods.any(|pod| {
-                        pod.node.as_ref() == Some(&node.name)
-                            && !pod.ambient
-                            && pod.phase == Default::default()
-                    });
-                    assert!(!works && !node.exempt, "{} is not to be removed", node.name);
-                }
-                let mut tainted = instances.iter().filter(|instance| {
-                    self.nodes
-                        .get(instance.id.as_str())
-                        .is_some_and(|node| node.marks.removing)
-                });
-                assert!(
-                    tainted.all(|instance| instance.node.is_some()),
-                    "a node is not named"
-                );
-            }
-            _ => {}
-        }
-    }
-
     fn store_scaling(&mut self, report: NodeGroupReport) {
         let Some(group) = self
             .market
@@ -385,63 +363,6 @@ impl World {
         }
         self.market.requests_made += 1;
         self.put_request(request);
-    }
-
-    /// Makes one node what its machine's age says. Returns whether there was one to change.
-    pub fn sync_nodes(&mut self) -> bool {
-        let now = self.now;
-        self.market
-            .clouds
-            .iter_mut()
-            .for_each(|(group, cloud)| cloud.start_machines(group, now));
-        let is_running = |name: &String| {
-            self.market
-                .clouds
-                .values()
-                .any(|cloud| cloud.machines.iter().any(|(own, _)| own == name))
-        };
-        if let Some(gone) = self
-            .nodes
-            .iter()
-            .find(|(name, node)| node.provider_id.is_some() && !is_running(name))
-            .map(|(name, _)| name.clone())
-        {
-            self.delete_node(&gone);
-            return true;
-        }
-        for (group, cloud) in &self.market.clouds {
-            let has_node =
-                |(name, started): &&(String, Time)| *started <= now && !cloud.failed.contains(name);
-            for (name, started) in cloud.machines.iter().filter(has_node) {
-                let template = &self.market.groups[group].template;
-                let fresh = || NodeSpec {
-                    name: name.into(),
-                    provider_id: Some(name.into()),
-                    created: *started,
-                    labels: template.labels.clone(),
-                    marks: NodeMarks {
-                        group: (!cloud.unlabelled).then(|| group.into()),
-                        ..NodeMarks::default()
-                    },
-                    ..NodeSpec::default()
-                };
-                let mut node = self.nodes.get(name).cloned().unwrap_or_else(fresh);
-                node.ready = *started + BOOT <= now;
-                node.allocatable = cloud
-                    .delivers
-                    .as_ref()
-                    .map_or(&template.allocatable, |node| &node.allocatable)
-                    .clone();
-                if now < *started + BOOT + cloud.gpus_after {
-                    node.allocatable.set(GPU, 0);
-                }
-                if self.nodes.get(name) != Some(&node) {
-                    self.put_node(node);
-                    return true;
-                }
-            }
-        }
-        false
     }
 }
 

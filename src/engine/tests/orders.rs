@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::cloud::{Cloud, LISTING_LAG};
 use super::market::{BOOT, SCALE_DOWN_AFTER, TIMEOUT};
 use super::world::World;
 use crate::engine::Object;
@@ -10,12 +11,6 @@ use crate::planner::tests::builders::{GPU, labels, node, shape};
 
 const SECOND: Duration = Duration::from_secs(1);
 const A_WHILE: Duration = Duration::from_secs(60);
-
-fn with_group(max_size: u32) -> World {
-    let mut world = World::with_nodes(0);
-    world.add_node_group("a", max_size);
-    world
-}
 
 fn on(group: &str) -> Shape {
     Shape {
@@ -38,7 +33,7 @@ fn assert_settled(world: &World) {
 
 #[test]
 fn free_room_is_used_first_and_provisioned_means_usable() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     world.add_node("old");
     world.cloud("a").gpus_after = A_WHILE;
     world.add_request("r", 3);
@@ -57,7 +52,7 @@ fn free_room_is_used_first_and_provisioned_means_usable() {
 
 #[test]
 fn nothing_is_ordered_beyond_a_limit_and_raising_it_retries_at_once() {
-    let mut world = with_group(3);
+    let mut world = World::with_node_group(3);
     world.add_request("r", 4);
     assert_eq!(
         (world.progress("r").as_str(), world.cloud("a").bought),
@@ -73,7 +68,7 @@ fn nothing_is_ordered_beyond_a_limit_and_raising_it_retries_at_once() {
 
 #[test]
 fn a_stockout_is_given_back_and_the_next_group_is_tried() {
-    let mut world = with_group(4);
+    let mut world = World::with_node_group(4);
     world.add_node_group("b", 4);
     world.edit_node_group("a", |group| group.priority = 1);
     world.cloud("a").stock = Some(3);
@@ -104,8 +99,9 @@ fn a_stockout_is_given_back_and_the_next_group_is_tried() {
 }
 
 #[test]
-fn giving_a_stockout_back_starts_no_further_machine() {
-    let mut world = with_group(4);
+fn giving_a_stockout_back_to_an_exact_provider_starts_no_further_machine() {
+    let mut world = World::with_node_group(4);
+    *world.cloud("a") = Cloud::default();
     world.cloud("a").stock = Some(2);
     world.add_request("r", 3);
     world.wait(TIMEOUT + A_WHILE);
@@ -114,7 +110,7 @@ fn giving_a_stockout_back_starts_no_further_machine() {
 
 #[test]
 fn two_groups_both_grow_or_neither() {
-    let mut world = with_group(4);
+    let mut world = World::with_node_group(4);
     world.add_node_group("b", 1);
     world.add_request_with("big", &[(on("a"), 1), (on("b"), 2)], |_| {});
     world.run();
@@ -137,7 +133,7 @@ fn two_groups_both_grow_or_neither() {
 
 #[test]
 fn a_node_where_work_has_landed_is_not_given_back() {
-    let mut world = with_group(4);
+    let mut world = World::with_node_group(4);
     world.cloud("a").stock = Some(2);
     world.add_request("r", 3);
     world.wait(A_WHILE);
@@ -161,7 +157,7 @@ fn a_node_where_work_has_landed_is_not_given_back() {
 #[test]
 fn a_refused_increase_backs_off_until_the_time_passes_or_the_spec_changes() {
     for edit in [false, true] {
-        let mut world = with_group(4);
+        let mut world = World::with_node_group(4);
         world
             .cloud("a")
             .faults
@@ -186,7 +182,7 @@ fn a_refused_increase_backs_off_until_the_time_passes_or_the_spec_changes() {
 #[test]
 fn an_increase_that_times_out_is_made_once_whether_or_not_it_landed() {
     for lands in [false, true] {
-        let mut world = with_group(9);
+        let mut world = World::with_node_group(9);
         world
             .cloud("a")
             .faults
@@ -203,7 +199,7 @@ fn an_increase_that_times_out_is_made_once_whether_or_not_it_landed() {
 
 #[test]
 fn a_surplus_that_lands_late_is_given_back() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     world
         .cloud("a")
         .faults
@@ -224,7 +220,7 @@ fn a_surplus_that_lands_late_is_given_back() {
 
 #[test]
 fn nodes_that_someone_else_ordered_are_used() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     world.run();
     (world.cloud("a").size, world.cloud("a").stagger) = (2, 10 * SECOND);
     world.add_request("r", 3);
@@ -237,7 +233,7 @@ fn nodes_that_someone_else_ordered_are_used() {
 
 #[test]
 fn a_second_request_shares_a_node_on_its_way_and_inherits_it() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     for name in ["first", "second"] {
         world.add_request_with(name, &[(shape(&[(GPU, 4)]), 1)], |_| {});
         world.wait(SECOND);
@@ -252,7 +248,7 @@ fn a_second_request_shares_a_node_on_its_way_and_inherits_it() {
 
 #[test]
 fn daemon_set_overhead_is_counted() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     world.edit_node_group("a", |group| group.template.allocatable.cpu = 8);
     let uid = world.uid();
     world.apply(Object::DaemonSet(uid, Box::new(shape(&[(CPU, 1)]))));
@@ -263,24 +259,29 @@ fn daemon_set_overhead_is_counted() {
 
 #[test]
 fn a_node_unlike_its_template_is_bought_once_and_named() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     world.edit_node_group("a", |group| group.template.allocatable.cpu = 8);
     world.cloud("a").delivers = Some(node("", &[(CPU, 6), (GPU, 8)]));
     world.add_request_with("r", &[(shape(&[(CPU, 8)]), 1)], |_| {});
     world.wait(TIMEOUT + A_WHILE);
     assert_eq!((world.cloud("a").bought, world.cloud("a").size), (1, 0));
-    let problem = world.market.reports["a"].problem.clone().unwrap();
+    let (status, _) = world.market.requests["r"]
+        .stored
+        .provisioned
+        .clone()
+        .unwrap();
     assert!(
-        problem
+        status
+            .condition
             .message
-            .contains("a.1 is unlike its template: Insufficient cpu"),
-        "{problem:?}"
+            .contains("a cannot run the pod: Insufficient cpu"),
+        "{status:?}"
     );
 }
 
 #[test]
 fn a_template_that_names_no_resource_is_unknown() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     world.edit_node_group("a", |group| group.template.allocatable.set(GPU, 0));
     world.run();
     let problem = world.market.reports["a"].problem.clone();
@@ -289,11 +290,11 @@ fn a_template_that_names_no_resource_is_unknown() {
 
 #[test]
 fn a_failed_instance_fails_one_order_and_is_the_first_to_go() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     (world.cloud("a").stock, world.cloud("a").failed) = (Some(2), vec!["a.1".into()]);
     world.add_request("old", 2);
     world.add_request("new", 1);
-    world.wait(A_WHILE);
+    world.wait(LISTING_LAG + A_WHILE);
     assert_eq!(
         [world.progress("old"), world.progress("new")],
         ["CapacityIsProvisioned", "CapacityIsNotFound"]
@@ -303,7 +304,7 @@ fn a_failed_instance_fails_one_order_and_is_the_first_to_go() {
 
 #[test]
 fn a_group_is_created_only_for_a_plan_that_runs_and_goes_if_that_fails() {
-    let mut world = with_group(2);
+    let mut world = World::with_node_group(2);
     (world.cloud("a").absent, world.cloud("a").stock) = (true, Some(1));
     world.add_request("big", 3);
     world.run();
@@ -317,7 +318,7 @@ fn a_group_is_created_only_for_a_plan_that_runs_and_goes_if_that_fails() {
 
 #[test]
 fn a_zero_or_max_group_is_bought_and_removed_whole() {
-    let mut world = with_group(3);
+    let mut world = World::with_node_group(3);
     world.edit_node_group("a", |group| group.zero_or_max = true);
     world.add_pod("p");
     world.wait(A_WHILE + 2 * SCALE_DOWN_AFTER);
@@ -329,13 +330,13 @@ fn a_zero_or_max_group_is_bought_and_removed_whole() {
 
 #[test]
 fn a_group_that_is_being_deleted_gives_its_orders_back_before_it_goes() {
-    let mut world = with_group(3);
+    let mut world = World::with_node_group(3);
     world.add_request("r", 2);
     world.wait(SECOND);
     world.edit_node_group("a", |group| group.deleting = true);
     world.run();
     assert!(world.market.groups["a"].has_finalizer);
-    world.wait(A_WHILE);
+    world.wait(LISTING_LAG + A_WHILE);
     assert_eq!(world.cloud("a").size, 0);
     assert_settled(&world);
 }
@@ -356,7 +357,7 @@ fn killed_at_each_step(
             return assert!(steps > 20, "the story has only {steps} steps");
         }
         world.restart();
-        world.wait(end.since(world.now) + 10 * SECOND);
+        world.wait(end.since(world.now) + LISTING_LAG + 10 * SECOND);
         check(&mut world, kill_after);
         assert_settled(&world);
     }
@@ -366,7 +367,7 @@ fn killed_at_each_step(
 fn a_kill_at_any_step_of_an_order_buys_once() {
     for unlabelled in [false, true] {
         let story = || {
-            let mut world = with_group(9);
+            let mut world = World::with_node_group(9);
             world.add_node_group("b", 9);
             (
                 world.cloud("a").stagger,
@@ -403,7 +404,7 @@ fn a_kill_at_any_step_of_an_order_buys_once() {
 #[test]
 fn a_kill_at_any_step_leaves_no_booked_node_without_its_taint() {
     let story = || {
-        let mut world = with_group(9);
+        let mut world = World::with_node_group(9);
         world.cloud("a").stagger = 7 * SECOND;
         world.add_request("r", 3);
         world
@@ -417,7 +418,7 @@ fn a_kill_at_any_step_leaves_no_booked_node_without_its_taint() {
 #[test]
 fn a_kill_at_any_step_of_a_give_back_leaks_nothing() {
     let story = || {
-        let mut world = with_group(9);
+        let mut world = World::with_node_group(9);
         world.cloud("a").stock = Some(2);
         world.add_request("r", 3);
         world

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::market::BOOT;
+use super::market::TIMEOUT;
 use super::world::World;
 use crate::model::ProviderError;
 use crate::planner::tests::builders::{GPU, shape};
@@ -10,12 +11,12 @@ use crate::planner::tests::builders::{GPU, shape};
 const SECOND: Duration = Duration::from_secs(1);
 const A_WHILE: Duration = Duration::from_secs(60);
 
-/// A group of one node at most, whose node is tainted for removal, and a request that needs one.
+/// A group of one node at most, whose node is tainted for removal and too old to reuse, and a request that needs one.
 fn ordering_during_a_removal() -> World {
     let mut world = World::with_nodes(0);
     world.add_node_group("a", 1);
     world.add_request("first", 1);
-    world.wait(A_WHILE);
+    world.wait(TIMEOUT);
     world.delete_request("first");
     world.edit_node_group("a", |group| group.scale_down_after = Duration::ZERO);
     world.run();
@@ -47,7 +48,7 @@ fn an_increase_that_is_refused_after_a_removal_fails_at_once() {
     let removal = (ProviderError::Unknown("timeout".into()), true);
     let increase = (ProviderError::Refused("quota".into()), false);
     world.cloud("a").faults.extend([removal, increase]);
-    world.wait(A_WHILE);
+    world.wait(2 * A_WHILE);
     assert_eq!(world.progress("r"), "CapacityIsNotFound");
 }
 

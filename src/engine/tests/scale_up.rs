@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::cloud::{Cloud, LISTING_LAG};
 use super::market::{BOOT, TIMEOUT};
 use super::world::{BOOKING_DURATION, World};
 use crate::engine::{Effect, Event, Kind, Provisioning};
@@ -13,15 +14,9 @@ use crate::planner::tests::builders::{GPU, shape};
 const SECOND: Duration = Duration::from_secs(1);
 const A_WHILE: Duration = Duration::from_secs(60);
 
-fn with_group(max_size: u32) -> World {
-    let mut world = World::with_nodes(0);
-    world.add_node_group("a", max_size);
-    world
-}
-
 #[test]
 fn a_gang_gets_exactly_its_nodes_and_starts_when_the_last_is_usable() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     world.cloud("a").stagger = 10 * SECOND;
     world.add_gang("g", 4);
     world.edit_group("g", |group| group.min_count = 3);
@@ -64,7 +59,7 @@ fn a_gang_gets_exactly_its_nodes_and_starts_when_the_last_is_usable() {
 
 #[test]
 fn a_gang_that_cannot_be_bought_for_names_the_limit() {
-    let mut world = with_group(3);
+    let mut world = World::with_node_group(3);
     world.add_gang("g", 4);
     world.wait(A_WHILE);
     assert_eq!(
@@ -94,11 +89,11 @@ fn deleting_a_gang_or_finding_room_cancels_its_order() {
             .for_each(|name| world.add_node(name))
     };
     for end in [delete, find_room] {
-        let mut world = with_group(9);
+        let mut world = World::with_node_group(9);
         world.add_gang("g", 2);
         world.wait(SECOND);
         end(&mut world);
-        world.wait(10 * SECOND);
+        world.wait(LISTING_LAG + 20 * SECOND);
         assert_eq!((world.cloud("a").bought, world.cloud("a").size), (2, 0));
         assert_eq!(
             (world.market.requests.len(), world.market.templates.len()),
@@ -109,7 +104,7 @@ fn deleting_a_gang_or_finding_room_cancels_its_order() {
 
 #[test]
 fn a_member_that_is_replaced_during_the_order_does_not_order_again() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     world.add_gang("g", 2);
     world.wait(SECOND);
     world.delete_pod("g-0");
@@ -121,7 +116,7 @@ fn a_member_that_is_replaced_during_the_order_does_not_order_again() {
 
 #[test]
 fn a_replacement_buys_only_its_own_node() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     world.add_gang("g", 2);
     world.wait(A_WHILE);
     world.end("g-0", PodPhase::Failed);
@@ -137,7 +132,7 @@ fn a_replacement_buys_only_its_own_node() {
 
 #[test]
 fn lone_pods_share_a_request_for_as_many_as_can_be_had() {
-    let mut world = with_group(3);
+    let mut world = World::with_node_group(3);
     (0..5).for_each(|index| world.add_pod(&format!("p{index}")));
     world.wait(A_WHILE);
     assert_eq!((world.bound("p"), world.market.requests_made), (3, 1));
@@ -153,7 +148,7 @@ fn lone_pods_share_a_request_for_as_many_as_can_be_had() {
 
 #[test]
 fn a_change_of_node_groups_does_not_cut_a_batch_short() {
-    let mut world = with_group(3);
+    let mut world = World::with_node_group(3);
     world.add_pod("p0");
     world.run();
     world.edit_node_group("a", |group| group.max_size = 9);
@@ -165,7 +160,8 @@ fn a_change_of_node_groups_does_not_cut_a_batch_short() {
 
 #[test]
 fn lone_pods_keep_the_nodes_that_a_stockout_delivers_and_buy_none_for_those_that_left() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
+    *world.cloud("a") = Cloud::default();
     world.cloud("a").stock = Some(2);
     (0..4).for_each(|index| world.add_pod(&format!("p{index}")));
     world.wait(SECOND);
@@ -178,7 +174,7 @@ fn lone_pods_keep_the_nodes_that_a_stockout_delivers_and_buy_none_for_those_that
 
 #[test]
 fn those_who_opt_out_or_consume_a_request_make_none() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     world.add_gang("out", 2);
     world.edit_group("out", |group| group.provisioning = None);
     world.add_pod_with("queued", shape(&[(GPU, 8)]), |pod| {
@@ -191,7 +187,7 @@ fn those_who_opt_out_or_consume_a_request_make_none() {
 
 #[test]
 fn without_the_crd_a_gang_says_so() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     world.engine.handle(Event::Absent(Kind::Request));
     world.add_gang("g", 2);
     assert!(world.condition("g-0").contains("CRD is not installed"));
@@ -242,7 +238,7 @@ fn an_external_autoscalers_yes_is_no_node_and_its_failure_is_retried() {
 
 #[test]
 fn a_gang_that_has_lost_a_member_is_not_bought_for_later() {
-    let mut world = with_group(3);
+    let mut world = World::with_node_group(3);
     world.add_gang("g", 4);
     world.wait(A_WHILE);
     world.delete_pod("g-0");
@@ -267,7 +263,7 @@ fn a_refused_request_is_made_anew_if_its_template_goes_or_the_class_changes() {
         })
     };
     for change in [lose_template, change_class] {
-        let mut world = with_group(1);
+        let mut world = World::with_node_group(1);
         world.add_gang("g", 2);
         world.wait(A_WHILE);
         change(&mut world);
@@ -281,7 +277,7 @@ fn a_refused_request_is_made_anew_if_its_template_goes_or_the_class_changes() {
 
 #[test]
 fn a_request_of_a_class_that_nobody_serves_is_replaced_when_the_class_changes() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     world.add_gang("g", 2);
     for class in [
         RequestClass::Other("queued".into()),
@@ -295,7 +291,7 @@ fn a_request_of_a_class_that_nobody_serves_is_replaced_when_the_class_changes() 
 
 #[test]
 fn pods_whose_capacity_check_is_refused_come_to_rest() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     world.add_gang("g", 1);
     world.edit_group("g", |group| {
         (group.basic, group.provisioning) = (true, Some(RequestClass::CheckCapacity))
@@ -306,7 +302,7 @@ fn pods_whose_capacity_check_is_refused_come_to_rest() {
 
 #[test]
 fn a_request_in_another_namespace_does_not_speak_for_a_gang() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     world.add_gang("g", 2);
     let origin = Origin::Gang(world.groups["g"].uid.clone());
     world.add_request_with("copy", &[(shape(&[]), 1)], |request| {
@@ -318,7 +314,7 @@ fn a_request_in_another_namespace_does_not_speak_for_a_gang() {
 
 #[test]
 fn binding_a_batch_reports_its_request_once_for_each_burst() {
-    let mut world = with_group(9);
+    let mut world = World::with_node_group(9);
     (0..40).for_each(|index| world.add_pod_with(&format!("p{index}"), shape(&[(GPU, 1)]), |_| {}));
     world.wait(SECOND);
     for node in world.nodes.clone().into_values() {

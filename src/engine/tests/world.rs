@@ -118,7 +118,7 @@ impl World {
     /// Leaves a new engine that has been told nothing.
     pub fn kill(&mut self) {
         self.engine = engine(self.now, &self.market);
-        self.market.crash();
+        self.market.crash(self.now);
         self.dra.crash();
         self.store.crash();
         self.in_flight.clear();
@@ -254,6 +254,13 @@ impl World {
         edit(&mut observed.pod);
         let observed = Box::new(observed.clone());
         self.apply(Object::Pod(observed));
+    }
+
+    /// The pod stays until the test deletes it.
+    pub fn terminate(&mut self, name: &str, grace: Duration) {
+        let ends = Some(self.now + grace);
+        self.exits_are_slow = true;
+        self.edit_pod(name, |pod| (pod.deleting, pod.grace_ends) = (true, ends));
     }
 
     pub fn end(&mut self, name: &str, phase: PodPhase) {

@@ -108,6 +108,24 @@ impl Inventory {
             .count()
     }
 
+    /// The node's own devices as a template has them: one slice for each driver, from complete pools.
+    pub fn template_of(&self, node: &Name) -> Vec<Slice> {
+        let mut slices = BTreeMap::<&Name, Slice>::new();
+        let own =
+            (self.local.get(node).into_iter().flatten()).filter(|it| !self.roaming.contains(it));
+        for ((driver, _), pool) in own.filter_map(|key| self.pools.get_key_value(key)) {
+            // The counters of two pools could have one name.
+            let would_clash = |it: &Slice| !(it.counters.is_empty() || pool.counters().is_empty());
+            if pool.is_sound() && !slices.get(driver).is_some_and(would_clash) {
+                let slice = slices.entry(driver).or_default();
+                slice.driver = driver.clone();
+                slice.devices.extend(pool.devices().iter().cloned());
+                slice.counters.extend(pool.counters().iter().cloned());
+            }
+        }
+        slices.into_values().collect()
+    }
+
     /// The share of the node's own devices that nobody has. `None` if it has none.
     pub fn idle_share(&self, node: &str) -> Option<f64> {
         let pools = self

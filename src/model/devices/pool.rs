@@ -59,6 +59,10 @@ impl Pool {
         &self.devices
     }
 
+    pub fn counters(&self) -> &[Counter] {
+        &self.counters
+    }
+
     pub fn device(&self, name: &str) -> Option<&Arc<Device>> {
         self.devices.iter().find(|device| device.name == name)
     }

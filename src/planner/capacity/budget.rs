@@ -75,9 +75,7 @@ impl Budget {
         if headroom == 0 {
             return Err(Obstacle::MaxSize(line.max_size));
         }
-        if line.zero_or_max && line.size > 0 {
-            return Err(Obstacle::AlreadyScaled);
-        }
+
         // A whole group was charged with its first node.
         if line.zero_or_max && line.bought > 0 {
             return Ok(headroom);
@@ -101,7 +99,7 @@ impl Budget {
         let line = &mut self.lines[option];
         let charged = match (line.zero_or_max, line.bought) {
             (false, _) => 1,
-            (true, 0) => line.max_size,
+            (true, 0) => line.max_size.saturating_sub(line.size),
             (true, _) => 0,
         };
         line.bought += 1;
@@ -120,7 +118,7 @@ impl Budget {
     /// Whether the plan has begun on a group that must be bought whole, and not finished.
     pub fn is_incomplete(&self, option: usize) -> bool {
         let line = &self.lines[option];
-        line.zero_or_max && (1..line.max_size).contains(&line.bought)
+        line.zero_or_max && line.bought > 0 && self.size(option) < line.max_size
     }
 }
 

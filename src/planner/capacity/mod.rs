@@ -2,6 +2,7 @@
 
 mod budget;
 mod choice;
+mod new_domains;
 mod option;
 mod packing;
 mod with_affinity;
@@ -53,6 +54,9 @@ impl Planner {
         ask: &Ask,
         options: &[ExpansionOption],
     ) -> Result<Vec<Purchase>, Unmet> {
+        if let Some(purchases) = self.spread_over_new_domains(trial, ask, options) {
+            return Ok(purchases);
+        }
         let shortfall = match self.plan(trial, ask) {
             Ok(()) => return Ok(Vec::new()),
             Err(shortfall) => shortfall,
@@ -61,7 +65,7 @@ impl Planner {
         let budget = Budget::new(&self.config, trial, options);
         let mut left = self.scarcest_first(trial, ask);
         let bought = if self.is_bound_by_affinity(trial, &left) {
-            self.buy_with_affinity(trial, &mut left, options, &budget)
+            self.buy_with_affinity(trial, &mut left, options, &budget, &[])
         } else {
             self.place_greedily(trial, &mut left, u32::MAX);
             self.packer(options).buy(trial, &mut left, budget.clone())

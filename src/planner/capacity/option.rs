@@ -38,8 +38,7 @@ pub struct ExpansionOption {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
     MaxSize(u32),
-    /// It grows only from zero to its maximum, and is not at zero.
-    AlreadyScaled,
+
     /// The name of a cluster-wide limit, and its value.
     Cap(&'static str, u64),
     Closed(Name),
@@ -51,9 +50,7 @@ impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::MaxSize(max) => write!(f, "would exceed its maximum of {max} (maxSize)"),
-            Self::AlreadyScaled => {
-                f.write_str("grows only from zero to its maximum, and is not at zero")
-            }
+
             Self::Cap(name, cap) => write!(
                 f,
                 "would take the cluster past its limit of {cap} (capacity.limits.{name})"

@@ -7,17 +7,19 @@ use super::budget::Budget;
 use super::choice::Merit;
 use super::packing::Packer;
 use super::{ExpansionOption, Obstacle, Purchase};
-use crate::model::{Map, Name, NodeId, ShapeRef, Trial};
+use crate::model::{Map, Name, NodeId, Set, ShapeRef, Trial};
 use crate::planner::{Demand, Planner};
 
 impl Planner {
-    /// Takes the pods that it places off `left`, and returns the nodes that it has added for them.
+    /// Takes the pods that it places off `left`, and returns the nodes that it has added for them. It
+    /// begins with a node of each of the `first` options, and drops those that no pod goes to.
     pub(super) fn buy_with_affinity(
         &mut self,
         trial: &mut Trial<'_>,
         left: &mut [Demand],
         options: &[ExpansionOption],
         budget: &Budget,
+        first: &[usize],
     ) -> Result<Vec<Purchase>, Vec<(Name, Obstacle)>> {
         let (start, placed_before) = (trial.checkpoint(), trial.placements().count());
         let affinities = left.iter().filter_map(|one| one.shape.affinity.as_ref());
@@ -26,11 +28,18 @@ impl Planner {
             .count()
             > 0;
         let (mut purchases, mut spent) = (Vec::new(), budget.clone());
+        for option in first {
+            (self.packer(options)).open_node(trial, *option, &mut spent, &mut purchases);
+        }
+        let mut on_trial = Set::from_iter(purchases.iter().map(|it| it.node));
         loop {
-            let had = purchases.len();
+            let had = purchases.len() - on_trial.len();
             self.place_greedily(trial, left, u32::MAX);
             self.packer(options).choosiest_first(trial, left);
-            while let Some(option) = self.packer(options).most_helpful(trial, left, &spent) {
+            while let Some(option) = self
+                .packer(options)
+                .most_helpful(trial, left, &spent, |_| true)
+            {
                 let packer = self.packer(options);
                 let node = packer.open_node(trial, option, &mut spent, &mut purchases);
                 packer.complete_whole_groups(trial, &mut spent, &mut purchases);
@@ -48,6 +57,10 @@ impl Planner {
             // skew is measured from. So they are placed again, with the nodes first.
             let placed = trial.placements().skip(placed_before);
             let placed: Vec<_> = placed.map(|(node, shape)| (node, shape.clone())).collect();
+            placed
+                .iter()
+                .for_each(|(node, _)| _ = on_trial.remove(node));
+            purchases.retain(|it| !on_trial.remove(&it.node));
             trial.roll_back(start);
             spent = budget.clone();
             let (packer, mut moved) = (self.packer(options), Map::default());
@@ -82,16 +95,18 @@ impl Planner {
 impl Packer<'_> {
     /// The expansion option to buy one node from, for the first of `left` that any new node would take. Similar
     /// groups are kept level only as far as the rules allow.
-    fn most_helpful(
+    pub(super) fn most_helpful(
         &self,
         trial: &mut Trial<'_>,
         left: &[Demand],
         budget: &Budget,
+        is_eligible: impl Fn(&ExpansionOption) -> bool,
     ) -> Option<usize> {
         let mut leads = (0..left.len()).filter(|lead| left[*lead].count > 0);
         leads.find_map(|lead| {
             let pools = self.pools(trial, &left[lead].shape, budget).into_iter();
             let rated = pools.filter_map(|mut pool| {
+                pool.retain(|option| is_eligible(&self.options[*option]));
                 pool.sort_by_key(|option| budget.size(*option));
                 pool.into_iter().find_map(|option| {
                     let (start, mut after) = (trial.checkpoint(), left.to_vec());

@@ -53,6 +53,8 @@ fn covers(shape: &Shape, pod: &AffinityInfo, spread: &Spread) -> Covers {
     let keys: Vec<_> = alike.map(|other| other.term.key.clone()).collect();
     let (honors_affinity, honors_taints) = (spread.honors_affinity, spread.honors_taints);
     let can_wait = shape.can_wait;
+    // Or the first node of an order would take the pods that the others were bought for.
+    let counts_upcoming = spread.is_over_shared_domains();
     // Without the nodes that its claims allow, which are no part of its node affinity.
     let own = Shape {
         node_selector: shape.node_selector.clone(),
@@ -64,7 +66,10 @@ fn covers(shape: &Shape, pod: &AffinityInfo, spread: &Spread) -> Covers {
         // A booking is planned for when its nodes have come, and one that is starting has an upcoming node.
         let exists = match can_wait {
             true => node.lifecycle != Lifecycle::Starting,
-            false => node.lifecycle.is_real(),
+            false => {
+                node.lifecycle.is_real()
+                    || (counts_upcoming && node.lifecycle == Lifecycle::Upcoming)
+            }
         };
         exists
             && keys.iter().all(|key| node.labels.get(key).is_some())

@@ -216,7 +216,7 @@ fn a_zero_or_max_group_is_bought_whole_within_the_limits_and_only_from_zero() {
             }],
             &[(gpus(8), 1)]
         ),
-        Err(Obstacle::AlreadyScaled)
+        Ok(vec![3])
     );
     config.capacity.limits.nodes = Some(4);
     assert_eq!(

@@ -6,8 +6,7 @@ use super::{Decision, DryRun};
 use crate::engine::{Call, CallOutcome, Engine, Event, Object, ObjectId};
 use crate::model::{
     Device, HOSTNAME_LABEL, Instance, InstanceState, Lifecycle, Name, NodeGroupReport, NodeMarks,
-    NodeSpec, NodeTemplate, ObservedPod, Pod, ProviderChange, ProviderStatus, Reach, Slice,
-    TemplateNode,
+    NodeSpec, ObservedPod, Pod, ProviderChange, ProviderStatus, Reach, Slice, TemplateNode,
 };
 
 impl DryRun {
@@ -81,27 +80,10 @@ impl DryRun {
             node: Some(node.name.clone()),
             state: InstanceState::Running,
         }));
-        // Where only the provider could say what a new node has, one that exists is the template.
-        let is_described = matches!(
-            self.objects.get(&ObjectId::NodeGroup(group.clone())),
-            Some(Object::NodeGroup(spec)) if spec.template.allocatable.iter().next().is_some()
-        );
-        let example = self.members(group).find(|node| !is_described && node.ready);
-        let template = example.map(|node| NodeTemplate {
-            allocatable: node.allocatable.clone(),
-            labels: (node
-                .labels
-                .iter()
-                .filter(|(key, _)| key != HOSTNAME_LABEL)
-                .cloned())
-            .collect(),
-            taints: node.taints.clone(),
-            ..NodeTemplate::default()
-        });
+
         ProviderStatus {
             size: instances.len() as u32,
             instances,
-            template,
             ..ProviderStatus::default()
         }
     }

@@ -59,7 +59,7 @@ impl CapacityMetrics {
         for outcome in ["placed", "delivered", "failed"] {
             metrics.count_orders(outcome, 0);
         }
-        for change in ["ordered", "given_back", "scaled_down"] {
+        for change in ["ordered", "given_back", "scaled_down", "unhealthy"] {
             metrics.count_nodes(change, 0);
         }
         metrics
@@ -101,6 +101,7 @@ impl CapacityMetrics {
                 self.time_to_usable.observe(took.as_secs_f64());
             }
             ScalingEventKind::Failed(_) => self.count_orders("failed", 1),
+            ScalingEventKind::Unhealthy(_) => self.count_nodes("unhealthy", *nodes),
             ScalingEventKind::GivenBack => self.count_nodes("given_back", *nodes),
             ScalingEventKind::ScaledDown => self.count_nodes("scaled_down", *nodes),
         }

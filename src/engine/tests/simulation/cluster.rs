@@ -1,14 +1,13 @@
 //! What users, machines, drivers and other schedulers do.
 
 use super::History;
+use super::clouds::CPUS;
 use crate::engine::Kind;
 use crate::engine::tests::claims::{own_claim, slow};
-use crate::model::{Attachment, ObservedPod, Pod, PodPhase, ProviderError, RoleOf, Shape};
-use crate::planner::tests::builders::{GPU, any_nodes, any_shape, device, shape};
+use crate::model::{Attachment, CPU, ObservedPod, Pod, PodPhase, RoleOf, Shape};
+use crate::planner::tests::builders::{GPU, any_nodes, any_shape, device, node, shape};
 use crate::planner::tests::checker::objection;
 
-pub const NODE_GROUPS: [&str; 2] = ["a", "b"];
-pub const MAX_SIZE: u32 = 3;
 pub const DEVICES_PER_NODE: usize = 2;
 
 pub fn is_running(pod: &Pod) -> bool {
@@ -29,15 +28,14 @@ impl History {
         let fewest = if self.features.market { 0 } else { 2 };
         for index in 0..fewest + self.dice.below(3) {
             let name = format!("n{index}");
-            self.world.add_node(&name);
+            self.world.put_node(node(&name, &[(GPU, 8), (CPU, CPUS)]));
             if self.features.devices {
                 let devices: [_; DEVICES_PER_NODE] = [slow("slow"), device("ready")];
                 self.world.publish(&name, devices);
             }
         }
         if self.features.market {
-            (NODE_GROUPS.iter()).for_each(|name| self.world.add_node_group(name, MAX_SIZE));
-            self.world.cloud("b").unlabelled = self.dice.one_in(2);
+            self.add_node_groups();
         }
     }
 
@@ -49,6 +47,8 @@ impl History {
     pub(super) fn any_shape(&mut self) -> Shape {
         if self.features.rules {
             self.dice.draw(any_shape())
+        } else if self.features.market && !self.features.jobs {
+            self.any_shape_to_buy_for()
         } else {
             shape(&[(GPU, self.dice.of(&[4, 8]))])
         }
@@ -60,9 +60,13 @@ impl History {
     }
 
     fn add_pod(&mut self, name: &str, shape: Shape, priority: i32, has_claim: bool) {
-        let gpus = shape.requests.get(GPU);
+        let (gpus, cpu, selector) = (
+            shape.requests.get(GPU),
+            shape.requests.cpu,
+            &shape.node_selector,
+        );
         self.note(format_args!(
-            "pod {name}: {gpus} GPUs, priority {priority}, claim {has_claim}"
+            "pod {name}: {gpus} GPUs, {cpu} CPU, {selector:?}, priority {priority}, claim {has_claim}"
         ));
         let claims = Vec::from_iter(has_claim.then(|| own_claim(name)));
         let edit = |pod: &mut Pod| (pod.priority, pod.claims) = (priority, claims);
@@ -167,7 +171,7 @@ impl History {
             4 => self.recreate_group(),
             5 => self.lose_node(),
             6 if self.features.strangers => self.intrude(),
-            6 | 7 if self.features.market => self.disturb_cloud(),
+            6..=8 if self.features.market => self.disturb_cloud(),
             _ => self.drive_device(),
         }) else {
             return;
@@ -247,23 +251,6 @@ impl History {
         Some(())
     }
 
-    fn disturb_cloud(&mut self) -> Option<()> {
-        let (group, choice) = (self.dice.of(&NODE_GROUPS), self.dice.below(5));
-        let (stock, lands) = (self.dice.below(3) as u32, self.dice.one_in(2));
-        self.note(format_args!(
-            "cloud {group}: fault {choice}, {stock}, {lands}"
-        ));
-        let cloud = self.world.cloud(group);
-        match choice {
-            0 => cloud.stock = Some(stock),
-            1 => cloud.stock = None,
-            2 => (cloud.faults).push_back((ProviderError::Refused("no".into()), false)),
-            3 => (cloud.faults).push_back((ProviderError::Unknown("?".into()), lands)),
-            _ => cloud.unreachable ^= true,
-        }
-        Some(())
-    }
-
     /// A device attaches, or fails to while there are faults.
     fn drive_device(&mut self) -> Option<()> {
         let claims = self.world.dra.claims.iter();
@@ -325,14 +312,17 @@ impl History {
         let is_lost = |pod: &Pod| {
             (pod.node.as_ref()).is_some_and(|node| !self.world.nodes.contains_key(node.as_str()))
         };
+        let can_end = |pod: &Pod| !pod.node.iter().any(|node| self.is_dead(node));
         let mut pods = self.world.pods.values().map(|it| &it.pod);
         match pods
-            .find(|pod| pod.deleting || is_lost(pod))
+            .find(|pod| (pod.deleting && can_end(pod)) || is_lost(pod))
             .map(|pod| pod.key.name.clone())
         {
             Some(name) => self.delete_pod(&name),
             None => {
-                return self.operate() || (self.features.devices && self.drive_device().is_some());
+                return self.evict_from_dead_node()
+                    || self.operate()
+                    || (self.features.devices && self.drive_device().is_some());
             }
         }
         true

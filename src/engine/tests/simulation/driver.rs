@@ -7,7 +7,7 @@ use super::History;
 use crate::engine::{
     BindOutcome, Binding, ClaimOutcome, DeviceEffect, Effect, Event, Kind, Object, ObjectId,
 };
-use crate::model::Time;
+use crate::model::{ScalingRecord, Time};
 
 /// How long a watch can stay silent before the runtime replaces it.
 const LONGEST_LAG: u64 = 65;
@@ -15,7 +15,7 @@ const LONGEST_LAG: u64 = 65;
 impl History {
     /// As in the live driver, the engine learns the time before each event.
     fn tell(&mut self, event: Event) {
-        self.judge.tell(&event);
+        self.judge.tell(&event, self.world.now);
         self.world.engine.advance(self.world.now);
         self.world.engine.handle(event);
     }
@@ -311,7 +311,13 @@ fn describe(effect: &Effect) -> Option<String> {
             let reason = &it.provisioned.condition.reason;
             format!("request {} is {reason} {:?}", it.uid.0, it.booking)
         }
-        Effect::ReportNodeGroup(it) => format!("{} has {:?}", it.uid.0, it.scaling),
+        Effect::ReportNodeGroup(it) => {
+            let scaling = ScalingRecord {
+                learned: None,
+                ..it.scaling.clone()
+            };
+            format!("{} has {:?} of {scaling:?}", it.uid.0, it.size)
+        }
         Effect::Call(it) => format!("call {} {:?}", it.group, it.change.as_ref()?),
         Effect::Mark(node, marks) => format!("mark {node} {marks:?}"),
         Effect::CreateRequest(it) => format!("ask {}", it.key.name),

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::History;
-use super::cluster::{DEVICES_PER_NODE, MAX_SIZE, is_pending, is_running};
+use super::cluster::{DEVICES_PER_NODE, is_pending, is_running};
 use crate::engine::tests::world::PARTIAL_GANG_TIMEOUT;
 use crate::model::{Group, NodeSpec, ObservedPod, Origin, Phase, Pod, Shape, Task};
-use crate::planner::tests::builders::{GPU, node};
+
 use crate::planner::tests::checker::{most_that_fit, objection};
 
 /// Longer than any backoff, followed by an order and a scale-down.
@@ -25,10 +25,7 @@ impl History {
     pub(super) fn end(&mut self) {
         self.note(format_args!("faults stop"));
         self.calm = true;
-        for cloud in self.world.market.clouds.values_mut() {
-            (cloud.stock, cloud.unreachable) = (None, false);
-            cloud.faults.clear();
-        }
+        self.calm_clouds();
         self.wait(Duration::from_secs(60), None);
         self.check_bookings_hold();
         self.check_no_request_waits_for_pods();
@@ -43,6 +40,7 @@ impl History {
             }
         }
         self.wait(LONG_ENOUGH, None);
+        self.check_groups_have_settled();
         self.check_reports();
         // A reservation keeps room idle on purpose, and comes and goes with time.
         if !self.features.reservations {
@@ -124,12 +122,16 @@ impl History {
                 .pods()
                 .any(|it| is_pending(it) && it.group.as_ref() == Some(&stages.pod_sets[0].group));
             shapes.extend(pending().map(with_device));
-            let later = &stages.pod_sets[1];
-            let template = &later.template.as_ref()?.template.shape;
-            shapes.extend(vec![
-                template.clone();
-                later.count as usize * usize::from(is_first)
-            ]);
+            // Each pod that the job lacks, which may be the first stage's if that was evicted.
+            for set in stages.pod_sets.iter().filter(|_| is_first) {
+                let is_live = |it: &&Pod| is_pending(it) || is_running(it);
+                let live = self
+                    .members(group)
+                    .filter(is_live)
+                    .filter(|it| it.task.as_ref() == Some(&set.task));
+                let absent = (set.count as usize).saturating_sub(live.count());
+                shapes.extend(vec![set.template.as_ref()?.template.shape.clone(); absent]);
+            }
             (is_first || !waits_for_first).then_some(())?;
         }
         (pending().count() >= self.missing(group) && !shapes.is_empty()).then_some(shapes)
@@ -281,9 +283,7 @@ impl History {
                 node.name
             );
         }
-        let clouds = self.world.market.clouds.values();
-        let headroom: u32 = clouds.map(|cloud| MAX_SIZE - cloud.size).sum();
-        nodes.extend((0..headroom).map(|_| node("new", &[(GPU, 8)])));
+        nodes.extend(self.nodes_to_buy());
         let mut on = Vec::from_iter(taken.iter().map(Vec::from_iter));
         on.resize(nodes.len(), Vec::new());
 

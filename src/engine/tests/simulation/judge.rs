@@ -46,6 +46,8 @@ struct Process {
     /// The pods that it has asked to bind, until they are refused or shown to be no longer pending.
     intents: Map<Uid, Intent>,
     evicted: Set<Uid>,
+    /// When it evicted each pod, or saw that it terminates.
+    terminating_since: Map<Uid, Time>,
     /// The names under which it has seen `BookingExpired`.
     lapsed: Set<Name>,
     /// The requests on which it has reported.
@@ -152,8 +154,19 @@ impl Judge {
     }
 
     /// For each event that the engine gets.
-    pub fn tell(&mut self, event: &Event) {
+    pub fn tell(&mut self, event: &Event, now: Time) {
         let process = &mut self.process;
+        if let Event::Applied(Object::Pod(it)) = event
+            && it.pod.deleting
+            && is_running(&it.pod)
+        {
+            let is_known = process
+                .pods()
+                .any(|old| old.pod.uid == it.pod.uid && old.pod.deleting && is_running(&old.pod));
+            process
+                .terminating_since
+                .extend((!is_known).then(|| (it.pod.uid.clone(), now)));
+        }
         match event {
             Event::Listing(kind) => {
                 let known = process.objects.keys().filter(|id| id.kind() == *kind);
@@ -169,6 +182,7 @@ impl Judge {
                 object @ (Object::Pod(_)
                 | Object::Node(_)
                 | Object::Group(_)
+                | Object::Claim(_)
                 | Object::Request(_)
                 | Object::Template(_)),
             ) => {
@@ -314,6 +328,7 @@ impl Judge {
     /// Promises 2 and 7.
     fn check_eviction(&mut self, world: &World, Eviction { pod, condition, .. }: &Eviction) {
         self.evictions += 1;
+        (self.process.terminating_since).insert(pod.uid.clone(), world.now);
         assert!(
             self.process.evicted.insert(pod.uid.clone()),
             "{} is evicted twice",

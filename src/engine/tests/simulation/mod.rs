@@ -1,9 +1,10 @@
 //! Seeded histories of the real engine in a world where everything fails.
 //!
-//! Users, machines and operators act ([`cluster`], [`jobs`], [`kueue`]), and writes and watches lag, fail and are cut off
+//! Users, machines and operators act ([`cluster`], [`clouds`], [`jobs`], [`kueue`]), and writes and watches lag, fail and are cut off
 //! ([`driver`]). Each decision is judged by what the engine had been told, and the cluster by what is
 //! true ([`judge`]). Then the faults stop, and all must come right ([`ending`]).
 
+mod clouds;
 mod cluster;
 mod driver;
 mod ending;

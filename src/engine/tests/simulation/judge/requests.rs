@@ -6,14 +6,26 @@ use super::super::cluster::{is_pending, is_running};
 use super::{Judge, Process};
 use crate::engine::tests::world::World;
 use crate::engine::{Object, ObjectId};
-use crate::model::{Ending, NewRequest, Origin, PodPhase, Request, RequestReport, Shape};
+use crate::model::{Ending, NewRequest, Origin, Pod, PodPhase, Request, RequestReport, Shape, Uid};
 use crate::planner::tests::builders::GPU;
 use crate::planner::tests::checker::most_that_fit;
 
-/// For how long a new request waits for terminating pods.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// For how long a new request waits for any terminating pod, and for one that must end by then.
+const SHORT_PATIENCE: Duration = Duration::from_secs(120);
+const LONG_PATIENCE: Duration = Duration::from_secs(600);
+/// For how long after its grace period a pod counts as leaving, and after its deletion its claim.
+const CLEAN_UP: Duration = Duration::from_secs(15);
 
 impl Process {
+    /// Whether it knows of a claim that has devices, and no pod that has not ended.
+    fn has_abandoned_claim(&self) -> bool {
+        let is_live = |uid: &Uid| {
+            self.pods()
+                .any(|it| it.pod.uid == *uid && it.pod.phase == PodPhase::Active)
+        };
+        (self.objects.values())
+            .any(|it| matches!(it, Object::Claim(claim) if !claim.reserved_for.iter().any(is_live)))
+    }
     fn requests(&self) -> impl Iterator<Item = &Request> {
         self.objects.values().filter_map(|object| match object {
             Object::Request(request) => Some(&**request),
@@ -70,14 +82,24 @@ impl Judge {
             "{key} is used up by pods that were terminating"
         );
 
-        let is_patient = is_users && world.now < request.created + PATIENCE;
         if reason == "CapacityIsBeingFreed" {
+            let is_leaving = |pod: &Pod| {
+                let ends =
+                    (pod.grace_ends).or(self.process.terminating_since.get(&pod.uid).copied());
+                ends.is_some_and(|ends| match ends <= request.created + LONG_PATIENCE {
+                    true => world.now < ends + CLEAN_UP,
+                    false => world.now < request.created + SHORT_PATIENCE,
+                })
+            };
             let mut pods = self.process.pods().map(|it| &it.pod);
-            let is_leaving = pods.any(|pod| {
-                is_running(pod) && (pod.deleting || self.process.evicted.contains(&pod.uid))
-            });
-            assert!(is_patient && is_leaving, "{key} waits for nothing");
+            let has_claim_to_free = world.now < request.created + LONG_PATIENCE + CLEAN_UP
+                && self.process.has_abandoned_claim();
+            assert!(
+                pods.any(|pod| is_running(pod) && is_leaving(pod)) || has_claim_to_free,
+                "{key} waits for nothing"
+            );
         }
+        let is_patient = world.now < request.created + SHORT_PATIENCE;
         let is_new = is_first && request.stored.acceptor.is_none();
         if reason == "CapacityIsOrdered" && is_patient && is_new {
             assert!(
@@ -92,7 +114,11 @@ impl Judge {
     fn is_about_to_fit(&self, world: &World, request: &Request) -> bool {
         let process = &self.process;
         let usable = process.objects.values().filter_map(|object| match object {
-            Object::Node(node) if node.allocatable.get(GPU) > 0 && !node.marks.removing => {
+            Object::Node(node)
+                if node.allocatable.get(GPU) > 0
+                    && !node.marks.removing
+                    && (node.provider_id.is_none() || node.labels.get("kind").is_some()) =>
+            {
                 Some((**node).clone())
             }
             _ => None,
@@ -100,8 +126,19 @@ impl Judge {
         let nodes = Vec::from_iter(usable);
         let bought = nodes.iter().filter(|node| node.provider_id.is_some());
         let ordered: u32 = world.market.clouds.values().map(|cloud| cloud.size).sum();
+        // A gang that waits for its own request has no hold, unless it has begun to start.
+        let is_own = |pod: &Pod| {
+            process.group_of(pod).is_some_and(|it| {
+                request.origin == Origin::Gang(it.uid.clone())
+                    && process.placed(it) == 0
+                    && it.stages.is_none()
+            }) && pod.claims.is_empty()
+        };
         let is_alone = bought.count() == ordered as usize
-            && !process.pods().any(|it| is_pending(&it.pod))
+            && !process
+                .pods()
+                .any(|it| is_pending(&it.pod) && !is_own(&it.pod))
+            && request.pod_sets.len() == 1
             && (process.requests()).all(|it| it.uid == request.uid || it.stored.ended.is_some());
         let set = &request.pod_sets[0];
         let mut template = request.key.clone();
