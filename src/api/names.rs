@@ -49,3 +49,6 @@ pub const CLAIM_FINALIZER: &str = "resource.kubernetes.io/delete-protection";
 
 /// Kubernetes' annotation for the ResourceClaim of a pod's extended resources.
 pub const EXTENDED_CLAIM_ANNOTATION: &str = "resource.kubernetes.io/extended-resource-claim";
+
+/// On an instance's Lease, its `--node-selector`. Empty if it has none.
+pub const NODE_SELECTOR_ANNOTATION: &str = "scheduling.muster.dev/node-selector";

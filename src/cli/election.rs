@@ -47,7 +47,11 @@ pub struct Error;
 
 impl Args {
     /// `None` if there is no election.
-    pub fn settings(self, scheduler_names: &[Name]) -> Result<Option<Settings>, Error> {
+    pub fn settings(
+        self,
+        scheduler_names: &[Name],
+        node_selector: Option<String>,
+    ) -> Result<Option<Settings>, Error> {
         let times = [
             Duration::ZERO,
             self.retry_period,
@@ -63,6 +67,7 @@ impl Args {
             namespace: self.lease_namespace.map(Into::into),
             name: name.unwrap_or_default().into(),
             identity: self.identity.unwrap_or_else(unique_identity),
+            node_selector: node_selector.unwrap_or_default(),
             lease_duration: self.lease_duration,
             renew_deadline: self.renew_deadline,
             retry_period: self.retry_period,

@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     partial_gang_timeout: Duration,
     /// How long a gang waits before it reserves room as that frees up, or `never`
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::reserve_after)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::duration_or_never)]
     reserve_after: values::DurationOrNever,
 
     /// How long a reservation lasts without gaining room
@@ -48,6 +48,10 @@ pub struct Args {
     /// How long room stays held for the later pods of a job that starts in stages
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = values::above_zero("room must be held for longer than 0s"))]
     stage_timeout: Duration,
+
+    /// The longest grace period that a preempted pod gets, or `never` to leave each its own
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::duration_or_never)]
+    max_eviction_grace_period: values::DurationOrNever,
 
     /// Muster's part in buying nodes
     #[arg(long, value_name = "MODE", value_enum, default_value_t = Mode::Auto)]
@@ -141,6 +145,7 @@ fn settings(args: &Args, registry: &Registry) -> Result<(Settings, Extenders), c
         reserve_after: args.reserve_after,
         reserve_timeout: args.reserve_timeout,
         stage_timeout: args.stage_timeout,
+        max_eviction_grace_period: args.max_eviction_grace_period,
         device_binding_timeout: args.device_binding_timeout,
         volume_binding_timeout: args.volume_binding_timeout,
         planner: config.planner,
@@ -156,13 +161,16 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Error> {
         credentials_directory: args.credentials_directory,
         ..providers::Settings::default()
     };
-    let election = args.election.settings(&settings.scheduler_names);
+    let node_labels = args.node_selector.map(|it| it.text);
+    let election = args
+        .election
+        .settings(&settings.scheduler_names, node_labels.clone());
     let batch_delay = runtime::BatchDelay::default();
     let options = runtime::Options {
         address: args.listen,
         dashboard: args.dashboard,
         election: election.map_err(Error::Election)?,
-        node_labels: args.node_selector.map(|it| it.text),
+        node_labels,
         dry_run: args.dry_run,
         extenders,
         watch_timeout: args.watch_timeout,

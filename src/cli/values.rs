@@ -20,7 +20,7 @@ pub fn name(text: &str) -> Result<Name, &'static str> {
     }
 }
 
-pub fn reserve_after(text: &str) -> Result<DurationOrNever, humantime::DurationError> {
+pub fn duration_or_never(text: &str) -> Result<DurationOrNever, humantime::DurationError> {
     (text != "never")
         .then(|| humantime::parse_duration(text))
         .transpose()

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::effect::Effect;
 use super::settings::Settings;
+
 use crate::model::{
-    Backoff, BookingId, DeviceKey, GangId, Name, NodeId, NominationId, ObjectKey, OrderedSet, Pod,
-    PreBindId, Schedulable, ShapeRef, StagesId, Time, Uid,
+    Backoff, BookingId, DeviceKey, GangId, HoldKind, Name, NodeId, NominationId, ObjectKey,
+    OrderedSet, Pod, PreBindId, Schedulable, ShapeRef, StagesId, Time, Uid,
 };
 
 /// For whatever has failed and may work next time.
@@ -113,6 +114,10 @@ pub enum Change {
     BookingReconciled(BookingId, bool),
     /// The request's consumers must ask for capacity themselves.
     BookingLapsed(ObjectKey),
+    /// Room that a namespace has held since then has been given up unused.
+    HoldUnused(Name, HoldKind, Time),
+    /// Some held room now gives way to more gangs than before.
+    HoldsMayYield,
     /// A request that pods share has been deleted with its owners, although others may still wait.
     SharedRequestCollected(Uid),
     RequestRemoved(BookingId, Uid),

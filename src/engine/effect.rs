@@ -86,6 +86,8 @@ pub struct Warning {
 pub struct Eviction {
     /// With the scheduler that evicts it.
     pub pod: PodRef,
+    /// Set if it is to have less than its own.
+    pub grace_period: Option<Duration>,
     /// The condition's.
     pub condition: Condition,
     /// The event's.

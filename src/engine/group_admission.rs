@@ -8,9 +8,10 @@ use std::cmp::Reverse;
 use super::cluster_state::ClusterState;
 use super::context::Ctx;
 use super::gangs::{Gang, Gangs};
+use super::resource_quotas::ResourceQuotas;
 use crate::model::{
-    Amount, Dialect, GangId, LIMITS_PREFIX, Map, Name, ObjectKey, OrderedMap, OrderedSet, PODS,
-    Pod, PodPhase, Quota, Resources, ShapeRef, Tally, Uid,
+    Amount, Dialect, GangId, LIMITS_PREFIX, Map, Name, OrderedMap, OrderedSet, PODS, Pod, PodPhase,
+    Quota, Resources, ShapeRef, Tally, Uid,
 };
 
 #[derive(Default)]
@@ -24,7 +25,6 @@ pub struct GroupAdmission {
 
 #[derive(Default)]
 struct Namespace {
-    quotas: OrderedMap<Name, Quota>,
     /// What the pods of each group request, and those of none. A quota's own figure may lag behind this.
     requested: Map<Option<Name>, Resources>,
     /// The pods that have ended, by group.
@@ -34,10 +34,6 @@ struct Namespace {
 }
 
 impl GroupAdmission {
-    pub fn quotas(&self) -> impl Iterator<Item = &ObjectKey> {
-        (self.namespaces.values().flat_map(|it| it.quotas.values())).map(|quota| &quota.key)
-    }
-
     pub fn pods(&self) -> impl Iterator<Item = &Uid> {
         self.pods.keys()
     }
@@ -53,12 +49,8 @@ impl GroupAdmission {
             .as_ref()
     }
 
-    pub fn set_quota(&mut self, key: &ObjectKey, quota: Option<Quota>) {
-        let quotas = &mut self.change(&key.namespace).quotas;
-        match quota {
-            Some(quota) => quotas.insert(key.name.clone(), quota),
-            None => quotas.swap_remove(&key.name),
-        };
+    pub fn quotas_changed(&mut self, namespace: &Name) {
+        self.dirty.insert(namespace.clone());
     }
 
     /// `group` is the one that the pod itself names.
@@ -97,7 +89,13 @@ impl GroupAdmission {
     }
 
     /// Judges the groups that wait, in the namespaces where something has changed.
-    pub fn reconcile(&mut self, ctx: &Ctx, cluster: &ClusterState, gangs: &mut Gangs) {
+    pub fn reconcile(
+        &mut self,
+        ctx: &Ctx,
+        cluster: &ClusterState,
+        quotas: &ResourceQuotas,
+        gangs: &mut Gangs,
+    ) {
         let dirty = gangs
             .dirty()
             .iter()
@@ -120,9 +118,11 @@ impl GroupAdmission {
         }
         for name in std::mem::take(&mut self.dirty) {
             if let Some(namespace) = self.namespaces.get_mut(&name) {
-                namespace.admit(cluster, gangs);
-                if namespace.quotas.is_empty()
-                    && namespace.requested.is_empty()
+                let quotas = quotas
+                    .of(&name)
+                    .filter(|it| !it.is_of_cross_namespace_affinity);
+                namespace.admit(cluster, quotas, gangs);
+                if namespace.requested.is_empty()
                     && namespace.ended.counts().next().is_none()
                     && namespace.groups.is_empty()
                 {
@@ -140,7 +140,12 @@ impl GroupAdmission {
 
 impl Namespace {
     /// By priority, then age. A group that does not fit keeps none behind it out.
-    fn admit(&mut self, cluster: &ClusterState, gangs: &mut Gangs) {
+    fn admit<'a>(
+        &mut self,
+        cluster: &ClusterState,
+        quotas: impl Iterator<Item = &'a Quota>,
+        gangs: &mut Gangs,
+    ) {
         let group_of = |id: GangId| gangs.get(id)?.group.as_deref();
         (self.groups).retain(|uid, (id, _)| group_of(*id).is_some_and(|it| it.uid == *uid));
         let waiting = self
@@ -161,10 +166,7 @@ impl Namespace {
 
         let admitted =
             || (self.groups.values().filter(|it| it.1.is_none())).filter_map(|it| gangs.get(it.0));
-        let limits = self
-            .quotas
-            .values()
-            .flat_map(|quota| quota.hard.iter().map(move |it| (quota, it)));
+        let limits = quotas.flat_map(|quota| quota.hard.iter().map(move |it| (quota, it)));
         let mut limits = Vec::from_iter(limits.map(|(quota, (resource, hard))| {
             let seen = self
                 .requested

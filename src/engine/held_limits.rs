@@ -1,7 +1,7 @@
 //! Caps on the room that one namespace may keep empty.
 
 use super::cluster_state::ClusterState;
-use super::gangs::Gangs;
+
 use super::nominator::{Nomination, Nominator};
 use super::provisioning_requests::ProvisioningRequests;
 use super::settings::Settings;
@@ -62,7 +62,7 @@ impl Allowance<'_> {
 /// What holds room for namespaces.
 pub struct HeldRoom<'a> {
     pub cluster: &'a ClusterState,
-    pub gangs: &'a Gangs,
+
     pub nominator: &'a Nominator,
     pub requests: &'a ProvisioningRequests,
     pub stages: &'a Stages,
@@ -78,10 +78,7 @@ impl HeldRoom<'_> {
             left: std::array::from_fn(|index| Some(Amount::from(limits[index]?) * LIMITS[index].1)),
             gpus: &settings.planner.gpu_resources,
         };
-        let namespace_of =
-            |it: &Nomination| self.gangs.namespace_of(self.gangs.of(&it.gangs).next()?);
-        let own = (self.nominator.reservations())
-            .filter(|it| namespace_of(it).as_ref() == Some(namespace));
+        let own = (self.nominator.reservations()).filter(|it| it.namespace == *namespace);
         let holds = own.flat_map(Nomination::holds);
         allowance.spend(self.requests.booked_in(namespace));
         allowance.spend(self.stages.held_in(namespace));

@@ -32,6 +32,7 @@ mod placement;
 mod pre_bind;
 mod provisioning_requests;
 mod refusing_nodes;
+mod resource_quotas;
 mod routing;
 mod scale_up;
 mod scheduler;
@@ -42,6 +43,7 @@ mod stages;
 mod status;
 #[cfg(test)]
 mod tests;
+mod unused_holds;
 mod volumes;
 
 use std::sync::Arc;
@@ -63,6 +65,8 @@ pub struct Engine {
     queue: scheduling_queue::SchedulingQueue,
     gangs: gangs::Gangs,
     derived: derived_groups::DerivedGroups,
+    quotas: resource_quotas::ResourceQuotas,
+    unused: unused_holds::UnusedHolds,
     admission: group_admission::GroupAdmission,
     spread: default_spread::DefaultSpread,
     refusing: refusing_nodes::RefusingNodes,
@@ -89,6 +93,8 @@ impl Engine {
             queue: Default::default(),
             gangs: Default::default(),
             derived: Default::default(),
+            quotas: Default::default(),
+            unused: Default::default(),
             admission: Default::default(),
             spread: Default::default(),
             refusing: Default::default(),

@@ -26,6 +26,8 @@ pub struct Settings {
     pub reserve_timeout: Duration,
     /// How long room stays held for the later pods of a job.
     pub stage_timeout: Duration,
+    /// The longest that a preempted pod gets to exit. `None` is its own grace period.
+    pub max_eviction_grace_period: Option<Duration>,
     pub planner: PlannerConfig,
     pub profiles: Vec<Profile>,
 }

@@ -65,6 +65,15 @@ impl Holder {
     }
 }
 
+/// The holds that a tenant can cause, and leave unused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum HoldKind {
+    Booking,
+    PreBind,
+    Preemption,
+    Stages,
+}
+
 /// Room for one pod on one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hold {

@@ -17,6 +17,7 @@ mod job_stages;
 mod journal;
 mod labels;
 mod node;
+mod node_features;
 mod node_group;
 mod outline;
 mod owner;
@@ -46,26 +47,29 @@ pub use devices::*;
 pub use dialect::Dialect;
 pub use group::{Counts, Disruption, Group, GroupReport, Phase, RoleOf, RunRecord, Task};
 pub use group_settings::{GangMarks, GroupSettings};
-pub use hold::{Hold, HoldId, Holder};
+pub use hold::{Hold, HoldId, HoldKind, Holder};
 pub use ids::*;
 pub use images::{ImageId, ImageSpread, Images};
 pub use job_stages::{JobStages, OwnerTemplate, Sequence, StagePods};
 pub use journal::Version;
 pub use labels::{Labels, NodeTerm, Operator, Requirement};
 pub use node::{Lifecycle, NodeMarks, NodeSpec};
+pub use node_features::NodeFeatures;
 pub use node_group::{
     LearnedTemplate, NODE_GROUP_LABEL, NodeGroup, NodeGroupReport, OrderBackoff, OrderRecord,
     ScalingRecord,
 };
 pub use outline::Outline;
 pub use owner::{Job, Lineage, OwnedPods, Owner, OwnerKey, OwnerKind};
-pub use pod::{HeldRecord, JobPart, KubeletRefusal, ObservedPod, Pod, PodPhase, StartRecord};
+pub use pod::{
+    HeldRecord, JobPart, KubeletRefusal, ObservedPod, Pod, PodPhase, SYSTEM_CRITICAL, StartRecord,
+};
 pub use ports::HostPort;
 pub use provider_status::{
     Instance, InstanceState, NodeTemplate, Price, ProviderChange, ProviderError, ProviderHazards,
     ProviderStatus,
 };
-pub use quota::{LIMITS_PREFIX, Quota};
+pub use quota::{DEVICES_SUFFIX, LIMITS_PREFIX, Quota};
 pub use request::{
     Acceptor, BookedPlace, BookingRecord, Copied, Ending, Origin, PodSet, Provisioned, Request,
     RequestClass, RequestReport, StoredRequest, Template,

@@ -1,6 +1,6 @@
 //! What a node offers, and where it is in its life.
 
-use super::{Images, Labels, Name, NodeTerm, Resources, Taint, Time};
+use super::{Images, Labels, Name, NodeFeatures, NodeTerm, Resources, Taint, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeSpec {
@@ -9,6 +9,7 @@ pub struct NodeSpec {
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     pub allocatable: Resources,
+    pub missing_features: NodeFeatures,
     /// The engine's verdict. The watch leaves it at its default.
     pub lifecycle: Lifecycle,
 

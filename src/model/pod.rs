@@ -1,10 +1,14 @@
 //! A pod as the watch reports it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{
     Condition, ExtendedRequest, Labels, Lineage, Name, ObjectKey, PodClaim, Shape, Time, Uid,
 };
+
+/// The priority of `system-cluster-critical`. No class that a user makes can reach it.
+pub const SYSTEM_CRITICAL: i32 = 2_000_000_000;
 
 /// A pod, and its effect on placement.
 #[derive(Clone, Debug, Default)]
@@ -37,6 +41,8 @@ pub struct Pod {
     pub deleting: bool,
     /// When the grace period of its deletion ends.
     pub grace_ends: Option<Time>,
+    /// How long it may take to exit once it is deleted.
+    pub grace_period: Duration,
     /// Whether it has `DisruptionTarget` for a preemption.
     pub preempted: bool,
     pub never_preempts: bool,
@@ -46,8 +52,9 @@ pub struct Pod {
     pub start: Option<StartRecord>,
     /// The ProvisioningRequest that it says it consumes.
     pub request: Option<Name>,
-    /// Whether it is a DaemonSet's or a mirror pod, which a node has even when it is idle.
+    /// Whether it says that it is a DaemonSet's or a mirror pod, which a node has even when it is idle.
     pub ambient: bool,
+    pub is_mirror: bool,
 
     /// The engine keeps a bound pod's elsewhere, and empties this.
     pub labels: Labels,
@@ -67,6 +74,11 @@ pub struct Pod {
 impl Pod {
     pub fn awaits_node(&self) -> bool {
         self.node.is_none() && self.phase == PodPhase::Active && !self.deleting
+    }
+
+    /// Whether it is the cluster's own rather than a tenant's, so that what it says of itself is believed.
+    pub fn is_system(&self) -> bool {
+        self.key.namespace == "kube-system" || self.priority >= SYSTEM_CRITICAL
     }
 
     pub fn leads(&self) -> bool {

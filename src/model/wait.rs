@@ -20,6 +20,8 @@ pub enum Rejection {
     /// Another pod's.
     ExistingAntiAffinity,
     Cordoned,
+    /// The node does not declare this feature.
+    Feature(&'static str),
     Starting,
     Leaving,
     /// A claim's devices are on another node.
@@ -65,7 +67,8 @@ impl fmt::Display for Rejection {
                 f.write_str("node(s) didn't satisfy existing pods anti-affinity rules")
             }
             Self::Cordoned => f.write_str("node(s) were unschedulable"),
-            Self::Starting => f.write_str("node(s) were still starting"),
+            Self::Feature(name) => write!(f, "node(s) didn't declare the feature {name}"),
+Self::Starting => f.write_str("node(s) were still starting"),
             Self::Leaving => f.write_str("node(s) were being removed"),
             Self::ClaimElsewhere => f.write_str("resourceclaim not available on the node"),
             Self::Devices => f.write_str("cannot allocate all claims"),

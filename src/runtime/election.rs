@@ -18,6 +18,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
 use super::gate::{Deadline, Gate};
+use super::pools::Pools;
+use crate::api::names::NODE_SELECTOR_ANNOTATION;
 use crate::api::{with_backoff, with_causes};
 
 const LONGEST_REQUEST: Duration = Duration::from_secs(10);
@@ -28,6 +30,8 @@ pub struct Settings {
     pub namespace: Option<String>,
     pub name: String,
     pub identity: String,
+    /// Shown to other instances. Empty if there is none.
+    pub node_selector: String,
     pub lease_duration: Duration,
     pub renew_deadline: Duration,
     pub retry_period: Duration,
@@ -65,7 +69,7 @@ struct Rival {
     expires: Instant,
 }
 
-fn holder(lease: &Lease) -> Option<&String> {
+pub(super) fn holder(lease: &Lease) -> Option<&String> {
     let holder = lease.spec.as_ref()?.holder_identity.as_ref();
     holder.filter(|holder| !holder.is_empty())
 }
@@ -90,6 +94,15 @@ impl Election {
             held: None,
             rival: None,
         }
+    }
+
+    /// The instances that have Leases beside this one's.
+    pub fn pools(&self) -> Pools {
+        Pools::new(
+            self.api.clone().into_client(),
+            self.api.clone(),
+            self.settings.clone(),
+        )
     }
 
     /// Returns whether this process leads now.
@@ -175,6 +188,10 @@ impl Election {
             },
             spec: None,
         });
+        (lease.annotations_mut()).insert(
+            NODE_SELECTOR_ANNOTATION.into(),
+            self.settings.node_selector.clone(),
+        );
         let transitions = lease.spec.and_then(|spec| spec.lease_transitions);
         let now = Some(MicroTime(Timestamp::now()));
         let seconds = self.settings.lease_duration.as_secs_f64().ceil();

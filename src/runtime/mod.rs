@@ -13,6 +13,7 @@ mod gate;
 mod http;
 mod metrics;
 pub mod nesting;
+mod pools;
 mod provider_calls;
 mod request_crd;
 mod watch;
@@ -85,6 +86,8 @@ pub enum Error {
     Extender(ConnectError),
     #[error(transparent)]
     Deposed(election::Lost),
+    #[error(transparent)]
+    Overlap(pools::Overlap),
     #[error("the {0} stopped unexpectedly")]
     Stopped(&'static str),
 }
@@ -97,6 +100,7 @@ pub async fn run(
     options: Options,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
+    let mut shutdown = std::pin::pin!(shutdown);
     let extender_clients = options.extenders.connect().map_err(Error::Extender)?;
     let address = options.address;
     let listen = async |address| {
@@ -138,6 +142,11 @@ pub async fn run(
         // With connections of its own, a renewal waits behind no other request.
         let client = Client::try_from(cluster).map_err(no_client)?;
         let new = Election::new(client, settings, gate.clone(), metrics.leader.clone());
+        let pools = new.pools();
+        tokio::select! {
+        checked = pools.check() => checked.map_err(Error::Overlap)?,
+        () = &mut shutdown => return Ok(()),
+        }
         election.insert(new).try_acquire().await
     } else {
         gate.open();
@@ -250,7 +259,15 @@ pub async fn run(
         }
         Ok(all_bound)
     };
+    let pools = election.as_ref().map(Election::pools);
+    let overlap = async {
+        match pools {
+            Some(pools) => pools.watch().await,
+            None => pending().await,
+        }
+    };
     let all_bound = tokio::select! {
+        overlap = overlap => return Err(Error::Overlap(overlap)),
         all_bound = serve => all_bound?,
         lost = lead(election.as_mut(), sink, &stopping) => return Err(Error::Deposed(lost)),
     };

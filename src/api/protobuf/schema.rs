@@ -85,6 +85,7 @@ const OWNER: Schema = &[
 const SPEC: Schema = &[
     (1, "volumes", List(&Object(VOLUME))),
     (2, "containers", List(&Object(CONTAINER))),
+    (4, "terminationGracePeriodSeconds", Number),
     (7, "nodeSelector", TEXT_MAP),
     (10, "nodeName", Text),
     (11, "hostNetwork", Flag),
@@ -98,6 +99,7 @@ const SPEC: Schema = &[
     (31, "preemptionPolicy", Text),
     (32, "overhead", RESOURCES),
     (33, "topologySpreadConstraints", List(&Object(SPREAD))),
+    (37, "hostUsers", Flag),
     (38, "schedulingGates", List(&Object(NAMED))),
     (39, "resourceClaims", List(&Object(CLAIM))),
     (40, "resources", Object(REQUIREMENTS)),
@@ -112,7 +114,17 @@ const CONTAINER: Schema = &[
     (2, "image", Text),
     (6, "ports", List(&Object(PORT))),
     (8, "resources", Object(REQUIREMENTS)),
+    (
+        9,
+        "volumeMounts",
+        List(&Object(&[(8, "bindMountOptions", TEXTS)])),
+    ),
     (24, "restartPolicy", Text),
+    (
+        25,
+        "restartPolicyRules",
+        List(&Object(&[(1, "action", Text)])),
+    ),
 ];
 
 const PORT: Schema = &[

@@ -9,7 +9,7 @@ use super::meta::Meta;
 use super::requests::Reader;
 use super::resource_list::ResourceList;
 use crate::api::names::{BOOKED_TAINT, NODE_GROUP_LABEL, REMOVING_TAINT};
-use crate::model::{Name, NodeMarks, NodeSpec, Taint, TaintEffect, Time};
+use crate::model::{Name, NodeFeatures, NodeMarks, NodeSpec, Taint, TaintEffect, Time};
 
 #[derive(Deserialize, Clone, Debug, Default)]
 #[serde(default)]
@@ -49,6 +49,8 @@ struct Status {
     allocatable: ResourceList,
     conditions: Vec<Condition>,
     images: Vec<NodeImage>,
+    #[serde(rename = "declaredFeatures")]
+    declared_features: Vec<Name>,
 }
 
 #[derive(Deserialize, Clone, Debug, Default)]
@@ -105,6 +107,7 @@ impl WireNode {
             taints,
             cordoned: self.spec.unschedulable,
             allocatable: Reader::default().amounts(&self.status.allocatable),
+            missing_features: NodeFeatures::missing_from(&self.status.declared_features),
             images: images(&self.status.images),
             ..NodeSpec::default()
         }

@@ -1,6 +1,7 @@
 //! Converts a pod to the model.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -16,7 +17,8 @@ use super::volumes::mounts;
 use crate::api::names::START_ANNOTATION;
 use crate::api::start;
 use crate::model::{
-    AffinityInfo, AffinityTerms, HostPort, Name, ObservedPod, Pod, PodRef, Shape, Time,
+    AffinityInfo, AffinityTerms, HostPort, Name, NodeFeatures, ObservedPod, Pod, PodRef, Shape,
+    Time,
 };
 
 #[derive(Deserialize, Clone, Debug, Default)]
@@ -45,6 +47,7 @@ impl PodSpec {
         shape.images = containers
             .filter_map(|container| Some(container.image?.0))
             .collect();
+        shape.features = self.required_features();
         shape.preferred_nodes = node_affinity.preferences();
         shape.node_selector = self.node_selector.into_iter().collect();
         shape.tolerations = (self.tolerations.iter())
@@ -78,6 +81,26 @@ impl PodSpec {
             &self.affinity.pod_anti_affinity,
             spread,
         )
+    }
+
+    fn required_features(&self) -> NodeFeatures {
+        let containers = || self.init_containers.iter().chain(&self.containers);
+        let mut rules = containers().flat_map(|it| &it.restart_policy_rules);
+        let mut mounts = containers().flat_map(|it| &it.volume_mounts);
+        NodeFeatures::those_set([
+            (
+                rules.any(|it| it.action == "RestartAllContainers"),
+                NodeFeatures::RESTART_ALL_CONTAINERS,
+            ),
+            (
+                self.host_network && self.host_users == Some(false),
+                NodeFeatures::USER_NAMESPACES_WITH_HOST_NETWORK,
+            ),
+            (
+                mounts.any(|it| !it.bind_mount_options.is_empty()),
+                NodeFeatures::BIND_MOUNT_OPTIONS,
+            ),
+        ])
     }
 
     fn host_ports(&self) -> Vec<HostPort> {
@@ -136,6 +159,8 @@ impl WirePod {
             status,
         } = &self;
         let (annotations, mut reader) = (&metadata.annotations, Reader::default());
+        let is_mirror = annotations.get("kubernetes.io/config.mirror").is_some();
+        let grace = spec.termination_grace_period_seconds.unwrap_or(30);
         let mut observed = ObservedPod {
             shape: spec.footprint(status, &mut reader),
             pod: Pod {
@@ -163,8 +188,9 @@ impl WirePod {
                     .or(annotations
                         .get("cluster-autoscaler.kubernetes.io/consume-provisioning-request"))
                     .cloned(),
-                ambient: annotations.get("kubernetes.io/config.mirror").is_some()
-                    || metadata.controller("apps/v1", "DaemonSet").is_some(),
+                grace_period: Duration::from_secs(grace.try_into().unwrap_or(0)),
+                is_mirror,
+                ambient: is_mirror || metadata.controller("apps/v1", "DaemonSet").is_some(),
                 labels: metadata.labels.clone().into_iter().collect(),
                 ..Pod::default()
             },

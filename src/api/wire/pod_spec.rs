@@ -29,6 +29,8 @@ pub struct PodSpec {
     pub resources: Requirements,
     pub overhead: ResourceList,
     pub host_network: bool,
+    pub host_users: Option<bool>,
+    pub termination_grace_period_seconds: Option<i64>,
     pub node_selector: BTreeMap<Name, Name>,
     pub affinity: Affinity,
     pub tolerations: Vec<Toleration>,
@@ -59,7 +61,21 @@ pub struct Container {
     pub resources: Requirements,
     pub image: Option<ImageName>,
     pub restart_policy: Name,
+    pub restart_policy_rules: Vec<RestartRule>,
     pub ports: Vec<Port>,
+    pub volume_mounts: Vec<VolumeMount>,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default)]
+pub struct RestartRule {
+    pub action: Name,
+}
+
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VolumeMount {
+    pub bind_mount_options: Vec<IgnoredAny>,
 }
 
 impl Container {

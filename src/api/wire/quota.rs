@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::meta::Meta;
 use super::resource_list::clamped_millis;
 use crate::api::quantity::in_model_units;
-use crate::model::{Amount, LIMITS_PREFIX, Name, Operator, PODS, Quota};
+use crate::model::{Amount, DEVICES_SUFFIX, LIMITS_PREFIX, Name, Operator, PODS, Quota};
 
 /// A custom resource's quantity may be a number.
 #[derive(Deserialize, Clone, Debug, Hash)]
@@ -31,6 +31,7 @@ impl QuotaList {
             let resource = name.strip_prefix(LIMITS_PREFIX).unwrap_or(name);
             let is_of_pods = ["cpu", "memory", "ephemeral-storage", PODS].contains(&resource)
                 || resource.starts_with("hugepages-")
+                || resource.ends_with(DEVICES_SUFFIX)
                 || resource
                     .split_once('/')
                     .is_some_and(|(domain, _)| domain != "count" && !domain.ends_with(".k8s.io"));
@@ -98,6 +99,7 @@ impl WireQuota {
             used: self.status.used.amounts().collect(),
             is_scoped: !scopes.is_empty(),
             priority_classes: Vec::new(),
+            is_of_cross_namespace_affinity: false,
         };
         for Scope {
             scope_name,
@@ -109,6 +111,10 @@ impl WireQuota {
                 .priority_classes
                 .push(match (scope_name.as_str(), operator.as_str()) {
                     ("NotBestEffort" | "NotTerminating", _) => continue,
+                    ("CrossNamespacePodAffinity", _) => {
+                        quota.is_of_cross_namespace_affinity = true;
+                        continue;
+                    }
                     ("PriorityClass", "In") => Operator::In(values),
                     ("PriorityClass", "NotIn") => Operator::NotIn(values),
                     ("PriorityClass", "DoesNotExist") => Operator::DoesNotExist,

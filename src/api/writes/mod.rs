@@ -222,7 +222,16 @@ pub fn finalizers(target: &Target, resource_version: &str, finalizers: &[Name]) 
 
 /// The UID makes the server spare a namesake.
 pub fn delete(target: &Target) -> Write {
-    let body = json!({"preconditions": {"uid": target.uid.0}});
+    delete_within(target, None)
+}
+
+/// A grace period also shortens that of a pod which is terminating already.
+pub fn delete_within(target: &Target, grace_period: Option<std::time::Duration>) -> Write {
+    let mut body = json!({"preconditions": {"uid": target.uid.0}});
+    if let Some(period) = grace_period {
+        // Zero would remove the object without waiting for the kubelet.
+        body["gracePeriodSeconds"] = period.as_secs().max(1).into();
+    }
     request(Method::DELETE, &target.path(), JSON, &body)
 }
 

@@ -61,6 +61,8 @@ struct Assumed {
     /// Until it has passed.
     pre_bind: Option<PreBindId>,
     is_costly_to_undo: bool,
+    /// Whether its room has been given to a gang that outranks it.
+    is_displaced: bool,
     dry_run: DryRun,
     tries: u32,
     /// Whether a try may have landed.
@@ -110,6 +112,7 @@ impl Binder {
                     planned_at: ctx.now,
                     pre_bind: None,
                     is_costly_to_undo: false,
+                    is_displaced: false,
                     dry_run: DryRun::Undecided,
                     tries: 0,
                     in_doubt: false,

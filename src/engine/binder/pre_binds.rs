@@ -5,12 +5,14 @@ use crate::engine::context::{Change, Timer};
 use crate::engine::effect::{DeviceEffect, Effect, VolumeEffect};
 use crate::engine::gangs::{Gang, Gangs};
 use crate::engine::pre_bind::{Failure, PreBind, Progress};
-use crate::model::{GangId, OrderedSet, PodRef, PreBindId, Time, Uid, Wait};
+use crate::model::{GangId, HoldKind, Name, OrderedSet, PodRef, PreBindId, Time, Uid, Wait};
 
 pub struct Running {
     pre_bind: PreBind,
     gangs: Vec<GangId>,
     deadline: Option<Time>,
+    /// Kept, since the members may be gone by the end.
+    namespace: Option<Name>,
 }
 
 impl Binder {
@@ -36,6 +38,8 @@ impl Binder {
         }
         (own.iter()).for_each(|gang| _ = gangs.set_pre_bind(*gang, id, None));
         (members.iter().take(1)).for_each(|pod| ctx.tell(Change::PreBindOutdated(pod.clone())));
+        let namespace =
+            (members.iter()).find_map(|pod| Some(gangs.member(pod)?.pod.key.namespace.clone()));
         let pre_bind = PreBind {
             id,
             members,
@@ -49,8 +53,34 @@ impl Binder {
                 pre_bind,
                 gangs,
                 deadline: None,
+                namespace,
             },
         );
+    }
+
+    /// The members that wait for a device or a volume. Their room can still be taken from them.
+    pub fn waiting_members(&self) -> impl Iterator<Item = &Uid> {
+        let waiting = self
+            .pre_binds
+            .values()
+            .filter(|it| it.pre_bind.waiting_since.is_some());
+        let members = waiting.flat_map(|it| &it.pre_bind.members);
+        members.filter(|pod| self.assumed.get(*pod).is_some_and(|it| !it.is_displaced))
+    }
+
+    /// Fails the PreBind of a member that waits. Returns false if the pod is no such member.
+    pub fn displace(&mut self, pod: &Uid) -> bool {
+        let assumed = self.assumed.get_mut(pod).filter(|it| it.pre_bind.is_some());
+        let pre_bind = assumed.and_then(|it| {
+            it.is_displaced = true;
+            it.pre_bind
+        });
+        self.dirty_pre_binds.extend(pre_bind);
+        pre_bind.is_some()
+    }
+
+    fn is_displaced(&self, pod: &Uid) -> bool {
+        self.assumed.get(pod).is_some_and(|it| it.is_displaced)
     }
 
     pub fn mark_dirty(&mut self, id: PreBindId) {
@@ -89,9 +119,11 @@ impl Binder {
             pre_bind,
             gangs,
             deadline,
+            ..
         } = &mut running;
         let is_void = (scope.gangs.of(gangs)).any(|gang| scope.gangs.starts_short(gang));
-        let lost = (pre_bind.members.iter()).filter(|pod| !self.still_fits(scope, pod));
+        let lost = (pre_bind.members.iter())
+            .filter(|pod| self.is_displaced(pod) || !self.still_fits(scope, pod));
         let mut failure = Failure {
             is_void,
             members: lost.cloned().collect(),
@@ -137,6 +169,7 @@ impl Binder {
             return;
         }
         pre_bind.waiting_since = Some(ctx.now);
+        ctx.tell(Change::HoldsMayYield);
         for member in pre_bind.members.iter().filter_map(|pod| gangs.member(pod)) {
             let Some(node) = member.hold.and_then(|hold| cluster.held_node_name(hold)) else {
                 continue;
@@ -171,6 +204,7 @@ impl Binder {
         for step in steps.iter_mut() {
             step.finish(ctx, cluster, gangs, (pre_bind, failed.then_some(&failure)));
         }
+        let is_displaced = pre_bind.members.iter().any(|pod| self.is_displaced(pod));
         for pod in &pre_bind.members {
             let Some((assumed, member)) = self.assumed.get_mut(pod).zip(gangs.member(pod)) else {
                 continue;
@@ -190,6 +224,17 @@ impl Binder {
             } else {
                 self.outbox.push_back(pod.clone());
             }
+        }
+        let unused_since = pre_bind.waiting_since.filter(|_| failed && !is_displaced);
+        for gang in &running.gangs {
+            match unused_since {
+                Some(since) => gangs.waited_in_vain(ctx, *gang, since),
+                None if !failed => gangs.pre_bind_passed(*gang),
+                None => {}
+            }
+        }
+        if let Some((since, namespace)) = unused_since.zip(running.namespace) {
+            ctx.tell(Change::HoldUnused(namespace, HoldKind::PreBind, since));
         }
         if let Some(why) = failure.lasting_cause() {
             (running.gangs.iter()).for_each(|gang| gangs.back_off(ctx, *gang, why.clone()));

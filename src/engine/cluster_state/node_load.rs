@@ -8,6 +8,8 @@ use crate::model::{Name, NodeId, Pod, Resources, Shape, Uid};
 pub(super) enum PodKind {
     /// A DaemonSet's pod or a mirror pod, which every node has.
     Daemon,
+    /// One that says nothing of other nodes: it is terminating, or a tenant calls it a mirror pod.
+    PassingDaemon,
     Work,
     TerminatingWork,
 }
@@ -15,7 +17,8 @@ pub(super) enum PodKind {
 impl PodKind {
     pub fn of(pod: &Pod) -> Self {
         match (pod.ambient, pod.deleting) {
-            (true, _) => Self::Daemon,
+            (true, false) if !pod.is_mirror || pod.is_system() => Self::Daemon,
+            (true, _) => Self::PassingDaemon,
             (false, false) => Self::Work,
             (false, true) => Self::TerminatingWork,
         }
@@ -56,9 +59,12 @@ impl ClusterState {
     pub fn is_idle(&self, node: NodeId) -> bool {
         let is_of_daemons = |users: &Vec<Uid>| {
             !users.is_empty()
-                && users
-                    .iter()
-                    .all(|pod| self.kind_of(pod) == Some(PodKind::Daemon))
+                && users.iter().all(|pod| {
+                    matches!(
+                        self.kind_of(pod),
+                        Some(PodKind::Daemon | PodKind::PassingDaemon)
+                    )
+                })
         };
         let claims = || self.tied_claims.get(self.name_of(node)?);
         !self.has_work(node)
@@ -79,6 +85,7 @@ impl ClusterState {
         let load = self.loads.entry(node).or_default();
         match kind {
             PodKind::Daemon => load.daemons.add_times(&shape.requests, by.into()),
+            PodKind::PassingDaemon => {}
             PodKind::Work => load.work += by,
             PodKind::TerminatingWork => load.terminating_work += by,
         }

@@ -24,14 +24,20 @@ impl PriorityClasses {
         Some(self.by_name.get(class)?.value)
     }
 
+    /// The class that admission would give a pod which names this one, or none.
+    pub fn or_default<'a>(&'a self, class: Option<&'a Name>) -> Option<&'a Name> {
+        class.or(self.default.as_ref())
+    }
+
     pub fn never_preempts(&self, class: &Name) -> bool {
         self.by_name.get(class).is_some_and(|it| it.never_preempts)
     }
 
     /// Admission keeps users from the system classes only for pods, so a template's count for nothing.
     pub fn of_template(&self, class: Option<&Name>) -> i32 {
-        let class = class.or(self.default.as_ref());
-        let class = class.filter(|class| !class.starts_with("system-"));
+        let class = self
+            .or_default(class)
+            .filter(|class| !class.starts_with("system-"));
         class.and_then(|class| self.value(class)).unwrap_or(0)
     }
 

@@ -71,6 +71,21 @@ impl Devices {
         (self.claims.values()).filter_map(claim_state::ClaimState::in_use)
     }
 
+    /// The same for each claim that only members in PreBind have.
+    pub fn held_claims(&self) -> impl Iterator<Item = (Vec<Uid>, &[AllocatedDevice])> {
+        self.claims.values().filter_map(|state| {
+            let mut users = state.claim.iter().flat_map(|it| &it.reserved_for);
+            let is_held =
+                !state.holders.is_empty() && users.all(|it| state.holders.contains_key(it));
+            is_held.then(|| {
+                (
+                    state.holders.keys().cloned().collect(),
+                    state.counted.as_slice(),
+                )
+            })
+        })
+    }
+
     /// How many devices are allocated to members that are in PreBind.
     pub fn attaching_count(&self) -> u64 {
         let claims = self.pre_binds.values().flat_map(|it| &it.claims);

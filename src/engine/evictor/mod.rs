@@ -18,8 +18,8 @@ use super::effect::{Effect, Eviction};
 use super::gangs::{Gangs, State};
 use super::messages::condition;
 use crate::model::{
-    DisruptionBudget, Map, Name, NodeId, ObjectKey, OrderedMap, Pod, PodRef, ShapeRef, Tally, Time,
-    Uid,
+    DisruptionBudget, Map, Name, NodeId, ObjectKey, OrderedMap, OrderedSet, Pod, PodRef, ShapeRef,
+    Tally, Time, Uid,
 };
 
 /// How long a pod whose deletion was refused is left alone.
@@ -28,6 +28,8 @@ const PROTECTED_FOR: Duration = Duration::from_secs(300);
 #[derive(Default)]
 pub struct Evictor {
     running: OrderedMap<Uid, RunningPod>,
+    /// Those of them that have been told to stop.
+    terminating: OrderedSet<Uid>,
     priorities: Tally<i32>,
     /// Pods that were found marked as preempted, and not yet deleted.
     found_marked: Vec<Uid>,
@@ -48,7 +50,8 @@ impl Evictor {
 
     /// Every pod that is on its way out, with the end of its grace period as far as that is known.
     pub fn terminating(&self) -> impl Iterator<Item = (&Uid, Time)> {
-        (self.running.iter()).filter_map(|(uid, pod)| Some((uid, pod.grace_ends()?)))
+        (self.terminating.iter())
+            .filter_map(|uid| Some((uid, self.running.get(uid)?.grace_ends()?)))
     }
 
     pub fn budgets(&self) -> impl Iterator<Item = &DisruptionBudget> {
@@ -80,7 +83,7 @@ impl Evictor {
 
     /// `node` is `None` unless the pod is bound and has not ended.
     pub fn put_pod(&mut self, ctx: &mut Ctx, pod: &Pod, node: Option<NodeId>, shape: &ShapeRef) {
-        let Some(node) = node.filter(|_| !pod.ambient) else {
+        let Some(node) = node.filter(|_| !(pod.ambient && pod.is_system())) else {
             return self.remove_pod(ctx, &pod.uid);
         };
         let known = self.running.get(&pod.uid);
@@ -89,6 +92,7 @@ impl Evictor {
             _ if pod.deleting => Termination::Deleting(pod.grace_ends.unwrap_or(ctx.now)),
             known => known.unwrap_or_default(),
         };
+        let must_end_by = known.and_then(|it| it.must_end_by);
         if let Some(known) = known {
             self.priorities.remove(&known.priority);
         } else {
@@ -103,17 +107,24 @@ impl Evictor {
             names_group: pod.group.is_some(),
             part: pod.part.clone(),
             reluctant: pod.reluctant,
+            ambient: pod.ambient,
+            grace_period: pod.grace_period,
+            must_end_by,
             priority: pod.priority,
             created: pod.created,
             marked: pod.preempted,
             termination,
         };
+        if running.grace_ends().is_some() {
+            self.terminating.insert(pod.uid.clone());
+        }
         self.running.insert(pod.uid.clone(), running);
     }
 
     pub fn remove_pod(&mut self, ctx: &mut Ctx, uid: &Uid) {
         if let Some(pod) = self.running.swap_remove(uid) {
             self.priorities.remove(&pod.priority);
+            self.terminating.swap_remove(uid);
             ctx.tell(Change::PodEnded(uid.clone()));
         }
     }
@@ -124,16 +135,25 @@ impl Evictor {
         }
     }
 
-    /// Evicts a victim at the next [`send`](Self::send), unless it is leaving already.
+    /// Evicts a victim at the next [`send`](Self::send), unless it is leaving promptly already. One
+    /// that terminates slowly has its grace period cut.
     pub fn preempt(&mut self, ctx: &Ctx, cluster: &ClusterState, uid: &Uid, by: &Preemptor) {
-        let Some(pod) = (self.running.get_mut(uid)).filter(|pod| !pod.is_leaving(ctx.now)) else {
+        let Some(pod) = (self.running.get_mut(uid)).filter(|pod| !pod.is_leaving_promptly(ctx))
+        else {
             return;
         };
+        let (limit, was_leaving) = (
+            ctx.settings.max_eviction_grace_period,
+            pod.is_leaving(ctx.now),
+        );
+        let grace_period = limit.filter(|it| *it < pod.time_to_exit(ctx.now));
+        pod.must_end_by = Some(ctx.now + limit.unwrap_or(Duration::MAX));
         pod.termination = Termination::Evicted(ctx.now);
+        self.terminating.insert(uid.clone());
         // Their controller takes a moment to count this, and the next preemptor may not.
         let budgets = self.budgets.get_mut(&pod.key.namespace).into_iter();
         for (_, budget) in budgets.flatten() {
-            if covers(cluster, budget, uid, &pod.key) {
+            if !was_leaving && covers(cluster, budget, uid, &pod.key) {
                 budget.allowed = budget.allowed.saturating_sub(1);
             }
         }
@@ -145,6 +165,7 @@ impl Evictor {
                 uid: uid.clone(),
                 scheduler: scheduler.clone(),
             },
+            grace_period,
             condition: condition("PreemptionByScheduler", why),
             event: condition("Preempted", format!("Preempted by {name} on node {node}")),
         }));
@@ -155,6 +176,7 @@ impl Evictor {
         if !(self.running.get(&pod.uid)).is_some_and(|pod| pod.is_leaving(ctx.now)) {
             self.unsent.push(Eviction {
                 pod: pod.into(),
+                grace_period: None,
                 condition: condition("PartialGangTimeout", cause.clone()),
                 event: condition("StartRolledBack", cause.clone()),
             });
@@ -185,7 +207,8 @@ impl Evictor {
 
     pub fn eviction_refused(&mut self, ctx: &Ctx, uid: &Uid) {
         if let Some(pod) = self.running.get_mut(uid) {
-            pod.termination = Termination::Refused(ctx.now + PROTECTED_FOR);
+            (pod.termination, pod.must_end_by) =
+                (Termination::Refused(ctx.now + PROTECTED_FOR), None);
         }
     }
 }

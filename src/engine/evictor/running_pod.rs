@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
+use crate::engine::context::Ctx;
 use crate::model::{JobPart, NodeId, ObjectKey, ShapeRef, Time};
 
 /// A pod that is still there so long after its grace period is not waited for any longer.
 const OVERDUE_AFTER: Duration = Duration::from_secs(300);
 
-/// A bound pod that has not ended, other than a DaemonSet's or a mirror pod: those would be back at once.
+/// A pod that may take longer than this to exit is a poor victim, and no room that is about to be free.
+const PROMPT_EXIT: Duration = Duration::from_secs(300);
+
+/// A bound pod that has not ended, other than the system's own DaemonSet and mirror pods.
 pub struct RunningPod {
     pub key: ObjectKey,
     /// As the engine counts the pod. A preemptor looks at every pod, and would otherwise look each up.
@@ -16,11 +20,16 @@ pub struct RunningPod {
     pub names_group: bool,
     pub part: Option<Box<JobPart>>,
     pub reluctant: bool,
+    /// Whether it says that it is a DaemonSet's or a mirror pod, which any tenant can say.
+    pub ambient: bool,
+    pub grace_period: Duration,
     pub priority: i32,
     pub created: Time,
     /// Whether it has `DisruptionTarget` for a preemption.
     pub marked: bool,
     pub(super) termination: Termination,
+    /// By when its eviction ends it, whatever grace period the watch still shows.
+    pub(super) must_end_by: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,7 +47,9 @@ pub(super) enum Termination {
 impl RunningPod {
     pub fn grace_ends(&self) -> Option<Time> {
         match self.termination {
-            Termination::Evicted(at) | Termination::Deleting(at) => Some(at),
+            Termination::Evicted(at) | Termination::Deleting(at) => {
+                Some(self.must_end_by.map_or(at, |end| end.min(at)))
+            }
             Termination::None | Termination::Refused(_) => None,
         }
     }
@@ -49,6 +60,24 @@ impl RunningPod {
 
     pub fn is_leaving(&self, now: Time) -> bool {
         self.overdue_at().is_some_and(|overdue| now < overdue)
+    }
+
+    /// Whether it is leaving, and soon or as soon as an eviction would make it.
+    pub fn is_leaving_promptly(&self, ctx: &Ctx) -> bool {
+        let is_within = |limit| self.grace_ends().is_some_and(|end| end <= ctx.now + limit);
+        let is_evicted = self.must_end_by.is_some() || self.marked;
+        let limit = ctx.settings.max_eviction_grace_period;
+        self.is_leaving(ctx.now)
+            && (is_within(PROMPT_EXIT) || (is_evicted && limit.is_none_or(is_within)))
+    }
+
+    pub fn exits_slowly(&self, now: Time) -> bool {
+        self.time_to_exit(now) > PROMPT_EXIT
+    }
+
+    pub(super) fn time_to_exit(&self, now: Time) -> Duration {
+        self.grace_ends()
+            .map_or(self.grace_period, |end| end.since(now))
     }
 
     /// Whether it is left alone for the time being, since its deletion was refused.

@@ -14,6 +14,11 @@ const REST_AFTER_GIVING_UP: Duration = Duration::from_secs(1);
 /// else would be.
 const MAX_HOLDS_LOST: u8 = 16;
 
+/// A gang may wait for its devices or volumes in vain so often before it must pause.
+const FREE_LONG_WAITS: u32 = 2;
+/// It then pauses for this many times as long as it has waited.
+const PAUSE_PER_WAIT: u32 = 3;
+
 impl Gangs {
     /// Gives the gang another scheduling cycle even if nothing about it has changed.
     pub fn retry(&mut self, id: GangId) {
@@ -78,6 +83,32 @@ impl Gangs {
                 gang.set_wait(Some(Wait::BindingFailed(why)));
             }
         }
+    }
+
+    /// For a PreBind that has held room since then, and failed.
+    pub fn waited_in_vain(&mut self, ctx: &Ctx, id: GangId, since: Time) {
+        let (waited, settings) = (ctx.now.since(since), &ctx.settings);
+        let is_long = waited
+            >= settings
+                .device_binding_timeout
+                .min(settings.volume_binding_timeout)
+                / 2;
+        let Some(gang) = self
+            .get_mut(id)
+            .filter(|it| is_long && it.backoff_until <= ctx.now)
+        else {
+            return;
+        };
+        gang.long_waits = gang.long_waits.saturating_add(1);
+        if gang.long_waits > FREE_LONG_WAITS {
+            gang.backoff_until = ctx.now + waited.saturating_mul(PAUSE_PER_WAIT);
+            let why = "its devices or volumes keep failing to become ready, so it pauses and leaves the room to others";
+            gang.set_wait(Some(Wait::BindingFailed(why.into())));
+        }
+    }
+
+    pub fn pre_bind_passed(&mut self, id: GangId) {
+        self.change(id, |gang| gang.long_waits = 0);
     }
 
     pub fn binding_refused(&mut self, ctx: &Ctx, pod: &Uid, why: Name) {

@@ -26,6 +26,8 @@ pub struct Gang {
     /// Rounds of failed bindings since it last had nothing left to bind.
     pub failures: u32,
     pub backoff_until: Time,
+    /// How many of its PreBinds in a row have waited long and then failed.
+    pub long_waits: u32,
     /// Room that a half-bound start has gathered for the members it still needs.
     pub gathered: Vec<HoldId>,
     /// Its PreBinds under way, each with what it waits for, if it does.

@@ -163,7 +163,7 @@ impl NodeGroupState {
             {
                 state.has_been_usable = true;
                 if scope.cluster.holds_on(successor).count() < had + places {
-                    state.was_short = true;
+                    state.is_not_to_reuse = true;
                     self.note_short_delivery(node.spec, scope.ctx.now);
                 }
             }

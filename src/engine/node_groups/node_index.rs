@@ -11,8 +11,8 @@ pub struct NodeState {
     pub quarantined_until: Time,
     pub has_been_ready: bool,
     pub has_been_usable: bool,
-    /// Whether it could not take what was booked on it.
-    pub was_short: bool,
+    /// Whether it could not take what was booked on it, or has filled a second order already.
+    pub is_not_to_reuse: bool,
     pub unready_since: Option<Time>,
     pub removing: bool,
     pub idle_since: Option<Time>,

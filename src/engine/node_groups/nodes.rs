@@ -102,7 +102,7 @@ impl NodeGroups {
         if let Some((state, node)) = self.nodes.get_mut(id).zip(cluster.node(id))
             && let Some(group) = state.group.as_ref().and_then(|it| self.groups.get_mut(it))
         {
-            state.was_short = true;
+            state.is_not_to_reuse = true;
             group.note_short_delivery(node.spec, ctx.now);
             self.dirty.insert(group.spec.name.clone());
         }

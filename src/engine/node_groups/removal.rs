@@ -98,7 +98,7 @@ impl NodeGroupState {
 
     /// Fills new orders with nodes that were given back a moment ago, rather than delete one machine and
     /// start another. An older node may be idle because it is unlike a new one.
-    pub fn reuse_removals(&mut self, scope: &NodeGroupScope<'_>) {
+    pub fn reuse_removals(&mut self, scope: &mut NodeGroupScope<'_>) {
         let calls = &self.calls;
         if calls.is_changing() || calls.change_error.is_some() || self.is_zero_or_max() {
             return;
@@ -107,7 +107,7 @@ impl NodeGroupState {
             let is_young =
                 |node: &NodeSpec| scope.ctx.now < node.created + self.spec.provision_timeout;
             scope.nodes.named(name).is_some_and(|it| {
-                !(it.was_short || (it.has_been_ready && it.unready_since.is_some()))
+                !(it.is_not_to_reuse || (it.has_been_ready && it.unready_since.is_some()))
             }) && scope
                 .cluster
                 .find(name)
@@ -123,13 +123,15 @@ impl NodeGroupState {
             .flat_map(|it| &mut it.nodes)
             .filter(|it| it.node.is_none());
         for (ordered, name) in open.zip(good) {
-            self.removing.shift_remove(&name);
+            self.removing.swap_remove(&name);
+            let state = (scope.cluster.node_id(&name)).and_then(|id| scope.nodes.get_mut(id));
+            state.into_iter().for_each(|it| it.is_not_to_reuse = true);
             ordered.node = Some(name);
         }
     }
 
     pub fn call_off_removal(&mut self, scope: &mut NodeGroupScope<'_>, name: &Name) {
-        self.removing.shift_remove(name);
+        self.removing.swap_remove(name);
         self.move_target(1);
         if let Some(node) = (scope.cluster.node_id(name)).and_then(|id| scope.nodes.get_mut(id)) {
             node.idle_since = node.idle_since.and(Some(scope.ctx.now));

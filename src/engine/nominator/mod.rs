@@ -21,7 +21,7 @@ use crate::model::{
 use crate::planner::QueuedGang;
 
 /// How long Kubernetes may take to free the devices of a pod that has gone.
-const DEVICES_FREED_WITHIN: Duration = Duration::from_secs(60);
+pub const DEVICES_FREED_WITHIN: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Nominator {
@@ -122,6 +122,11 @@ impl Nominator {
             let others = nomination.gangs.into_iter().filter(|other| *other != gang);
             others.for_each(|other| ctx.retry(other));
         }
+    }
+
+    pub fn displace(&mut self, ctx: &mut Ctx, id: NominationId) {
+        (self.by_id.get_mut(&id).into_iter()).for_each(|it| it.is_displaced = true);
+        self.retry(ctx, id);
     }
 
     pub fn retry(&self, ctx: &mut Ctx, id: NominationId) {

@@ -18,6 +18,10 @@ pub struct Nomination {
     pub id: NominationId,
     pub purpose: Purpose,
     pub gangs: Vec<GangId>,
+    pub namespace: Name,
+    pub since: Time,
+    /// Whether another plan has taken room on one of its nodes, so that it must be planned anew.
+    pub is_displaced: bool,
     /// That of the scheduling cycle that made it.
     pub entry: QueueEntry,
     /// The id of each shape that it was planned for, and how many.
@@ -47,8 +51,9 @@ impl Nomination {
 
     pub fn yields_to(&self, urgency: Urgency, other: &QueuedGang) -> bool {
         let own = self.entry.queued.priority;
-        let outranks = other.priority > own || (other.replacing && other.priority == own);
-        !self.is_preemption() && (urgency == Urgency::HalfBound || outranks)
+        let goes_first =
+            urgency == Urgency::HalfBound || (other.replacing && other.priority == own);
+        other.priority > own || (goes_first && !self.is_preemption())
     }
 
     pub fn release(&self, cluster: &mut ClusterState) {

@@ -14,6 +14,9 @@ fn nominated(purpose: Purpose) -> (Fixture, Nominator) {
         NominationId(3),
     );
     let nomination = Nomination {
+        namespace: "ns".into(),
+        since: Default::default(),
+        is_displaced: false,
         id,
         purpose,
         gangs: ROLES.into(),
@@ -30,13 +33,13 @@ fn nominated(purpose: Purpose) -> (Fixture, Nominator) {
 }
 
 #[test]
-fn only_a_reservation_yields_and_only_to_higher_priority() {
+fn a_nomination_yields_only_to_higher_priority() {
     let yields = |purpose, priority| {
         let other = entry(GangId(9), priority).queued;
         !(nominated(purpose).1.yielding_to(Urgency::Ordinary, &other)).is_empty()
     };
-    assert!(yields(Purpose::Reservation, 6));
-    assert!(!yields(Purpose::Reservation, 5) && !yields(Purpose::Preemption, 6));
+    assert!(yields(Purpose::Reservation, 6) && yields(Purpose::Preemption, 6));
+    assert!(!yields(Purpose::Reservation, 5) && !yields(Purpose::Preemption, 5));
 }
 
 #[test]

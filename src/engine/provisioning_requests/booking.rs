@@ -1,12 +1,12 @@
 //! The state of one request.
 
 use super::messages;
-use crate::engine::cluster_state::ClusterState;
+use crate::engine::cluster_state::{ClusterState, PriorityClasses};
 use crate::engine::context::{Change, Ctx, Timer};
 use crate::engine::leaving_room::LeavingRoom;
 use crate::model::{
-    Acceptor, BookingId, Condition, Ending, HoldId, Name, OrderedMap, OrderedSet, Provisioned,
-    Request, RequestClass, RequestReport, Set, ShapeRef, Time, Uid,
+    Acceptor, BookingId, Condition, Ending, HoldId, HoldKind, Name, OrderedMap, OrderedSet, Origin,
+    Provisioned, Request, RequestClass, RequestReport, Set, ShapeRef, Time, Uid,
 };
 use crate::planner::Unmet;
 
@@ -83,6 +83,8 @@ pub struct Booking {
     /// The refusal that `status` puts into words, if it is one.
     pub unmet: Option<Unmet>,
     pub provisioned_at: Option<Time>,
+    /// When it first had a hold, while it has one.
+    pub(super) held_since: Option<Time>,
     /// Since when it has waited for nodes to replace room that it had.
     pub(super) lost_at: Option<Time>,
     /// While it waits for terminating pods.
@@ -126,6 +128,7 @@ impl Booking {
             lost_at: (stored.provisioned.as_ref().map(|(_, since)| *since))
                 .filter(|_| status.condition.reason == messages::BEING_REPLACED),
             leaving_room: None,
+            held_since: None,
             promised: status.holds || status.condition.reason == messages::BEING_REPLACED,
             bought: messages::implies_purchase(&status),
             ended: stored.ended.clone(),
@@ -174,6 +177,29 @@ impl Booking {
 
     pub fn was_consumed(&self) -> bool {
         (self.ended.as_ref()).is_some_and(|(_, why)| why.reason == messages::CONSUMED)
+    }
+
+    /// What its pods will have, as far as it can be believed.
+    pub fn priority(&self, classes: &PriorityClasses) -> i32 {
+        let of = |set: &BookedSet| {
+            (set.pod_priority).unwrap_or_else(|| classes.of_template(set.priority_class.as_ref()))
+        };
+        self.sets.iter().map(of).min().unwrap_or(0)
+    }
+
+    /// For a request that has run out or been deleted. It counts if most of its room is still held.
+    pub(super) fn tell_if_unused(&self, ctx: &mut Ctx) {
+        let is_unused = 2 * self.holds.len() > self.sum(|set| set.count) as usize;
+        if let Some(since) = self
+            .held_since
+            .filter(|_| is_unused && self.request.origin == Origin::User)
+        {
+            ctx.tell(Change::HoldUnused(
+                self.request.key.namespace.clone(),
+                HoldKind::Booking,
+                since,
+            ));
+        }
     }
 
     pub fn is_waiting_for_nodes(&self) -> bool {

@@ -109,13 +109,6 @@ pub fn template_blocked(name: &Name, blocker: &Blocker) -> Condition {
     }
 }
 
-pub fn over_limit(limit: &str) -> Condition {
-    condition(
-        "NamespaceLimitExceeded",
-        format!("more {limit} would be held for this namespace than heldPerNamespace allows"),
-    )
-}
-
 pub fn invalid(why: Name) -> Condition {
     condition("InvalidRequest", why)
 }

@@ -116,6 +116,7 @@ impl ProvisioningRequests {
             && let Some(mut gone) = self.bookings.swap_remove(&id)
         {
             self.by_key.remove(key);
+            gone.tell_if_unused(ctx);
             gone.close(ctx, cluster);
             ctx.emit(Effect::Forget(gone.request.uid.clone()));
             if gone.request.origin == Origin::Pods && !gone.withdrawn {

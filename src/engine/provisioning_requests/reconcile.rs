@@ -24,8 +24,8 @@ const MAX_PODS: u64 = 200_000;
 pub enum Refusal {
     /// Terminating pods are about to free room for it.
     BeingFreed(LeavingRoom),
-    /// By the name of its namespace's limit.
-    OverLimit(&'static str),
+    /// Its namespace may hold no more, for this reason.
+    OverLimit(Condition),
     Unmet(Box<Unmet>),
 }
 
@@ -60,6 +60,9 @@ impl ProvisioningRequests {
         let patience = scope.replace_within;
         if booking.is_open() {
             if let Some((ending, condition)) = booking.due_ending(ctx, problem.as_ref(), patience) {
+                if ending == Ending::BookingExpired {
+                    booking.tell_if_unused(ctx);
+                }
                 booking.end(ending, condition);
             } else if let Some(condition) = problem {
                 booking.status = messages::unprovisioned(condition);
@@ -108,7 +111,7 @@ impl ProvisioningRequests {
                 booking.leaving_room = Some(room);
                 (messages::being_freed(), None)
             }
-            Refusal::OverLimit(limit) => (messages::over_limit(limit), None),
+            Refusal::OverLimit(why) => (why, None),
             Refusal::Unmet(unmet) => {
                 booking.release(ctx, cluster);
                 let condition = messages::not_found(&unmet, booking.may_buy());
@@ -203,6 +206,7 @@ impl Booking {
         };
         let usable = self.holds.keys().copied().filter(is_usable).collect();
         let before = std::mem::replace(&mut self.usable, usable);
+        self.held_since = (!self.holds.is_empty()).then(|| self.held_since.unwrap_or(ctx.now));
         if self.sum(BookedSet::missing) > 0 {
             // Unless it has had its cycle, and nothing has changed.
             if std::mem::take(&mut self.retry) || self.queue_state == QueueState::Out {

@@ -152,6 +152,10 @@ impl Engine {
                 let waiting = waiting.filter_map(|(pod, _)| gangs.member(pod));
                 waiting.for_each(|member| ctx.retry(member.gang));
             }
+            Change::HoldUnused(namespace, kind, since) => {
+                self.unused.add(ctx, namespace, kind, since);
+            }
+            Change::HoldsMayYield => self.scheduler.retry_resolvable_soon(ctx),
             Change::SharedRequestCollected(uid) => self.node_groups.await_heir(ctx, &uid),
             Change::RequestRemoved(id, uid) => {
                 self.node_groups.mark_dirty_for(&uid);

@@ -3,7 +3,7 @@
 use crate::engine::cluster_state::PriorityClass;
 use crate::engine::context::Change;
 use crate::engine::{Engine, Event, Object, ObjectId};
-use crate::model::{Group, Job, Name, ObjectKey, Owner, Slice, Uid};
+use crate::model::{Group, Job, Name, ObjectKey, Owner, Quota, Slice, Uid};
 
 impl Engine {
     pub(in crate::engine) fn route_event(&mut self, event: Event) {
@@ -80,7 +80,7 @@ impl Engine {
             Object::Namespace(name, labels) => cluster.put_namespace(name, Some(labels)),
             Object::Group(group) => self.set_group(&group.key.clone(), Some(group)),
             Object::Service(key, selector) => self.spread.set_service(key, Some(selector)),
-            Object::Quota(quota) => self.admission.set_quota(&quota.key.clone(), Some(*quota)),
+            Object::Quota(quota) => self.set_quota(&quota.key.clone(), Some(*quota)),
 
             Object::Job(Job {
                 uid,
@@ -144,7 +144,7 @@ impl Engine {
             ObjectId::Namespace(name) => cluster.put_namespace(name, None),
             ObjectId::Group(key) => self.set_group(&key, None),
             ObjectId::Service(key) => self.spread.set_service(key, None),
-            ObjectId::Quota(key) => self.admission.set_quota(&key, None),
+            ObjectId::Quota(key) => self.set_quota(&key, None),
             ObjectId::Job(uid) => {
                 self.set_owner(&uid, None);
                 self.gangs.set_remaining_completions(uid, None);
@@ -170,6 +170,11 @@ impl Engine {
     fn set_group(&mut self, key: &ObjectKey, stored: Option<Box<Group>>) {
         let group = self.derived.put_group(&mut self.ctx, key, stored);
         self.gangs.set_group(&mut self.ctx, key, group);
+    }
+
+    fn set_quota(&mut self, key: &ObjectKey, quota: Option<Quota>) {
+        self.quotas.set_quota(key, quota);
+        self.admission.quotas_changed(&key.namespace);
     }
 
     fn set_owner(&mut self, uid: &Uid, owner: Option<Owner>) {

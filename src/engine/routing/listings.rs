@@ -63,7 +63,8 @@ impl Engine {
                     cluster
                         .pods()
                         .chain(derived.pods())
-                        .chain(self.admission.pods()),
+                        .chain(self.admission.pods())
+                        .chain(self.quotas.pods()),
                     ObjectId::Pod,
                 );
                 pods.extend(self.nominator.foreign_pods().cloned().map(ObjectId::Pod));
@@ -88,7 +89,7 @@ impl Engine {
             Kind::PriorityClass => ids(cluster.priority_classes().names(), ObjectId::PriorityClass),
             Kind::Budget => ids(self.evictor.budgets().map(|it| &it.key), ObjectId::Budget),
             Kind::Service => self.spread.services().map(ObjectId::Service).collect(),
-            Kind::Quota => ids(self.admission.quotas(), ObjectId::Quota),
+            Kind::Quota => ids(self.quotas.keys(), ObjectId::Quota),
             Kind::NodeGroup | Kind::DaemonSet => {
                 self.node_groups.known().filter(is_of_kind).collect()
             }

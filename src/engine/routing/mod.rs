@@ -27,6 +27,8 @@ impl Engine {
             gangs: &mut self.gangs,
             queue: &mut self.queue,
             derived: &self.derived,
+            quotas: &self.quotas,
+            unused: &self.unused,
             admission: &self.admission,
             refusing: &self.refusing,
             stages: &mut self.stages,

@@ -38,6 +38,7 @@ impl Engine {
         self.evictor.put_pod(&mut self.ctx, &pod, node, &shape);
         self.route_changes();
         self.requests.put_pod(&self.ctx, &pod, node, &shape);
+        self.quotas.put_pod(&pod, &shape);
 
         let (mounts, hold) = (shape.volumes.clone(), self.binder.hold_of(&uid));
         let mut membership = self.gangs.membership_of(&mut self.ctx, pod, shape, hold);
@@ -70,6 +71,7 @@ impl Engine {
     pub(super) fn remove_pod(&mut self, uid: &Uid) {
         self.derived.forget_pod(uid);
         self.admission.remove_pod(uid);
+        self.quotas.remove_pod(uid);
         self.nominator.remove_pod(&mut self.cluster, uid, None);
         self.evictor.remove_pod(&mut self.ctx, uid);
         self.route_changes();

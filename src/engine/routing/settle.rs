@@ -27,7 +27,7 @@ impl Engine {
             self.send_bindings();
             self.reconcile_capacity();
             self.admission
-                .reconcile(&self.ctx, &self.cluster, &mut self.gangs);
+                .reconcile(&self.ctx, &self.cluster, &self.quotas, &mut self.gangs);
             self.derived.reconcile(&mut self.ctx, &mut self.gangs);
             self.reconcile_gangs();
             self.with_stages(|stages, scope| stages.reconcile(scope));

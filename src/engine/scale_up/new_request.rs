@@ -51,7 +51,6 @@ impl ScaleUp {
         let ScaleUpScope {
             ctx,
             cluster,
-            gangs,
             nominator,
             requests,
             stages,
@@ -60,7 +59,6 @@ impl ScaleUp {
         if let (DemandKey::Pods { namespace, .. }, [want]) = (key, wants.as_mut_slice())
             && let held = (HeldRoom {
                 cluster,
-                gangs,
                 nominator,
                 requests,
                 stages,

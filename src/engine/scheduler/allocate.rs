@@ -39,6 +39,11 @@ fn allocate(with: &mut Components<'_>, cycle: &mut Cycle) -> Option<Plan> {
 
 fn allocate_on(with: &mut Components<'_>, cycle: &mut Cycle, overrides: bool) -> Option<Plan> {
     let namespace = (cycle.gangs(with.gangs)).find_map(|it| with.gangs.namespace_of(it))?;
+    let of_bookings = if overrides {
+        with.booked_room_yielding_to(cycle)
+    } else {
+        Default::default()
+    };
     let staged = Vec::from_iter(
         cycle
             .gangs(with.gangs)
@@ -50,7 +55,7 @@ fn allocate_on(with: &mut Components<'_>, cycle: &mut Cycle, overrides: bool) ->
         true => holds_yielding_to(with, cycle, booked.clone()),
         false => Default::default(),
     };
-    if overrides && yielding.is_empty() {
+    if overrides && yielding.is_empty() && of_bookings.holds().next().is_none() {
         return None;
     }
     let avoided = with.refusing.avoided_by(&namespace, with.ctx.now);
@@ -59,6 +64,7 @@ fn allocate_on(with: &mut Components<'_>, cycle: &mut Cycle, overrides: bool) ->
     let nominated = (with.nominator.of_all(&cycle.gangs)).flat_map(Nomination::holds);
     (cycle.own_holds.iter().copied().chain(nominated)).for_each(|hold| trial.release(hold));
 
+    of_bookings.suppose_gone(&mut trial);
     let mut plan =
         |trial: &mut Trial<'_>| planner.plan_with_booking(trial, &cycle.gang_set, booked.clone());
     let outcome = if overrides {
@@ -78,7 +84,11 @@ fn allocate_on(with: &mut Components<'_>, cycle: &mut Cycle, overrides: bool) ->
         displaced: with
             .nominator
             .displaced_by(with.cluster, on_top(), |_| true),
-        displaced_holds: with.beside(on_top(), &lower),
+        displaced_holds: with
+            .beside(on_top(), &lower)
+            .into_iter()
+            .chain(of_bookings.holds())
+            .collect(),
         placements: cycle.placements(with, &holds),
         action,
     })
@@ -133,9 +143,12 @@ fn holds_yielding_to(
         return Default::default();
     }
     let mut holds = nominator.yielding_to(cycle.entry.position.urgency, &cycle.entry.queued);
+    let namespace = cycle.gangs(gangs).find_map(|it| gangs.namespace_of(it));
+    let equals = with.preemptors_yielding_to(namespace.as_ref(), cycle.entry.queued.priority);
+    holds.extend(equals.flat_map(Nomination::holds));
     let own = || nominator.of_all(&cycle.gangs);
     let cleared = own()
-        .filter(|it| it.awaited.is_empty())
+        .filter(|it| it.awaited.is_empty() && !it.is_displaced)
         .flat_map(Nomination::holds);
     let owned = cycle
         .own_holds

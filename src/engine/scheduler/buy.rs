@@ -90,7 +90,7 @@ impl Scheduler {
     ) -> Option<()> {
         let mut cycle = BookingCycle::of(with, id)?;
         if cycle.position.urgency == Urgency::Ordinary {
-            cycle.refusal = wait_for_terminating(with, id).or_else(|| wait_for_allowance(with, id));
+            cycle.refusal = wait_for_allowance(with, id).or_else(|| wait_for_terminating(with, id));
         }
         if cycle.refusal.is_none()
             && let Some(plan) = Buy.find_room(self, with, &mut cycle)
@@ -201,11 +201,9 @@ fn settle_for_less(with: &mut Components<'_>, cycle: &BookingCycle) -> bool {
 }
 
 fn wait_for_allowance(with: &mut Components<'_>, id: BookingId) -> Option<Refusal> {
-    let Booking { request, sets, .. } = with.requests.get(id)?;
-    let wanted = sets.iter().map(|set| (&*set.shape, set.remaining()));
-    let limit = with.allowance(&request.key.namespace)?.spend(wanted)?;
+    let why = with.why_not_book(with.requests.get(id)?)?;
     (with.ctx).retry_at((with.ctx.now + ALLOWANCE_PAUSE).whole_seconds(), id);
-    Some(Refusal::OverLimit(limit))
+    Some(Refusal::OverLimit(why))
 }
 
 fn ask_for(booking: &Booking, count: fn(&BookedSet) -> u32) -> Ask {

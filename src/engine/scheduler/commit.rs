@@ -2,7 +2,7 @@
 
 use super::{Components, Scheduler};
 use crate::engine::evictor::Preemptor;
-use crate::engine::nominator::Nomination;
+use crate::engine::nominator::{DEVICES_FREED_WITHIN, Nomination};
 use crate::engine::placement::Placement;
 use crate::engine::provisioning_requests::QueueState;
 use crate::model::{BookingId, HoldId, NominationId};
@@ -14,7 +14,7 @@ pub struct Plan {
     pub placements: Vec<Placement>,
     /// Those that have yielded room to it, and must be planned anew.
     pub displaced: Vec<NominationId>,
-    /// The same for the later pods of jobs.
+    /// The same for the later pods of jobs, and the booked holds that may have lost their room.
     pub displaced_holds: Vec<HoldId>,
     pub action: Action,
 }
@@ -41,8 +41,8 @@ impl Scheduler {
             displaced_holds,
             action,
         } = plan;
-        (displaced_holds.into_iter()).for_each(|hold| with.stages.displace(with.cluster, hold));
-        (displaced.into_iter()).for_each(|id| with.nominator.retry(with.ctx, id));
+        (displaced_holds.into_iter()).for_each(|hold| with.displace(hold));
+        (displaced.into_iter()).for_each(|id| with.nominator.displace(with.ctx, id));
         // The plan has used what a half-bound start had gathered.
         (placements.iter()).for_each(|it| _ = with.gangs.set_gathered(it.gang, Vec::new()));
         match action {
@@ -68,6 +68,15 @@ impl Scheduler {
                     .lend(&booked, members.map(|(pod, _)| pod), later);
             }
             Action::Preempt(mut nomination, preemptor) => {
+                let held = Vec::from_iter(
+                    nomination
+                        .awaited
+                        .extract_if(.., |it| with.binder.displace(it)),
+                );
+                if !held.is_empty() {
+                    nomination.deadline = with.ctx.now + DEVICES_FREED_WITHIN;
+                    nomination.departed.extend(held);
+                }
                 for victim in &nomination.awaited {
                     (with.evictor).preempt(with.ctx, with.cluster, victim, &preemptor);
                 }

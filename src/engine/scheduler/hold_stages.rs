@@ -81,7 +81,7 @@ impl Scheduler {
         });
         displaced
             .into_iter()
-            .for_each(|it| with.nominator.retry(with.ctx, it));
+            .for_each(|it| with.nominator.displace(with.ctx, it));
         let mut shaped = Vec::from_iter(
             holds
                 .iter()
@@ -120,13 +120,7 @@ impl Components<'_> {
     }
     /// A job that would hold more than its namespace may holds nothing. It has still seen that all fits.
     pub(super) fn keep_within_limits(&mut self, id: StagesId) {
-        let allowance = self
-            .stages
-            .get(id)
-            .and_then(|job| self.allowance(&job.key.namespace));
-        if let Some(limit) = allowance.and_then(|mut it| it.spend([])) {
-            let why =
-                format!("its namespace would hold more than heldPerNamespace allows of {limit}");
+        if let Some(why) = self.stages.get(id).and_then(|job| self.why_not_hold(job)) {
             self.stages
                 .give_up(self.ctx, self.cluster, self.gangs, id, &why);
         }

@@ -9,6 +9,7 @@ mod buy;
 mod commit;
 mod cycle;
 mod hold_stages;
+mod may_hold;
 mod occupied_room;
 mod preempt;
 mod readiness;
@@ -19,6 +20,7 @@ mod schedule_gang;
 mod tests;
 mod victim_candidates;
 mod victim_gangs;
+mod yielding_holds;
 
 pub use schedule_gang::Attempt;
 
@@ -36,9 +38,11 @@ use super::node_groups::NodeGroups;
 use super::nominator::{Nominator, Purpose};
 use super::provisioning_requests::ProvisioningRequests;
 use super::refusing_nodes::RefusingNodes;
+use super::resource_quotas::ResourceQuotas;
 use super::scale_up::ScaleUp;
 use super::scheduling_queue::SchedulingQueue;
 use super::stages::Stages;
+use super::unused_holds::UnusedHolds;
 use crate::model::{GangId, Map, Name, OrderedSet, Set, ShapeRef, Time};
 
 #[derive(Default)]
@@ -67,6 +71,8 @@ pub struct Components<'a> {
     pub gangs: &'a mut Gangs,
     pub queue: &'a mut SchedulingQueue,
     pub derived: &'a DerivedGroups,
+    pub quotas: &'a ResourceQuotas,
+    pub unused: &'a UnusedHolds,
     pub admission: &'a GroupAdmission,
     pub refusing: &'a RefusingNodes,
     pub stages: &'a mut Stages,
@@ -98,7 +104,6 @@ impl Components<'_> {
     fn allowance(&self, namespace: &Name) -> Option<Allowance<'_>> {
         let Self {
             cluster,
-            gangs,
             nominator,
             requests,
             stages,
@@ -106,7 +111,6 @@ impl Components<'_> {
         } = self;
         HeldRoom {
             cluster,
-            gangs,
             nominator,
             requests,
             stages,

@@ -54,10 +54,18 @@ impl Scheduler {
         }
         let lower = with.stages_yielding_to(cycle);
         yielding.extend(lower.iter().filter(|_| purpose == Purpose::Preemption));
+        let of_bookings = match purpose {
+            Purpose::Preemption => with.booked_room_yielding_to(cycle),
+            Purpose::Reservation => Default::default(),
+        };
+        let namespace = cycle
+            .gangs(with.gangs)
+            .find_map(|it| with.gangs.namespace_of(it))?;
         let (planner, mut trial) = with.cluster.plan();
         let own = previous.into_iter().flat_map(Nomination::holds);
         (own.chain(cycle.own_holds.iter().copied())).for_each(|hold| trial.release(hold));
         (yielding.iter()).for_each(|hold| trial.suppose(Occupant::Hold(*hold), false));
+        of_bookings.suppose_gone(&mut trial);
         trial.scope = scope;
         let frees_devices = found.candidates.claims.iter().any(|claim| claim.users == 0);
         let clearance = planner.select_victims(&mut trial, gang_set, &found.candidates);
@@ -94,6 +102,9 @@ impl Scheduler {
                 id,
                 purpose,
                 gangs: cycle.gangs.clone(),
+                namespace,
+                since: with.ctx.now,
+                is_displaced: false,
                 entry,
                 demands: demands_of(&cycle.gang_set.at_minimum()),
                 holds,

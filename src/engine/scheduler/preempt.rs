@@ -114,6 +114,8 @@ pub fn may_preempt(with: &Components<'_>, gang: &Gang, priority: i32) -> bool {
         let of_groups = gangs.priority_classes().filter_map(|it| classes.value(it));
         let lowest = with.evictor.lowest_priority();
         lowest.is_some_and(|lowest| of_groups.chain([lowest]).any(|other| other < priority))
+            || (with.held_members_yielding_to(gangs.namespace_of(gang).as_ref(), priority))
+                .any(|(it, _)| it.gang != gang.id)
     };
     let never_preempts = gang.members.any_never_preempts()
         || gang
@@ -150,6 +152,7 @@ pub fn victims_still_awaited(
         held.is_some_and(|(hold, node)| cluster.framework().filter(&hold.shape, node).is_ok())
     };
     let stands = it.is_preemption()
+        && !it.is_displaced
         && with.ctx.now < it.deadline
         && (&it.gangs, it.entry.needed) == (&cycle.gangs, cycle.entry.needed)
         && it.demands == demands_of(minimum)

@@ -62,7 +62,7 @@ impl Scheduler {
         for cleared in nominations.iter().filter(|it| it.awaited.is_empty()) {
             with.nominator.retry(with.ctx, cleared.id);
         }
-        if lowest_yielding.is_some() || nominations.iter().any(|it| !it.is_preemption()) {
+        if lowest_yielding.is_some() || !nominations.is_empty() {
             let overrides = |QueueEntry {
                                  position, queued, ..
                              }| {
@@ -177,6 +177,7 @@ impl Scheduler {
             };
             match with.nominator.of(*id) {
                 Some(nomination) if nomination.is_preemption() => false,
+                _ if with.may_take_held_room(gang, entry.queued.priority) => true,
                 _ if may_preempt(with, gang, entry.queued.priority) => true,
                 nomination => nomination.is_none() && self.may_reserve(with, gang, entry),
             }

@@ -107,6 +107,7 @@ impl Scheduler {
         let may_preempt =
             (cycle.gangs(with.gangs)).all(|it| preempt::may_preempt(with, it, priority));
         for gang in &cycle.gangs {
+            with.count_if_unused(*gang);
             // There are several only if gangs that waited apart have become roles of one workload.
             if let Some(own) = with.nominator.take(with.ctx, with.cluster, *gang)
                 && let Some(earlier) = cycle.previous.replace(own)

@@ -28,6 +28,8 @@ fn cycle(nodes: usize, priority: i32) -> Outcome {
     let (gang, mut nominator, mut binder) =
         (it.add_gang("g", 2), Nominator::default(), Binder::default());
     let with = &mut Components {
+        quotas: &Default::default(),
+        unused: &Default::default(),
         admission: &Default::default(),
         refusing: &Default::default(),
         stages: &mut Default::default(),

@@ -6,9 +6,9 @@ use super::Components;
 use super::cycle::Cycle;
 use super::victim_gangs::{VictimGangs, is_loose};
 use crate::engine::evictor::RunningPod;
-use crate::engine::gangs::{Gang, State};
+use crate::engine::gangs::{Gang, Member, State};
 use crate::engine::nominator::Purpose;
-use crate::model::{GangId, Map, OrderedMap, OrderedSet, Time, Uid};
+use crate::model::{GangId, Map, OrderedMap, OrderedSet, Set, Time, Uid};
 use crate::planner::{CandidateClaim, Victim, VictimCandidates};
 
 #[derive(Default)]
@@ -16,6 +16,8 @@ pub struct Candidates {
     pub candidates: VictimCandidates,
     /// Each one's index among the running pods.
     running: Vec<usize>,
+    /// The candidates after those: members that hold room while they wait for a device or a volume.
+    held: Vec<Uid>,
     /// Whether any pod is left out only for the time being.
     pub is_incomplete: bool,
 }
@@ -36,14 +38,17 @@ impl Candidates {
                 .map(|gang| gang.id),
         );
         let (mut budgets, mut dependents) = (OrderedMap::default(), VictimGangs::default());
-        let mut priorities = Map::default();
+        let (mut priorities, waiting) = (
+            Map::default(),
+            Set::from_iter(with.binder.waiting_members()),
+        );
         found
             .candidates
             .victims
             .reserve(with.evictor.running().len());
         for (at, (uid, pod)) in with.evictor.running().iter().enumerate() {
             found.is_incomplete |= pod.is_protected(now);
-            let leaving = pod.is_leaving(now);
+            let leaving = pod.is_leaving_promptly(with.ctx);
             if pod.is_stuck(now)
                 || (only_leaving && !leaving)
                 || with.cluster.node(pod.node).is_none()
@@ -67,23 +72,38 @@ impl Candidates {
             match purpose {
                 _ if leaving => {}
                 _ if gang.is_some_and(|gang| own.contains(&gang.id)) => continue,
+                Purpose::Reservation if pod.ambient => continue,
                 Purpose::Reservation => {
                     // The oldest is likely to end first, unless it has outlasted a reservation.
                     victim.started = Time(pod.created.0.saturating_neg());
                     victim.priority = outlasters.is_some_and(|pods| pods.contains(uid)).into();
                 }
+                Purpose::Preemption if pod.is_leaving(now) => {
+                    // It has a long way to go, and is hurried if it may be.
+                    if pod.priority >= cycle.entry.queued.priority {
+                        found.is_incomplete = true;
+                        continue;
+                    }
+                    (victim.priority, victim.reluctant) = (pod.priority, true);
+                }
                 Purpose::Preemption => {
-                    let priority = priority_of(with, pod, gang, &mut priorities);
+                    let priority = priority_of(with, pod, gang, (&waiting, &mut priorities));
                     let Some(priority) = priority.filter(|it| *it < cycle.entry.queued.priority)
                     else {
                         continue;
                     };
                     // One that was marked before a restart is taken again, rather than another.
-                    victim.priority = if pod.marked { i32::MIN } else { priority };
+                    victim.priority = match (pod.marked, pod.ambient) {
+                        (true, _) => i32::MIN,
+                        // A node's own pods go last, whatever their priority.
+                        (false, true) => cycle.entry.queued.priority - 1,
+                        (false, false) => priority,
+                    };
                     victim.budgets = (with.evictor.budgets_of(with.cluster, uid, pod))
                         .map(|budget| budgets.insert_full(&budget.key, budget.allowed).0)
                         .collect();
-                    victim.reluctant = pod.reluctant && !pod.marked;
+                    victim.reluctant =
+                        (pod.reluctant || pod.ambient || pod.exits_slowly(now)) && !pod.marked;
                     dependents.add(found.running.len(), pod, gang.zip(member));
                 }
             }
@@ -93,6 +113,9 @@ impl Candidates {
         }
         found.candidates.budgets = budgets.into_values().collect();
         dependents.describe(gangs, &mut found.candidates);
+        if purpose == Purpose::Preemption && !only_leaving {
+            found.add_held(with, cycle, &own);
+        }
 
         if cycle.gang_set.shapes().any(|shape| !shape.needs.is_empty()) {
             found.add_claims(with, cycle);
@@ -103,23 +126,65 @@ impl Candidates {
 
     /// The pods of the candidates at these indexes.
     pub fn pods<'a>(
-        &self,
+        &'a self,
         with: &'a Components<'_>,
         indexes: impl IntoIterator<Item = usize>,
     ) -> impl Iterator<Item = &'a Uid> {
-        let running = with.evictor.running();
-        (indexes.into_iter()).filter_map(|it| Some(running.get_index(self.running[it])?.0))
+        indexes
+            .into_iter()
+            .filter_map(|index| match self.running.get(index) {
+                Some(at) => Some(with.evictor.running().get_index(*at)?.0),
+                None => self.held.get(index - self.running.len()),
+            })
+    }
+
+    /// Such a member is a victim as it would be if it ran, and the youngest of its priority.
+    fn add_held(&mut self, with: &Components<'_>, cycle: &Cycle, own: &OrderedSet<GangId>) {
+        let namespace = cycle
+            .gangs(with.gangs)
+            .find_map(|it| with.gangs.namespace_of(it));
+        let held = with.held_members_yielding_to(namespace.as_ref(), cycle.entry.queued.priority);
+        for (member, priority) in held.filter(|(it, _)| !own.contains(&it.gang)) {
+            let Some(hold) = member.hold.and_then(|it| with.cluster.hold(it)) else {
+                continue;
+            };
+            self.held.push(member.pod.uid.clone());
+            self.candidates.victims.push(Victim {
+                node: hold.node,
+                shape: hold.shape.clone(),
+                priority,
+                started: with.ctx.now,
+                leaving: false,
+                reluctant: false,
+                gang: None,
+                task: None,
+                budgets: Vec::new(),
+                claims: Vec::new(),
+            });
+        }
     }
 
     /// Adds the claims that nobody but candidates has a use for.
     fn add_claims(&mut self, with: &Components<'_>, cycle: &Cycle) {
-        let indexes: Map<&Uid, usize> = self.pods(with, 0..self.running.len()).zip(0..).collect();
+        let running = self
+            .running
+            .iter()
+            .filter_map(|at| with.evictor.running().get_index(*at));
+        let indexes: Map<&Uid, usize> = running.map(|it| it.0).chain(&self.held).zip(0..).collect();
+        let held = Vec::from_iter(
+            with.devices
+                .held_claims()
+                .take_while(|_| !self.held.is_empty()),
+        );
+        let held = held
+            .iter()
+            .map(|(users, devices)| (users.as_slice(), *devices));
         let previous = cycle.previous.as_ref();
         let previous = previous.filter(|it| with.ctx.now < it.deadline || !it.awaited.is_empty());
         let VictimCandidates {
             victims, claims, ..
         } = &mut self.candidates;
-        for (users, devices) in with.devices.reserved_claims() {
+        for (users, devices) in with.devices.reserved_claims().chain(held) {
             let staying = (users.iter())
                 .filter(|user| previous.is_none_or(|it| !it.departed.contains(*user)));
             if let Some(users) = staying
@@ -137,7 +202,8 @@ impl Candidates {
     }
 }
 
-/// A member has its gang's priority. `None` for a gang that is being started: it is left alone until it has.
+/// A member has its gang's priority. `None` for a gang that is being bound: it is left alone until it
+/// has been. A member that is `waiting` for a device or a volume protects nobody.
 fn priority_of(
     Components {
         ctx,
@@ -147,7 +213,7 @@ fn priority_of(
     }: &Components<'_>,
     pod: &RunningPod,
     gang: Option<&Gang>,
-    known: &mut Map<GangId, Option<i32>>,
+    (waiting, known): (&Set<&Uid>, &mut Map<GangId, Option<i32>>),
 ) -> Option<i32> {
     let class_of = |gang: &Gang| cluster.priority_classes().value(gang.priority_class()?);
     let Some(gang) = gang.filter(|gang| !is_loose(gang)) else {
@@ -157,7 +223,12 @@ fn priority_of(
         );
     };
     *known.entry(gang.id).or_insert_with(|| {
-        let is_starting = |role: &Gang| role.has(State::Held) || gangs.is_half_bound(ctx, role);
+        let is_being_bound =
+            |it: &Member| it.state == State::Held && !waiting.contains(&it.pod.uid);
+        let is_starting = |role: &Gang| {
+            (role.has(State::Held) && gangs.members_of(role).any(is_being_bound))
+                || gangs.is_half_bound(ctx, role)
+        };
         let priorities =
             (gangs.roles_with(gang)).flat_map(|it| [it.members.lowest_priority(), class_of(it)]);
         (priorities.flatten().min()).filter(|_| !gangs.roles_with(gang).any(is_starting))

@@ -136,6 +136,16 @@ impl Stages {
         .flat_map(StagedJob::holds)
     }
 
+    /// The jobs that hold room, or look for it.
+    pub fn open_jobs(&self) -> impl Iterator<Item = &StagedJob> {
+        self.jobs.values().filter(|job| !job.is_closed)
+    }
+
+    /// The gangs that are about to start, each with what must have room beside it.
+    pub fn starts(&self) -> impl Iterator<Item = (GangId, &LaterPods)> {
+        (self.starting.iter()).filter_map(|(gang, later)| Some((*gang, later.as_ref().ok()?)))
+    }
+
     pub fn held_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = (&'a Shape, u32)> {
         let own = self
             .jobs

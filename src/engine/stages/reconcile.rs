@@ -7,7 +7,9 @@ use crate::engine::context::{Change, Ctx, Timer};
 use crate::engine::effect::{Effect, Warning};
 use crate::engine::gangs::{Gang, Gangs, State};
 use crate::engine::messages::condition;
-use crate::model::{GangId, HeldRecord, HoldId, JobStages, OrderedMap, StagesId, Wait};
+use crate::model::{
+    GangId, HeldRecord, HoldId, HoldKind, JobStages, OrderedMap, StagesId, Time, Wait,
+};
 
 impl Stages {
     /// For a gang whose facts have changed.
@@ -171,6 +173,15 @@ impl Stages {
             .unwrap_or_default();
         let (ctx, cluster) = (&mut *scope.ctx, &mut *scope.cluster);
         let is_late = job.record.until <= ctx.now;
+        if !job.holds.is_empty() && (gang.is_none() || (is_late && !wanted.pods.is_empty())) {
+            let timeout = i64::try_from(ctx.settings.stage_timeout.as_millis()).unwrap_or(i64::MAX);
+            let since = Time(job.record.until.0.saturating_sub(timeout));
+            ctx.tell(Change::HoldUnused(
+                job.key.namespace.clone(),
+                HoldKind::Stages,
+                since,
+            ));
+        }
         if is_late && !wanted.pods.is_empty() {
             self.give_up(
                 ctx,

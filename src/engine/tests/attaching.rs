@@ -203,7 +203,9 @@ fn a_kill_at_any_step_ends_with_the_gang_whole_and_ahead_of_a_rival() {
         let mut world = submitted(2);
         (0..kill_after).for_each(|_| _ = world.step());
         world.add_pod_with_claim("rival");
-        world.edit_pod("rival", |pod| pod.priority = 1000);
+        world.edit_pod("rival", |pod| {
+            (pod.priority, pod.never_preempts) = (1000, true)
+        });
         world.restart();
         assert_eq!(
             (world.device_of("rival"), world.bound("g")),

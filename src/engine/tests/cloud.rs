@@ -7,8 +7,8 @@ use super::market::BOOT;
 use super::world::World;
 use crate::engine::{Call, CallOutcome, Event};
 use crate::model::{
-    Instance, InstanceState, Name, NodeMarks, NodeSpec, NodeTemplate, PodPhase, ProviderChange,
-    ProviderError, ProviderHazards, ProviderStatus, Resources, Taint, Time,
+    HOSTNAME_LABEL, Instance, InstanceState, Name, NodeMarks, NodeSpec, NodeTemplate, PodPhase,
+    ProviderChange, ProviderError, ProviderHazards, ProviderStatus, Resources, Taint, Time,
 };
 use crate::planner::tests::builders::GPU;
 
@@ -344,6 +344,7 @@ impl World {
                         .iter()
                         .filter(|it| it.0.contains("kubernetes.io/"))
                         .cloned())
+                    .chain([(HOSTNAME_LABEL.into(), name.into())])
                     .collect(),
                     taints: cloud
                         .delivers

@@ -103,7 +103,7 @@ fn victims_that_exit_apart_are_evicted_once_and_their_room_is_kept_across_restar
         world.delete_pod(victim);
         world.add_pod(&format!("again{victim}"));
         world.add_pod_with(&format!("rival{victim}"), shape(&[(GPU, 8)]), |pod| {
-            (pod.priority, pod.never_preempts) = (2 * HIGH, true)
+            (pod.priority, pod.created) = (HIGH, Default::default())
         });
         world.restart();
     }

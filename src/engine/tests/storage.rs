@@ -170,6 +170,19 @@ impl World {
         self.provision_in(claim, &node[..1]);
     }
 
+    /// The claims that have a selected node and no volume.
+    pub fn unprovisioned(&self) -> Vec<String> {
+        let waits = |claim: &&VolumeClaim| {
+            claim.selected_node.is_some() && !self.store.volumes.values().any(|it| it.is_for(claim))
+        };
+        self.store
+            .claims
+            .values()
+            .filter(waits)
+            .map(|it| it.key.name.to_string())
+            .collect()
+    }
+
     /// A claim's selected node, after running.
     pub fn selected(&mut self, claim: &str) -> Option<String> {
         self.run();
@@ -306,7 +319,7 @@ impl World {
     fn watch(&mut self, kind: StorageKind, event: Event) {
         match self.store.lagging.iter_mut().find(|(own, _)| *own == kind) {
             Some((_, events)) => events.push_back(event),
-            None => self.engine.handle(event),
+            None => self.tell(event),
         }
     }
 }

@@ -12,20 +12,6 @@ use crate::planner::tests::builders::seeded;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// The claims that have a selected node and no volume.
-fn unprovisioned(world: &World) -> Vec<String> {
-    let waits = |name: &&String| {
-        let claim = &world.store.claims[*name];
-        claim.selected_node.is_some()
-            && !world
-                .store
-                .volumes
-                .values()
-                .any(|volume| volume.is_for(claim))
-    };
-    world.store.claims.keys().filter(waits).cloned().collect()
-}
-
 /// One step of the world. A binding may be in flight only if its whole gang has its volumes.
 fn checked_step(world: &mut World) -> bool {
     world.decide();
@@ -57,7 +43,7 @@ proptest! {
             world.add_gang_with_volumes(name, size, class);
         }
         for chosen in moves {
-            let waiting = unprovisioned(&world).pop();
+            let waiting = world.unprovisioned().pop();
             match (chosen, waiting) {
                 (0, _) => world.restart(),
                 (1, _) => world.lag(StorageKind::Claim),
@@ -74,7 +60,7 @@ proptest! {
         world.store.faults.clear();
         for _ in 0..5 {
             while checked_step(&mut world) {}
-            unprovisioned(&world).iter().for_each(|claim| world.provision_in(claim, "a"));
+            world.unprovisioned().iter().for_each(|claim| world.provision_in(claim, "a"));
             world.now = world.now + 31 * SECOND;
         }
         prop_assert_eq!((world.bound(""), world.engine.cluster.hold_count()), (7, 0));

@@ -277,7 +277,9 @@ fn after_a_restart_the_gang_has_its_nodes_back_before_anyone_and_writes_nothing_
         let mut world = provisioning(&["a1", "b1"]);
         world.lag(StorageKind::Claim);
         provisioned.iter().for_each(|claim| world.provision(claim));
-        world.add_pod_with("rival", shape(&[(GPU, 8)]), |pod| pod.priority = 1000);
+        world.add_pod_with("rival", shape(&[(GPU, 8)]), |pod| {
+            (pod.priority, pod.never_preempts) = (1000, true)
+        });
         world.run();
         world.restart();
         assert_eq!(world.bound(""), provisioned.len() / 2 * 2);

@@ -20,6 +20,7 @@ pub const PARTIAL_GANG_TIMEOUT: Duration = Duration::from_secs(300);
 pub const BOOKING_DURATION: Duration = Duration::from_secs(1200);
 pub const RESERVE_TIMEOUT: Duration = Duration::from_secs(1800);
 pub const STAGE_TIMEOUT: Duration = Duration::from_secs(900);
+pub const MAX_GRACE_PERIOD: Duration = Duration::from_secs(600);
 pub const DEVICE_TIMEOUT: Duration = Duration::from_secs(600);
 pub const VOLUME_TIMEOUT: Duration = Duration::from_secs(400);
 
@@ -71,6 +72,7 @@ fn engine(now: Time, market: &Market) -> Engine {
         reserve_after: market.reserve_after,
         reserve_timeout: RESERVE_TIMEOUT,
         stage_timeout: STAGE_TIMEOUT,
+        max_eviction_grace_period: Some(MAX_GRACE_PERIOD),
         device_binding_timeout: DEVICE_TIMEOUT,
         volume_binding_timeout: VOLUME_TIMEOUT,
         planner: market.config.clone(),
@@ -386,7 +388,12 @@ impl World {
             .unwrap_or_default()
     }
 
-    fn evict(&mut self, Eviction { pod, .. }: &Eviction) {
+    fn evict(
+        &mut self,
+        Eviction {
+            pod, grace_period, ..
+        }: &Eviction,
+    ) {
         let name = pod.key.name.as_str();
         self.writes += 1;
         if self.refused.contains(name) {
@@ -399,7 +406,7 @@ impl World {
             .is_some_and(|known| known.pod.uid == pod.uid)
         {
             self.evicted.push(name.into());
-            let grace_ends = Some(self.now + Duration::from_secs(30));
+            let grace_ends = Some(self.now + grace_period.unwrap_or(Duration::from_secs(30)));
             self.edit_pod(name, |pod| {
                 (pod.preempted, pod.deleting, pod.grace_ends) = (true, true, grace_ends)
             });

@@ -27,6 +27,8 @@ pub struct Shape {
     /// Weighted terms.
     pub preferred_nodes: Vec<(u32, NodeTerm)>,
     pub tolerations: Vec<Toleration>,
+    /// Those that its node must declare.
+    pub features: super::NodeFeatures,
     /// What it is to other pods, and they to it.
     pub affinity: Option<Arc<AffinityInfo>>,
     /// Whether it may go on nodes that do not exist yet, as a booking's places may.

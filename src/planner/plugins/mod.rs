@@ -1,6 +1,7 @@
 //! The built-in rules.
 
 mod allocation;
+mod declared_features;
 mod gang;
 mod host_ports;
 mod images;
@@ -49,6 +50,7 @@ impl Framework {
                 Box::new(taints::TaintToleration),
                 Box::new(node_affinity::NodeAffinity),
                 Box::new(VolumeReach),
+                Box::new(declared_features::NodeDeclaredFeatures),
             ],
             room_filters: vec![
                 Box::new(host_ports::HostPorts),

@@ -22,6 +22,9 @@ pub fn objection(node: &NodeSpec, others: &[&Shape], pod: &Shape) -> Option<Stri
             return Some(format!("the node lacks the label {wanted:?}"));
         }
     }
+    if !node.is_among(pod.required_nodes.as_deref()) {
+        return Some("the node is not among those required".into());
+    }
     for (resource, request) in pod.requests.iter() {
         let taken: i128 = others
             .iter()

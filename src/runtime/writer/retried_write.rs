@@ -105,7 +105,7 @@ impl RetriedWrite {
             Self::MarkDisrupted(own) => {
                 writes::disruption_target(&Target::from(&own.pod), &own.condition, Timestamp::now())
             }
-            Self::Evict(own) => writes::delete(&Target::from(&own.pod)),
+            Self::Evict(own) => writes::delete_within(&Target::from(&own.pod), own.grace_period),
             Self::Group(write) => writes::derived_group(write),
         })
     }

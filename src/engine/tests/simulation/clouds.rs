@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::History;
 use super::cluster::is_running;
 use crate::engine::tests::cloud::Cloud;
+use crate::engine::tests::storage::{HOST, ZONE};
 use crate::model::{CPU, NodeSpec, ProviderError, Shape};
 use crate::planner::tests::builders::{GPU, labels, node, shape};
 
@@ -20,7 +21,10 @@ impl History {
     pub(super) fn add_node_groups(&mut self) {
         for name in NODE_GROUPS {
             self.world.add_node_group(name, MAX_SIZE);
-            (self.world).edit_node_group(name, |it| it.template.allocatable.cpu = CPUS);
+            (self.world).edit_node_group(name, |it| {
+                it.template.allocatable.cpu = CPUS;
+                it.template.labels = it.template.labels.with(ZONE, name.into());
+            });
         }
         let (kind, unlabelled) = (self.dice.below(4), self.dice.one_in(2));
         let cloud = self.world.cloud("b");
@@ -158,12 +162,13 @@ impl History {
     pub(super) fn nodes_to_buy(&self) -> impl Iterator<Item = NodeSpec> {
         self.world.market.clouds.iter().flat_map(|(name, cloud)| {
             let template = &self.world.market.groups[name].template;
-            let new = NodeSpec {
+            (cloud.size..MAX_SIZE).map(move |index| NodeSpec {
                 allocatable: cloud.amounts(template),
-                labels: template.labels.clone(),
+                labels: template
+                    .labels
+                    .with(HOST, format!("new.{name}.{index}").into()),
                 ..node("new", &[])
-            };
-            std::iter::repeat_n(new, (MAX_SIZE - cloud.size) as usize)
+            })
         })
     }
 

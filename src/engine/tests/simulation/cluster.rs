@@ -2,8 +2,10 @@
 
 use super::History;
 use super::clouds::CPUS;
+use super::tenants::is_hostile;
 use crate::engine::Kind;
 use crate::engine::tests::claims::{own_claim, slow};
+use crate::engine::tests::storage::ZONE;
 use crate::model::{Attachment, CPU, ObservedPod, Pod, PodPhase, RoleOf, Shape};
 use crate::planner::tests::builders::{GPU, any_nodes, any_shape, device, node, shape};
 use crate::planner::tests::checker::objection;
@@ -28,11 +30,15 @@ impl History {
         let fewest = if self.features.market { 0 } else { 2 };
         for index in 0..fewest + self.dice.below(3) {
             let name = format!("n{index}");
-            self.world.put_node(node(&name, &[(GPU, 8), (CPU, CPUS)]));
+            let node = self.in_a_zone(node(&name, &[(GPU, 8), (CPU, CPUS)]));
+            self.world.put_node(node);
             if self.features.devices {
                 let devices: [_; DEVICES_PER_NODE] = [slow("slow"), device("ready")];
                 self.world.publish(&name, devices);
             }
+        }
+        if self.features.constraints {
+            self.world.add_class("disk", |_| {});
         }
         if self.features.market {
             self.add_node_groups();
@@ -47,6 +53,9 @@ impl History {
     pub(super) fn any_shape(&mut self) -> Shape {
         if self.features.rules {
             self.dice.draw(any_shape())
+        } else if self.features.constraints {
+            let gpus = self.dice.of(&[4, 8]);
+            self.constrain(shape(&[(GPU, gpus)]))
         } else if self.features.market && !self.features.jobs {
             self.any_shape_to_buy_for()
         } else {
@@ -69,7 +78,22 @@ impl History {
             "pod {name}: {gpus} GPUs, {cpu} CPU, {selector:?}, priority {priority}, claim {has_claim}"
         ));
         let claims = Vec::from_iter(has_claim.then(|| own_claim(name)));
-        let edit = |pod: &mut Pod| (pod.priority, pod.claims) = (priority, claims);
+        let labels = shape
+            .affinity
+            .as_ref()
+            .map(|it| it.labels.clone())
+            .unwrap_or_default();
+        if let Some(own) = &shape.affinity {
+            self.note(format_args!(
+                "  {:?}, {:?}, volume {}",
+                own.labels,
+                own.terms,
+                shape.volumes.is_some()
+            ));
+        }
+        let shape = self.with_own_volume(name, shape);
+        let edit =
+            |pod: &mut Pod| (pod.priority, pod.claims, pod.labels) = (priority, claims, labels);
         self.world.add_pod_with(name, shape, edit);
         if has_claim {
             self.world.add_claim_of(name);
@@ -103,6 +127,10 @@ impl History {
         self.note(format_args!("gang {name}: {minimum} of {size}, {role:?}"));
         self.world.add_group(&name, minimum as u32);
         self.world.edit_group(&name, |group| group.role = role);
+        if self.features.constraints && self.dice.one_in(3) {
+            self.note(format_args!("  it requires a zone"));
+            self.world.confine(&name, &[ZONE]);
+        }
         let (shape, (priority, has_claim)) = (self.any_shape(), self.any_traits());
         for index in 0..size {
             let is_unlike = self.features.rules && self.dice.one_in(2);
@@ -129,7 +157,13 @@ impl History {
         if self.world.market.requests.contains_key(name) {
             self.evict_workload(name);
         }
-        let set = (self.any_shape(), 1 + self.dice.below(4) as u32);
+        let set = (
+            Shape {
+                volumes: None,
+                ..self.any_shape()
+            },
+            1 + self.dice.below(4) as u32,
+        );
         self.note(format_args!(
             "request {name}: {} of {:?}",
             set.1, set.0.requests
@@ -172,6 +206,7 @@ impl History {
             5 => self.lose_node(),
             6 if self.features.strangers => self.intrude(),
             6..=8 if self.features.market => self.disturb_cloud(),
+            _ if self.features.constraints && self.dice.one_in(2) => self.drive_volume(),
             _ => self.drive_device(),
         }) else {
             return;
@@ -180,7 +215,7 @@ impl History {
     }
 
     fn disturb_pod(&mut self) -> Option<()> {
-        let old = self.any_pod(|pod| pod.scheduler == "muster")?;
+        let old = self.any_pod(|pod| pod.scheduler == "muster" && !is_hostile(&pod.key.name))?;
         let name = old.pod.key.name.to_string();
         match self.dice.below(5) {
             0 | 1 if is_running(&old.pod) => {
@@ -231,8 +266,9 @@ impl History {
             "gang {name} is made again with minimum {minimum}"
         ));
         self.world.delete_group(&name);
-        self.world.add_group(&name, minimum);
-        self.world.edit_group(&name, |group| group.role = old.role);
+        self.world.add_group_with(&name, minimum, |group| {
+            (group.role, group.topology) = (old.role, old.topology)
+        });
         Some(())
     }
 
@@ -256,6 +292,7 @@ impl History {
         let claims = self.world.dra.claims.iter();
         let waiting =
             claims.filter(|(_, claim)| matches!(claim.attachment, Attachment::Pending(_)));
+        let waiting = waiting.filter(|(name, _)| !is_hostile(name));
         let name = self.dice.pick(waiting)?.0.clone();
         let fails = !self.calm && self.dice.one_in(3);
         self.note(format_args!("the device of {name} fails: {fails}"));
@@ -283,7 +320,12 @@ impl History {
             self.judge.excuse(&node.name, Some(&binding.pod));
             self.land(&binding);
         } else {
-            let (name, shape) = (self.name("foreign"), self.any_shape());
+            let name = self.name("foreign");
+            let shape = Shape {
+                affinity: None,
+                volumes: None,
+                ..self.any_shape()
+            };
             let on_node =
                 |it: &&ObservedPod| is_running(&it.pod) && it.pod.node.as_ref() == Some(&node.name);
             let others =
@@ -312,7 +354,8 @@ impl History {
         let is_lost = |pod: &Pod| {
             (pod.node.as_ref()).is_some_and(|node| !self.world.nodes.contains_key(node.as_str()))
         };
-        let can_end = |pod: &Pod| !pod.node.iter().any(|node| self.is_dead(node));
+        let can_end =
+            |pod: &Pod| self.may_exit(pod) && !pod.node.iter().any(|node| self.is_dead(node));
         let mut pods = self.world.pods.values().map(|it| &it.pod);
         match pods
             .find(|pod| (pod.deleting && can_end(pod)) || is_lost(pod))
@@ -322,6 +365,7 @@ impl History {
             None => {
                 return self.evict_from_dead_node()
                     || self.operate()
+                    || self.drive_volume().is_some()
                     || (self.features.devices && self.drive_device().is_some());
             }
         }

@@ -124,7 +124,7 @@ impl History {
                 }
                 3 | 4 => drop(self.answer_binding()),
                 5 => drop(self.send_write()),
-                6 => drop(self.world.step_claims()),
+                6 => drop(self.world.step_claims() | self.world.step_storage()),
                 _ => {
                     self.world.market.hasten(self.dice.below(4));
                     self.world.step_market();
@@ -186,6 +186,7 @@ impl History {
             let acted = self.answer_binding()
                 || self.send_write()
                 || self.world.step_claims()
+                || self.world.step_storage()
                 || self.world.step_market()
                 || (self.calm && self.tidy_up());
             if !acted {
@@ -267,9 +268,14 @@ impl History {
                 if (self.world.pods.get(name)).is_some_and(|it| it.pod.uid == eviction.pod.uid) {
                     // The mark and the deletion are two writes.
                     let deletes = !self.is_faulty() || self.dice.one_in(2);
+                    let now = self.world.now;
                     self.world.edit_pod(name, |pod| {
                         pod.preempted = eviction.condition.reason == "PreemptionByScheduler";
                         pod.deleting |= deletes;
+                        if deletes && !pod.grace_period.is_zero() {
+                            let end = now + eviction.grace_period.unwrap_or(pod.grace_period);
+                            pod.grace_ends = Some(pod.grace_ends.map_or(end, |it| it.min(end)));
+                        }
                     });
                     self.unsent
                         .extend((!deletes).then_some(Effect::Evict(eviction)));
@@ -316,7 +322,10 @@ fn describe(effect: &Effect) -> Option<String> {
                 learned: None,
                 ..it.scaling.clone()
             };
-            format!("{} has {:?} of {scaling:?}", it.uid.0, it.size)
+            format!(
+                "{} has {} usable of {:?}: {scaling:?}",
+                it.uid.0, it.usable, it.size
+            )
         }
         Effect::Call(it) => format!("call {} {:?}", it.group, it.change.as_ref()?),
         Effect::Mark(node, marks) => format!("mark {node} {marks:?}"),

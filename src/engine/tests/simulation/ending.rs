@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use super::History;
 use super::cluster::{DEVICES_PER_NODE, is_pending, is_running};
+use crate::engine::tests::market::template_shape;
+use crate::engine::tests::storage::{ZONE, at};
 use crate::engine::tests::world::PARTIAL_GANG_TIMEOUT;
-use crate::model::{Group, NodeSpec, ObservedPod, Origin, Phase, Pod, Shape, Task};
+use crate::model::{Group, NodeSpec, NodeTerm, ObservedPod, Origin, Phase, Pod, Shape, Task};
+use crate::planner::tests::affinity::checker::Floor;
 
 use crate::planner::tests::checker::{most_that_fit, objection};
 
@@ -26,6 +29,9 @@ impl History {
         self.note(format_args!("faults stop"));
         self.calm = true;
         self.calm_clouds();
+        if self.features.hostile {
+            self.check_urgent_pod_starts();
+        }
         self.wait(Duration::from_secs(60), None);
         self.check_bookings_hold();
         self.check_no_request_waits_for_pods();
@@ -56,6 +62,7 @@ impl History {
                 self.world.delete_request(&name);
             }
         }
+        self.delete_volume_claims();
         self.wait(LONG_ENOUGH / 2, None);
         self.check_nothing_is_left();
     }
@@ -345,7 +352,10 @@ impl History {
                     .map(|pod| with_device(&self.world.pods[pod.key.name.as_str()])),
             );
 
-            let room = || most_that_fit(&nodes, &mut on.clone(), &Vec::from_iter(&shapes));
+            let room = || match self.features.constraints {
+                true => self.most_within_constraints(&nodes, &wanted),
+                false => most_that_fit(&nodes, &mut on.clone(), &Vec::from_iter(&shapes)),
+            };
             // A role with members to spare is not searched together with the others, and says so.
             let has_spares = |(group, missing): (&&Group, &usize)| {
                 self.members(group).filter(|pod| is_pending(pod)).count() > *missing
@@ -363,6 +373,67 @@ impl History {
                 pod.condition
             );
         }
+    }
+
+    /// How many of the pods fit, each where its volume is and in a zone that its gang could agree on.
+    fn most_within_constraints(&self, nodes: &[NodeSpec], wanted: &[&Pod]) -> usize {
+        let world = &self.world;
+        let with_labels = |it: &ObservedPod| {
+            let mut shape = template_shape(it);
+            (shape.requests, shape.volumes) = (with_device(it).requests, None);
+            shape
+        };
+        let index_of = |pod: &Pod| {
+            nodes
+                .iter()
+                .position(|it| Some(&it.name) == pod.node.as_ref())
+        };
+        let running = world.pods.values().filter(|it| is_running(&it.pod));
+        let pods =
+            Vec::from_iter(running.filter_map(|it| Some((index_of(&it.pod)?, with_labels(it)))));
+        let zone_of = |pod: &Pod| nodes[index_of(pod)?].labels.get(ZONE);
+        let fit_with = |choice: &str| {
+            let shapes = wanted.iter().map(|pod| {
+                let mut shape = with_labels(&world.pods[pod.key.name.as_str()]);
+                let group = pod.group.as_ref().map(|name| &world.groups[name.as_str()]);
+                let of_gang = group
+                    .filter(|it| it.topology.depth() > 0)
+                    .into_iter()
+                    .flat_map(|group| {
+                        let zones = Vec::from_iter(
+                            self.members(group)
+                                .filter(|it| is_running(it))
+                                .filter_map(zone_of),
+                        );
+                        if zones.is_empty() {
+                            at(ZONE, choice).into_iter().collect()
+                        } else {
+                            Vec::from_iter(zones.into_iter().filter_map(|it| at(ZONE, it)))
+                        }
+                    });
+                let volume = world
+                    .store
+                    .claims
+                    .get(pod.key.name.as_str())
+                    .and_then(|it| it.bound_to());
+                let of_volume =
+                    volume.and_then(|it| world.store.volumes[it.as_str()].nodes.clone());
+                let labels =
+                    Vec::from_iter(of_gang.chain(of_volume).flatten().flat_map(|it| it.labels));
+                shape.required_nodes = Some(vec![NodeTerm {
+                    labels,
+                    ..NodeTerm::default()
+                }])
+                .filter(|it| !it[0].labels.is_empty());
+                shape
+            });
+            let mut floor = Floor {
+                nodes: nodes.to_vec(),
+                pods: pods.clone(),
+            };
+            floor.most_that_fit(&Vec::from_iter(shapes))
+        };
+        fit_with("a").max(fit_with("b"))
     }
 
     /// Promise 9.

@@ -1,5 +1,6 @@
 //! The promises that must hold at every step. It looks at no state of the engine's.
 
+mod constraints;
 mod jobs;
 mod requests;
 
@@ -7,6 +8,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::cluster::{is_pending, is_running};
+use super::tenants::HERMIT;
 use crate::engine::tests::world::{PARTIAL_GANG_TIMEOUT, World};
 use crate::engine::{BindOutcome, Binding, Effect, Event, Eviction, Object, ObjectId};
 use crate::model::PodRef;
@@ -220,6 +222,7 @@ impl Judge {
                         }
                         old => {
                             self.check_place(world, binding);
+                            self.check_constraints(world, binding);
                             self.check_record(binding);
                             self.check_stages(world, binding);
                             begun.extend(old.is_none().then_some(uid));
@@ -400,11 +403,16 @@ impl Judge {
 
     /// Promise 5: `Provisioned=True` means that the nodes are usable now.
     fn check_booking(&self, report: &RequestReport) {
+        let needs_gpus = !self
+            .process
+            .requests()
+            .any(|it| it.uid == report.uid && it.key.name == HERMIT);
         let places = report.booking.places.iter();
         for place in places.filter(|_| report.provisioned.holds && report.ended.is_none()) {
             let node = self.process.node(&place.node);
             let is_usable = |node: &NodeSpec| {
-                (node.ready || node.provider_id.is_none()) && node.allocatable.get(GPU) > 0
+                (node.ready || node.provider_id.is_none())
+                    && (node.allocatable.get(GPU) > 0 || !needs_gpus)
             };
             assert!(
                 node.is_some_and(is_usable),

@@ -1,16 +1,18 @@
 //! Seeded histories of the real engine in a world where everything fails.
 //!
-//! Users, machines and operators act ([`cluster`], [`clouds`], [`jobs`], [`kueue`]), and writes and watches lag, fail and are cut off
+//! Users, machines and operators act ([`cluster`], [`clouds`], [`constraints`], [`tenants`], [`jobs`], [`kueue`]), and writes and watches lag, fail and are cut off
 //! ([`driver`]). Each decision is judged by what the engine had been told, and the cluster by what is
 //! true ([`judge`]). Then the faults stop, and all must come right ([`ending`]).
 
 mod clouds;
 mod cluster;
+mod constraints;
 mod driver;
 mod ending;
 mod jobs;
 mod judge;
 mod kueue;
+mod tenants;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -22,7 +24,7 @@ use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::world::World;
-use crate::engine::Effect;
+use crate::engine::{Effect, Provisioning};
 use judge::Judge;
 
 /// Replaces the seeds to run, as in `17` or `0..100000`.
@@ -71,6 +73,9 @@ struct Features {
     kueue: bool,
     /// Gangs with tasks, and jobs that start in stages.
     jobs: bool,
+    /// Zones, volumes, topology and the rules between pods.
+    constraints: bool,
+    hostile: bool,
     devices: bool,
     priorities: bool,
     roles: bool,
@@ -104,12 +109,19 @@ impl History {
         let mut dice = Dice(seed);
         // Not by the dice, so that the rare histories below stay what they are.
         let kueue = seed % 6 == 2;
-        let rules = !kueue && dice.one_in(4);
+        let jobs = !kueue && seed.is_multiple_of(7);
+        let (constraints, hostile) = (
+            !(kueue || jobs) && seed % 5 == 1,
+            !(kueue || jobs) && seed % 10 == 3,
+        );
+        let rules = !kueue && dice.one_in(4) && !(constraints || hostile);
         let features = Features {
             rules,
             market: kueue || (!rules && dice.one_in(2)),
             kueue,
-            jobs: !kueue && seed.is_multiple_of(7),
+            jobs,
+            constraints,
+            hostile,
             devices: !rules && dice.one_in(2),
             priorities: dice.one_in(2),
             roles: dice.one_in(4),
@@ -118,6 +130,9 @@ impl History {
             reservations: dice.one_in(4),
         };
         let mut world = World::with_nodes(0);
+        if hostile {
+            world.market.mode = Provisioning::Builtin;
+        }
         world.market.reserve_after = features.reservations.then_some(Duration::from_secs(30));
         Self {
             world,
@@ -140,6 +155,7 @@ impl History {
             match self.dice.below(20) {
                 0..=4 if self.features.kueue && !self.dice.one_in(4) => self.play_kueue(),
                 0..=4 if self.features.jobs && !self.dice.one_in(3) => self.submit_job(),
+                0..=4 if self.features.hostile && self.dice.one_in(2) => self.be_hostile(),
                 0..=4 => self.submit(),
                 5..=8 => self.disturb(),
                 9..=14 => self.stumble_on(),

@@ -26,7 +26,7 @@ impl Process {
         (self.objects.values())
             .any(|it| matches!(it, Object::Claim(claim) if !claim.reserved_for.iter().any(is_live)))
     }
-    fn requests(&self) -> impl Iterator<Item = &Request> {
+    pub(super) fn requests(&self) -> impl Iterator<Item = &Request> {
         self.objects.values().filter_map(|object| match object {
             Object::Request(request) => Some(&**request),
             _ => None,
