@@ -4,16 +4,20 @@ mod amount;
 mod convert;
 mod devices;
 mod error;
+mod learned;
+mod learned_devices;
 mod provider;
+mod scalars;
 mod status;
 mod template;
 
 use kube::{CustomResource, KubeSchema};
 use serde::{Deserialize, Serialize};
 
-pub use self::amount::Quantity;
+pub use self::amount::{Measured, Quantity};
 pub use self::devices::{DeviceAttribute, Devices, devices_by_driver};
 pub use self::error::TemplateError;
+pub use self::learned::LearnedTemplate;
 pub use self::provider::{ClusterApi, ClusterApiKind, ExternalGrpc, Provider, Simulated};
 pub use self::status::{Backoff, NodeGroupStatus, Order, RequestReference};
 use self::template::QUALIFIED_NAME;
@@ -24,6 +28,9 @@ pub const ORDERS_FINALIZER: &str = "scheduling.muster.dev/orders";
 
 /// The condition that is true while nodes can be ordered from a group.
 pub const READY: &str = "Ready";
+
+/// The condition that is false while something is wrong with a group's machines.
+pub const HEALTHY: &str = "Healthy";
 
 /// What the group's nodes look like, how many there may be, and who makes them.
 #[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
@@ -46,7 +53,8 @@ pub const READY: &str = "Ready";
     printcolumn(name = "Reason", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].reason"#),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Target", type_ = "integer", json_path = ".status.targetSize", priority = 1),
-    printcolumn(name = "Message", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].message"#, priority = 1)
+    printcolumn(name = "Message", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].message"#, priority = 1),
+    printcolumn(name = "Healthy", type_ = "string", json_path = r#".status.conditions[?(@.type=="Healthy")].status"#, priority = 1)
 )]
 #[x_kube(
     validation = Rule::new("self.minSize <= self.maxSize")

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::conditions::{self, ConditionDraft};
 use super::desired_status::{DesiredStatus, Draft, EventDraft};
-use crate::api::node_group::{NodeGroupStatus, ORDERS_FINALIZER, READY};
+use crate::api::node_group::{HEALTHY, NodeGroupStatus, ORDERS_FINALIZER, READY};
 use crate::engine::{ScalingEvent, ScalingEventKind};
 use crate::model::NodeGroupReport;
 
@@ -23,17 +23,20 @@ impl DesiredStatus for NodeGroupReport {
             Some(problem) => ConditionDraft::of(false, problem),
             None => ConditionDraft::new(true, READY, "nodes can be ordered from the group"),
         };
-        conditions::set(
-            &mut status.conditions,
-            READY,
-            ready,
-            Some(self.generation),
-            now,
-        );
-        let news = conditions::news(&stored.conditions, &status.conditions, READY)
-            .map(|news| EventDraft::of_provisioning(news, self.problem.is_some()));
+        let healthy = match &self.unhealthy {
+            Some(problem) => ConditionDraft::of(false, problem),
+            None => ConditionDraft::new(true, HEALTHY, "nothing is wrong with its machines"),
+        };
+        let mut events = Vec::new();
+        for (type_, draft) in [(READY, ready), (HEALTHY, healthy)] {
+            let (warning, generation) = (!draft.holds, Some(self.generation));
+            conditions::set(&mut status.conditions, type_, draft, generation, now);
+            let news = conditions::news(&stored.conditions, &status.conditions, type_);
+            let news = news.filter(|_| warning || type_ == READY);
+            events.extend(news.map(|news| EventDraft::of_provisioning(news, warning)));
+        }
         (status != stored).then(|| Draft {
-            events: Vec::from_iter(news),
+            events,
             status: serde_json::to_value(status).unwrap_or_default(),
         })
     }
@@ -71,5 +74,36 @@ pub fn announce(ScalingEvent { kind, nodes, .. }: &ScalingEvent) -> EventDraft {
         action: "Provisioning",
         reason: reason.into(),
         note,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Condition;
+
+    #[test]
+    fn a_group_that_turns_unhealthy_warns_once() {
+        let mut stored = Value::Null;
+        let mut report = |unready: Option<&str>| {
+            let report = NodeGroupReport {
+                unhealthy: unready.map(|message| Condition {
+                    reason: "UnreadyNodes".into(),
+                    message: message.into(),
+                }),
+                ..NodeGroupReport::default()
+            };
+            let draft = report.draft(&stored, Timestamp::UNIX_EPOCH).unwrap();
+            stored = draft.status;
+            let healthy = &stored["conditions"][1];
+            assert_eq!(healthy["type"], HEALTHY);
+            let warnings = draft.events.into_iter().filter(|event| event.warning);
+            let notes = Vec::from_iter(warnings.map(|event| event.note));
+            (healthy["status"] == "True", notes)
+        };
+        assert_eq!(report(None), (true, vec![]));
+        assert_eq!(report(Some("1 node")), (false, vec!["1 node".into()]));
+        assert_eq!(report(Some("2 nodes")), (false, vec![]));
+        assert_eq!(report(None), (true, vec![]));
     }
 }

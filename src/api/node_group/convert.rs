@@ -1,14 +1,14 @@
 //! From a NodeGroup to the model, and from the model's report back to its status.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
+use super::scalars::{converted, signed, unsigned, wire_time};
 use super::{
-    Backoff, NodeGroup, NodeGroupSpec, NodeGroupStatus, ORDERS_FINALIZER, Order, Quantity,
-    RequestReference, Template,
+    Backoff, LearnedTemplate, NodeGroup, NodeGroupSpec, NodeGroupStatus, ORDERS_FINALIZER, Order,
+    Quantity, RequestReference, Template,
 };
 use crate::api::quantity::{self, QuantityError};
 use crate::model::{
@@ -99,6 +99,7 @@ impl NodeGroupStatus {
                 generation: backoff.generation,
                 cause: backoff.cause.to_string(),
             }),
+            learned_template: scaling.learned.as_deref().and_then(LearnedTemplate::of),
             conditions: Vec::new(),
         }
     }
@@ -125,7 +126,7 @@ impl NodeGroupStatus {
                 generation: backoff.generation,
                 cause: Name::new(&backoff.cause),
             }),
-            learned: None,
+            learned: (self.learned_template.as_ref()).and_then(|it| it.to_model().map(Arc::new)),
         }
     }
 }
@@ -133,22 +134,6 @@ impl NodeGroupStatus {
 fn price(quantity: &Quantity) -> Result<Price, QuantityError> {
     let millionths = quantity::parse_scaled(&quantity.to_string(), 6)?;
     Ok(Price::try_from(millionths).unwrap_or(Price::MAX))
-}
-
-fn converted<A: Clone + Into<B>, B>(names: &[A]) -> Vec<B> {
-    names.iter().cloned().map(Into::into).collect()
-}
-
-fn unsigned(count: i32) -> u32 {
-    count.max(0).unsigned_abs()
-}
-
-fn signed(count: u32) -> i32 {
-    count.try_into().unwrap_or(i32::MAX)
-}
-
-fn wire_time(time: model::Time) -> Time {
-    Time(Timestamp::from_second(time.0.max(0) / 1000).unwrap_or(Timestamp::MAX))
 }
 
 #[cfg(test)]
@@ -237,7 +222,7 @@ mod tests {
                 generation: 7,
                 cause: "out of stock".into(),
             }),
-            learned: None,
+            learned: Some(Arc::default()),
         };
         for scaling in [full, ScalingRecord::default()] {
             let report = NodeGroupReport {

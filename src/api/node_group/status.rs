@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::LearnedTemplate;
 use crate::api::schema::keyed_by;
 
 /// What Muster last saw of the group, and the changes that it has under way.
@@ -35,7 +36,11 @@ pub struct NodeGroupStatus {
     /// The pause after a failed order. A change of the spec ends it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backoff: Option<Backoff>,
-    /// `Ready` is true while nodes can be ordered from the group.
+    /// What the group's real nodes have shown of its next one. It overrules `spec.template`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub learned_template: Option<LearnedTemplate>,
+    /// `Ready` is true while nodes can be ordered from the group. `Healthy` is false while something
+    /// is wrong with its machines, or with giving some back.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(transform = keyed_by("type"))]
     pub conditions: Vec<Condition>,

@@ -9,9 +9,10 @@ use super::advice::advice;
 use super::overview::{Booking, Gang, Overview, is_pending};
 use super::summary::{PodSummary, Summary};
 use super::{Error, age};
+use crate::api::node_group::Measured;
 use crate::api::pod_group::{Domain, Phase};
 use crate::cli::output::{self, plain, some_of};
-use crate::model::{Amount, CPU, Dialect, Name, Origin, PODS, PodPhase, Tally};
+use crate::model::{Dialect, Name, Origin, PODS, PodPhase, Tally};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -292,8 +293,9 @@ fn requests(own: &PodSummary) -> String {
         .requests
         .iter()
         .filter(|(resource, _)| *resource != PODS);
-    let amounts =
-        amounts.map(|(resource, amount)| format!("{} {resource}", quantity(resource, amount)));
+    let amounts = amounts.map(|(resource, amount)| {
+        format!("{} {resource}", Measured::of_resource(resource, amount).0)
+    });
     let claims = own
         .pod
         .claims
@@ -304,15 +306,5 @@ fn requests(own: &PodSummary) -> String {
         "no requests".into()
     } else {
         all.join(", ")
-    }
-}
-
-fn quantity(resource: &str, amount: Amount) -> String {
-    let mut units = [(40, "Ti"), (30, "Gi"), (20, "Mi")].into_iter();
-    match units.find(|(bits, _)| amount.trailing_zeros() >= *bits) {
-        _ if resource == CPU && amount % 1000 == 0 => (amount / 1000).to_string(),
-        _ if resource == CPU => format!("{amount}m"),
-        Some((bits, unit)) => format!("{}{unit}", amount >> bits),
-        None => amount.to_string(),
     }
 }
