@@ -45,6 +45,10 @@ spec:
       name: Message
       priority: 1
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Healthy")].status
+      name: Healthy
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -121,7 +125,7 @@ spec:
                     description: Call a server that speaks Cluster Autoscaler's externalgrpc protocol.
                     properties:
                       address:
-                        description: The server, as host:port. Its certificate must name that host.
+                        description: The server, as host:port. Its certificate must name that host, or `serverName`.
                         maxLength: 259
                         pattern: ^([-A-Za-z0-9.]+|\[[0-9A-Fa-f:.]+\]):[0-9]{1,5}$
                         type: string
@@ -140,6 +144,13 @@ spec:
                       plaintext:
                         description: Connect without TLS.
                         type: boolean
+                      serverName:
+                        description: >-
+                          The name that the server's certificate must have, in place of the host in
+                          `address`.
+                        maxLength: 253
+                        pattern: ^[-A-Za-z0-9.:]+$
+                        type: string
                       timeoutSeconds:
                         default: 5
                         description: The deadline of each call.
@@ -156,6 +167,8 @@ spec:
                       rule: self.address == oldSelf.address && self.nodeGroup == oldSelf.nodeGroup
                     - message: "set either credentials, for mutual TLS, or plaintext: true"
                       rule: has(self.credentials) != (has(self.plaintext) && self.plaintext)
+                    - message: serverName needs credentials
+                      rule: "!has(self.serverName) || has(self.credentials)"
                   simulated:
                     description: Create Node objects with no machine behind them, for trials and tests.
                     properties:
@@ -482,7 +495,7 @@ spec:
                 - until
                 type: object
               conditions:
-                description: "`Ready` is true while nodes can be ordered from the group."
+                description: "`Ready` is true while nodes can be ordered from the group. `Healthy` is false while something is wrong with its machines, or with giving some back."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -537,6 +550,247 @@ spec:
                   The provider's group was created for these orders, and is deleted if they all
                   fail.
                 type: boolean
+              learnedTemplate:
+                description: >-
+                  What the group's real nodes have shown of its next one. It overrules
+                  `spec.template`.
+                properties:
+                  allocatable:
+                    additionalProperties:
+                      description: A quantity that Muster has worked out, such as `7910m` or `30Gi`.
+                      type: string
+                    description: What pods can request of the node.
+                    type: object
+                  attachLimits:
+                    description: How many volumes each CSI driver can attach.
+                    items:
+                      description: A node's limit for one CSI driver.
+                      properties:
+                        count:
+                          description: How many of its volumes can be attached.
+                          format: int64
+                          type: integer
+                        driver:
+                          description: The CSI driver.
+                          type: string
+                      type: object
+                    type: array
+                  drivers:
+                    description: The node's DRA devices, by driver.
+                    items:
+                      description: All that one DRA driver publishes for a node.
+                      properties:
+                        devices:
+                          description: Its devices. Neighbours that differ only in name share an entry.
+                          items:
+                            description: Devices that differ only in name.
+                            properties:
+                              allowMultipleAllocations:
+                                description: Several claims can share a device.
+                                type: boolean
+                              attributes:
+                                additionalProperties:
+                                  description: One of `bool`, `int`, `string` and `version`.
+                                  properties:
+                                    bool:
+                                      description: True or false.
+                                      nullable: true
+                                      type: boolean
+                                    int:
+                                      description: A whole number.
+                                      format: int64
+                                      nullable: true
+                                      type: integer
+                                    string:
+                                      description: Text.
+                                      nullable: true
+                                      type: string
+                                    version:
+                                      description: A semantic version.
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                description: Each device's attributes, by their fully qualified names.
+                                type: object
+                              bindingConditions:
+                                description: Conditions that must be true of an allocated device before its pod is bound.
+                                items:
+                                  type: string
+                                type: array
+                              bindingFailureConditions:
+                                description: Conditions that say a device has failed to attach.
+                                items:
+                                  type: string
+                                type: array
+                              bindsToNode:
+                                description: An allocation is tied to the node for which it was made.
+                                type: boolean
+                              capacity:
+                                description: Each device's capacities.
+                                items:
+                                  description: An amount that a device has.
+                                  properties:
+                                    name:
+                                      description: The capacity.
+                                      type: string
+                                    requestPolicy:
+                                      description: How a shared device rounds what a claim asks for.
+                                      properties:
+                                        default:
+                                          description: What a claim takes if it names no amount.
+                                          type: string
+                                        max:
+                                          description: The most of that range.
+                                          type: string
+                                        min:
+                                          description: The least of a range of valid amounts.
+                                          type: string
+                                        step:
+                                          description: The distance between two amounts of that range.
+                                          type: string
+                                        validValues:
+                                          description: A request is rounded up to one of these.
+                                          items:
+                                            description: A quantity that Muster has worked out, such as `7910m` or `30Gi`.
+                                            type: string
+                                          type: array
+                                      type: object
+                                    value:
+                                      description: The amount.
+                                      type: string
+                                  type: object
+                                type: array
+                              consumesCounters:
+                                description: What a device takes of the shared counters while it is allocated.
+                                items:
+                                  description: An amount of a counter.
+                                  properties:
+                                    counterSet:
+                                      description: The set that holds the counter.
+                                      type: string
+                                    name:
+                                      description: The counter.
+                                      type: string
+                                    value:
+                                      description: The amount.
+                                      type: string
+                                  type: object
+                                type: array
+                              names:
+                                description: One name for each device.
+                                items:
+                                  type: string
+                                type: array
+                              nodeResources:
+                                description: What a device takes of its node's own resources.
+                                items:
+                                  description: What a device takes of one of its node's resources.
+                                  properties:
+                                    capacityKey:
+                                      description: >-
+                                        The capacity whose consumed amount is multiplied. Absent, the devices are
+                                        counted.
+                                      type: string
+                                    multiplier:
+                                      description: How much of the resource each unit takes.
+                                      type: string
+                                    name:
+                                      description: The node's resource.
+                                      type: string
+                                    perContainer:
+                                      description: The overhead for each container.
+                                      type: string
+                                    perPod:
+                                      description: The overhead for each pod.
+                                      type: string
+                                  type: object
+                                type: array
+                              skipNodeOperations:
+                                description: The calls that the kubelet does not make to the driver.
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                          type: array
+                        driver:
+                          description: The driver.
+                          type: string
+                        sharedCounters:
+                          description: The counters that its devices share.
+                          items:
+                            description: An amount of a counter.
+                            properties:
+                              counterSet:
+                                description: The set that holds the counter.
+                                type: string
+                              name:
+                                description: The counter.
+                                type: string
+                              value:
+                                description: The amount.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    type: array
+                  extraOverhead:
+                    additionalProperties:
+                      description: A quantity that Muster has worked out, such as `7910m` or `30Gi`.
+                      type: string
+                    description: >-
+                      What DaemonSet and mirror pods take beyond what the DaemonSets' templates ask
+                      for.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: The labels that every node has.
+                    type: object
+                  nodes:
+                    description: >-
+                      How many nodes it rests on. With none, the spec and the provider describe a new
+                      node.
+                    format: int32
+                    type: integer
+                  providerDigest:
+                    description: The same for what the provider said.
+                    type: string
+                  since:
+                    description: Nodes created before this are of another kind of machine, and do not count.
+                    format: date-time
+                    type: string
+                  specDigest:
+                    description: >-
+                      A digest of what the spec said of a new node. If that changes, Muster learns
+                      anew.
+                    type: string
+                  startupTaints:
+                    description: Keys of taints that the provider puts on a node only while it starts.
+                    items:
+                      type: string
+                    type: array
+                  taints:
+                    description: The taints that stay.
+                    items:
+                      description: A taint of a node.
+                      properties:
+                        effect:
+                          description: What it does to pods that do not tolerate it.
+                          type: string
+                        key:
+                          description: The taint's key.
+                          type: string
+                        value:
+                          description: The taint's value.
+                          type: string
+                      type: object
+                    type: array
+                  varyingLabels:
+                    description: Keys of labels whose values differ among the nodes.
+                    items:
+                      type: string
+                    type: array
+                type: object
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64

@@ -26,14 +26,15 @@ use crate::model::{ProviderChange, ProviderError, ProviderStatus};
 /// the present state first, so that repeating it completes it and never doubles it.
 #[async_trait]
 pub trait Provider: Send {
-    /// The group as it is now. It reflects each change that has returned `Ok`.
+    /// The group, as fresh as its hazards say. The size reflects each change that has returned `Ok`.
     async fn inspect(&mut self) -> Result<ProviderStatus, ProviderError>;
 
     /// Returns once the back end has accepted the change, not once nodes have come or gone.
     ///
-    /// `Grow` never lowers the size. `Shrink` never raises it, and is refused if it would cost an
-    /// instance. `Remove` skips instances that are gone or going, and is refused as a whole if one
-    /// belongs to another group.
+    /// `Grow` never lowers the size. `Shrink` never raises it, and is refused if it would cost a listed
+    /// instance; whether it can cost another is among the status's hazards. `Remove` skips instances
+    /// that are gone or going, and is refused as a whole if one belongs to another group, or if it
+    /// could cost an instance that it does not name.
     async fn change(&mut self, change: ProviderChange) -> Result<(), ProviderError>;
 }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::seconds;
 use crate::api::schema::{DNS_LABEL, DNS_SUBDOMAIN};
 
+const HOST: &str = "^[-A-Za-z0-9.:]+$";
 const HOST_AND_PORT: &str = r"^([-A-Za-z0-9.]+|\[[0-9A-Fa-f:.]+\]):[0-9]{1,5}$";
 
 /// Exactly one of `clusterApi`, `externalGrpc` and `simulated`.
@@ -68,11 +69,13 @@ pub enum ClusterApiKind {
     validation = Rule::new("self.address == oldSelf.address && self.nodeGroup == oldSelf.nodeGroup")
         .message("address and nodeGroup are immutable"),
     validation = Rule::new("has(self.credentials) != (has(self.plaintext) && self.plaintext)")
-        .message("set either credentials, for mutual TLS, or plaintext: true")
+        .message("set either credentials, for mutual TLS, or plaintext: true"),
+    validation = Rule::new("!has(self.serverName) || has(self.credentials)")
+        .message("serverName needs credentials")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ExternalGrpc {
-    /// The server, as host:port. Its certificate must name that host.
+    /// The server, as host:port. Its certificate must name that host, or `serverName`.
     #[schemars(length(max = 259), pattern(HOST_AND_PORT))]
     pub address: String,
     /// The server's id for the group.
@@ -86,6 +89,10 @@ pub struct ExternalGrpc {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(DNS_LABEL))]
     pub credentials: Option<String>,
+    /// The name that the server's certificate must have, in place of the host in `address`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(HOST))]
+    pub server_name: Option<String>,
     /// Connect without TLS.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub plaintext: bool,

@@ -89,6 +89,16 @@ pub struct ResizeRequest {
     pub id: String,
 }
 
+impl ResizeRequest {
+    pub fn new(id: &str, from: u32, to: u32) -> Self {
+        let delta = i64::from(to) - i64::from(from);
+        Self {
+            delta: delta.try_into().unwrap_or_default(),
+            id: id.into(),
+        }
+    }
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct DeleteNodesRequest {
     #[prost(message, repeated, tag = "1")]

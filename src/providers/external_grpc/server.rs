@@ -24,6 +24,7 @@ impl Server {
     /// With mutual TLS if there is a folder of credentials.
     pub async fn dial(
         address: &str,
+        server_name: Option<&str>,
         credentials: Option<&Path>,
         timeout: Duration,
     ) -> Result<Self, ProviderError> {
@@ -37,7 +38,7 @@ impl Server {
                 .unwrap_or_default()
                 .trim_matches(['[', ']']);
             let tls = ClientTlsConfig::new()
-                .domain_name(host)
+                .domain_name(server_name.unwrap_or(host))
                 .ca_certificate(Certificate::from_pem(read(folder, "ca.crt").await?))
                 .identity(Identity::from_pem(
                     read(folder, "tls.crt").await?,
@@ -59,6 +60,11 @@ impl Server {
         let channel = (within(timeout, connecting).await)
             .map_err(|error| unknown(format_args!("connecting to {address}: {error}")))?;
         Ok(Self { channel, timeout })
+    }
+
+    /// Has the server read its cloud again, if it thinks that due.
+    pub async fn refresh(&self) -> Result<(), ProviderError> {
+        self.call("Refresh", ()).await
     }
 
     pub async fn call<A: Message + Default + 'static>(
