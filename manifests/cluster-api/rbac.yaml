@@ -4,7 +4,7 @@ metadata:
   name: muster-cluster-api
 rules:
 - apiGroups: [cluster.x-k8s.io]
-  resources: [machinedeployments, machinepools]
+  resources: [clusters, machinedeployments, machinepools]
   verbs: [get]
 - apiGroups: [cluster.x-k8s.io]
   resources: [machinedeployments/scale, machinepools/scale]

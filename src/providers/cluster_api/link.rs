@@ -11,7 +11,7 @@ use kube::{Api, Client, Config, discovery};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::objects::{InfrastructureRef, Machine, View};
+use super::objects::{Cluster, InfrastructureRef, Machine, Owner, View};
 use super::template::Infrastructure;
 use crate::api::node_group::{ClusterApi as Target, ClusterApiKind};
 use crate::api::with_causes;
@@ -27,7 +27,9 @@ pub struct Link {
     name: String,
     /// Such as `MachineDeployment capi/h100`.
     title: String,
+    is_pool: bool,
     members: ListParams,
+    clusters: Api<DynamicObject>,
     owners: Api<DynamicObject>,
     machines: Api<DynamicObject>,
 }
@@ -76,19 +78,40 @@ impl Link {
             title: format!("{kind} {namespace}/{name}"),
             members: ListParams::default()
                 .labels(&format!("{GROUP}/{label}={}", label_value(name))),
+            is_pool: target.kind == ClusterApiKind::MachinePool,
+            clusters: api("Cluster"),
             owners: api(kind),
             machines: api("Machine"),
             client,
         })
     }
 
+    pub fn title(&self) -> &str {
+        &self.title
+    }
+
+    pub async fn owner(&self) -> Result<Owner, ProviderError> {
+        let owner = self.owners.get(&self.name).await;
+        let owner = owner.map_err(api_error(format!("reading {}", self.title)))?;
+        decode(&self.title, json!(owner))
+    }
+
+    /// `None` if there is no such Cluster, or the role is an earlier release's, which may not read it.
+    pub async fn cluster(&self, name: &str) -> Result<Option<Cluster>, ProviderError> {
+        if !is_object_name(name) {
+            return Ok(None);
+        }
+        match self.clusters.get(name).await {
+            Ok(cluster) => decode(name, json!(cluster)).map(Some),
+            Err(kube::Error::Api(status)) if [403, 404].contains(&status.code) => Ok(None),
+            Err(error) => Err(api_error(format!("reading Cluster {name}"))(error)),
+        }
+    }
+
     pub async fn view(&self) -> Result<View, ProviderError> {
         let title = &self.title;
-        let (owner, machines) = tokio::join!(
-            self.owners.get(&self.name),
-            self.machines.list(&self.members)
-        );
-        let owner = owner.map_err(api_error(format!("reading {title}")))?;
+        let (owner, machines) = tokio::join!(self.owner(), self.machines.list(&self.members));
+        let owner = owner?;
         let machines = machines.map_err(api_error(format!("listing the Machines of {title}")))?;
         let machines = machines
             .into_iter()
@@ -96,7 +119,8 @@ impl Link {
         let mut machines: Vec<Machine> = machines.collect::<Result<_, _>>()?;
         machines.sort_by_key(|machine| machine.metadata.creation_timestamp.clone());
         Ok(View {
-            owner: decode(title, json!(owner))?,
+            is_pool: self.is_pool,
+            owner,
             machines,
         })
     }

@@ -2,6 +2,7 @@
 
 mod link;
 mod objects;
+mod pause;
 mod removal;
 pub mod template;
 
@@ -67,11 +68,15 @@ impl ClusterApi {
         }
         let infrastructure = within(self.timeout / 2, link.describe(reference));
         let infrastructure = self.infrastructure.1.get(&self.group, infrastructure).await;
+        let paused = pause::reason(&link, &view.owner).await?;
         self.link = Some(link);
         let (min_size, max_size) = view.bounds()?;
         Ok(ProviderStatus {
             size: view.size(),
             instances: view.instances(),
+            paused,
+            hazards: view.hazards(),
+            machine: Some(view.owner.machine()),
             template: template::of(&view.owner, infrastructure.unwrap_or_default())?,
             min_size,
             max_size,
@@ -105,12 +110,16 @@ async fn attempt(link: &Link, view: &View, change: &ProviderChange) -> Result<bo
             "the annotation {annotation} leaves the size to another autoscaler"
         )));
     }
+    if let Some(why) = pause::reason(link, &view.owner).await? {
+        return Err(refused(format_args!("the group is paused: {why}")));
+    }
+    let filled = view.live_instances().len();
     match change {
         ProviderChange::Create | ProviderChange::Destroy => Err(cannot_create_groups()),
         ProviderChange::Grow { to } if must_grow(view.size(), *to, view.bounds()?.1)? => {
             link.scale(view, *to).await
         }
-        ProviderChange::Shrink { to } if must_shrink(view.size(), *to, view.filled())? => {
+        ProviderChange::Shrink { to } if must_shrink(view.size(), *to, filled)? => {
             removal::unmark_abandoned(link, view, &[]).await?;
             link.scale(view, *to).await
         }

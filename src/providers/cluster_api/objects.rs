@@ -1,20 +1,25 @@
 //! The fields of Cluster API's objects that matter, in both `v1beta1` and `v1beta2`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::api::node_group::Taint;
-use crate::model::{Instance, InstanceState, Name, ProviderError};
+use crate::model::{Instance, InstanceState, Name, ProviderError, ProviderHazards};
 use crate::providers::errors::refused;
 
 const SIZE_PREFIX: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-";
 const REPLICAS_MANAGED_BY: &str = "cluster.x-k8s.io/replicas-managed-by";
 
+/// The longest that a provider leaves a pool's `providerIDList` unrefreshed.
+const POOL_RESYNC: Duration = Duration::from_secs(600);
+
 /// A group and its Machines, read together.
 pub struct View {
+    pub is_pool: bool,
     pub owner: Owner,
     /// Oldest first.
     pub machines: Vec<Machine>,
@@ -26,11 +31,36 @@ pub struct View {
 pub struct Owner {
     pub metadata: ObjectMeta,
     pub spec: OwnerSpec,
+    pub status: OwnerStatus,
 }
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
+pub struct Cluster {
+    pub metadata: ObjectMeta,
+    pub spec: ClusterSpec,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub struct ClusterSpec {
+    pub paused: bool,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase", default)]
+pub struct OwnerStatus {
+    pub observed_generation: Option<i64>,
+    conditions: Value,
+    /// Where `v1beta1` has the conditions of its successor.
+    v1beta2: Value,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct OwnerSpec {
+    pub cluster_name: String,
+    pub paused: bool,
     replicas: u32,
     #[serde(rename = "providerIDList")]
     provider_ids: Vec<Name>,
@@ -58,7 +88,18 @@ pub struct MachineSpec {
     #[serde(rename = "providerID")]
     provider_id: Option<Name>,
     pub infrastructure_ref: InfrastructureRef,
-    pub taints: Vec<Taint>,
+    bootstrap: Value,
+    version: String,
+    failure_domain: String,
+    pub taints: Vec<MachineTaint>,
+}
+
+#[derive(Deserialize, Clone, Debug)]
+pub struct MachineTaint {
+    #[serde(flatten)]
+    pub taint: Taint,
+    #[serde(default)]
+    propagation: String,
 }
 
 #[derive(Deserialize, Clone, Debug, Default, PartialEq)]
@@ -97,7 +138,36 @@ impl InfrastructureRef {
     }
 }
 
+impl MachineTaint {
+    /// Cluster API sets such a taint once, for something else to remove.
+    pub fn is_startup(&self) -> bool {
+        self.propagation == "OnInitialization"
+    }
+}
+
+impl OwnerStatus {
+    pub fn is_paused(&self) -> bool {
+        let lists = [&self.conditions, &self.v1beta2["conditions"]];
+        let mut conditions = lists.into_iter().filter_map(Value::as_array).flatten();
+        conditions.any(|condition| condition["type"] == "Paused" && condition["status"] == "True")
+    }
+}
+
 impl Owner {
+    /// Differs if new Machines will. Templates are immutable, so their names stand for them.
+    pub fn machine(&self) -> Name {
+        let spec = &self.spec.template.spec;
+        let InfrastructureRef { kind, name, .. } = &spec.infrastructure_ref;
+        let bootstrap = |field| {
+            spec.bootstrap["configRef"][field]
+                .as_str()
+                .unwrap_or_default()
+        };
+        let (config_kind, config) = (bootstrap("kind"), bootstrap("name"));
+        let (version, domain) = (&spec.version, &spec.failure_domain);
+        format!("{kind}/{name},{config_kind}/{config},{version},{domain}").into()
+    }
+
     /// The annotation that says so, if Cluster API only mirrors a size that is set elsewhere.
     pub fn scaled_by_another(&self) -> Option<&'static str> {
         let manager = annotation(&self.metadata, REPLICAS_MANAGED_BY)?;
@@ -131,6 +201,10 @@ impl Machine {
 
     pub fn is_deleting(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn has_node(&self) -> bool {
+        self.status.node_ref.is_some()
     }
 
     fn instance(&self) -> Instance {
@@ -176,36 +250,49 @@ impl View {
         self.machines.iter().filter(|m| !m.is_deleting())
     }
 
-    /// The instances of a pool whose infrastructure provider makes no Machines.
-    pub fn bare_instances(&self) -> &[Name] {
-        match self.machines.as_slice() {
-            [] => &self.owner.spec.provider_ids,
-            _ => &[],
+    /// Whether a lower size takes the marked Machines. Of the providers of pools, only Azure's reads
+    /// the mark.
+    pub fn honours_marks(&self) -> bool {
+        let infrastructure = &self.owner.spec.template.spec.infrastructure_ref;
+        !self.is_pool || (infrastructure.kind == "AzureMachinePool" && !self.machines.is_empty())
+    }
+
+    /// Machines are created after the size was read, and one that has just come up ranks like any
+    /// other in the order of deletion. So no decrease without marks is provably harmless.
+    pub fn hazards(&self) -> ProviderHazards {
+        ProviderHazards {
+            listing_lag: if self.is_pool {
+                POOL_RESYNC
+            } else {
+                Duration::ZERO
+            },
+            decrease_may_end_instance: true,
+            repeat_after: Duration::ZERO,
         }
     }
 
+    /// A pool may list an instance before it has a Machine, or make no Machines at all.
     pub fn instances(&self) -> Vec<Instance> {
-        let bare = self.bare_instances().iter().map(|id| Instance {
+        let mut instances = Vec::from_iter(self.machines.iter().map(Machine::instance));
+        let known = BTreeSet::from_iter(self.machines.iter().flat_map(|m| &m.spec.provider_id));
+        let bare = (self.owner.spec.provider_ids.iter()).filter(|id| !known.contains(id));
+        instances.extend(bare.map(|id| Instance {
             id: id.clone(),
             provider_id: Some(id.clone()),
             node: None,
-            state: match self.size() {
-                0 => InstanceState::Deleting,
-                _ => InstanceState::Running,
-            },
-        });
-        let machines = self.machines.iter().map(Machine::instance);
-        machines.chain(bare).collect()
+            state: InstanceState::Running,
+        }));
+        if self.is_pool && self.size() == 0 {
+            (instances.iter_mut()).for_each(|it| it.state = InstanceState::Deleting);
+        }
+        instances
     }
 
-    /// How much of the size has an instance. A pool may list one before it has a Machine.
-    pub fn filled(&self) -> usize {
-        let has_machine = |id: &&Name| {
-            let mut machines = self.machines.iter();
-            machines.any(|machine| machine.spec.provider_id.as_ref() == Some(id))
-        };
-        let listed = self.owner.spec.provider_ids.iter();
-        self.live_machines().count() + listed.filter(|id| !has_machine(id)).count()
+    /// The instances that are part of the size.
+    pub fn live_instances(&self) -> Vec<Instance> {
+        let mut instances = self.instances();
+        instances.retain(|instance| instance.state != InstanceState::Deleting);
+        instances
     }
 }
 

@@ -3,21 +3,24 @@
 //! 1. Mark each Machine, so that Cluster API picks it when the size drops. The mark holds the size
 //!    to come, and so tells a later attempt whether step 2 has happened.
 //! 2. Lower the size.
-//! 3. Delete each Machine. Cluster API would keep them if part of the size had no Machine.
+//! 3. Delete each Machine. Cluster API would keep them if part of the size had no Machine, or had
+//!    one that is being deleted already.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use futures::future::join_all;
 
 use super::link::Link;
 use super::objects::{Machine, View, annotation};
-use crate::model::{Instance, Name, ProviderError};
+use crate::model::{Instance, ProviderError};
 use crate::providers::changes::not_of_this_group;
 use crate::providers::errors::{refused, unknown};
 
 const MARK: &str = "cluster.x-k8s.io/delete-machine";
 const MARK_PREFIX: &str = "muster-scales-to-";
 const PARALLEL_WRITES: usize = 16;
+const HAND_DOWN_POLL: Duration = Duration::from_millis(100);
 
 /// False if the group has changed since `view`.
 pub async fn attempt(
@@ -32,41 +35,46 @@ pub async fn attempt(
         }
     }
     let named: BTreeSet<_> = instances.iter().map(|i| i.id.as_str()).collect();
-    let is_named = |id: &&Name| named.contains(id.as_str());
-    match view.bare_instances().iter().filter(is_named).count() {
-        0 => {}
-        count => return empty_pool(link, view, count).await,
+    let (leaving, staying): (Vec<_>, Vec<_>) =
+        (view.live_instances().into_iter()).partition(|it| named.contains(it.id.as_str()));
+    if leaving.is_empty() {
+        return Ok(true);
+    }
+    // Whatever Cluster API or the cloud then picks is right.
+    let takes_all = staying.is_empty() && leaving.len() >= view.size() as usize;
+    if takes_all && view.is_pool {
+        return link.scale(view, 0).await;
+    }
+    if !view.honours_marks() || leaving.iter().any(|it| !members.contains(it.id.as_str())) {
+        return Err(refused(format_args!(
+            "the cloud picks which instance of {} goes, so its instances can only be removed all at once",
+            link.title()
+        )));
     }
 
     let going = view.live_machines().filter(|m| named.contains(m.name()));
     let going: Vec<_> = going.collect();
     let mut counted = going.clone();
     counted.retain(|machine| marked_size(machine).is_none_or(|size| size < view.size()));
-    if !counted.is_empty() && !release(link, view, &counted).await? {
-        return Ok(false);
+    if !counted.is_empty() {
+        if !takes_all {
+            ensure_marks_decide(view, &named)?;
+        }
+        if !release(link, view, &counted, &going).await? {
+            return Ok(false);
+        }
     }
     // The size has changed, so no failure from here on is a refusal.
+    if !view.is_pool {
+        await_hand_down(link).await.map_err(unknown)?;
+    }
     each(&going, |machine| link.delete(machine, false))
         .await
         .map_err(unknown)?;
     Ok(true)
 }
 
-/// Without Machines the cloud picks what goes, which is right only if everything does.
-async fn empty_pool(link: &Link, view: &View, named: usize) -> Result<bool, ProviderError> {
-    if view.size() == 0 {
-        Ok(true)
-    } else if named == view.bare_instances().len() && named >= view.size() as usize {
-        link.scale(view, 0).await
-    } else {
-        Err(refused(
-            "the MachinePool has no Machines, so its instances can only be removed all at once",
-        ))
-    }
-}
-
-/// Steps 1 and 2.
-async fn release(link: &Link, view: &View, machines: &[&Machine]) -> Result<bool, ProviderError> {
+fn ensure_marks_decide(view: &View, named: &BTreeSet<&str>) -> Result<(), ProviderError> {
     let owners = view
         .live_machines()
         .flat_map(|m| m.metadata.owner_references.iter().flatten());
@@ -76,11 +84,46 @@ async fn release(link: &Link, view: &View, machines: &[&Machine]) -> Result<bool
             "a rollout is under way, during which a lower size may cost any Machine",
         ));
     }
+    // Marked Machines go in the order of their names.
+    let is_rival = |machine: &&Machine| {
+        let is_marked = annotation(&machine.metadata, MARK).is_some();
+        let by_another = is_marked && marked_size(machine).is_none();
+        by_another && machine.has_node() && !named.contains(machine.name())
+    };
+    match view.live_machines().find(is_rival) {
+        None => Ok(()),
+        Some(rival) => Err(refused(format_args!(
+            "Machine {} has the annotation {MARK}, so a lower size may cost it instead",
+            rival.name()
+        ))),
+    }
+}
+
+/// A MachineSet that still has the old size would replace a deleted Machine, and then pick another
+/// to go. The caller's deadline ends the wait.
+async fn await_hand_down(link: &Link) -> Result<(), ProviderError> {
+    loop {
+        let owner = link.owner().await?;
+        let (observed, latest) = (owner.status.observed_generation, owner.metadata.generation);
+        if observed.is_none() || observed >= latest {
+            return Ok(());
+        }
+        tokio::time::sleep(HAND_DOWN_POLL).await;
+    }
+}
+
+/// Steps 1 and 2, for those of the `going` Machines that are still part of the size.
+async fn release(
+    link: &Link,
+    view: &View,
+    machines: &[&Machine],
+    going: &[&Machine],
+) -> Result<bool, ProviderError> {
     if let Some(machine) = machines.first() {
         // Finds a missing permission while nothing has changed yet.
         link.delete(machine, true).await?;
     }
-    unmark_abandoned(link, view, machines).await?;
+    unmark_abandoned(link, view, going).await?;
 
     let size = view
         .size()
@@ -94,6 +137,10 @@ async fn release(link: &Link, view: &View, machines: &[&Machine]) -> Result<bool
         Ok(()) => link.scale(view, size).await,
         Err(error) => Err(error),
     };
+    if view.is_pool {
+        // Azure's provider deletes a marked Machine whatever the size, and unmarking does not stop it.
+        return outcome.map_err(unknown);
+    }
     if let Err(ProviderError::Refused(_)) = outcome {
         // A mark that stays does no harm: it is abandoned, and goes before the size next drops.
         let _ = each(machines, |machine| link.annotate(machine, MARK, None)).await;
@@ -101,15 +148,16 @@ async fn release(link: &Link, view: &View, machines: &[&Machine]) -> Result<bool
     outcome
 }
 
-/// Removes the marks of removals that never lowered the size. A drop in size for any other reason
-/// would take those Machines.
+/// Removes the marks of removals that were cut short and that Cluster API will not finish. A drop
+/// in size for any other reason would take those Machines, which may have work by now.
 pub async fn unmark_abandoned(
     link: &Link,
     view: &View,
     except: &[&Machine],
 ) -> Result<(), ProviderError> {
+    let has_surplus = view.live_machines().count() > view.size() as usize;
     let abandoned: Vec<_> = (view.live_machines())
-        .filter(|machine| marked_size(machine).is_some_and(|size| size < view.size()))
+        .filter(|m| marked_size(m).is_some_and(|size| size < view.size() || !has_surplus))
         .filter(|machine| except.iter().all(|other| other.name() != machine.name()))
         .collect();
     each(&abandoned, |machine| link.annotate(machine, MARK, None)).await

@@ -1,6 +1,6 @@
 //! What a new node will look like, by Cluster Autoscaler's conventions for scaling from zero.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
@@ -42,10 +42,12 @@ pub fn of(
         ))
     };
 
+    let machine_taints = owner.spec.template.spec.taints.iter();
+    let (startup, lasting): (Vec<_>, Vec<_>) = machine_taints.partition(|it| it.is_startup());
     let mut template = Template {
         allocatable: infrastructure.capacity,
         labels: owner.machine_labels(),
-        taints: owner.spec.template.spec.taints.clone(),
+        taints: lasting.iter().map(|it| it.taint.clone()).collect(),
         devices: Vec::new(),
     };
     template.labels.retain(|key, _| reaches_the_node(key));
@@ -114,12 +116,18 @@ pub fn of(
         });
     }
 
-    if template == Template::default() {
+    if template == Template::default() && startup.is_empty() {
         return Ok(None);
     }
     (template.allocatable.entry(PODS.into())).or_insert(Quantity::Integer(110.into()));
     let unusable = |error| refused(format_args!("reading the group's capacity: {error}"));
-    template.to_model().map(Some).map_err(unusable)
+    // Startup taints go by key, and a node never loses a key that also has a lasting taint.
+    let keys = BTreeSet::from_iter(startup.iter().map(|it| &it.taint.key));
+    let goes = |key: &&String| template.taints.iter().all(|taint| taint.key != **key);
+    Ok(Some(NodeTemplate {
+        startup_taints: keys.into_iter().filter(goes).map(Into::into).collect(),
+        ..template.to_model().map_err(unusable)?
+    }))
 }
 
 /// Cluster API copies a Machine's label to its node only under these domains.
@@ -183,6 +191,21 @@ mod tests {
             of(&owner(&annotations, machine), infrastructure),
             Ok(expected.to_model().ok())
         );
+    }
+
+    #[test]
+    fn a_taint_that_is_set_only_once_is_a_startup_taint() {
+        let taint = |key, propagation| json!({"key": key, "effect": "NoSchedule", "propagation": propagation});
+        let machine = json!({"spec": {"taints": [
+            taint("driver", "OnInitialization"),
+            taint("gpu", "Always"),
+            taint("spot", "OnInitialization"),
+        ]}});
+        let owner = owner(&[("taints", "spot:NoSchedule")], machine);
+        let template = of(&owner, Infrastructure::default()).unwrap().unwrap();
+        assert_eq!(template.startup_taints, ["driver"]);
+        let lasting = ["gpu", "spot"].map(crate::model::Taint::no_schedule);
+        assert_eq!(template.taints, lasting);
     }
 
     #[test]
