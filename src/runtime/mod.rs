@@ -4,6 +4,7 @@
 //! shares the other one.
 
 mod batch_delay;
+mod busy_nodes;
 mod dashboard;
 mod driver;
 mod dry_run;

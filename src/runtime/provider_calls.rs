@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use super::busy_nodes;
 use super::gate::Gate;
 use super::metrics::Metrics;
 use crate::api::node_group::NodeGroup;
@@ -147,7 +148,15 @@ impl Context {
                 group = name,
                 method, size, instances, "calling the provider"
             );
-            changed = self.measure(&name, method, provider.change(change)).await;
+            let call = async {
+                if let ProviderChange::Remove { instances } = &change {
+                    let timeout = self.settings.api_timeout;
+                    (busy_nodes::ensure_idle(&self.client, instances, timeout).await)
+                        .map_err(|error| ProviderError::Refused(error.to_string().into()))?;
+                }
+                provider.change(change).await
+            };
+            changed = self.measure(&name, method, call).await;
         }
         (
             changed,

@@ -1,0 +1,65 @@
+//! The last look for work on nodes that are about to be deleted.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use kube::Client;
+use kube::api::ListParams;
+use kube::core::Request;
+use serde::Deserialize;
+
+use crate::api::wire::WirePod;
+use crate::api::with_causes;
+use crate::model::{Instance, Name, ObjectKey, PodPhase};
+
+const PARALLEL_READS: usize = 16;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("node {node} has the pod {pod}")]
+    Busy { node: Name, pod: ObjectKey },
+    #[error("cannot list the pods of node {node}: {cause}")]
+    List { node: Name, cause: String },
+    #[error("the API server did not list the nodes' pods in time")]
+    Late,
+}
+
+#[derive(Deserialize)]
+struct Pods {
+    items: Vec<WirePod>,
+}
+
+/// Asks the API server, since the watch on which the engine decided can lag by any amount.
+pub async fn ensure_idle(
+    client: &Client,
+    instances: &[Instance],
+    timeout: Duration,
+) -> Result<(), Error> {
+    let nodes = Vec::from_iter(instances.iter().filter_map(|it| it.node.as_ref()));
+    for batch in nodes.chunks(PARALLEL_READS) {
+        let looks = Vec::from_iter(batch.iter().map(|node| look(client, node)));
+        let answers = tokio::time::timeout(timeout, try_join_all(looks)).await;
+        answers.map_err(|_| Error::Late)??;
+    }
+    Ok(())
+}
+
+async fn look(client: &Client, node: &Name) -> Result<(), Error> {
+    let unlisted = |error: &dyn std::error::Error| Error::List {
+        node: node.clone(),
+        cause: with_causes(error),
+    };
+    // Without a resource version, a list reflects every binding that has been accepted.
+    let params = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    let request = Request::new("/api/v1/pods").list(&params);
+    let pods = client.request(request.map_err(|error| unlisted(&error))?);
+    let Pods { items } = pods.await.map_err(|error| unlisted(&error))?;
+    let mut pods = items.into_iter().map(|pod| pod.into_model().pod);
+    match pods.find(|pod| !pod.ambient && !pod.deleting && pod.phase == PodPhase::Active) {
+        None => Ok(()),
+        Some(pod) => Err(Error::Busy {
+            node: node.clone(),
+            pod: pod.key,
+        }),
+    }
+}
