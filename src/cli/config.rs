@@ -1,10 +1,13 @@
 //! Reads the `--config` file.
 
+mod reload;
+
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+pub use self::reload::Reload;
 use crate::extensions::{self, Extenders, Loader, ProfileConfig, Registry};
 use crate::model::Name;
 use crate::planner::{ConfigError, PlannerConfig, Profile};

@@ -156,6 +156,7 @@ fn settings(args: &Args, registry: &Registry) -> Result<(Settings, Extenders), c
 
 pub fn run(args: Args, registry: &Registry) -> Result<(), Error> {
     logging::init(&args.logging);
+    let reload = args.config.as_deref().map(config::Reload::new);
     let (settings, extenders) = settings(&args, registry).map_err(Error::Config)?;
     let providers = providers::Settings {
         credentials_directory: args.credentials_directory,
@@ -173,6 +174,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Error> {
         node_labels,
         dry_run: args.dry_run,
         extenders,
+        limits: reload.map(config::Reload::limits),
         watch_timeout: args.watch_timeout,
         batch_delay: batch_delay.clone(),
     };

@@ -25,6 +25,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use kube::Client;
 use kube::runtime::watcher;
 use tokio::net::TcpListener;
@@ -33,8 +35,9 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::engine::{Provisioning, Settings};
+use crate::engine::{Event, Provisioning, Settings};
 use crate::extensions::{ConnectError, Extenders};
+use crate::planner::Limits;
 use crate::{controllers, providers};
 pub use batch_delay::BatchDelay;
 use driver::Driver;
@@ -68,6 +71,8 @@ pub struct Options {
     /// The gate never opens, and a [`DryRun`] takes the effects in place of the writer.
     pub dry_run: bool,
     pub extenders: Extenders,
+    /// Each new value of `capacity.limits`. It never ends.
+    pub limits: Option<BoxStream<'static, Limits>>,
     /// The one that the calling runtime rests by.
     pub batch_delay: BatchDelay,
 }
@@ -166,6 +171,15 @@ pub async fn run(
     let (events, event_inbox) = mpsc::channel(EVENT_BUFFER);
     let (replies, reply_inbox) = mpsc::unbounded_channel();
     let (to_writer, mut writer_inbox) = mpsc::unbounded_channel();
+
+    // A standby's engine gets them too, and so has them when it takes over.
+    if let Some(limits) = options.limits {
+        let engine = replies.clone();
+        tasks.spawn(limits.for_each(move |limits| {
+            let _ = engine.send(Event::LimitsChanged(limits));
+            std::future::ready(())
+        }));
+    }
 
     let watching = watcher::Config::default().timeout(options.watch_timeout);
     let (extender_calls, extender_inbox) = mpsc::unbounded_channel();

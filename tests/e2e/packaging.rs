@@ -188,6 +188,23 @@ fn pod_spec(values: Value) -> Value {
     deployment["spec"]["template"]["spec"].clone()
 }
 
+#[test]
+#[ignore = "needs helm"]
+fn with_tools_new_limits_reach_the_running_pods_and_other_settings_restart_them() {
+    let render = |config: &str| {
+        run(Command::new("helm").args(["template", "charts/muster", "--set", config])).unwrap()
+    };
+    let name = Regex::new(r"name: muster-[0-9a-f]{10}\n").unwrap();
+    let name = |config| name.find(&render(config)).unwrap().as_str().to_owned();
+    let limits = "config.capacity.limits.gpus=64";
+    assert_contains(&render(limits), "gpus: 64");
+    assert_eq!(name(limits), name("replicas=2"));
+    assert_ne!(
+        name(limits),
+        name("config.capacity.buyBeforePreempting=true")
+    );
+}
+
 /// The JSON pointer of each list that is reached through objects alone.
 fn lists(value: &Value, at: &str) -> Vec<String> {
     match value {

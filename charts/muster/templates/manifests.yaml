@@ -29,11 +29,12 @@ links beside Chart.yaml, and changes only what the values ask for.
   {{- $leftOut = concat $leftOut (list "ValidatingAdmissionPolicy" "ValidatingAdmissionPolicyBinding") }}
 {{- end }}
 
-{{- /* As with kustomize, a new name restarts the pods when the config changes. */}}
+{{- /* A new name restarts the pods when the config changes. Muster follows capacity.limits without that. */}}
 {{- $config := .Files.Get "manifests/config.yaml" | fromYaml }}
 {{- include "muster.merge" (dict "into" $config "from" .Values.config) }}
+{{- $fixed := set (deepCopy $config) "capacity" (omit ($config.capacity | default dict) "limits") }}
+{{- $configName := printf "muster-%s" (toYaml $fixed | sha256sum | trunc 10) }}
 {{- $config = toYaml $config }}
-{{- $configName := printf "muster-%s" (sha256sum $config | trunc 10) }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
