@@ -45,6 +45,8 @@ pub mod reason {
     pub const ACCEPTED: &str = "Accepted";
     /// For `Provisioned=False`, or for `Failed` under `noRetry`.
     pub const CAPACITY_IS_NOT_FOUND: &str = "CapacityIsNotFound";
+    /// For `BookingExpired`, when all of the request's pods are bound.
+    pub const CAPACITY_BOOKING_CONSUMED: &str = "CapacityBookingConsumed";
 }
 
 /// Keys of `spec.parameters`.

@@ -8,8 +8,9 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use super::summary::{GroupSummary, PodSummary, Summary};
-use crate::api::node_group::{NodeGroup, Order, READY};
+use crate::api::node_group::{HEALTHY, NodeGroup, Order, READY};
 use crate::api::pod_group::{Phase, PodCounts, Waiting};
+use crate::api::provisioning_request::reason::CAPACITY_BOOKING_CONSUMED;
 use crate::api::wire::ending_condition;
 use crate::model::{Dialect, Map, Name, ObjectKey, Origin, Pod, PodPhase, Request, Time};
 
@@ -54,13 +55,15 @@ pub struct NodeGroupState<'a> {
     pub orders: &'a [Order],
     /// Why no nodes can be ordered from it.
     pub problem: Option<&'a str>,
+    /// What is wrong with its machines.
+    pub unhealthy: Option<&'a str>,
 }
 
 #[derive(Serialize)]
 pub struct Booking<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
-    /// `Pending`, `Provisioned`, or the condition that ended it.
+    /// `Pending`, `Provisioned`, `Consumed`, or else the condition that ended it.
     pub state: &'static str,
     pub pods: u32,
     pub created: Timestamp,
@@ -245,8 +248,11 @@ fn by_members<'a>(
 impl<'a> NodeGroupState<'a> {
     fn of(group: &'a NodeGroup) -> Self {
         let status = group.status.as_ref();
-        let mut conditions = status.into_iter().flat_map(|own| &own.conditions);
-        let unready = conditions.find(|own| own.type_ == READY && own.status != "True");
+        let why_not = |type_: &str| {
+            let mut conditions = status.into_iter().flat_map(|own| &own.conditions);
+            let unmet = conditions.find(|own| own.type_ == type_ && own.status != "True");
+            unmet.map(|own| own.message.as_str())
+        };
         Self {
             name: group.name_any(),
             min_size: group.spec.min_size,
@@ -254,7 +260,8 @@ impl<'a> NodeGroupState<'a> {
             size: status.and_then(|own| own.size),
             usable: status.map_or(0, |own| own.usable),
             orders: status.map_or(&[], |own| &own.orders),
-            problem: unready.map(|own| own.message.as_str()),
+            problem: why_not(READY),
+            unhealthy: why_not(HEALTHY),
         }
     }
 }
@@ -263,6 +270,10 @@ impl<'a> Booking<'a> {
     fn of(request: &'a Request) -> Self {
         let stored = &request.stored;
         let (state, condition) = match (&stored.ended, &stored.provisioned) {
+            // The API has only `BookingExpired` for this, which reads like a failure.
+            (Some((_, why)), _) if why.reason == CAPACITY_BOOKING_CONSUMED => {
+                ("Consumed", Some(why))
+            }
             (Some((ending, condition)), _) => (ending_condition(*ending), Some(condition)),
             (_, Some((own, _))) if own.holds => ("Provisioned", Some(&own.condition)),
             (_, own) => ("Pending", own.as_ref().map(|(own, _)| &own.condition)),

@@ -94,7 +94,7 @@ fn text(overview: &Overview, place: &str) -> String {
             &ordered.sum::<i64>(),
             &group.min_size,
             &group.max_size,
-            &group.problem.unwrap_or_default(),
+            &Vec::from_iter(group.problem.into_iter().chain(group.unhealthy)).join("; "),
         ]);
     }
     let mut bookings = Table::new(["NAMESPACE", "BOOKING", "STATE", "PODS", "AGE", "MESSAGE"]);
