@@ -31,7 +31,7 @@ fn muster(cluster: &Cluster, arguments: &[&str]) -> Command {
 }
 
 #[track_caller]
-fn answer(cluster: &Cluster, arguments: &[&str]) -> String {
+pub fn answer(cluster: &Cluster, arguments: &[&str]) -> String {
     let (code, output, errors) = finish(&mut muster(cluster, arguments));
     assert_eq!((code, errors.as_str()), (0, ""), "{output}");
     output

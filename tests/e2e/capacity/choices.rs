@@ -45,3 +45,24 @@ fn a_group_that_is_all_or_nothing_goes_straight_to_its_maximum() {
     market.await_settled("g", 0);
     assert_eq!(market.sizes("g"), [0, 4, 0]);
 }
+
+#[test]
+fn a_hard_spread_counts_the_zones_of_empty_groups() {
+    const ZONE: &str = "topology.kubernetes.io/zone";
+    let zones = ["a", "b", "c"];
+    let in_zone = |zone| cpu_group(zone, 3).spec(json!({"template": {"labels": {ZONE: zone}}}));
+    let market = Market::with(zones.map(in_zone));
+    let spread = json!({"topologySpreadConstraints": [{
+        "maxSkew": 1,
+        "topologyKey": ZONE,
+        "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"app": "web"}},
+    }]});
+    let pods = ["web-0", "web-1", "web-2"];
+    market.create_all(pods.map(|name| pod(name).cpu(1).label("app", "web").spec(spread.clone())));
+    let nodes = pods.map(|name| market.get::<Node>(&market.await_bound(name)).unwrap());
+    let mut used = nodes.map(|node| node.labels()[ZONE].clone());
+    used.sort();
+    assert_eq!(used, zones);
+    assert_eq!(zones.map(|zone| market.sizes(zone)), [[0, 1]; 3]);
+}

@@ -105,3 +105,26 @@ fn a_node_is_not_idle_while_a_pod_waits_for_it_or_a_claim_has_its_device() {
     market.report_attach("p", Attach::Succeeded);
     assert_eq!(market.await_bound("p"), awaited);
 }
+
+#[test]
+fn a_daemon_sets_claim_does_not_keep_its_node() {
+    let market = Market::with([device_group("g").spec(json!({"minSize": 1}))]);
+    market.offer_devices();
+    market.await_settled("g", 1);
+    let may_administer = "resource.kubernetes.io/admin-access=true";
+    market.kubectl(&["label", "namespace", &market.namespace, may_administer]);
+    let node = market.nodes_of("g").remove(0);
+    market.create(claim("monitor", asking(json!({"adminAccess": true}))));
+    market.create(daemon_set(pod("agent").claim("monitor").on_node(&node)));
+    let agent = eventually("the DaemonSet's pod", || market.list::<Pod>().pop());
+    let result = json!({"request": "gpu", "driver": FAKE_DRIVER, "pool": node, "device": "gpu-0", "adminAccess": true});
+    let on_node =
+        json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
+    market.patch_status::<ResourceClaim>("monitor", json!({
+        "allocation": {"devices": {"results": [result]}, "nodeSelector": {"nodeSelectorTerms": [on_node]}},
+        "reservedFor": [{"resource": "pods", "name": agent.name_any(), "uid": agent.uid()}],
+    }));
+    market.settle();
+    market.change_group("g", json!({"minSize": 0}));
+    market.await_settled("g", 0);
+}

@@ -3,6 +3,7 @@
 use muster::unstable::api::names::POD_GROUP_LABEL;
 
 use super::prelude::*;
+use crate::answers::answer;
 
 #[test]
 fn a_gang_beyond_the_maximum_orders_nothing_until_that_is_raised() {
@@ -184,4 +185,28 @@ fn a_request_that_the_server_refuses_is_made_again_and_leaves_no_template() {
     market.await_running("train", 2);
     market.await_tidy();
     assert_eq!(market.sizes("g"), [0, 2]);
+}
+
+#[test]
+fn a_consumed_request_reads_as_a_success() {
+    let market = Market::with([gpu_group("g", 2)]);
+    market.submit_gang("train", 2);
+    market.await_running("train", 2);
+    let request = market.requests_ever()[0].name_any();
+    market.await_condition(&request, "BookingExpired", "CapacityBookingConsumed");
+    for command in [
+        &["status"][..],
+        &["status", "-ojson"],
+        &["explain", "train"],
+    ] {
+        let text = answer(&market, command);
+        let has_state = |word: &str| word.trim_matches(['"', ',', ':']) == "Consumed";
+        assert!(text.split_whitespace().any(has_state), "{text}");
+        assert!(!text.contains("Expired"), "{text}");
+    }
+    let event = eventually("the event", || {
+        let last = market.events(&request).pop();
+        last.filter(|it| it.reason.as_deref() == Some("CapacityBookingConsumed"))
+    });
+    assert_eq!(event.type_.as_deref(), Some("Normal"));
 }

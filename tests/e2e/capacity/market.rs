@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::api::PostParams;
 use muster::unstable::api::crds;
 use muster::unstable::api::node_group::NodeGroupStatus;
@@ -66,6 +67,19 @@ fn replace_request_crd(cluster: &Cluster, mut crd: CustomResourceDefinition) {
         Some(table["columnDefinitions"].as_array()?.len())
     };
     eventually_eq(columns, Some(1 + own_columns.map_or(1, Vec::len)));
+}
+
+#[track_caller]
+fn await_among(conditions: impl Fn() -> Vec<Condition>, state: &str, reason: &str) -> String {
+    let (type_, status) = state.split_once('=').unwrap_or((state, "True"));
+    let mut message = String::new();
+    let read = || {
+        let found = conditions().into_iter().find(|it| it.type_ == type_)?;
+        message = found.message;
+        Some((found.status, found.reason))
+    };
+    eventually_eq(read, Some((status.into(), reason.into())));
+    message
 }
 
 impl Cluster {
@@ -181,15 +195,14 @@ impl Market {
     /// Waits for a condition such as `Provisioned=False` with that reason, and returns its message.
     #[track_caller]
     pub fn await_condition(&self, request: &str, state: &str, reason: &str) -> String {
-        let (type_, status) = state.split_once('=').unwrap_or((state, "True"));
-        let mut message = String::new();
-        let read = || {
-            let found = condition(&self.get(request)?, type_)?.clone();
-            message = found.message;
-            Some((found.status, found.reason))
-        };
-        eventually_eq(read, Some((status.into(), reason.into())));
-        message
+        let conditions = || Some(self.get::<ProvisioningRequest>(request)?.status?.conditions);
+        await_among(|| conditions().unwrap_or_default(), state, reason)
+    }
+
+    /// The same for a NodeGroup.
+    #[track_caller]
+    pub fn await_group_condition(&self, group: &str, state: &str, reason: &str) -> String {
+        await_among(|| self.node_group_status(group).conditions, state, reason)
     }
 
     #[track_caller]

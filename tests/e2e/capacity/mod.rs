@@ -1,15 +1,20 @@
 //! Buying, booking and giving back nodes. Start with [`market::Market`].
 
 mod bookings;
+mod busy_nodes;
 mod choices;
 mod clouds;
 mod crashes;
 mod devices;
+mod exactly_once;
 mod gangs;
+mod limits;
 mod market;
 mod modes;
 mod objects;
 mod orders;
+mod real_sizes;
+mod replacements;
 mod requests;
 mod scale_down;
 mod taints;

@@ -106,8 +106,7 @@ fn three_nodes_of_four_are_given_back_and_a_change_of_the_group_retries_at_once(
         market.muster().metric("muster_orders_total", &failed),
         Some(1.0)
     );
-    let ready = market.node_group_status("g").conditions.pop().unwrap();
-    assert_eq!((&*ready.type_, &*ready.status), ("Ready", "False"));
+    market.await_group_condition("g", "Ready=False", "BackingOff");
 
     let restocked = json!({"simulated": {"stock": 4}});
     market.change_group(

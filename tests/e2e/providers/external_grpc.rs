@@ -1,12 +1,13 @@
 //! The `externalGrpc` provider.
 
-use muster::unstable::model::ProviderChange::Grow;
+use muster::unstable::model::ProviderChange::{Grow, Shrink};
 use muster::unstable::model::{InstanceState, Taint};
 use tonic::Status;
 
-use super::fake_cloud::Authority;
-use super::rig::{Rig, assert_refused, assert_unknown, remove};
-use super::{FakeCloud, contract};
+use super::fake_cloud::{Authority, SERVER_NAME};
+use super::fake_node::provider_id;
+use super::rig::{Group, Rig, assert_refused, assert_unknown, remove};
+use super::{FakeCloud, Vendor, contract};
 use crate::support::*;
 
 const INCREASE: &str = "NodeGroupIncreaseSize";
@@ -64,12 +65,7 @@ fn describes_a_group_in_either_spelling_and_asks_once() {
     for old_spelling in [false, true] {
         let mut group = rig.group(|name| cloud.add_group(name, 10));
         cloud.state().old_spelling = old_spelling;
-        cloud
-            .state()
-            .groups
-            .get_mut(&group.name)
-            .unwrap()
-            .zero_or_max = true;
+        cloud.group(&group.name).zero_or_max = true;
         let status = group.inspect();
         assert_eq!(group.inspect(), status);
         assert_eq!((status.price, status.zero_or_max), (Some(2_500_000), true));
@@ -134,23 +130,19 @@ fn an_instance_that_cannot_be_created_has_failed() {
     let mut group = rig.group(|name| cloud.add_group(name, 0));
     group.change(Grow { to: 2 }).unwrap();
     let error = json!({"errorCode": "STOCKOUT", "errorMessage": "try another zone"});
-    cloud
-        .state()
-        .groups
-        .get_mut(&group.name)
-        .unwrap()
-        .instances
-        .extend([
-            (
-                "a".into(),
-                json!({"instanceState": "instanceCreating", "errorInfo": error}),
-            ),
-            (
-                "b".into(),
-                json!({"instanceState": "instanceCreating", "errorInfo": {}}),
-            ),
-        ]);
-    let instances = group.inspect().instances;
+    cloud.group(&group.name).instances.extend([
+        (
+            "a".into(),
+            json!({"instanceState": "instanceCreating", "errorInfo": error}),
+        ),
+        (
+            "b".into(),
+            json!({"instanceState": "instanceCreating", "errorInfo": {}}),
+        ),
+    ]);
+    let instances = eventually("the listing", || {
+        Some(group.inspect().instances).filter(|all| !all.is_empty())
+    });
     let failed = InstanceState::Failed("STOCKOUT: try another zone".into());
     assert_eq!(
         [&instances[0].state, &instances[1].state],
@@ -158,6 +150,93 @@ fn an_instance_that_cannot_be_created_has_failed() {
     );
     group.change(remove(&instances[..1])).unwrap();
     assert_eq!(group.inspect().size, 1);
+}
+
+#[test]
+fn an_error_of_an_instance_that_has_a_node_is_no_failure() {
+    let cluster = Cluster::without_muster();
+    let (cloud, rig) = start(&cluster);
+    let mut group = rig.group(|name| cloud.add_group(name, 1));
+    let [old] = group.grown(1, 1).try_into().unwrap();
+    let recreating =
+        json!({"instanceState": "instanceCreating", "errorInfo": {"errorCode": "QUOTA_EXCEEDED"}});
+    for (name, status) in &mut cloud.group(&group.name).instances {
+        assert_eq!(provider_id(name), old.id);
+        *status = recreating.clone();
+    }
+    eventually_eq(
+        || group.inspect().instances[0].state == InstanceState::Running,
+        false,
+    );
+    assert_eq!(group.inspect().instances[0].state, InstanceState::Creating);
+}
+
+/// A group of size 6 with one instance.
+fn out_of_stock<'a>(cloud: &FakeCloud, rig: &'a Rig, vendor: Vendor) -> Group<'a> {
+    let mut group = rig.group(|name| cloud.add_group(name, 1));
+    cloud.group(&group.name).vendor = vendor;
+    group.grown(6, 1);
+    group
+}
+
+#[test]
+fn placeholders_are_no_instances_and_on_aws_cancel_all_that_is_unfilled() {
+    let cluster = Cluster::without_muster();
+    let (cloud, rig) = start(&cluster);
+    let mut group = out_of_stock(&cloud, &rig, Vendor::Aws);
+    let status = group.inspect();
+    assert_eq!(status.stockout.unwrap(), "OutOfResources: the zone is full");
+    assert!(status.hazards.decrease_may_end_instance);
+
+    assert_refused(group.change(Shrink { to: 3 }), "only all of the size");
+    assert_eq!(cloud.group(&group.name).size, 6);
+    group.change(Shrink { to: 1 }).unwrap();
+    let after = group.inspect();
+    assert_eq!(
+        (after.size, after.stockout, after.instances),
+        (1, None, status.instances)
+    );
+}
+
+#[test]
+fn on_oci_placeholders_never_lower_the_size_by_more_than_was_asked() {
+    let cluster = Cluster::without_muster();
+    let (cloud, rig) = start(&cluster);
+    for to in [1, 2, 3] {
+        let mut group = out_of_stock(&cloud, &rig, Vendor::Oci);
+        cloud.group(&group.name).stale = true;
+        group.change(Shrink { to }).unwrap();
+        let size = cloud.group(&group.name).size;
+        assert!((to..=to + 1).contains(&(size as u32)), "{size} for {to}");
+
+        // The server's own size is wrong until it has read the cloud again.
+        cloud.group(&group.name).stale = false;
+        eventually_eq(|| i64::from(group.inspect().size), size);
+        group.change(Shrink { to }).unwrap();
+        assert_eq!(cloud.group(&group.name).size, i64::from(to));
+    }
+}
+
+#[test]
+fn a_decrease_that_does_nothing_is_an_error() {
+    let cluster = Cluster::without_muster();
+    let (cloud, rig) = start(&cluster);
+    let mut group = out_of_stock(&cloud, &rig, Vendor::Azure);
+    assert_refused(
+        group.change(Shrink { to: 1 }),
+        "did not lower its size of 6",
+    );
+}
+
+#[test]
+fn the_certificate_must_have_the_server_name_if_one_is_given() {
+    let cluster = Cluster::without_muster();
+    let (cloud, rig) = start(&cluster);
+    let mut group = rig.group(|name| cloud.add_group(name, 10));
+    group.edit(json!({"provider": {"externalGrpc": {"serverName": "other.test"}}}));
+    assert_unknown(group.try_inspect(), "other.test");
+    group.edit(json!({"provider": {"externalGrpc": {"serverName": SERVER_NAME}}}));
+    assert_eq!(group.inspect().size, 0);
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! A cloud behind an externalgrpc server, on a loopback socket with mutual TLS.
 //!
-//! It does as it is told, and checks nothing that Muster has promised to check.
+//! Its listings are stale, a lower size ends its oldest instance, and it checks nothing that Muster
+//! has promised to check.
 
+mod group;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -10,29 +12,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Api;
-use kube::api::{DeleteParams, PostParams};
 use serde_json::Value;
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::task::JoinHandle;
 use tonic::Status;
 
-pub use self::wire::Authority;
+pub use self::group::{CloudGroup, Vendor};
+pub use self::wire::{Authority, SERVER_NAME};
+use super::fake_node::{provider_id, template_node};
 use super::rig::Fuse;
 use crate::support::*;
 
 /// The maximum of every fake group.
 pub const MAX_SIZE: u32 = 100;
-
-/// A Ready node with 4 CPUs and 8 GPUs, and without Muster's node-group label.
-pub fn cloud_node(name: &str) -> Node {
-    let mut node = node(name).gpus(8).build();
-    node.spec.as_mut().unwrap().provider_id = Some(provider_id(name));
-    node
-}
-
-fn provider_id(name: &str) -> String {
-    format!("fake://zone/{name}")
-}
 
 pub struct FakeCloud {
     pub address: SocketAddr,
@@ -63,17 +55,6 @@ pub struct State {
     template: Vec<u8>,
 }
 
-#[derive(Default)]
-pub struct CloudGroup {
-    pub size: i64,
-    /// No more instances than this exist at a time.
-    pub stock: usize,
-    pub zero_or_max: bool,
-    /// By node name, each with its `InstanceStatus`.
-    pub instances: BTreeMap<String, Value>,
-    made: usize,
-}
-
 impl FakeCloud {
     pub fn start(cluster: &Cluster) -> Self {
         let (authority, credentials) = (Authority::new(), cluster.namespace.clone());
@@ -96,7 +77,7 @@ impl FakeCloud {
             state,
             tasks: block_on(async { [server, tokio::spawn(machines)] }),
         };
-        cloud.set_template(cluster, &cloud_node("template"));
+        cloud.set_template(cluster, &template_node());
         cloud
     }
 
@@ -106,11 +87,7 @@ impl FakeCloud {
 
     /// Adds an empty group, and gives the `spec.provider` for it.
     pub fn add_group(&self, id: &str, stock: usize) -> Value {
-        let group = CloudGroup {
-            stock,
-            ..CloudGroup::default()
-        };
-        self.state().groups.insert(id.into(), group);
+        (self.state().groups).insert(id.into(), CloudGroup::new(stock));
         let mut provider = json!({"address": self.address, "nodeGroup": id, "timeoutSeconds": 30});
         match self.credentials.as_str() {
             "" => provider["plaintext"] = true.into(),
@@ -122,6 +99,10 @@ impl FakeCloud {
     /// The cloud answers nothing while this is held.
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.blocking_lock()
+    }
+
+    pub fn group(&self, id: &str) -> MappedMutexGuard<'_, CloudGroup> {
+        MutexGuard::map(self.state(), |state| state.groups.get_mut(id).unwrap())
     }
 
     pub fn requests(&self, method: &str) -> Vec<Value> {
@@ -148,7 +129,10 @@ impl State {
         }
         let has = |name: &str, node: &Value| node["providerID"] == provider_id(name);
         match method {
-            "Refresh" => return Ok(json!({})),
+            "Refresh" => {
+                (self.groups.iter_mut()).for_each(|(id, group)| group.refresh(id));
+                return Ok(json!({}));
+            }
             "NodeGroups" => {
                 let groups = self
                     .groups
@@ -179,11 +163,11 @@ impl State {
         let group = self.groups.get_mut(request["id"].as_str().unwrap());
         let group = group.ok_or_else(|| Status::unknown("no such group"))?;
         match method {
-            "NodeGroupTargetSize" => return Ok(json!({"targetSize": group.size})),
+            "NodeGroupTargetSize" => return Ok(json!({"targetSize": group.target_size()})),
             "NodeGroupNodes" => {
-                let instances = group.instances.iter().map(|(name, status)| {
-                    json!({"id": provider_id(name), "status": (!self.stateless).then_some(status)})
-                });
+                let instances = group.listing().map(
+                    |(id, status)| json!({"id": id, "status": (!self.stateless).then_some(status)}),
+                );
                 return Ok(json!({"instances": instances.collect::<Value>()}));
             }
             "NodeGroupGetOptions" => {
@@ -195,14 +179,11 @@ impl State {
                 if (delta > 0) != (method == "NodeGroupIncreaseSize") {
                     return Err(Status::invalid_argument("the delta has the wrong sign"));
                 }
-                group.size += delta;
+                group.resize(delta)?;
             }
             "NodeGroupDeleteNodes" => {
                 for node in request["nodes"].as_array().unwrap() {
-                    group.size -= 1;
-                    for (_, status) in group.instances.iter_mut().filter(|(n, _)| has(n, node)) {
-                        *status = json!({"instanceState": "instanceDeleting"});
-                    }
+                    group.delete(node["providerID"].as_str().unwrap());
                 }
             }
             _ => {}
@@ -213,35 +194,13 @@ impl State {
 
 async fn run_machines(nodes: Api<Node>, state: Arc<Mutex<State>>) {
     loop {
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        tokio::time::sleep(Duration::from_millis(10)).await;
         let mut state = state.lock().await;
         if state.frozen {
             continue;
         }
         for (id, group) in &mut state.groups {
-            let size = group.size.max(0) as usize;
-            let going = (group.instances).extract_if(.., |_, status| {
-                status["instanceState"] == "instanceDeleting"
-            });
-            let mut going: Vec<_> = going.collect();
-            while group.instances.len() > size {
-                going.extend(group.instances.pop_first());
-            }
-            for (name, _) in going {
-                // A test may have deleted the Node already.
-                let _ = nodes.delete(&name, &DeleteParams::default()).await;
-            }
-            for _ in group.instances.len()..size.min(group.stock) {
-                group.made += 1;
-                let name = format!("{id}-{:03}", group.made);
-                nodes
-                    .create(&PostParams::default(), &cloud_node(&name))
-                    .await
-                    .unwrap();
-                group
-                    .instances
-                    .insert(name, json!({"instanceState": "instanceRunning"}));
-            }
+            group.converge(id, &nodes).await;
         }
     }
 }

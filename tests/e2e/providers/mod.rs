@@ -7,6 +7,7 @@ mod contract;
 mod external_grpc;
 mod fake_cloud;
 mod fake_machines;
+mod fake_node;
 mod rig;
 mod simulated;
 mod validation;
@@ -15,8 +16,9 @@ use std::path::Path;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
-pub use self::fake_cloud::FakeCloud;
+pub use self::fake_cloud::{FakeCloud, Vendor};
 pub use self::fake_machines::FakeMachines;
+pub use self::fake_node::LATE_LABEL;
 
 /// Reads one of upstream's own definitions, which the repository does not hold.
 pub fn upstream_crd(file: &str) -> CustomResourceDefinition {

@@ -137,6 +137,12 @@ fn nonsense_in_a_node_group_is_refused() {
             "externalGrpc.credentials",
         ),
         (
+            provider(json!({"externalGrpc": {
+                "address": "127.0.0.1:1", "nodeGroup": "a", "plaintext": true, "serverName": "a",
+            }})),
+            "serverName needs credentials",
+        ),
+        (
             provider(grpc(json!({"plaintext": true}))),
             "set either credentials",
         ),

@@ -21,6 +21,9 @@ use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 use super::State;
 use crate::support::*;
 
+/// In the server's certificate, beside its address.
+pub const SERVER_NAME: &str = "cloud.test";
+
 /// A flag for compression, and the message's length.
 const FRAME_HEADER: usize = 5;
 
@@ -43,9 +46,9 @@ impl Authority {
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
-    fn issue(&self, name: &str) -> (String, String) {
+    fn issue(&self, names: &[&str]) -> (String, String) {
         let (params, key) = (
-            CertificateParams::new([name.into()]),
+            CertificateParams::new(Vec::from_iter(names.iter().map(ToString::to_string))),
             KeyPair::generate().unwrap(),
         );
         let certificate = params.unwrap().signed_by(&key, &self.0).unwrap();
@@ -53,7 +56,7 @@ impl Authority {
     }
 
     pub fn write_client_files(&self, folder: &Path) {
-        let (certificate, key) = self.issue("muster");
+        let (certificate, key) = self.issue(&["muster"]);
         std::fs::create_dir_all(folder).unwrap();
         for (file, text) in [
             ("ca.crt", self.0.pem()),
@@ -68,7 +71,7 @@ impl Authority {
 pub fn serve(state: Arc<Mutex<State>>, tls: Option<&Authority>) -> (SocketAddr, JoinHandle<()>) {
     let mut server = Server::builder();
     if let Some(authority) = tls {
-        let (certificate, key) = authority.issue("127.0.0.1");
+        let (certificate, key) = authority.issue(&["127.0.0.1", SERVER_NAME]);
         let tls = ServerTlsConfig::new()
             .identity(Identity::from_pem(certificate, key))
             .client_ca_root(Certificate::from_pem(authority.0.pem()));
