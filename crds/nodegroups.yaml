@@ -746,6 +746,13 @@ spec:
                       type: string
                     description: The labels that every node has.
                     type: object
+                  missingFeatures:
+                    description: >-
+                      The features that bear on scheduling and that its `status.declaredFeatures`
+                      lacks.
+                    items:
+                      type: string
+                    type: array
                   nodes:
                     description: >-
                       How many nodes it rests on. With none, the spec and the provider describe a new

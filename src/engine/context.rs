@@ -31,6 +31,8 @@ pub enum Timer {
     Rebind(Uid),
     /// Nodes changed, so the reasons that unschedulable gangs show may be out of date.
     Rediagnose,
+    /// Pods came or went, so new nodes may now be of use to the pods whose terms select them.
+    ReconsiderBuying,
     Nomination(NominationId),
     /// Retry the gangs that may be able to preempt or reserve by now.
     PostFilter,

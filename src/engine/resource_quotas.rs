@@ -14,8 +14,14 @@ const ALL_DEVICES: u32 = 32;
 pub struct ResourceQuotas {
     quotas: Map<Name, OrderedMap<Name, Quota>>,
     /// By namespace, the pods that are gated or name a request, and have no node. A request may be for them.
-    waiting: Map<Name, OrderedMap<Uid, ShapeRef>>,
+    waiting: Map<Name, OrderedMap<Uid, WaitingPod>>,
     namespace_of: Map<Uid, Name>,
+}
+
+struct WaitingPod {
+    shape: ShapeRef,
+    priority: i32,
+    has_claims: bool,
 }
 
 /// Like pods that room is held or bought for.
@@ -23,6 +29,7 @@ pub struct HeldPods<'a> {
     pub shape: &'a Shape,
     pub count: u32,
     pub priority_class: Option<&'a Name>,
+    pub priority: i32,
     /// Whether they are those that ask for room now.
     pub is_new: bool,
     /// Whether pods that exist already may turn out to be these.
@@ -56,7 +63,11 @@ impl ResourceQuotas {
                 &mut self.waiting,
                 &pod.key.namespace,
                 &pod.uid,
-                Some(shape.clone()),
+                Some(WaitingPod {
+                    shape: shape.clone(),
+                    priority: pod.priority,
+                    has_claims: !pod.claims.is_empty(),
+                }),
             );
         } else {
             self.remove_pod(&pod.uid);
@@ -70,30 +81,45 @@ impl ResourceQuotas {
     }
 
     /// The first quota, and its resource, that the new pods would exceed together with the others.
-    pub fn exceeded_by(
-        &self,
+    pub fn exceeded_by<'a>(
+        &'a self,
         namespace: &Name,
-        mut held: Vec<HeldPods<'_>>,
-    ) -> Option<(&Name, &Name)> {
+        mut held: Vec<HeldPods<'a>>,
+    ) -> Option<(&'a Name, &'a Name)> {
         let mut existing = Map::<_, u32>::default();
-        for (_, shape) in self.waiting.get(namespace).into_iter().flatten() {
-            *existing.entry(&shape.requests).or_default() += 1;
+        for (_, pod) in self.waiting.get(namespace).into_iter().flatten() {
+            *(existing.entry((&pod.shape.requests, pod.priority, pod.has_claims))).or_default() +=
+                1;
         }
         held.sort_by_key(|it| it.is_new);
-        for pods in held.iter_mut().filter(|it| it.may_exist) {
-            if let Some(left) = existing.get_mut(&pods.shape.requests) {
-                let paid = pods.count.min(*left);
-                (pods.count, *left) = (pods.count - paid, *left - paid);
-            }
-        }
+        let mut existing_of = |pods: &HeldPods<'a>| {
+            let key = (
+                &pods.shape.requests,
+                pods.priority,
+                !pods.shape.needs.is_empty(),
+            );
+            let left = existing.get_mut(&key).filter(|_| pods.may_exist)?;
+            let count = pods.count.min(*left);
+            *left -= count;
+            Some(count)
+        };
+        let held = Vec::from_iter(held.iter().map(|it| (it, existing_of(it).unwrap_or(0))));
         self.of(namespace).find_map(|quota| {
-            let counted = Vec::from_iter(held.iter().filter(|it| is_in_scope(quota, it)));
+            let counted = Vec::from_iter(held.iter().filter(|it| is_in_scope(quota, it.0)));
             let (resource, _) = quota.hard.iter().find(|(resource, hard)| {
-                let cost =
-                    |pods: &&HeldPods<'_>| cost(pods.shape, resource) * Amount::from(pods.count);
-                counted.iter().any(|it| it.is_new && cost(it) > 0)
-                    && quota.used.get(resource) + counted.iter().map(cost).sum::<Amount>() > *hard
+                let (mut wanted, mut paid, mut is_more) = (0, 0, false);
+                let used = quota.used.get(resource);
+                for (pods, existing) in &counted {
+                    let each = cost(pods.shape, resource);
+                    let all = each * Amount::from(pods.count);
+                    // A pod that only looks alike may not have been charged to this quota.
+                    let credit = (each * Amount::from(*existing)).min(used - paid);
+                    (wanted, paid) = (wanted + all, paid + credit);
+                    is_more |= pods.is_new && credit < all;
+                }
+                is_more && used + wanted - paid > *hard
             })?;
+
             Some((&quota.key.name, resource))
         })
     }

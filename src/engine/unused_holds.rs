@@ -35,6 +35,7 @@ fn timeout_of(kind: HoldKind, Ctx { settings, .. }: &Ctx) -> Duration {
             .device_binding_timeout
             .min(settings.volume_binding_timeout),
         HoldKind::Preemption => PREEMPTION_TIMEOUT,
+        HoldKind::Reservation => settings.reserve_timeout,
         HoldKind::Stages => settings.stage_timeout,
     }
 }

@@ -71,6 +71,7 @@ pub enum HoldKind {
     Booking,
     PreBind,
     Preemption,
+    Reservation,
     Stages,
 }
 

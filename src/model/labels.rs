@@ -2,6 +2,8 @@
 
 use super::Name;
 
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+
 /// An object's labels, sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Labels(Box<[(Name, Name)]>);

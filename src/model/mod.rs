@@ -52,7 +52,7 @@ pub use ids::*;
 pub use images::{ImageId, ImageSpread, Images};
 pub use job_stages::{JobStages, OwnerTemplate, Sequence, StagePods};
 pub use journal::Version;
-pub use labels::{Labels, NodeTerm, Operator, Requirement};
+pub use labels::{HOSTNAME_LABEL, Labels, NodeTerm, Operator, Requirement};
 pub use node::{Lifecycle, NodeMarks, NodeSpec};
 pub use node_features::NodeFeatures;
 pub use node_group::{
@@ -67,7 +67,7 @@ pub use pod::{
 pub use ports::HostPort;
 pub use provider_status::{
     Instance, InstanceState, NodeTemplate, Price, ProviderChange, ProviderError, ProviderHazards,
-    ProviderStatus,
+    ProviderStatus, canonical_id,
 };
 pub use quota::{DEVICES_SUFFIX, LIMITS_PREFIX, Quota};
 pub use request::{
@@ -75,7 +75,7 @@ pub use request::{
     RequestClass, RequestReport, StoredRequest, Template,
 };
 pub use resources::{Amount, CPU, MEMORY, PODS, Resources};
-pub use shape::{Class, ExtenderResult, HOSTNAME_LABEL, PluginState, Shape, ShapeRef, Shapes};
+pub use shape::{Class, ExtenderResult, PluginState, Shape, ShapeRef, Shapes};
 pub use taints::{Taint, TaintEffect, Toleration};
 pub use template_node::TemplateNode;
 pub use time::Time;

@@ -64,6 +64,7 @@ pub struct LearnedTemplate {
     pub extra_overhead: Resources,
     /// By CSI driver.
     pub attach_limits: Vec<(Name, u32)>,
+    pub missing_features: super::NodeFeatures,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -51,6 +51,8 @@ pub struct ProviderHazards {
     pub listing_lag: Duration,
     /// Whether a lower size lets the cloud end an instance of its own choice.
     pub decrease_may_end_instance: bool,
+    /// Whether it can remove named instances only if they are all that it has.
+    pub removes_only_all: bool,
     /// For how long a change that got no answer may yet land, if a repeat would then add to it.
     pub repeat_after: Duration,
 }
@@ -65,6 +67,13 @@ pub struct Instance {
     /// Its node's name, if known.
     pub node: Option<Name>,
     pub state: InstanceState,
+}
+
+/// A provider and a kubelet may spell one provider ID with other capitals, or another prefix. A short
+/// last segment is only an index within a group.
+pub fn canonical_id(provider_id: &str) -> String {
+    let last = provider_id.rsplit('/').next().filter(|it| it.len() >= 8);
+    last.unwrap_or(provider_id).to_lowercase()
 }
 
 impl Instance {

@@ -198,6 +198,7 @@ pub async fn run(
         metrics: metrics.clone(),
         stopping: stopping.clone(),
         gate,
+        node_selector: options.node_labels.clone(),
     });
     let writer = Writer::new(
         client.clone(),

@@ -26,6 +26,7 @@ pub struct Context {
     pub metrics: Arc<Metrics>,
     pub stopping: CancellationToken,
     pub gate: Gate,
+    pub node_selector: Option<String>,
 }
 
 /// The provider for one generation of a group.
@@ -150,8 +151,9 @@ impl Context {
             );
             let call = async {
                 if let ProviderChange::Remove { instances } = &change {
-                    let timeout = self.settings.api_timeout;
-                    (busy_nodes::ensure_idle(&self.client, instances, timeout).await)
+                    let (selector, timeout) =
+                        (self.node_selector.as_deref(), self.settings.api_timeout);
+                    (busy_nodes::ensure_idle(&self.client, instances, selector, timeout).await)
                         .map_err(|error| ProviderError::Refused(error.to_string().into()))?;
                 }
                 provider.change(change).await

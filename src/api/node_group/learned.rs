@@ -12,7 +12,7 @@ use super::amount::Measured;
 use super::learned_devices::DriverDevices;
 use super::scalars::{converted, signed, unsigned, wire_time};
 use crate::api::wire::taint_effect;
-use crate::model::{self, Name, Resources};
+use crate::model::{self, Name, NodeFeatures, Resources};
 
 /// etcd takes objects of 1.5 MiB, and the rest of the NodeGroup needs room too.
 const MOST_BYTES: usize = 512 << 10;
@@ -52,6 +52,9 @@ pub struct LearnedTemplate {
     /// How many volumes each CSI driver can attach.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub attach_limits: Vec<AttachLimit>,
+    /// The features that bear on scheduling and that its `status.declaredFeatures` lacks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing_features: Vec<String>,
     /// The node's DRA devices, by driver.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub drivers: Vec<DriverDevices>,
@@ -106,6 +109,7 @@ impl LearnedTemplate {
             startup_taints: converted(&template.startup_taints),
             extra_overhead: measured(&learned.extra_overhead),
             attach_limits: learned.attach_limits.iter().map(limit).collect(),
+            missing_features: learned.missing_features.names().map(Into::into).collect(),
             drivers: template.slices.iter().map(DriverDevices::of).collect(),
         };
         (serde_json::to_vec(&stored).ok()?.len() <= MOST_BYTES).then_some(stored)
@@ -139,6 +143,9 @@ impl LearnedTemplate {
             varying_labels: converted(&self.varying_labels),
             extra_overhead: resources(&self.extra_overhead)?,
             attach_limits: limits.collect::<Option<_>>()?,
+            missing_features: NodeFeatures::those_set(NodeFeatures::all().map(
+                |(feature, name)| (self.missing_features.iter().any(|it| it == name), feature),
+            )),
         })
     }
 }
@@ -192,6 +199,7 @@ mod tests {
             varying_labels: vec!["zone".into()],
             extra_overhead: [("cpu", -250), ("memory", -1000)].into_iter().collect(),
             attach_limits: vec![("z.csi".into(), u32::MAX), ("a.csi".into(), 0)],
+            missing_features: NodeFeatures::BIND_MOUNT_OPTIONS,
         }
     }
 

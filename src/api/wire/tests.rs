@@ -290,3 +290,26 @@ fn an_init_container_uses_the_devices_of_a_container_that_starts_after_it() {
         "the sidecar runs meanwhile"
     );
 }
+
+#[test]
+fn a_pod_needs_the_node_features_that_its_fields_imply() {
+    let needs = |spec| Vec::from_iter(pod(spec, json!({})).shape.features.names());
+    let restarting = json!({"restartPolicyRules": [{"action": "RestartAllContainers"}]});
+    assert_eq!(
+        needs(json!({"initContainers": [restarting], "hostNetwork": true})),
+        ["RestartAllContainersOnContainerExits"]
+    );
+    assert_eq!(
+        needs(json!({"hostNetwork": true, "hostUsers": false})),
+        ["UserNamespacesHostNetworkSupport"]
+    );
+    let lacks = |declared: &[&str]| {
+        let object = json!({"status": {"declaredFeatures": declared}});
+        let node = serde_json::from_value::<WireNode>(object).unwrap();
+        node.into_model().missing_features.names().count()
+    };
+    assert_eq!(
+        (lacks(&[]), lacks(&["VolumeBindMountOptions", "Other"])),
+        (3, 4)
+    );
+}

@@ -79,6 +79,10 @@ impl Binder {
         pre_bind.is_some()
     }
 
+    pub fn pre_bind_of(&self, pod: &Uid) -> Option<PreBindId> {
+        self.assumed.get(pod)?.pre_bind
+    }
+
     fn is_displaced(&self, pod: &Uid) -> bool {
         self.assumed.get(pod).is_some_and(|it| it.is_displaced)
     }

@@ -41,7 +41,11 @@ impl Gangs {
         let is_stranded = |role: &Gang| {
             let own = role.run.intended().filter(|_| role.missing() > 0);
             let others = (role.run.next_role()).filter(|_| self.roles_missing(role) > 0);
-            role.members.placed() > 0 && own.chain(others).any(is_pending)
+            let has_begun = match role.has(State::Bound) {
+                true => role.run.has_bound(),
+                false => role.members.placed() > 0,
+            };
+            has_begun && own.chain(others).any(is_pending)
         };
         gang.missing() > 0
             && self.roles_with(gang).any(is_stranded)

@@ -15,7 +15,9 @@ pub struct Run {
     intended: Set<Uid>,
     /// A member of another group that the latest start meant to bind too.
     next_role: Option<Uid>,
-    /// The latest binding, or when the run was taken up.
+    /// Whether Muster has bound a member in the latest start. A tenant can bind pods itself, by `nodeName`.
+    has_bound: bool,
+    /// The latest binding of Muster's, or when the run was taken up.
     progress_at: Time,
     /// Of the successes that this process has seen, by task.
     successes: Tally<Option<Name>>,
@@ -78,9 +80,13 @@ impl Run {
         let unrecorded =
             record.is_none() && self.record.number == 1 && member.pod.created >= group.created;
         let is_of_this_run = before.is_some() || ours.is_some() || unrecorded;
+        let is_our_binding = member.state == State::Bound
+            && (before == Some(State::Held)
+                || ours.is_some_and(|it| it.start == self.latest_start));
+        self.has_bound |= is_our_binding;
         match (before, member.state) {
             (Some(before), after) if before == after => {}
-            (_, State::Bound) => self.progress_at = now,
+            (_, State::Bound) if is_our_binding => self.progress_at = now,
             (_, State::Succeeded) if is_of_this_run => {
                 member.history.credited_in = Some(self.epoch);
                 self.record.succeeded = self.record.succeeded.saturating_add(1);
@@ -163,6 +169,7 @@ impl Run {
             self.latest_start = self.latest_start.saturating_add(1);
             self.intended.clear();
             self.next_role = None;
+            self.has_bound = false;
             self.progress_at = now;
         }
         self.intended.extend(essential.iter().cloned());
@@ -211,6 +218,10 @@ impl Run {
         self.record.whole_start.is_some()
     }
 
+    pub fn has_bound(&self) -> bool {
+        self.has_bound
+    }
+
     pub fn intended(&self) -> impl Iterator<Item = &Uid> {
         self.intended.iter()
     }
@@ -257,6 +268,7 @@ impl Run {
         if start.start > self.latest_start {
             self.latest_start = start.start;
             self.record.whole_start = None;
+            self.has_bound = false;
             self.intended.clear();
             self.next_role = None;
         }

@@ -10,10 +10,9 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use super::template::is_extended;
 use crate::model::{
-    Amount, HOSTNAME_LABEL, Labels, LearnedTemplate, NODE_GROUP_LABEL, Name, NodeTemplate, PODS,
-    Resources, Slice, Taint, Tally, Time,
+    Amount, HOSTNAME_LABEL, Labels, LearnedTemplate, NODE_GROUP_LABEL, Name, NodeFeatures,
+    NodeTemplate, PODS, Resources, Slice, Taint, Tally, Time,
 };
 
 /// Like machines report slightly different memory.
@@ -34,6 +33,7 @@ pub struct Sample {
     pub slices: Vec<Slice>,
     pub extra_overhead: Resources,
     pub attach_limits: Resources,
+    pub missing_features: NodeFeatures,
 }
 
 struct Vote<'a> {
@@ -87,7 +87,13 @@ pub fn consensus(
         varying_labels,
         extra_overhead,
         attach_limits: limits.collect(),
+        missing_features: vote.missing_features(),
     }
+}
+
+/// Device plugins publish these, some time after the node is Ready.
+pub fn is_extended(resource: &str) -> bool {
+    resource.contains('/')
 }
 
 /// Whether one node is believed that has this amount in place of the described one. A kubelet reserves
@@ -215,6 +221,11 @@ impl Vote<'_> {
             keys.into_iter().filter_map(decide).collect(),
             varying.into_iter().collect(),
         )
+    }
+
+    /// A kubelet's version decides them, so the newest node is the best witness.
+    fn missing_features(&self) -> NodeFeatures {
+        (self.samples.first()).map_or(self.before.missing_features, |it| it.missing_features)
     }
 
     /// One node is never believed: a taint that it alone has would close the group to most pods.

@@ -39,8 +39,9 @@ impl NodeGroupState {
         let stored = self.spec.stored.clone();
         (self.resumed, self.members) = (true, scope.nodes.members(&self.spec.name));
         (self.target, self.created, self.backoff) = (stored.target, stored.created, stored.backoff);
+        self.resumed_at = scope.ctx.now;
         if self.target.is_none() {
-            return;
+            return self.recall_removed(scope);
         }
         if !self.hazards().repeat_after.is_zero() {
             self.calls.expect_late_effect(self.hazards(), scope.ctx.now);
@@ -72,6 +73,7 @@ impl NodeGroupState {
                 nodes: nodes.collect(),
             });
         }
+        self.recall_removed(scope);
         // More are unfilled than nodes are missing if some registered unseen: the newest did.
         let ordered = self.ordered_names();
         let is_free =
@@ -118,10 +120,10 @@ impl NodeGroupState {
     pub fn follow_members(&mut self, scope: &mut NodeGroupScope<'_>) {
         let before = std::mem::replace(&mut self.members, scope.nodes.members(&self.spec.name));
         // The provider may be replacing a lost node, which must be known before one is ordered.
-        if (before.difference(&self.members)).any(|name| !self.removed.contains(name)) {
+        if (before.difference(&self.members)).any(|name| !self.removed.contains_key(name)) {
             self.calls.doubt();
         }
-        self.removed.retain(|name| self.members.contains(name));
+        self.removed.retain(|name, _| self.members.contains(name));
         for name in Vec::from_iter(self.members.difference(&before).cloned()) {
             if self.instance(&name).is_none() {
                 self.calls.look_soon();
@@ -291,7 +293,7 @@ impl NodeGroupState {
                 continue;
             };
             let removing = self.removing.contains_key(name)
-                || self.removed.contains(name)
+                || self.removed.contains_key(name)
                 || (!self.resumed && self.spec.stored.removing.contains(name))
                 || (node.spec.marks.removing
                     && (!self.resumed || !self.is_part_of_size(scope.cluster, name)));

@@ -1,5 +1,7 @@
 //! Gives back the orders, or the parts of them, that nobody has a use for.
 
+use std::time::Duration;
+
 use super::NodeGroupScope;
 use super::order::{Order, OrderOwner, OrderState, OrderedNode};
 use super::removal::is_removable;
@@ -9,6 +11,10 @@ use crate::engine::effect::ScalingEventKind;
 use crate::engine::provisioning_requests::Booking;
 use crate::model::{Name, NodeId};
 
+/// After a restart, bookings are planned one at a time and may take each other's nodes. What one leaves
+/// over is kept for the rest, for at most this long.
+const REPLANNING: Duration = Duration::from_secs(30);
+
 impl NodeGroupState {
     /// Closes the orders that have served, and gives back each node that no booking has a hold on.
     pub fn give_back_unwanted(&mut self, scope: &mut NodeGroupScope<'_>) {
@@ -16,6 +22,12 @@ impl NodeGroupState {
             self.is_due(scope.ctx, until);
         }
         self.awaiting_heir.retain(|_, until| scope.ctx.now < *until);
+        let is_replanning = !self.orders.is_empty()
+            && scope.ctx.now < self.resumed_at + REPLANNING
+            && scope.requests.iter().any(Booking::awaits_cycle);
+        if is_replanning {
+            self.reconcile_by(scope.ctx, scope.ctx.now + Duration::from_secs(1));
+        }
         for mut order in std::mem::take(&mut self.orders) {
             let (booking, is_whole) = (order.booking(scope.requests), self.is_zero_or_max());
             let mut nodes = order.nodes.iter().filter_map(|it| it.id(scope.cluster));
@@ -26,7 +38,8 @@ impl NodeGroupState {
                 continue;
             }
             // A booking that awaits its cycle has no holds, and may well want these nodes again.
-            let is_awaited = booking.is_some_and(Booking::awaits_cycle)
+            let is_awaited = is_replanning
+                || booking.is_some_and(Booking::awaits_cycle)
                 || self.awaiting_heir.keys().any(|it| order.is_for(it));
             if order.is_for_a_request() && !is_awaited {
                 let own = booking.map(|booking| booking.id);
@@ -71,17 +84,9 @@ impl NodeGroupState {
                 (scope.requests).drop_holds_on(scope.ctx, scope.cluster, node, own);
             }
         }
-        // A cloud that has only whole groups may end all nodes with one.
-        let must_stay = |name: &Name| {
-            self.is_part_of_size(scope.cluster, name)
-                && scope
-                    .cluster
-                    .node_id(name)
-                    .is_some_and(|it| is_in_use(scope.cluster, it))
-        };
-        let is_kept_whole = self.is_zero_or_max()
-            && order.state == OrderState::Confirmed
-            && self.members.iter().any(must_stay);
+        let is_kept_whole =
+            order.state == OrderState::Confirmed && self.must_stay_whole(scope.cluster);
+
         if !order.is_bought() || is_kept_whole {
             return;
         }
@@ -94,6 +99,15 @@ impl NodeGroupState {
             }
         }
         self.note(scope.ctx, ScalingEventKind::GivenBack, given_back);
+    }
+
+    /// A cloud that has only whole groups may end all nodes with one.
+    pub fn must_stay_whole(&self, cluster: &ClusterState) -> bool {
+        let must_stay = |name: &Name| {
+            self.is_part_of_size(cluster, name)
+                && (cluster.node_id(name)).is_some_and(|it| is_in_use(cluster, it))
+        };
+        self.is_zero_or_max() && self.members.iter().any(must_stay)
     }
 
     fn close_order(&mut self, NodeGroupScope { ctx, .. }: &mut NodeGroupScope<'_>, order: &Order) {

@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::hash::Hasher;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::NodeGroupScope;
-use super::consensus::{Sample, consensus};
+use super::consensus::{Sample, consensus, is_extended};
 use super::state::NodeGroupState;
-use super::template::is_extended;
+
 use crate::engine::cluster_state::ClusterState;
 use crate::model::{
     HOSTNAME_LABEL, LearnedTemplate, Lifecycle, Name, NodeId, NodeSpec, NodeTemplate, NodeView,
@@ -16,6 +17,10 @@ use crate::model::{
 
 /// Enough to outvote two odd nodes, and few enough to follow a new image soon.
 const SAMPLES: usize = 5;
+
+/// What keeps a group from being bought also keeps it from being corrected. After it has been empty for
+/// this long, that is put to the test by one more order.
+const DOUBT_AFTER: Duration = Duration::from_secs(6 * 3600);
 
 /// Taints that tell a node's state, and nothing of the next node.
 const STATE_TAINT_PREFIXES: [&str; 7] = [
@@ -56,7 +61,37 @@ impl NodeGroupState {
             self.samples = samples;
             learned = Arc::new(consensus(&self.described, &learned, &self.samples));
         }
+        self.empty_since = (self.members.is_empty()).then(|| self.empty_since.unwrap_or(ctx.now));
+        if (self.empty_since.take_if(|it| *it + DOUBT_AFTER <= ctx.now)).is_some() {
+            learned = Arc::new(self.without_doubtful(&learned));
+        }
         self.learned = Some(learned).filter(|it| it.nodes > 0 || it.since > Time::default());
+    }
+
+    /// Without all that one node alone has shown, and without what keeps pods off whatever their size.
+    fn without_doubtful(&mut self, learned: &LearnedTemplate) -> LearnedTemplate {
+        let blank = LearnedTemplate {
+            spec_digest: learned.spec_digest.clone(),
+            provider_digest: learned.provider_digest.clone(),
+            since: learned.since,
+            ..LearnedTemplate::default()
+        };
+        if learned.nodes < 2 {
+            return blank;
+        }
+        self.samples.clear();
+        let mut kept = LearnedTemplate {
+            missing_features: blank.missing_features,
+            ..learned.clone()
+        };
+        (kept.template.taints).retain(|it| self.described.taints.contains(it));
+        let labels = learned
+            .template
+            .labels
+            .iter()
+            .chain(self.described.labels.iter());
+        kept.template.labels = labels.cloned().collect();
+        kept
     }
 
     /// Takes what the nodes of an order that has timed out do not show as not coming.
@@ -143,6 +178,7 @@ impl NodeGroupState {
             taints,
             slices: cluster.devices().template_of(&node.name),
             extra_overhead: overhead.iter().filter(|(_, amount)| *amount > 0).collect(),
+            missing_features: node.missing_features,
             attach_limits: limits
                 .map(|(driver, limit)| (driver.as_str(), (*limit).into()))
                 .collect(),

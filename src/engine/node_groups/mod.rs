@@ -173,9 +173,11 @@ impl NodeGroups {
                 .for_each(|it| scope.drop_upcoming(it));
             let members = old.members.iter().filter_map(|name| cluster.node_id(name));
             members.for_each(|node| ctx.tell(Change::NodeOutdated(node)));
+            self.nodes.groups.remove(name);
             ctx.emit(Effect::Forget(old.spec.uid));
         }
         if let Some(spec) = spec {
+            self.nodes.groups.insert(name.clone());
             let group = self.groups.entry(name.clone()).or_default();
             if group.spec.generation != spec.generation {
                 group.calls.start_over();

@@ -27,6 +27,8 @@ pub struct NodeIndex {
     by_provider_id: Map<Name, Name>,
     members: Map<Name, OrderedSet<Name>>,
     unready: Set<NodeId>,
+    /// The groups that exist. A node may carry the label of one that has been renamed.
+    pub groups: Set<Name>,
 }
 
 impl NodeIndex {
@@ -51,7 +53,11 @@ impl NodeIndex {
     pub fn outsiders(&self) -> impl Iterator<Item = &NodeState> {
         self.states
             .values()
-            .filter(|it| it.group.is_none() && it.provider_id.is_some())
+            .filter(|it| !self.exists(it.group.as_ref()) && it.provider_id.is_some())
+    }
+
+    fn exists(&self, group: Option<&Name>) -> bool {
+        group.is_some_and(|it| self.groups.contains(it))
     }
 
     /// In no order.
@@ -73,7 +79,7 @@ impl NodeIndex {
     /// Makes a node a member unless it has a group, and returns it if so.
     pub fn adopt(&mut self, name: &Name, group: &Name) -> Option<NodeId> {
         let id = *self.ids.get(name)?;
-        self.get(id)?.group.is_none().then(|| {
+        (!self.exists(self.get(id)?.group.as_ref())).then(|| {
             self.set_group(id, Some(group.clone()));
             id
         })
@@ -100,7 +106,9 @@ impl NodeIndex {
         }
         (self.by_provider_id).extend(node.provider_id.clone().map(|it| (it, node.name.clone())));
         let before = state.group.clone();
-        let after = node.marks.group.clone().or(before.clone());
+        let is_stale = self.exists(before.as_ref()) && !self.exists(node.marks.group.as_ref());
+        let label = node.marks.group.clone().filter(|_| !is_stale);
+        let after = label.or(before.clone());
         if before != after {
             self.set_group(id, after.clone());
         }

@@ -1,6 +1,7 @@
 //! Makes orders part of a group's target, and fails those that will not be delivered.
 
 use super::NodeGroupScope;
+use super::call_state::USUAL_LISTING_LAG;
 use super::order::{Order, OrderOwner, OrderState, OrderedNode};
 use super::state::NodeGroupState;
 use crate::engine::effect::ScalingEventKind;
@@ -113,9 +114,18 @@ impl NodeGroupState {
             .as_ref()
             .and_then(|it| it.stockout.clone());
         let is_news = !std::mem::replace(&mut self.had_stockout, stockout.is_some());
+        // A stockout that was there before an order says nothing of it until the list is newer.
+        let has_waited = self.orders.iter().any(|it| {
+            it.state == OrderState::Confirmed
+                && it.is_bought()
+                && it.unfilled() > 0
+                && self.calls.answered_at
+                    >= Some(it.placed_at + self.hazards().listing_lag.max(USUAL_LISTING_LAG))
+        });
         let stockout = stockout
-            .filter(|_| is_news)
+            .filter(|_| is_news || has_waited)
             .map(|why| format!("the cloud has no machine for it: {why}"));
+
         if let Some(cause) = failure.or(stockout)
             && let Some(newest) =
                 (self.orders.iter()).rposition(|it| it.is_bought() && it.unfilled() > 0)

@@ -101,14 +101,11 @@ impl NodeGroupState {
                 self.instance(name)
                     .is_some_and(|instance| ids.contains(&instance.id))
             };
-            self.removed.extend(
-                self.removing
-                    .keys()
-                    .filter(is_done)
-                    .cloned()
-                    .collect::<Vec<_>>(),
-            );
-            self.removing.retain(|name, _| !self.removed.contains(name));
+            let done = self.removing.keys().filter(is_done);
+            let done = Vec::from_iter(done.map(|name| (name.clone(), scope.ctx.now)));
+            self.removed.extend(done);
+            self.removing
+                .retain(|name, _| !self.removed.contains_key(name));
         }
         self.calls.last_change = Some(change);
     }

@@ -80,6 +80,7 @@ impl NodeGroupState {
             self.take_delivery(scope);
             self.fail_orders(scope);
             self.give_back_unwanted(scope);
+            self.repeat_ignored_removals(scope.ctx);
             self.remove_spare_nodes(scope);
             self.expect_foreign_nodes(scope);
             let dead = self.repair(scope);

@@ -3,17 +3,20 @@
 use std::time::Duration;
 
 use super::NodeGroupScope;
-use super::order::OrderState;
+use super::order::{Order, OrderState};
 use super::state::{NodeGroupState, Removal};
 use crate::engine::cluster_state::ClusterState;
 use crate::engine::context::Ctx;
 use crate::engine::effect::ScalingEventKind;
-use crate::model::{Instance, Name, NodeSpec, Time};
+use crate::model::{Instance, InstanceState, Name, NodeSpec, Time};
 
 /// Another scheduler may have chosen the node just before the taint, and its binding takes a moment.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(2);
 /// A removal keeps the group from growing, so it does not wait for its taint forever.
 const TAINT_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Longer than any provider's list is old. A machine that is part of the size after this was not deleted.
+const DELETION_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Whether the node has nothing but DaemonSet and mirror pods, no hold, and no exemption. An
 /// administrator who has cordoned a node has a use for it.
@@ -48,7 +51,7 @@ impl NodeGroupState {
         let mut idle = Vec::from_iter(staying.iter().filter_map(idle_since));
         idle.sort();
         let all_idle = idle.len() == staying.len() && self.orders.is_empty() && idle.len() <= spare;
-        let (is_whole, after) = (self.is_zero_or_max(), self.spec.scale_down_after);
+        let (is_whole, after) = (self.shrinks_only_whole(), self.spec.scale_down_after);
         let mut is_due = |(since, _): &(Time, Name)| self.is_due(ctx, *since + after);
         if is_whole && !(all_idle && idle.last().is_some_and(&mut is_due)) {
             return;
@@ -65,6 +68,43 @@ impl NodeGroupState {
         self.move_target(-1);
     }
 
+    /// After a restart, an old list may show a machine that the last process had deleted. Its node is
+    /// known by the taint, and by the size having no room for it.
+    pub fn recall_removed(&mut self, scope: &NodeGroupScope<'_>) {
+        let ordered = self.ordered_names();
+        let is_tainted = |name: &&Name| {
+            !ordered.contains(*name)
+                && self.is_staying(name)
+                && (scope.cluster.find(name))
+                    .is_some_and(|(id, it)| it.spec.marks.removing && !scope.cluster.has_work(id))
+        };
+        let staying = self.members.iter().filter(|it| self.is_staying(it)).count() as u32;
+        let awaited: u32 = self.orders.iter().map(Order::unfilled).sum();
+        if !self.hazards().listing_lag.is_zero() && staying + awaited > self.committed() {
+            let tainted = self.members.iter().filter(is_tainted);
+            let tainted = Vec::from_iter(tainted.map(|name| (name.clone(), scope.ctx.now)));
+            self.removed.extend(tainted);
+        }
+    }
+
+    /// Removes again the nodes whose machines the provider agreed to delete, and has kept.
+    pub fn repeat_ignored_removals(&mut self, ctx: &Ctx) {
+        let is_kept = |(name, at): &(&Name, &Time)| {
+            **at + DELETION_TIMEOUT <= ctx.now
+                && (self.instance(name)).is_some_and(|it| it.state != InstanceState::Deleting)
+        };
+        let kept = self.removed.iter().filter(is_kept);
+        let kept = Vec::from_iter(kept.map(|(name, _)| name.clone()));
+        let spare = self.surplus().saturating_sub(self.removing.len() as u32);
+        if self.calls.just_looked() && self.live_instances().count() as u32 <= self.size() {
+            for name in kept.into_iter().take(spare as usize) {
+                self.removed.swap_remove(&name);
+                self.removing.insert(name, Removal::new(ctx.now));
+                self.calls.last_change = None;
+            }
+        }
+    }
+
     /// Ends the removals that are done, and calls off those whose node has found work.
     pub fn follow_removals(&mut self, scope: &mut NodeGroupScope<'_>) {
         if self.calls.is_changing() {
@@ -79,7 +119,7 @@ impl NodeGroupState {
             let has_instance =
                 |node| self.live_instance(&name).is_some() || self.may_be_unlisted(node);
             if node.is_none_or(|node| self.calls.just_looked() && !has_instance(node)) {
-                self.removed.insert(name);
+                self.removed.entry(name).or_insert(scope.ctx.now);
                 continue;
             }
             let deadline = removal.begun_at + TAINT_TIMEOUT;
@@ -90,7 +130,7 @@ impl NodeGroupState {
             }
             self.removing.insert(name, removal);
         }
-        if self.is_zero_or_max() && !called_off.is_empty() {
+        if self.shrinks_only_whole() && !called_off.is_empty() {
             called_off = self.removing.keys().cloned().collect();
         }
         (called_off.iter()).for_each(|name| self.call_off_removal(scope, name));
@@ -148,7 +188,7 @@ impl NodeGroupState {
             (scope.cluster.find(name)).is_some_and(|it| self.may_be_unlisted(it.1.spec))
         };
         ripe.retain(|(name, _)| !is_unlisted(name));
-        if self.is_zero_or_max() && ripe.len() < self.removing.len() {
+        if self.shrinks_only_whole() && ripe.len() < self.removing.len() {
             return Vec::new();
         }
         if (ripe.iter()).any(|(name, _)| self.live_instance(name).is_none()) {

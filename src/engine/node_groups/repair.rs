@@ -12,7 +12,7 @@ use crate::model::{Condition, Name, Time};
 const MOST_UNREADY_PERCENT: usize = 45;
 
 impl NodeGroupState {
-    /// Returns how many dead nodes stay only because the provider would fall below its own minimum.
+    /// Returns how many dead or stuck machines stay only because the provider would fall below its own minimum.
     pub fn repair(&mut self, scope: &mut NodeGroupScope<'_>) -> u32 {
         let unready = Vec::from_iter(self.members.iter().filter_map(|name| {
             let since = self.unready_since(scope, scope.nodes.named(name)?)?;
@@ -57,7 +57,10 @@ impl NodeGroupState {
         let spare = kept.min(self.committed()).saturating_sub(floor);
         let blocked = dead.split_off(dead.len().min(spare as usize)).len() as u32;
         let is_sure = stuck > 0 && self.calls.just_looked() && self.knows_unregistered(scope);
-        let stuck = stuck.min(spare - dead.len() as u32) * u32::from(is_sure);
+        let stuck = stuck * u32::from(is_sure);
+        let blocked = blocked + stuck.saturating_sub(spare - dead.len() as u32);
+        let stuck = stuck.min(spare - dead.len() as u32);
+
         if (stuck > 0 || !dead.is_empty()) && self.open_target() {
             self.note(scope.ctx, replaced("stayed not Ready"), dead.len() as u32);
             self.note(scope.ctx, replaced("never registered"), stuck);

@@ -55,6 +55,9 @@ pub struct NodeGroupState {
     pub short_deliveries: (u32, Time),
     /// Whether the stored scaling record has been taken up, which needs an answer from the provider.
     pub resumed: bool,
+    pub resumed_at: Time,
+    /// Since when it has had no node.
+    pub empty_since: Option<Time>,
 
     /// Its nodes as of the latest reconcile.
     pub members: OrderedSet<Name>,
@@ -69,8 +72,8 @@ pub struct NodeGroupState {
     pub target: Option<u32>,
     pub orders: Vec<Order>,
     pub removing: OrderedMap<Name, Removal>,
-    /// Members that the provider has agreed to delete.
-    pub removed: Set<Name>,
+    /// Members that the provider has agreed to delete, each with when.
+    pub removed: OrderedMap<Name, Time>,
     /// Whether the group is being created for the open orders, and is destroyed if none is delivered.
     pub created: bool,
     pub backoff: Option<OrderBackoff>,
@@ -128,6 +131,10 @@ impl NodeGroupState {
                 .is_some_and(|it| it.zero_or_max)
     }
 
+    pub fn shrinks_only_whole(&self) -> bool {
+        self.is_zero_or_max() || self.hazards().removes_only_all
+    }
+
     pub fn hazards(&self) -> ProviderHazards {
         self.provider_status
             .as_ref()
@@ -151,7 +158,7 @@ impl NodeGroupState {
         !lag.is_zero()
             && self.calls.answered_at < Some(node.created + lag)
             && self.instance(&node.name).is_none()
-            && !self.removed.contains(&node.name)
+            && !self.removed.contains_key(&node.name)
     }
 
     pub fn instances(&self) -> &[Instance] {
@@ -173,7 +180,7 @@ impl NodeGroupState {
     /// The node's instance, if that is part of the provider's size.
     pub fn live_instance(&self, node: &Name) -> Option<&Instance> {
         self.instance(node).filter(|instance| {
-            instance.state != InstanceState::Deleting && !self.removed.contains(node)
+            instance.state != InstanceState::Deleting && !self.removed.contains_key(node)
         })
     }
 

@@ -7,7 +7,7 @@ use super::NodeGroupScope;
 use super::removal::is_removable;
 use super::state::NodeGroupState;
 use crate::engine::effect::ScalingEventKind;
-use crate::model::{Instance, InstanceState, Name, ProviderChange, Set};
+use crate::model::{Instance, InstanceState, Name, ProviderChange, Set, canonical_id};
 
 impl NodeGroupState {
     /// Gives back what costs least to lose: failed instances, then size without instances, then instances
@@ -67,6 +67,10 @@ impl NodeGroupState {
         if surplus == 0 || self.calls.is_changing() {
             return;
         }
+        if self.must_stay_whole(scope.cluster) {
+            self.target = self.target.max(Some(self.size()));
+            return self.condemned.clear();
+        }
         let present = (self.members.iter()).filter(|it| self.is_part_of_size(scope.cluster, it));
         let wanted = self.target.unwrap_or(0).saturating_sub(self.awaited());
         let excess = surplus.min((present.clone().count() as u32).saturating_sub(wanted));
@@ -106,13 +110,11 @@ impl NodeGroupState {
         let has_gone = |name| {
             self.instance(name)
                 .is_some_and(|it| it.state == InstanceState::Deleting)
-                || self.removed.contains(name)
+                || self.removed.contains_key(name)
         };
         let could_be_unlisted = |name: &Name| {
             let node = scope.cluster.find(name);
-            node.is_some_and(|(id, node)| {
-                self.may_be_unlisted(node.spec) && !scope.cluster.is_idle(id)
-            })
+            node.is_some_and(|(_, node)| self.may_be_unlisted(node.spec))
         };
         !hazards.decrease_may_end_instance
             || (self.target == Some(0)
@@ -138,7 +140,7 @@ impl NodeGroupState {
                 .cluster
                 .find(name)
                 .filter(|_| self.instance(name).is_none());
-            node.is_some_and(|(id, node)| node.spec.ready && scope.cluster.has_work(id))
+            node.is_some_and(|(id, _)| scope.cluster.has_lasting_work(id))
         };
         if self.unregistered().next().is_none() || self.members.iter().any(is_unmatched) {
             return Vec::new();
@@ -147,9 +149,9 @@ impl NodeGroupState {
             .nodes
             .outsiders()
             .filter_map(|it| it.provider_id.as_ref());
-        let outsiders = Set::from_iter(outsiders.map(|id| likeness(id)));
+        let outsiders = Set::from_iter(outsiders.map(|id| canonical_id(id)));
         let is_certain = |it: &&Instance| {
-            (it.provider_id.as_ref()).is_none_or(|id| !outsiders.contains(&likeness(id)))
+            (it.provider_id.as_ref()).is_none_or(|id| !outsiders.contains(&canonical_id(id)))
         };
         self.unregistered().filter(is_certain).collect()
     }
@@ -158,14 +160,4 @@ impl NodeGroupState {
 fn remove<'a>(instances: impl Iterator<Item = &'a Instance>) -> Option<ProviderChange> {
     let instances = Vec::from_iter(instances.cloned());
     (!instances.is_empty()).then_some(ProviderChange::Remove { instances })
-}
-
-/// A provider and a kubelet may spell one ID with other capitals, or another prefix. A short last
-/// segment is only an index within a group.
-fn likeness(provider_id: &str) -> String {
-    let last = provider_id
-        .rsplit('/')
-        .next()
-        .filter(|last| last.len() >= 8);
-    last.unwrap_or(provider_id).to_lowercase()
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::consensus::is_extended;
 use super::state::NodeGroupState;
 use crate::model::{
     Amount, NODE_GROUP_LABEL, Name, NodeSpec, NodeTemplate, NodeView, PODS, Shape, Taint, Time,
@@ -26,11 +27,6 @@ const STARTUP_TAINTS: [&str; 4] = [
     "node.cloudprovider.kubernetes.io/uninitialized",
     "node.cluster.x-k8s.io/uninitialized",
 ];
-
-/// Device plugins publish these, some time after the node is Ready.
-pub fn is_extended(resource: &str) -> bool {
-    resource.contains('/')
-}
 
 impl NodeGroupState {
     pub fn provider_template(&self) -> Option<&NodeTemplate> {
@@ -85,6 +81,7 @@ impl NodeGroupState {
             attach_limits: learned
                 .map(|it| it.attach_limits.clone())
                 .unwrap_or_default(),
+            missing_features: learned.map(|it| it.missing_features).unwrap_or_default(),
             ..NodeSpec::default()
         };
         let mut built = framework.template_node(node, template.slices.clone(), daemons);

@@ -5,8 +5,8 @@ use crate::engine::cluster_state::{ClusterState, PriorityClasses};
 use crate::engine::context::{Change, Ctx, Timer};
 use crate::engine::leaving_room::LeavingRoom;
 use crate::model::{
-    Acceptor, BookingId, Condition, Ending, HoldId, HoldKind, Name, OrderedMap, OrderedSet, Origin,
-    Provisioned, Request, RequestClass, RequestReport, Set, ShapeRef, Time, Uid,
+    Acceptor, Amount, BookingId, Condition, Ending, HoldId, HoldKind, Name, OrderedMap, OrderedSet,
+    Origin, Provisioned, Request, RequestClass, RequestReport, Resources, Set, ShapeRef, Time, Uid,
 };
 use crate::planner::Unmet;
 
@@ -85,6 +85,8 @@ pub struct Booking {
     pub provisioned_at: Option<Time>,
     /// When it first had a hold, while it has one.
     pub(super) held_since: Option<Time>,
+    /// What consumers that are smaller than their template have not taken of their places.
+    pub(super) left_over: Resources,
     /// Since when it has waited for nodes to replace room that it had.
     pub(super) lost_at: Option<Time>,
     /// While it waits for terminating pods.
@@ -129,6 +131,7 @@ impl Booking {
                 .filter(|_| status.condition.reason == messages::BEING_REPLACED),
             leaving_room: None,
             held_since: None,
+            left_over: Resources::default(),
             promised: status.holds || status.condition.reason == messages::BEING_REPLACED,
             bought: messages::implies_purchase(&status),
             ended: stored.ended.clone(),
@@ -187,13 +190,24 @@ impl Booking {
         self.sets.iter().map(of).min().unwrap_or(0)
     }
 
-    /// For a request that has run out or been deleted. It counts if most of its room is still held.
-    pub(super) fn tell_if_unused(&self, ctx: &mut Ctx) {
-        let is_unused = 2 * self.holds.len() > self.sum(|set| set.count) as usize;
-        if let Some(since) = self
-            .held_since
-            .filter(|_| is_unused && self.request.origin == Origin::User)
-        {
+    /// For a request that holds no more. It counts if most of some resource was never taken, unless the
+    /// request has failed.
+    pub(super) fn tell_if_unused(&mut self, ctx: &mut Ctx) {
+        let Some(since) = self.held_since.take() else {
+            return;
+        };
+        let (mut all, mut unused) = (Resources::default(), self.left_over.clone());
+        for set in &self.sets {
+            let mut each = set.shape.requests.clone();
+            each.set("claims", set.shape.needs.len() as Amount);
+            all.add_times(&each, set.count.into());
+            unused.add_times(&each, set.held.into());
+        }
+        let has_failed = matches!(self.ended, Some((Ending::Failed, _)));
+        let is_unused = unused
+            .iter()
+            .any(|(name, amount)| 2 * amount > all.get(name));
+        if is_unused && !has_failed && self.request.origin == Origin::User {
             ctx.tell(Change::HoldUnused(
                 self.request.key.namespace.clone(),
                 HoldKind::Booking,

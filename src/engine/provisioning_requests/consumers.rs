@@ -85,19 +85,31 @@ impl ProvisioningRequests {
 
     /// A member is bound, which consumes the room that it was lent; or it is not, which returns it.
     pub fn end_loan(&mut self, member: &Uid, bound: bool) {
+        let consumer =
+            (self.consumed_by.get(member)).and_then(|it| self.consumers.get(it)?.get(member));
+        let shape = consumer.map(|it| it.shape.clone());
         if let Some((id, set)) = self.loans.remove(member)
             && let Some(booking) = self.change(id)
         {
             booking.sets[set].lent -= 1;
             if bound {
-                booking.sets[set].consumed += 1;
-                booking.counted.insert(member.clone());
+                booking.consume(set, member, shape.as_ref());
             }
         }
     }
 }
 
 impl Booking {
+    fn consume(&mut self, set: usize, pod: &Uid, shape: Option<&ShapeRef>) {
+        self.counted.insert(pod.clone());
+        self.sets[set].consumed += 1;
+        if let Some(shape) = shape {
+            let booked = self.sets[set].shape.requests.iter();
+            let left =
+                booked.map(|(name, amount)| (name, (amount - shape.requests.get(name)).max(0)));
+            self.left_over += &left.collect();
+        }
+    }
     /// Shrinks it for a consumer that was bound without a loan, as another scheduler's are.
     pub(super) fn follow_consumer(
         &mut self,
@@ -126,8 +138,7 @@ impl Booking {
         else {
             return;
         };
-        self.counted.insert(pod.clone());
-        self.sets[set].consumed += 1;
+        self.consume(set, pod, Some(&consumer.shape));
         let anywhere = self.holds.iter().rev().map(|(hold, set)| (*hold, *set));
         let hold = here.into_iter().chain(anywhere).find(|(_, of)| *of == set);
         if let Some((hold, _)) = hold.filter(|_| self.sets[set].held > self.sets[set].remaining()) {

@@ -60,9 +60,6 @@ impl ProvisioningRequests {
         let patience = scope.replace_within;
         if booking.is_open() {
             if let Some((ending, condition)) = booking.due_ending(ctx, problem.as_ref(), patience) {
-                if ending == Ending::BookingExpired {
-                    booking.tell_if_unused(ctx);
-                }
                 booking.end(ending, condition);
             } else if let Some(condition) = problem {
                 booking.status = messages::unprovisioned(condition);
@@ -87,6 +84,7 @@ impl ProvisioningRequests {
             }
         }
         if !booking.is_open() {
+            booking.tell_if_unused(ctx);
             booking.close(ctx, cluster);
         }
         booking.report(ctx, cluster);
@@ -206,7 +204,11 @@ impl Booking {
         };
         let usable = self.holds.keys().copied().filter(is_usable).collect();
         let before = std::mem::replace(&mut self.usable, usable);
-        self.held_since = (!self.holds.is_empty()).then(|| self.held_since.unwrap_or(ctx.now));
+        if self.sum(|set| set.remaining() + set.lent) == 0 {
+            self.tell_if_unused(ctx);
+        }
+        let has_room = self.sum(|set| set.held + set.lent) > 0;
+        self.held_since = has_room.then(|| self.held_since.unwrap_or(ctx.now));
         if self.sum(BookedSet::missing) > 0 {
             // Unless it has had its cycle, and nothing has changed.
             if std::mem::take(&mut self.retry) || self.queue_state == QueueState::Out {

@@ -26,6 +26,7 @@ impl Engine {
             Timer::Retry(id) => ctx.retry(id),
             Timer::Rebind(pod) => self.binder.resend(pod),
             Timer::Rediagnose => self.scheduler.rediagnose(ctx, &self.queue),
+            Timer::ReconsiderBuying => self.scheduler.reconsider_buying(ctx, &self.queue),
             Timer::Nomination(id) => self.nominator.retry(ctx, id),
             Timer::PostFilter => self.with_scheduler(|it, with| it.retry_resolvable(with)),
             Timer::NodeGroup(name) => self.node_groups.mark_dirty(name),

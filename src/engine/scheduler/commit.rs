@@ -53,19 +53,23 @@ impl Scheduler {
                     with.ctx.retry(placement.gang);
                 }
                 placements.retain(|placement| !placement.members.is_empty());
+                let mut jobs = Vec::new();
                 for Placement { gang, later, .. } in
                     placements.iter().filter(|it| !it.later.is_empty())
                 {
                     let job = with
                         .stages
                         .begin(with.ctx, with.cluster, with.gangs, *gang, later);
-                    job.into_iter().for_each(|job| with.keep_within_limits(job));
+                    jobs.extend(job);
                 }
                 with.binder.assume(with.ctx, with.gangs, &placements);
                 let members = placements.iter().flat_map(|it| &it.members);
                 let later = placements.iter().map(|it| it.later.len()).sum();
                 with.requests
                     .lend(&booked, members.map(|(pod, _)| pod), later);
+                // Only now, or room that a booking has passed on would count twice.
+                jobs.into_iter()
+                    .for_each(|job| with.keep_within_limits(job));
             }
             Action::Preempt(mut nomination, preemptor) => {
                 let held = Vec::from_iter(

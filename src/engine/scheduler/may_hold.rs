@@ -1,12 +1,12 @@
 //! Whether a namespace may hold room for pods that do not exist: by its caps, its quotas and its record.
 
 use super::Components;
+use crate::engine::gangs::{Gang, State};
 use crate::engine::messages::condition;
 use crate::engine::provisioning_requests::Booking;
 use crate::engine::resource_quotas::HeldPods;
 use crate::engine::stages::{LaterPods, StagedJob};
-
-use crate::model::{BookingId, Condition, GangId, HoldKind, Name, Origin, Set};
+use crate::model::{BookingId, Condition, GangId, HoldKind, Map, Name, Origin, Set};
 
 /// Who asks to hold room.
 #[derive(Clone, Copy, PartialEq)]
@@ -76,6 +76,7 @@ impl Components<'_> {
                 shape: &set.shape,
                 count: set.remaining(),
                 priority_class: classes.or_default(set.priority_class.as_ref()),
+                priority: classes.of_template(set.priority_class.as_ref()),
                 is_new: is_new(booking),
                 may_exist: true,
             }));
@@ -102,19 +103,34 @@ impl Components<'_> {
             started.map(|it| (it.gang, &it.wanted, asking == Asking::LaterPodsOf(it.gang))),
         );
         for (gang, later, is_new) in jobs {
+            let (gang, mut pending) = (self.gangs.get(gang), Map::default());
+            let is_starting = gang.is_some_and(|it| counted.contains(&it.id));
             held.extend(later.pods.iter().filter(|it| it.round == 0).map(|pods| {
                 let own =
                     (pods.template.as_ref()).and_then(|it| it.template.priority_class.as_ref());
+                let class = own.or_else(|| gang?.priority_class());
+                // A stage is wanted until it is placed, and the quota counts its pods once they exist.
+                let exist = pending.entry(&pods.group).or_insert_with(|| {
+                    let stage = gang.and_then(|it| self.gangs.beside(it, &pods.group));
+                    let is_counted =
+                        |it: &&Gang| !is_starting || gang.is_some_and(|own| own.id != it.id);
+                    stage
+                        .filter(is_counted)
+                        .map_or(0, |it| it.members.count(State::Pending))
+                });
+                let existing = pods.count.min(*exist);
+                *exist -= existing;
                 HeldPods {
                     shape: &pods.shape,
-                    count: pods.count,
-                    priority_class: classes
-                        .or_default(own.or_else(|| self.gangs.get(gang)?.priority_class())),
+                    count: pods.count - existing,
+                    priority_class: classes.or_default(class),
+                    priority: classes.of_template(class),
                     is_new,
                     may_exist: false,
                 }
             }));
         }
+
         let (quota, resource) = self.quotas.exceeded_by(namespace, held)?;
         Some(format!(
             "ResourceQuota {quota} has too little {resource} left for the pods that are yet to be created"

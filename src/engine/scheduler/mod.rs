@@ -60,6 +60,8 @@ pub struct Scheduler {
     lapsed: Map<GangId, reserve::Lapsed>,
     /// The shapes that are being requeued for as long as any node at all can take them.
     requeuing_anywhere: OrderedSet<ShapeRef>,
+    /// The shapes whose terms may now allow a node that is yet to be bought.
+    may_buy_now: OrderedSet<ShapeRef>,
     is_rediagnosis_due: bool,
     is_plugin_retry_due: bool,
 }

@@ -31,7 +31,7 @@ impl Scheduler {
                 let gathered = with.gangs.set_gathered(id, Vec::new());
                 (gathered.into_iter()).for_each(|hold| with.cluster.release(hold, None));
                 with.queue.remove(id);
-                with.count_if_unused(id);
+                with.count_if_abandoned(id);
                 self.stop_waiting(with, id);
                 if let Some(gang) = with.gangs.get(id) {
                     with.devices.release_kept(with.ctx, with.gangs, gang);

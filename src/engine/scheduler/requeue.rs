@@ -106,6 +106,12 @@ impl Scheduler {
             }
         }
         for (shape, by_own_kind) in helped {
+            if !with.node_groups.options().is_empty() {
+                if self.may_buy_now.is_empty() {
+                    (with.ctx).set_timer(with.ctx.now + REDIAGNOSE_AFTER, Timer::ReconsiderBuying);
+                }
+                self.may_buy_now.insert(shape.clone());
+            }
             // Booked room is no room to the queue, so the gangs that it is for are retried here.
             let has_booked_room = |id: &Schedulable| {
                 let gang = id.gang().and_then(|id| with.gangs.get(id));
@@ -132,6 +138,12 @@ impl Scheduler {
         if let Some(node) = planner.best_node(&trial, &shape) {
             with.queue.requeue_shape(&shape, node, from_the_first);
             self.requeuing_anywhere.insert(shape);
+        }
+    }
+
+    pub fn reconsider_buying(&mut self, ctx: &mut Ctx, queue: &SchedulingQueue) {
+        for shape in std::mem::take(&mut self.may_buy_now) {
+            queue.waiting_for(&shape).for_each(|id| ctx.retry(id));
         }
     }
 

@@ -8,7 +8,7 @@ use super::occupied_room::Search;
 use super::{Components, FindRoom, Scheduler};
 use crate::engine::gangs::{Gang, QueueEntry};
 use crate::engine::nominator::{Nomination, Purpose};
-use crate::model::{Backoff, OrderedSet, Time, Uid};
+use crate::model::{Backoff, HoldKind, OrderedSet, Time, Uid};
 use crate::planner::GangSet;
 
 /// The pause after a lapse is the timeout, doubled for each earlier lapse up to this many times as long.
@@ -80,6 +80,10 @@ impl Scheduler {
     ) -> bool {
         (self.reserves_from(with, gang, entry)).is_some_and(|from| from <= with.ctx.now)
             && gang.needs_pending()
+            && !(with.gangs.namespace_of(gang)).is_some_and(|it| {
+                with.unused
+                    .is_overdrawn(with.ctx, &it, HoldKind::Reservation)
+            })
             && !with.scale_up.is_provisioning(gang.id)
             && !with.awaits_named_request(gang)
             && !is_behind_a_reservation(with, gang, entry)

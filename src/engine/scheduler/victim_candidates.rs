@@ -9,7 +9,7 @@ use crate::engine::evictor::RunningPod;
 use crate::engine::gangs::{Gang, Member, State};
 use crate::engine::nominator::Purpose;
 use crate::model::{GangId, Map, OrderedMap, OrderedSet, Set, Time, Uid};
-use crate::planner::{CandidateClaim, Victim, VictimCandidates};
+use crate::planner::{CandidateClaim, CandidateGang, Victim, VictimCandidates};
 
 #[derive(Default)]
 pub struct Candidates {
@@ -93,12 +93,8 @@ impl Candidates {
                         continue;
                     };
                     // One that was marked before a restart is taken again, rather than another.
-                    victim.priority = match (pod.marked, pod.ambient) {
-                        (true, _) => i32::MIN,
-                        // A node's own pods go last, whatever their priority.
-                        (false, true) => cycle.entry.queued.priority - 1,
-                        (false, false) => priority,
-                    };
+                    victim.priority = if pod.marked { i32::MIN } else { priority };
+
                     victim.budgets = (with.evictor.budgets_of(with.cluster, uid, pod))
                         .map(|budget| budgets.insert_full(&budget.key, budget.allowed).0)
                         .collect();
@@ -144,10 +140,13 @@ impl Candidates {
             .gangs(with.gangs)
             .find_map(|it| with.gangs.namespace_of(it));
         let held = with.held_members_yielding_to(namespace.as_ref(), cycle.entry.queued.priority);
+        let mut by_pre_bind = OrderedMap::<_, Vec<usize>>::default();
         for (member, priority) in held.filter(|(it, _)| !own.contains(&it.gang)) {
             let Some(hold) = member.hold.and_then(|it| with.cluster.hold(it)) else {
                 continue;
             };
+            let fellows = by_pre_bind.entry(with.binder.pre_bind_of(&member.pod.uid));
+            fellows.or_default().push(self.candidates.victims.len());
             self.held.push(member.pod.uid.clone());
             self.candidates.victims.push(Victim {
                 node: hold.node,
@@ -160,6 +159,15 @@ impl Candidates {
                 task: None,
                 budgets: Vec::new(),
                 claims: Vec::new(),
+            });
+        }
+        // One that gives way frees the room of all.
+        let VictimCandidates { victims, gangs, .. } = &mut self.candidates;
+        for members in by_pre_bind.into_values().filter(|it| it.len() > 1) {
+            (members.iter()).for_each(|at| victims[*at].gang = Some(gangs.len()));
+            gangs.push(CandidateGang {
+                spare: 0,
+                casualties: members.into(),
             });
         }
     }

@@ -10,7 +10,7 @@ use crate::engine::gangs::{Gang, Member, State};
 use crate::engine::nominator::Nomination;
 use crate::engine::provisioning_requests::Booking;
 use crate::model::{
-    GangId, HoldId, HoldKind, Holder, Name, Occupant, SYSTEM_CRITICAL, Shape, Trial,
+    GangId, HoldId, HoldKind, Holder, Name, Occupant, SYSTEM_CRITICAL, Shape, Time, Trial,
 };
 
 /// Each gives way whole, or else counts as the second occupant in place of the first.
@@ -67,8 +67,12 @@ impl Components<'_> {
                 .min()?;
             let holder = (&member.pod.key.namespace, own);
             // A member that completes a half-bound start goes before all other work.
-            let completes_start =
-                gang.members.count(State::Bound) > 0 && !gang.run.is_whole() && !gang.is_basic();
+            let completes_start = gang.has(State::Bound)
+                && gang.run.has_bound()
+                && !(gang.run.is_whole() || gang.is_basic())
+                && (self.gangs.rollback_deadline(self.ctx, gang))
+                    .is_none_or(|end| self.ctx.now < end);
+
             (!completes_start && self.outranks((namespace, priority), HoldKind::PreBind, holder))
                 .then_some((member, own))
         })
@@ -160,6 +164,22 @@ impl Components<'_> {
             Some(_) => self.stages.displace(self.cluster, id),
             None => {}
         }
+    }
+
+    /// For a gang that no longer waits. A new one would otherwise escape the pause after a lapse.
+    pub(super) fn count_if_abandoned(&mut self, gang: GangId) {
+        if let Some(it) = self.nominator.of(gang).filter(|it| !it.is_preemption()) {
+            let timeout = self.ctx.settings.reserve_timeout.as_millis();
+            let last_gain = Time(
+                it.deadline
+                    .0
+                    .saturating_sub(timeout.try_into().unwrap_or(i64::MAX)),
+            );
+            let (namespace, since) = (it.namespace.clone(), last_gain);
+
+            (self.ctx).tell(Change::HoldUnused(namespace, HoldKind::Reservation, since));
+        }
+        self.count_if_unused(gang);
     }
 
     /// For a nomination that ends, or is planned anew, without its gang having got the room.

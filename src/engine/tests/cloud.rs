@@ -40,6 +40,7 @@ pub struct Cloud {
     /// From Ready to its GPUs, and to its labels.
     pub gpus_after: Duration,
     pub labels_after: Duration,
+    pub ignores_deletions: bool,
     /// Whether its nodes come without the node-group label.
     pub unlabelled: bool,
     /// What its nodes really have, where that is not the template less the kubelet's 1% of CPU and memory.
@@ -79,6 +80,7 @@ impl Cloud {
             hazards: ProviderHazards {
                 listing_lag: LISTING_LAG,
                 decrease_may_end_instance: true,
+                removes_only_all: false,
                 repeat_after: LATE_BY + Duration::from_secs(5),
             },
             labels_after: Duration::from_secs(20),
@@ -138,6 +140,7 @@ impl Cloud {
                 self.grow(to.saturating_sub(size));
             }
             ProviderChange::Shrink { .. } if self.ignores_decreases => {}
+            ProviderChange::Remove { .. } if self.ignores_deletions => {}
             ProviderChange::Shrink { to } if self.hazards.decrease_may_end_instance => {
                 self.size = size.min(*to);
                 let excess = self.machines.len().saturating_sub(self.size as usize);
@@ -221,10 +224,17 @@ impl Cloud {
         if is_ready != node.ready {
             (node.ready, node.ready_changed) = (is_ready, Some(changed));
         }
-        node.taints.retain(|it| *it != UNREACHABLE);
+        let not_ready = Taint::no_schedule("node.kubernetes.io/not-ready");
+        node.taints
+            .retain(|it| *it != UNREACHABLE && *it != not_ready);
+        node.taints
+            .extend((!is_ready && died.is_none()).then_some(not_ready));
         node.taints.extend(died.map(|_| UNREACHABLE));
         let odd = self.odd.iter().find(|(name, _)| *name == node.name);
         node.allocatable = odd.map_or_else(|| self.amounts(template), |it| it.1.clone());
+        node.missing_features = (self.delivers.as_ref())
+            .map(|it| it.missing_features)
+            .unwrap_or_default();
         if now < ready_at + self.gpus_after {
             node.allocatable.set(GPU, 0);
         }
@@ -281,6 +291,10 @@ impl World {
                 assert!(
                     cloud.size > cloud.min_size || cloud.min_size == 0,
                     "{name} is at its provider's minimum"
+                );
+                assert!(
+                    !cloud.hazards.removes_only_all || instances.len() == cloud.machines.len(),
+                    "{name} cannot remove a part of its machines"
                 );
                 for instance in instances {
                     self.check_may_end(name, &instance.id);

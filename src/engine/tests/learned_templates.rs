@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::market::{SCALE_DOWN_AFTER, TIMEOUT};
 use super::world::World;
-use crate::model::{CPU, MEMORY, NodeSpec, Shape, Taint};
+use crate::model::{CPU, MEMORY, NodeFeatures, NodeSpec, Shape, Taint};
 use crate::planner::tests::builders::{GPU, device, labels, node, shape};
 
 const A_WHILE: Duration = Duration::from_secs(200);
@@ -247,4 +247,30 @@ fn devices_that_only_real_nodes_show_can_be_bought_for() {
     (0..6).for_each(|index| world.add_pod_with_claim(&format!("p{index}")));
     world.wait(Duration::from_secs(5));
     assert_eq!((world.bound("p"), world.cloud("a").bought), (2, 2));
+}
+
+#[test]
+fn what_closed_a_group_is_tried_again_after_six_empty_hours() {
+    let tainted = NodeSpec {
+        taints: vec![Taint::no_schedule("gpu")],
+        ..node("", &[(GPU, 8)])
+    };
+    let outdated = NodeSpec {
+        missing_features: NodeFeatures::BIND_MOUNT_OPTIONS,
+        ..node("", &[(GPU, 8)])
+    };
+    for delivers in [tainted, outdated] {
+        let mut world = World::with_node_group(9);
+        world.cloud("a").delivers = Some(delivers);
+        let choosy = Shape {
+            features: NodeFeatures::BIND_MOUNT_OPTIONS,
+            ..shape(&[(GPU, 8)])
+        };
+        (["p0", "p1"].iter()).for_each(|name| world.add_pod_with(name, choosy.clone(), |_| {}));
+        world.wait(Duration::from_secs(5 * 3600));
+        assert_eq!((world.cloud("a").bought, world.cloud("a").size), (2, 0));
+        world.cloud("a").delivers = None;
+        world.wait(Duration::from_secs(2 * 3600));
+        assert_eq!((world.cloud("a").bought, world.bound("p")), (4, 2));
+    }
 }

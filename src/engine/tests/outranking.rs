@@ -208,21 +208,23 @@ fn a_namespace_that_does_so_with_ever_new_pods_gives_way_to_its_equals() {
 }
 
 #[test]
-fn a_tenants_pod_is_a_victim_whatever_it_says_it_is_but_the_last() {
-    for (namespace, is_evicted) in [("ns", true), ("kube-system", false)] {
+fn a_tenants_pod_is_a_victim_whatever_it_says_it_is_but_the_last_of_its_equals() {
+    for (namespace, work, victims) in [
+        ("ns", 5, &["mirror", "work"][..]),
+        ("ns", 0, &["work", "mirror"]),
+        ("kube-system", 5, &["work"]),
+    ] {
         let mut world = World::with_nodes(2);
         run_on_n0(&mut world, "mirror", |pod| {
             (pod.ambient, pod.is_mirror, pod.key.namespace) = (true, true, namespace.into());
         });
-        add_at(&mut world, "work", 5);
-        world.run();
-        add_at(&mut world, "urgent0", 10);
-        assert_eq!(
-            (world.bound("urgent"), world.evicted.as_slice()),
-            (1, &["work".to_string()][..])
-        );
-        add_at(&mut world, "urgent1", 10);
-        assert_eq!(world.bound("urgent"), 1 + usize::from(is_evicted));
+        add_at(&mut world, "work", work);
+        for name in ["urgent0", "urgent1"] {
+            world.run();
+            add_at(&mut world, name, 10);
+        }
+        assert_eq!(world.bound("urgent"), victims.len());
+        assert_eq!(world.evicted, victims);
     }
 }
 
@@ -254,4 +256,59 @@ fn a_pod_that_takes_very_long_to_exit_is_passed_over_or_else_hurried() {
         world.delete_pod("slow");
         assert_eq!((world.bound("urgent"), world.evicted.len()), (2, 2));
     }
+}
+
+#[test]
+fn a_member_that_a_tenant_binds_itself_makes_no_start_half_bound() {
+    for waited in [SECOND, VOLUME_TIMEOUT + SECOND] {
+        let mut world = World::with_storage(&["a1"]);
+        world.add_gang_with_volumes("low", 1, "disk");
+        world.edit_group("low", |group| group.min_count = 2);
+        world.add_pod_with("low-tiny", shape(&[]), |pod| pod.node = Some("a1".into()));
+        world.wait(waited);
+        add_at(&mut world, "urgent", 1);
+        world.wait(SECOND);
+        assert_eq!(world.bound("urgent"), 1, "{waited:?}");
+    }
+}
+
+#[test]
+fn neither_a_finalizer_nor_a_tiny_consumer_makes_a_booking_used() {
+    for by_consumer in [false, true] {
+        let mut world = serving(World::with_nodes(1));
+        for _ in 0..3 {
+            world.add_request("r", 1);
+            world.wait(BOOKING_DURATION - SECOND);
+            if by_consumer {
+                world.add_pod_with("tiny", shape(&[]), |pod| {
+                    (pod.node, pod.request) = (Some("n0".into()), Some("r".into()))
+                });
+                world.run();
+                world.delete_pod("tiny");
+            } else {
+                let mut request = world.market.requests["r"].clone();
+                request.deleting = true;
+                world.put_request(request);
+                world.run();
+            }
+            world.delete_request("r");
+            world.wait(SECOND);
+        }
+        world.add_request("r", 1);
+        assert_eq!(world.progress("r"), "TooManyUnusedBookings");
+    }
+}
+
+#[test]
+fn a_waiting_gang_that_gives_way_spares_the_pods_that_run() {
+    let mut world = World::with_storage(&["a1", "a2", "a3"]);
+    add_at(&mut world, "work", -1);
+    world.run();
+    world.add_gang_with_volumes("low", 2, "disk");
+    world.run();
+    world.add_group("urgent", 2);
+    (0..2).for_each(|index| add_at(&mut world, &format!("urgent-{index}"), 1));
+    world.wait(SECOND);
+    assert_eq!(world.bound("urgent"), 2);
+    assert_eq!(world.evicted, [""; 0]);
 }

@@ -158,3 +158,14 @@ fn a_job_neither_buys_nor_holds_for_later_pods_that_the_quota_would_refuse() {
         (2, &[Name::from("StageRoomReleased")][..])
     );
 }
+
+#[test]
+fn a_gated_pod_that_the_quota_does_not_count_pays_for_no_place() {
+    let mut world = World::with_node_group(9);
+    set_quota(&mut world, GPU, [0, 0], |_| {});
+    world.add_pod_with("decoy", shape(&[(GPU, 8)]), |pod| {
+        pod.gates = vec!["own".into()]
+    });
+    world.add_request("r", 1);
+    assert_eq!(world.progress("r"), EXCEEDED);
+}

@@ -208,3 +208,15 @@ fn lost_room_that_no_group_replaces_in_time_ends_the_request_so_that_kueue_retri
     world.wait(A_WHILE);
     assert!(world.market.clouds.values().all(|cloud| cloud.size == 0));
 }
+
+#[test]
+fn a_stuck_machine_at_the_providers_minimum_is_replaced_too() {
+    let mut world = World::with_busy_nodes(1, 3);
+    let cloud = world.cloud("a");
+    (cloud.size, cloud.min_size, cloud.silent) = (2, 2, vec!["a.2".into()]);
+    world.wait(TIMEOUT + 4 * A_WHILE);
+    assert_eq!(
+        (world.cloud("a").size, world.node_names()),
+        (2, vec!["a.1", "a.3"])
+    );
+}

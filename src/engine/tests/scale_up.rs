@@ -321,6 +321,7 @@ fn binding_a_batch_reports_its_request_once_for_each_burst() {
         let allocatable = world.market.groups["a"].template.allocatable.clone();
         world.put_node(NodeSpec {
             ready: true,
+            taints: Vec::new(),
             allocatable,
             ..node
         });

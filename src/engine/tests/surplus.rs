@@ -189,3 +189,46 @@ fn a_raised_limit_applies_at_once() {
         ("CapacityIsOrdered", 2)
     );
 }
+
+#[test]
+fn a_deletion_that_was_accepted_and_not_done_is_repeated() {
+    let mut world = World::with_busy_nodes(2, 4);
+    world.cloud("a").ignores_deletions = true;
+    let pod = world.pods.keys().next_back().unwrap().clone();
+    world.delete_pod(&pod);
+    world.wait(SCALE_DOWN_AFTER + A_WHILE);
+    assert_eq!(world.cloud("a").size, 2);
+    world.cloud("a").ignores_deletions = false;
+    world.wait(5 * A_WHILE);
+    assert_eq!(
+        (world.cloud("a").size, world.node_names()),
+        (1, vec!["a.1"])
+    );
+}
+
+#[test]
+fn a_pool_that_cannot_choose_is_scaled_down_only_whole() {
+    let mut world = World::with_busy_nodes(2, 4);
+    world.cloud("a").hazards.removes_only_all = true;
+    for (pod, size) in Vec::from_iter(world.pods.keys().cloned())
+        .iter()
+        .zip([2, 0])
+    {
+        world.delete_pod(pod);
+        world.wait(SCALE_DOWN_AFTER + A_WHILE);
+        assert_eq!(world.cloud("a").size, size);
+    }
+}
+
+#[test]
+fn a_renamed_group_takes_over_its_nodes() {
+    let mut world = World::with_busy_nodes(2, 4);
+    for mut node in Vec::from_iter(world.nodes.values().cloned()) {
+        node.marks.group = Some("old".into());
+        world.nodes.insert(node.name.to_string(), node);
+    }
+    world.restart();
+    world.wait(2 * TIMEOUT);
+    let groups = Vec::from_iter(world.nodes.values().map(|it| it.marks.group.as_deref()));
+    assert_eq!((groups, world.health("a")), (vec![Some("a"); 2], ""));
+}

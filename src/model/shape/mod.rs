@@ -10,11 +10,9 @@ use std::sync::Arc;
 pub use plugin_state::{Class, ExtenderResult, PluginState};
 
 use super::{
-    AffinityInfo, Amount, HostPort, ImageId, Labels, Map, Mounts, Name, Need, NodeSpec, NodeTerm,
-    Operator, Presence, Resources, Taint, Toleration, VolumeNeed,
+    AffinityInfo, Amount, HOSTNAME_LABEL, HostPort, ImageId, Labels, Map, Mounts, Name, Need,
+    NodeSpec, NodeTerm, Operator, Presence, Resources, Taint, Toleration, VolumeNeed,
 };
-
-pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Shape {

@@ -267,6 +267,7 @@ impl View {
                 Duration::ZERO
             },
             decrease_may_end_instance: true,
+            removes_only_all: !self.honours_marks(),
             repeat_after: Duration::ZERO,
         }
     }

@@ -1,13 +1,12 @@
 //! Lowering a size, in the way that works on the server at hand.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::listing::Listing;
+use super::listing::{Deleted, Listing};
 use super::messages::{DeleteNodesRequest, ResizeRequest};
 use super::nodes::bare_node;
 use super::server::Server;
-use crate::model::{Name, ProviderError};
+use crate::model::ProviderError;
 use crate::providers::changes::must_shrink;
 use crate::providers::errors::{refused, unknown};
 
@@ -21,7 +20,7 @@ const PAUSES_BEFORE_READING: [Duration; 3] = [
 pub async fn shrink(
     server: &Server,
     id: &str,
-    deleted: &mut BTreeSet<Name>,
+    deleted: &mut Deleted,
     mut listing: Listing,
     to: u32,
 ) -> Result<(), ProviderError> {
@@ -77,7 +76,7 @@ async fn lower(
 async fn read_lowered(
     server: &Server,
     id: &str,
-    deleted: &mut BTreeSet<Name>,
+    deleted: &mut Deleted,
     size: u32,
 ) -> Result<Listing, ProviderError> {
     for pause in PAUSES_BEFORE_READING {

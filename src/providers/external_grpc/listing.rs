@@ -1,11 +1,20 @@
 //! A group's size and instances, as a server reports them and as they really are.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::messages::{self, GroupRequest};
 use super::server::Server;
 use crate::model::{Instance, InstanceState, Name, ProviderError, ProviderStatus};
 use crate::providers::errors::refused;
+
+/// An instance that is listed after this, and that the size has room for, was not deleted.
+const DELETION_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// The instances that the server agreed to delete, each with when.
+pub type Deleted = BTreeMap<Name, Instant>;
 
 /// What a server lists for a part of the size that has no instance.
 pub struct Placeholder {
@@ -21,11 +30,11 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// `deleted` are the instances that the server agreed to delete. Those that have gone leave it.
+    /// Instances that have gone leave `deleted`.
     pub async fn read(
         server: &Server,
         id: &str,
-        deleted: &mut BTreeSet<Name>,
+        deleted: &mut Deleted,
     ) -> Result<Self, ProviderError> {
         let request = || GroupRequest { id: id.into() };
         let (groups, size, nodes) = tokio::join!(
@@ -48,13 +57,17 @@ impl Listing {
             },
             placeholders: Vec::new(),
         };
-        let listed = nodes?.instances.into_iter().map(instance);
+        let listed = Vec::from_iter(nodes?.instances.into_iter().map(instance));
+        let has_room_for_all = listed.len() <= listing.status.size as usize;
         let was_deleted = std::mem::take(deleted);
         for mut instance in listed {
-            if was_deleted.contains(&instance.id) {
+            if let Some(at) = was_deleted.get(&instance.id)
+                && !(has_room_for_all && at.elapsed() >= DELETION_TIMEOUT)
+            {
                 instance.state = InstanceState::Deleting;
-                deleted.insert(instance.id.clone());
+                deleted.insert(instance.id.clone(), *at);
             }
+
             listing.add(instance);
         }
         // A placeholder can outlast the size that it stood for.

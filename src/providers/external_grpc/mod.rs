@@ -10,7 +10,7 @@ mod messages;
 mod nodes;
 mod server;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use futures::future::try_join_all;
 use kube::Client;
 
 use self::description::Description;
-use self::listing::Listing;
+use self::listing::{Deleted, Listing};
 use self::messages::{DeleteNodesRequest, ResizeRequest};
 use self::nodes::Nodes;
 use self::server::Server;
@@ -28,7 +28,7 @@ use super::errors::refused;
 use super::{Provider, Settings};
 use crate::api::node_group::ExternalGrpc as Target;
 use crate::model::{
-    Instance, InstanceState, Name, ProviderChange, ProviderError, ProviderHazards, ProviderStatus,
+    Instance, InstanceState, ProviderChange, ProviderError, ProviderHazards, ProviderStatus,
 };
 
 const PARALLEL_READS: usize = 16;
@@ -51,7 +51,7 @@ pub(super) struct ExternalGrpc {
     server: Option<Server>,
     description: Description,
     /// Instances that the server agreed to delete and still lists. Not every server tells states.
-    deleted: BTreeSet<Name>,
+    deleted: Deleted,
 }
 
 #[async_trait]
@@ -69,6 +69,7 @@ impl Provider for ExternalGrpc {
             hazards: ProviderHazards {
                 listing_lag: LISTING_LAG,
                 decrease_may_end_instance: true,
+                removes_only_all: false,
                 repeat_after: self.timeout * TIMEOUTS_BEFORE_A_REPEAT,
             },
             template: described.template,
@@ -121,7 +122,7 @@ impl ExternalGrpc {
             nodes: Nodes::new(client, settings.api_timeout),
             server: None,
             description: Description::default(),
-            deleted: BTreeSet::new(),
+            deleted: Deleted::new(),
         })
     }
 
@@ -166,7 +167,11 @@ impl ExternalGrpc {
         }
         let id = self.id.clone();
         (server.call::<()>("NodeGroupDeleteNodes", DeleteNodesRequest { nodes, id })).await?;
-        self.deleted.extend(going.into_keys());
+        (self.deleted).extend(
+            going
+                .into_keys()
+                .map(|id| (id, tokio::time::Instant::now())),
+        );
         Ok(())
     }
 

@@ -4,6 +4,7 @@ mod absurd;
 mod failover;
 mod marks;
 mod neighbours;
+mod outranking;
 mod pools;
 mod server;
 mod soak;

@@ -54,3 +54,26 @@ fn each_pool_has_its_own_nodes_groups_requests_and_statuses() {
     }
     market.assert_no_node_is_shared();
 }
+
+#[test]
+fn an_instance_whose_selector_overlaps_a_running_ones_refuses() {
+    let mut cluster = Cluster::without_muster();
+    cluster.create_all(gpu_nodes(1));
+    let shared = cluster.list::<Node>().remove(0).metadata.name.unwrap();
+    cluster.kubectl(&["label", "node", &shared, "pool=blue"]);
+    cluster.start_muster(&["--scheduler-name=blue", "--node-selector=pool=blue"]);
+    cluster.create(pod("first").spec(json!({"schedulerName": "blue"})));
+    cluster.await_bound("first");
+
+    cluster.create(pod("second").spec(json!({"schedulerName": "rest"})));
+    cluster.spawn_muster(&["--scheduler-name=rest", "--node-selector=pool!=green"]);
+    assert!(!cluster.replica(1).await_exit().success());
+    assert_contains(
+        &cluster.replica(1).log(),
+        &format!("would both use node {shared}"),
+    );
+    assert_eq!(cluster.scheduled_condition("second"), None);
+
+    cluster.create(pod("third").spec(json!({"schedulerName": "blue"})));
+    cluster.await_bound("third");
+}

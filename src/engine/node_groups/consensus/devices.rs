@@ -109,6 +109,9 @@ fn anonymous(slice: &Slice) -> Slice {
             counters: device.counters.clone(),
             binding_conditions: device.binding_conditions.clone(),
             failure_conditions: device.failure_conditions.clone(),
+            binds_to_node: device.binds_to_node,
+            node_resources: device.node_resources.clone(),
+            skipped_operations: device.skipped_operations.clone(),
             ..Device::default()
         })
     });

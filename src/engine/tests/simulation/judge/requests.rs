@@ -155,6 +155,8 @@ impl Judge {
             Vec::from_iter(stay.map(|it| &it.shape))
         }));
         let wanted: Vec<&Shape> = vec![&template.shape; set.count as usize];
-        is_alone && most_that_fit(&nodes, &mut on, &wanted) == wanted.len()
+        // Counting resources says nothing of a pod that shuns others.
+        let has_terms = (template.shape.affinity.as_ref()).is_some_and(|it| it.terms.is_some());
+        is_alone && !has_terms && most_that_fit(&nodes, &mut on, &wanted) == wanted.len()
     }
 }
