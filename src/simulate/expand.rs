@@ -36,12 +36,19 @@ impl<'a> Batch<'a> {
             metadata: json!({}),
         }
     }
+
+    fn count(&self) -> u64 {
+        self.indexes.end - self.indexes.start
+    }
 }
 
-type Maker = for<'a> fn(&str, &'a Value) -> Vec<Batch<'a>>;
+/// `None` if the pods are so many that even their batches would use up the memory.
+type Maker = for<'a> fn(&str, &'a Value) -> Option<Vec<Batch<'a>>>;
 
 const MAKERS: [(&str, &str, Maker); 9] = [
-    ("batch", "Job", |name, spec| vec![job(name.into(), spec)]),
+    ("batch", "Job", |name, spec| {
+        Some(vec![job(name.into(), spec)])
+    }),
     ("apps", "Deployment", replicas),
     ("apps", "StatefulSet", replicas),
     ("jobset.x-k8s.io", "JobSet", job_set),
@@ -89,18 +96,20 @@ pub fn expand(store: &mut Store) -> Result<(), Error> {
     });
     for (owner, maker) in owners {
         let batches = maker(text(&owner.value["metadata"]["name"]), &owner.value["spec"]);
-        let counts = batches
-            .iter()
-            .map(|batch| batch.indexes.end - batch.indexes.start);
-        if counts.fold(0, u64::saturating_add) > MOST_PODS {
+        let Some(batches) = batches.filter(|all| are_few_enough(all.iter().map(Batch::count)))
+        else {
             let origin = &owner.origin;
             return Err(Error::Input(format!(
                 "{origin}: it has more than {MOST_PODS} pods"
             )));
-        }
+        };
         (batches.iter()).try_for_each(|batch| make_pods(store, &owner, batch))?;
     }
     Ok(())
+}
+
+fn are_few_enough(counts: impl IntoIterator<Item = u64>) -> bool {
+    counts.into_iter().fold(0, u64::saturating_add) <= MOST_PODS
 }
 
 /// Whether a Job that was saved from a cluster still has pods to run.
@@ -182,16 +191,22 @@ fn job(name: String, spec: &Value) -> Batch<'_> {
     }
 }
 
-fn replicas<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
-    vec![Batch::new(
+fn replicas<'a>(name: &str, spec: &'a Value) -> Option<Vec<Batch<'a>>> {
+    Some(vec![Batch::new(
         name,
         &spec["template"],
         or_one(&spec["replicas"]),
-    )]
+    )])
 }
 
-fn job_set<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
-    let jobs = items(&spec["replicatedJobs"]).flat_map(|replicated| {
+fn job_set<'a>(name: &str, spec: &'a Value) -> Option<Vec<Batch<'a>>> {
+    let pods = |replicated: &Value| {
+        or_one(&replicated["replicas"])
+            * job(String::new(), &replicated["template"]["spec"]).count()
+    };
+    are_few_enough(items(&spec["replicatedJobs"]).map(pods)).then_some(())?;
+    let with_pods = items(&spec["replicatedJobs"]).filter(|replicated| pods(replicated) > 0);
+    let jobs = with_pods.flat_map(|replicated| {
         let role = text(&replicated["name"]);
         (0..or_one(&replicated["replicas"])).map(move |index| {
             let mut batch = job(
@@ -207,17 +222,16 @@ fn job_set<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
             batch
         })
     });
-    // So many are refused already, and making them all would use up the memory first.
-    let jobs = jobs.filter(|batch| !batch.indexes.is_empty());
-    jobs.take(MOST_PODS as usize + 1).collect()
+    Some(jobs.collect())
 }
 
-fn leader_worker_set<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
+fn leader_worker_set<'a>(name: &str, spec: &'a Value) -> Option<Vec<Batch<'a>>> {
     let templates = &spec["leaderWorkerTemplate"];
     let (size, worker) = (
         or_one(&templates["size"]).max(1),
         &templates["workerTemplate"],
     );
+    are_few_enough([or_one(&spec["replicas"]) * size]).then_some(())?;
     let leader = templates.get("leaderTemplate").unwrap_or(worker);
     let replicas = (0..or_one(&spec["replicas"])).flat_map(|replica| {
         [(leader, 0..1), (worker, 1..size)].map(|(template, indexes)| Batch {
@@ -234,11 +248,11 @@ fn leader_worker_set<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
             }),
         })
     });
-    replicas.collect()
+    Some(replicas.collect())
 }
 
 /// Kubeflow's.
-fn roles<'a>(name: &str, specs: &'a Value) -> Vec<Batch<'a>> {
+fn roles<'a>(name: &str, specs: &'a Value) -> Option<Vec<Batch<'a>>> {
     let roles = specs.as_object().into_iter().flatten().map(|(role, spec)| {
         let role = role.to_lowercase();
         Batch {
@@ -253,10 +267,10 @@ fn roles<'a>(name: &str, specs: &'a Value) -> Vec<Batch<'a>> {
             )
         }
     });
-    roles.collect()
+    Some(roles.collect())
 }
 
-fn ray_cluster<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
+fn ray_cluster<'a>(name: &str, spec: &'a Value) -> Option<Vec<Batch<'a>>> {
     let labels = |kind, group| json!({"labels": {"ray.io/cluster": name, "ray.io/node-type": kind, "ray.io/group": group}});
     let head = Batch {
         metadata: labels("head", "headgroup"),
@@ -279,10 +293,10 @@ fn ray_cluster<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
             ..Batch::new(format!("{name}-{own}"), &group["template"], count)
         }
     });
-    std::iter::once(head).chain(workers).collect()
+    Some(std::iter::once(head).chain(workers).collect())
 }
 
-fn spark_application<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
+fn spark_application<'a>(name: &str, spec: &'a Value) -> Option<Vec<Batch<'a>>> {
     let roles = SparkApplicationSpec::deserialize(spec)
         .unwrap_or_default()
         .first_pods();
@@ -298,5 +312,5 @@ fn spark_application<'a>(name: &str, spec: &'a Value) -> Vec<Batch<'a>> {
             ..Batch::new(format!("{name}-{role}"), spec, count.into())
         }
     });
-    batches.into()
+    Some(batches.into())
 }

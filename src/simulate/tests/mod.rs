@@ -278,6 +278,20 @@ async fn bad_input_names_the_file_the_line_and_the_cause() {
 }
 
 #[tokio::test]
+async fn an_owner_of_too_many_groups_is_refused() {
+    let template = json!({"spec": {"containers": [{"name": "main", "image": "main"}]}});
+    let spec = json!({"replicas": 2_000_000_000, "leaderWorkerTemplate": {"size": 2, "workerTemplate": template}});
+    let set = object(
+        "leaderworkerset.x-k8s.io/v1",
+        "LeaderWorkerSet",
+        "serve",
+        json!({"spec": spec}),
+    );
+    let error = read(set.to_string()).await.unwrap_err();
+    assert!(error.ends_with("it has more than 500000 pods"), "{error}");
+}
+
+#[tokio::test]
 async fn a_gang_buys_all_that_it_lacks_or_says_what_forbids_it() {
     let with_maximum = async |max: u32| {
         let spec = json!({"maxSize": max, "template": {"allocatable": {"cpu": 8, GPU: 8}}, "provider": {"simulated": {}}});
