@@ -35,6 +35,9 @@ gpuResources:
 # How many steps the search for one gang of mixed pods may take before it gives up.
 searchBudget: 1000000
 
+# How many steps of work one scheduling cycle may take before its plan goes on in the background.
+cycleBudget: 200000
+
 capacity:
   # How to choose among node groups. Each expander breaks the ties of those before it.
   expanders: [Priority, LeastWaste, Price]

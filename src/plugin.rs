@@ -15,7 +15,7 @@ pub const MAX_SCORE: u32 = planner::TOP_SCORE;
 /// Filters and scores nodes.
 ///
 /// Answers are cached and reused for all pods of a class, so each must follow from the method's
-/// arguments alone. The methods run on the thread that plans, and must not block. A panic, or a score
+/// arguments alone. The methods run on the threads that plan, and must not block. A panic, or a score
 /// above [`MAX_SCORE`], counts as an error.
 pub trait Plugin: Send + Sync + 'static {
     /// Says all that the other methods need to know of the pod, or `None` to have no say about it.

@@ -39,6 +39,8 @@ pub enum Timer {
     NodeGroup(Name),
     Node(NodeId),
     ScaleUpDemands,
+    /// By its serial.
+    RetryDemand(u64),
     ResourceClaim(ObjectKey),
     VolumeClaim(ObjectKey),
     PreBind(PreBindId),
@@ -53,6 +55,8 @@ pub enum Timer {
     /// Wait no longer for the pod's owner to be seen.
     Owner(Uid),
     Stages(StagesId),
+    /// Only has the driver let the engine settle, for work that was put off.
+    Settle,
 }
 
 /// What a component tells those that it cannot call. `routing/changes.rs` says who hears of each.
@@ -60,6 +64,8 @@ pub enum Timer {
 pub enum Change {
     /// It deserves another scheduling cycle, even if nothing about it has changed.
     Retry(Schedulable),
+    /// The same for a scale-up demand, by its serial.
+    RetryDemand(u64),
     /// What its status should say may have changed.
     GangOutdated(GangId),
     /// The same for every gang that has found no room.

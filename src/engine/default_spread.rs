@@ -3,21 +3,30 @@
 //! All replicas get the same terms, so they still share one shape.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::context::{Ctx, Timer};
 use crate::model::{
     AffinityTerms, HOSTNAME_LABEL, Labels, Map, Name, ObjectKey, Operator, OrderedSet, Pod,
-    PodTerm, Requirement, Shape, Spread, replace_entry,
+    PodTerm, Requirement, Shape, Spread, Time, Uid, replace_entry,
 };
 
 /// Each node label, with its greatest skew.
 const CONSTRAINTS: [(&str, u32); 2] = [(HOSTNAME_LABEL, 3), ("topology.kubernetes.io/zone", 5)];
 
+/// So many pods are taken in again at a stretch.
+const BATCH: usize = 256;
+
 #[derive(Default)]
 pub struct DefaultSpread {
     /// The selectors of Services, by namespace and name.
     services: Map<Name, Map<Name, Labels>>,
-    /// The namespaces whose waiting pods may have other Services than when they were last taken in.
-    outdated: OrderedSet<Name>,
+    /// By namespace, the selectors that have come or gone since the waiting pods were last looked at.
+    changed: Map<Name, Vec<Labels>>,
+    /// The waiting pods that one of those selects.
+    outdated: OrderedSet<Uid>,
+    /// When the next of them may be taken in again.
+    next_batch: Time,
 }
 
 impl DefaultSpread {
@@ -34,15 +43,43 @@ impl DefaultSpread {
         selector: Option<Labels>,
     ) {
         let services = self.services.entry(namespace.clone()).or_default();
-        let has_changed = replace_entry(services, name, selector);
+        let old = services.get(&name).cloned();
+        let has_changed = replace_entry(services, name, selector.clone());
         if services.is_empty() {
             self.services.remove(&namespace);
         }
-        self.outdated.extend(has_changed.then_some(namespace));
+        if has_changed {
+            (self.changed.entry(namespace).or_default()).extend(old.into_iter().chain(selector));
+        }
     }
 
-    pub fn take_outdated(&mut self) -> OrderedSet<Name> {
-        std::mem::take(&mut self.outdated)
+    /// A batch of the `waiting` pods whose Services have changed. The spread is only a preference, so
+    /// the others can go by their old one until the timer that this sets.
+    pub fn take_outdated<'a>(
+        &mut self,
+        ctx: &mut Ctx,
+        waiting: impl Iterator<Item = &'a Pod>,
+    ) -> Vec<Uid> {
+        if !self.changed.is_empty() {
+            let changed = std::mem::take(&mut self.changed);
+            let is_outdated = |pod: &&Pod| {
+                (changed.get(&pod.key.namespace))
+                    .is_some_and(|all| all.len() > BATCH || all.iter().any(|it| selects(it, pod)))
+            };
+            (self.outdated).extend(waiting.filter(is_outdated).map(|pod| pod.uid.clone()));
+        }
+        if self.outdated.is_empty() || ctx.now < self.next_batch {
+            return Vec::new();
+        }
+        let batch = Vec::from_iter(
+            self.outdated
+                .drain(self.outdated.len().saturating_sub(BATCH)..),
+        );
+        if !self.outdated.is_empty() {
+            self.next_batch = ctx.now + Duration::from_millis(1);
+            ctx.set_timer(self.next_batch, Timer::Settle);
+        }
+        batch
     }
 
     /// The pod's terms with the default spread, if that applies. `of_owner` is its controller's selector.
@@ -60,10 +97,7 @@ impl DefaultSpread {
             .get(&pod.key.namespace)
             .into_iter()
             .flat_map(Map::values);
-        let selecting = services.filter(|it| {
-            it.iter()
-                .all(|(key, value)| pod.labels.get(key) == Some(value))
-        });
+        let selecting = services.filter(|it| selects(it, pod));
         let equal = |(key, value): &(Name, Name)| Requirement {
             key: key.clone(),
             operator: Operator::In(vec![value.clone()]),
@@ -102,6 +136,10 @@ impl DefaultSpread {
             ..own.cloned().unwrap_or_default()
         }))
     }
+}
+
+fn selects(selector: &Labels, pod: &Pod) -> bool {
+    (selector.iter()).all(|(key, value)| pod.labels.get(key) == Some(value))
 }
 
 #[cfg(test)]

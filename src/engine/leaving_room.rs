@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::cluster_state::ClusterState;
 use super::devices::Devices;
 use super::evictor::Evictor;
-use crate::model::{Occupant, OrderedMap, Time, Uid};
-use crate::planner::{Ask, ExpansionOption};
+use super::planning::{Planning, Question};
+use crate::model::{Occupant, OrderedMap, Set, Time, Trial, Uid};
+use crate::planner::{Ask, ExpansionOption, Planner};
 
 /// For so long any pod is waited for: most exit well before their grace period ends.
 const SHORT_PATIENCE: Duration = Duration::from_secs(120);
@@ -39,11 +40,13 @@ impl LeavingRoom {
         }
     }
 
-    /// If the pods would need fewer new nodes once the room is free, when to look again.
+    /// If the pods would need fewer new nodes once the room is free, when to look again. `None` also if
+    /// the cycle yields.
     pub fn is_worth_waiting_for(
         &mut self,
         now: Time,
         (cluster, evictor, devices): (&mut ClusterState, &Evictor, &Devices),
+        planning: &mut Planning,
         ask: &Ask,
         options: &[ExpansionOption],
     ) -> Option<Time> {
@@ -62,15 +65,19 @@ impl LeavingRoom {
         if leaving.is_empty() {
             return None;
         }
-        let mut nodes_without = |gone: Vec<Occupant>| {
-            let (planner, mut trial) = cluster.plan();
-            gone.into_iter().for_each(|it| trial.suppose(it, false));
-            let plan = planner.provision(&mut trial, ask, options);
-            plan.map_or(usize::MAX, |purchases| purchases.len())
-        };
+        let (planner, mut trial) = cluster.plan();
+        let saves_nodes = planning.ask(
+            (planner, &mut trial),
+            |planner, trial| saves_nodes(planner, trial, &leaving, ask, options),
+            || SavesNodes {
+                pods: self.pods.keys().cloned().collect(),
+                leaving: leaving.clone(),
+                ask: ask.clone(),
+                options: options.to_vec(),
+            },
+        )?;
         let next = (now + LOOK_AGAIN_AFTER).whole_seconds();
-        (nodes_without(leaving) < nodes_without(Vec::new()))
-            .then(|| self.pods.values().copied().fold(next, Time::min))
+        saves_nodes.then(|| self.pods.values().copied().fold(next, Time::min))
     }
 
     fn follow_pods(&mut self, now: Time, evictor: &Evictor) {
@@ -85,4 +92,41 @@ impl LeavingRoom {
         }
         self.pods.retain(|_, until| now < *until);
     }
+}
+
+struct SavesNodes {
+    pods: Set<Uid>,
+    leaving: Vec<Occupant>,
+    ask: Ask,
+    options: Vec<ExpansionOption>,
+}
+
+impl Question for SavesNodes {
+    type Answer = bool;
+
+    fn answer(&self, planner: &mut Planner, trial: &mut Trial<'_>) -> bool {
+        saves_nodes(planner, trial, &self.leaving, &self.ask, &self.options)
+    }
+
+    fn is_same(&self, earlier: &Self) -> bool {
+        self.ask == earlier.ask && self.pods.is_subset(&earlier.pods)
+    }
+}
+
+/// The trial stays as it was.
+fn saves_nodes(
+    planner: &mut Planner,
+    trial: &mut Trial<'_>,
+    leaving: &[Occupant],
+    ask: &Ask,
+    options: &[ExpansionOption],
+) -> bool {
+    let start = trial.checkpoint();
+    let mut nodes_without = |gone: &[Occupant]| {
+        gone.iter().for_each(|it| trial.suppose(it.clone(), false));
+        let plan = planner.provision(trial, ask, options);
+        trial.roll_back(start);
+        plan.map_or(usize::MAX, |purchases| purchases.len())
+    };
+    nodes_without(leaving) < nodes_without(&[])
 }

@@ -120,6 +120,10 @@ pub fn for_group(group: &str, wait: &Wait) -> Condition {
             },
             no_room(shortfall),
         ),
+        Wait::Planning => condition(
+            "Planning",
+            "Muster is still searching for a placement, which takes longer than most",
+        ),
         Wait::Preempting(0) => condition(
             PREEMPTING,
             "waiting for the devices of preempted pods to be freed",

@@ -1,8 +1,8 @@
 //! The scheduler as a synchronous state machine: events in, effects out, time as an input.
 //!
 //! A driver feeds [`Engine::handle`], calls [`Engine::attempt_next`] until it returns `None`, and
-//! carries out [`Engine::take_effects`]. Events only record facts and mark things dirty, so a burst of
-//! them costs one decision.
+//! carries out [`Engine::take_effects`] and [`Engine::take_planning_jobs`]. Events only record facts and
+//! mark things dirty, so a burst of them costs one decision.
 //!
 //! The engine is a set of components, each with private state. A component calls only those that come
 //! before it in [`Engine`], and reaches the others by a `Change`. [`Engine`] only routes and sequences.
@@ -29,6 +29,7 @@ mod node_groups;
 mod nominator;
 mod object;
 mod placement;
+mod planning;
 mod pre_bind;
 mod provisioning_requests;
 mod refusing_nodes;
@@ -51,6 +52,7 @@ use std::sync::Arc;
 pub use effect::*;
 pub use event::*;
 pub use object::*;
+pub use planning::{PlanningJob, PlanningResult};
 pub use scheduler::Attempt;
 pub use settings::{Provisioning, Settings};
 pub use snapshot::{CapacityGauges, ClusterSnapshot, GangSnapshot, IdleGpus};
@@ -63,6 +65,7 @@ pub struct Engine {
     ctx: context::Ctx,
     cluster: cluster_state::ClusterState,
     queue: scheduling_queue::SchedulingQueue,
+    planning: planning::Planning,
     gangs: gangs::Gangs,
     derived: derived_groups::DerivedGroups,
     quotas: resource_quotas::ResourceQuotas,
@@ -91,6 +94,7 @@ impl Engine {
             cluster: cluster_state::ClusterState::new(&settings),
             ctx: context::Ctx::new(settings, now),
             queue: Default::default(),
+            planning: Default::default(),
             gangs: Default::default(),
             derived: Default::default(),
             quotas: Default::default(),
@@ -135,18 +139,27 @@ impl Engine {
 
     /// Runs the next gang's scheduling cycle. `None` if none is ready, or enough bindings are under way.
     pub fn attempt_next(&mut self) -> Option<Attempt> {
+        let end = (self.planning.spent()).saturating_add(self.ctx.settings.planner.cycle_budget);
         loop {
             self.settle();
             let claim_writes = self.devices.writes_in_flight() + self.volumes.writes_in_flight();
             if !self.is_synced() || !self.binder.wants_more(claim_writes) {
                 return None;
             }
+            if (self.planning).forget_absent(&mut self.ctx, |id| self.queue.is_active(id)) {
+                self.route_changes();
+                continue;
+            }
+            self.queue.hold_back_after(self.planning.barrier());
             let id = (self.queue).pop(|shape, node| self.cluster.fits(shape, node))?;
             let attempt = self.with_scheduler(|scheduler, with| scheduler.schedule(with, id));
             // After the nominated nodes, which are what a restart finds the room by.
             self.evictor.send(&mut self.ctx);
             if attempt.is_some() {
                 return attempt;
+            }
+            if self.planning.spent() > end {
+                return Some(Attempt::PAUSE);
             }
         }
     }
@@ -165,6 +178,27 @@ impl Engine {
 
     pub fn take_extender_calls(&mut self) -> Vec<ExtenderCall> {
         self.extenders.take_calls()
+    }
+
+    /// The plans that are too long for a cycle. Each should run beside the engine, and there are never
+    /// more than three whose results are outstanding.
+    pub fn take_planning_jobs(&mut self) -> Vec<PlanningJob> {
+        self.planning.take_jobs()
+    }
+
+    pub fn planning_done(&mut self, result: PlanningResult) {
+        (self.planning).job_done(&mut self.ctx, self.cluster.planner(), result);
+        self.route_changes();
+    }
+
+    /// How many gangs, bookings and scale-up demands wait for a plan that is made in the background.
+    pub fn plans_in_background(&self) -> usize {
+        self.planning.waiting()
+    }
+
+    /// The steps of work that all scheduling cycles have taken, without the background's.
+    pub fn steps_taken(&self) -> u64 {
+        self.planning.spent()
     }
 
     /// Whether every watch has listed, so that decisions rest on the whole cluster.

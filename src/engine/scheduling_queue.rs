@@ -45,6 +45,8 @@ pub struct SchedulingQueue {
     requeuing: BTreeMap<(Position, u64), ShapeRef>,
     /// Each one's position, and the shapes that it waits for: none if it is active.
     entries: Map<Schedulable, (Position, Vec<ShapeRef>)>,
+    /// Nothing after this is taken out.
+    barrier: Option<Position>,
 }
 
 impl SchedulingQueue {
@@ -93,6 +95,10 @@ impl SchedulingQueue {
             alike.next = alike.next.and(alike.waiting.first().copied());
             (self.requeuing).extend(alike.next.map(|at| ((at, shape.id()), shape.clone())));
         }
+    }
+
+    pub fn hold_back_after(&mut self, barrier: Option<Position>) {
+        self.barrier = barrier;
     }
 
     pub fn is_active(&self, id: impl Into<Schedulable>) -> bool {
@@ -151,8 +157,9 @@ impl SchedulingQueue {
     /// Takes out the first that is active, or unschedulable with a reason to try again.
     pub fn pop(&mut self, fits: impl Fn(&Shape, NodeId) -> bool) -> Option<Schedulable> {
         let position = loop {
-            let active = self.active.first().copied();
-            let next = self.requeuing.first_key_value();
+            let is_open = |at: &Position| self.barrier.is_none_or(|barrier| *at <= barrier);
+            let active = self.active.first().copied().filter(is_open);
+            let next = (self.requeuing.first_key_value()).filter(|((at, _), _)| is_open(at));
             let next = next.filter(|((at, _), _)| active.is_none_or(|active| *at < active));
             let Some((&(at, _), shape)) = next else {
                 break active?;

@@ -77,7 +77,7 @@ impl Spread {
 }
 
 /// The labels of each namespace.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Namespaces {
     pub(super) labels: Map<Name, Labels>,
     pub(super) revision: u64,

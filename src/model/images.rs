@@ -71,7 +71,7 @@ impl Rounded {
 }
 
 /// How many nodes have each image. The figures move in steps, since each move alters every node's score.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ImageSpread {
     nodes: Rounded,
     holders: Map<ImageId, Rounded>,

@@ -18,7 +18,7 @@ struct Entry {
 ///
 /// Recording a change is O(1), the size never exceeds the number of nodes, and a reader that has
 /// fallen behind visits each changed node once.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Journal {
     entries: Vec<Entry>,
     newest: Option<NodeId>,
@@ -50,6 +50,10 @@ impl Journal {
         self.usage_changed(node);
         self.entries[node.0].spec_changed = self.version;
         self.spec_version = self.version;
+    }
+
+    pub fn has_same_spec(&self, node: NodeId, seen: Version) -> bool {
+        (self.entries.get(node.0)).is_some_and(|entry| entry.spec_changed <= seen)
     }
 
     /// Each node that changed after `seen`, and whether its spec did.

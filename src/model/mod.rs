@@ -40,7 +40,7 @@ mod writes;
 pub use affinity::{AffinityInfo, AffinityTerms, Namespaces, PodTerm, Presence, Spread};
 pub use backoff::Backoff;
 pub use budget::DisruptionBudget;
-pub use cluster::{Checkpoint, Cluster, NodeView, Occupant, Site, Trial, Usage};
+pub use cluster::{Checkpoint, Cluster, Move, NodeView, Occupant, Site, Trial, Usage};
 pub use collections::{Map, OrderedMap, OrderedSet, Set, Tally, replace_entry};
 pub use condition::Condition;
 pub use devices::*;

@@ -211,6 +211,8 @@ pub enum Wait {
         lagging: Option<Name>,
     },
     NoRoom(Shortfall),
+    /// Its plan takes more than one scheduling cycle, and is being worked out.
+    Planning,
     /// It has its places once so many pods have gone.
     Preempting(u32),
     EvictionRefused,

@@ -29,6 +29,9 @@ impl Planner {
                 Err(shortfall) => _ = refusal.get_or_insert(shortfall),
             }
             trial.roll_back(start);
+            if self.meter().is_exhausted() {
+                break;
+            }
         }
         refusal.map_or_else(|| self.plan_in_topology(trial, role), Err)
     }

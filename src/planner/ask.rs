@@ -1,22 +1,22 @@
 //! What a gang asks of the planner.
 
-use crate::model::{Map, ShapeRef};
+use crate::model::{Amount, Map, Resources, ShapeRef};
 
 /// Pending members of one shape.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Demand {
     pub shape: ShapeRef,
     pub count: u32,
 }
 
 /// So many of the placed members must have one of these shapes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Minimum {
     pub shapes: Vec<ShapeRef>,
     pub needed: u32,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ask {
     /// Each of a different shape.
     pub demands: Vec<Demand>,
@@ -68,6 +68,59 @@ impl Ask {
         (ask.demands.iter_mut()).for_each(|it| it.count = it.count.min(missing.useful(&it.shape)));
         ask.demands.retain(|demand| demand.count > 0);
         ask
+    }
+
+    /// What the needed members take at least, of the resources that no device can stand in for.
+    pub(super) fn least_requests(&self) -> Resources {
+        let mut names = Resources::default();
+        (self.demands.iter()).for_each(|it| names.raise_to(&it.shape.requests));
+        let needs = self.demands.iter().flat_map(|it| &it.shape.needs);
+        (needs.filter_map(|need| need.instead_of.as_ref())).for_each(|name| names.set(name, 0));
+        let least = |(name, _)| {
+            let mut requests = Vec::from_iter(
+                self.demands
+                    .iter()
+                    .map(|it| (it.shape.requests.get(name), it.count)),
+            );
+            requests.sort_unstable();
+            let mut left = self.needed;
+            let taken = requests.into_iter().map(|(request, count)| {
+                let taken = count.min(left);
+                left -= taken;
+                request * Amount::from(taken)
+            });
+            (name, taken.sum())
+        };
+        names.iter().map(least).collect()
+    }
+
+    /// Each way of meeting it with no member to spare. `None` if there are more than `most` to consider.
+    pub(super) fn exact_choices(&self, most: usize) -> Option<Vec<Self>> {
+        let mut choices = vec![(Vec::new(), Missing::of(self))];
+        for (at, Demand { shape, count }) in self.demands.iter().enumerate() {
+            let mut longer = Vec::new();
+            for (taken, missing) in &choices {
+                for count in (0..=missing.useful(shape).min(*count)).rev() {
+                    let mut missing = missing.clone();
+                    missing.place(shape, count);
+                    let later = self.demands[at + 1..]
+                        .iter()
+                        .map(|it| (&it.shape, it.count));
+                    if missing.reachable(later) < missing.total() {
+                        break;
+                    }
+                    (longer.len() < most && self.demands.len() <= most).then_some(())?;
+                    longer.push(([taken, &[(shape.clone(), count)][..]].concat(), missing));
+                }
+            }
+            choices = longer;
+        }
+        Some(
+            choices
+                .into_iter()
+                .map(|(taken, _)| Self::all(taken))
+                .collect(),
+        )
     }
 
     /// A bound on how many members can be placed, given one for each demand. It is below `needed`

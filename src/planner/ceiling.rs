@@ -44,11 +44,15 @@ impl Planner {
         if std::mem::replace(valid_for, now) != now || by_shape.len() >= MAX_SHAPES {
             by_shape.clear();
         }
-        *by_shape.entry(shape.clone()).or_insert_with(|| {
-            (cluster.nodes())
-                .map(|(_, node)| u64::from(self.framework.room_when_empty(shape, node)))
-                .sum::<u64>()
-                .min(volumes::total_when_empty(shape, cluster.storage()))
-        })
+        if let Some(known) = by_shape.get(shape) {
+            return *known;
+        }
+        let meter = &self.framework.meter;
+        let ceiling = (cluster.nodes().take_while(|_| !meter.is_exhausted()))
+            .map(|(_, node)| u64::from(self.framework.room_when_empty(shape, node)))
+            .sum::<u64>()
+            .min(volumes::total_when_empty(shape, cluster.storage()));
+        by_shape.extend((!meter.is_exhausted()).then(|| (shape.clone(), ceiling)));
+        ceiling
     }
 }

@@ -15,6 +15,8 @@ pub struct PlannerConfig {
     pub gpu_resources: Vec<Name>,
     /// How many steps the search for one mixed gang may take before it gives up.
     pub search_budget: u64,
+    /// How many steps of work one scheduling cycle may take before its plan goes on in the background.
+    pub cycle_budget: u64,
     pub capacity: Capacity,
     /// By namespace, with `*` for those that are not named.
     pub held_per_namespace: BTreeMap<Name, HeldLimits>,
@@ -178,6 +180,7 @@ impl Default for PlannerConfig {
             scoring: Scoring::default(),
             gpu_resources: gpus.map(Name::new_static).into(),
             search_budget: 1_000_000,
+            cycle_budget: 200_000,
             capacity: Capacity::default(),
             held_per_namespace: BTreeMap::new(),
             profiles: IgnoredAny,

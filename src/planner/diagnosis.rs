@@ -18,7 +18,7 @@ pub fn diagnose<'a>(
     among: impl Iterator<Item = NodeView<'a>>,
 ) -> Arc<Diagnosis> {
     let (mut nodes, mut tally) = (0, Tally::default());
-    for node in among.filter(is_real) {
+    for node in (among.filter(is_real)).take_while(|_| !framework.meter.is_exhausted()) {
         nodes += 1;
         framework.explain(shape, node, &mut |rejection| {
             tally.add(rejection);
@@ -62,7 +62,7 @@ impl Verdicts {
         most_common(nodes, counts.into_iter().collect())
     }
 
-    /// False if the nodes' answers are too various to keep.
+    /// False if the nodes' answers are too various to keep, or the budget has run out.
     fn catch_up(&mut self, framework: &Framework, cluster: &Cluster, shape: &Shape) -> bool {
         let mut verdict = Vec::new();
         for (id, _) in cluster.changes_since(self.seen) {
@@ -79,7 +79,7 @@ impl Verdicts {
             framework.explain(shape, node, &mut |rejection| verdict.push(rejection));
             let known = self.distinct.iter().position(|(own, _)| *own == verdict);
             let index = known.unwrap_or(self.distinct.len());
-            if index == MAX_VERDICTS {
+            if index == MAX_VERDICTS || framework.meter.is_exhausted() {
                 return false;
             }
             if known.is_none() {

@@ -8,10 +8,17 @@ use super::extension_points::{
     RoomFilter, Scorers,
 };
 use super::profiles::Profiles;
-use super::{Ask, Point, Timing};
+use super::{Ask, Meter, Point, Timing};
 use crate::model::{
     Blocker, Cluster, NodeId, NodeSpec, NodeView, Pod, Rejection, Shape, ShapeRef, Tally, Trial,
 };
+
+/// What placing a pod and taking it back cost, in steps of the meter.
+const RESERVE_STEPS: usize = 3;
+/// What looking for one claim's volume on one node costs.
+const VOLUME_STEPS: usize = 8;
+/// So many of a shape's terms and values make a step.
+const RULES_PER_STEP: usize = 8;
 
 /// The last look at a held place, just before each try at its Binding. A "no" gives the place up.
 pub trait HoldCheck: Send {
@@ -31,6 +38,7 @@ pub struct Framework {
     pub(super) scorers: Scorers,
     pub(super) profiles: Profiles,
     pub timing: Timing,
+    pub(super) meter: Meter,
     pub(super) reserves: Vec<Box<dyn Reserve>>,
     pub(super) permits: Vec<Box<dyn Permit>>,
     pub(super) hold_checks: Vec<Box<dyn HoldCheck>>,
@@ -72,12 +80,14 @@ impl Framework {
     }
 
     fn built_in_filter(&self, shape: &Shape, node: &NodeSpec) -> Result<(), Rejection> {
+        self.meter.spend(1 + shape.rule_count() / RULES_PER_STEP);
         self.node_filters
             .iter()
             .try_for_each(|plugin| plugin.check(shape, node))
     }
 
     pub fn room(&self, shape: &Shape, node: NodeView<'_>) -> u32 {
+        self.meter.spend(room_steps(shape));
         self.room_filters
             .iter()
             .map(|plugin| plugin.room(shape, node))
@@ -86,6 +96,10 @@ impl Framework {
     }
 
     pub fn total_room(&self, shape: &Shape, cluster: &Cluster) -> u64 {
+        for need in shape.volume_needs() {
+            self.meter
+                .spend(cluster.storage().free(&need.request).len() / 4);
+        }
         self.room_filters
             .iter()
             .map(|plugin| plugin.total_room(shape, cluster))
@@ -95,6 +109,7 @@ impl Framework {
 
     /// A bound on how many pods the node could take if all that is on it went away.
     pub fn room_when_empty(&self, shape: &Shape, node: NodeView<'_>) -> u32 {
+        self.meter.spend(room_steps(shape));
         let rooms = (self.room_filters.iter()).map(|plugin| plugin.room_when_empty(shape, node));
         let room = rooms.min().unwrap_or(u32::MAX);
         if room > 0 && self.filter(shape, node.spec).is_ok() {
@@ -150,6 +165,7 @@ impl Framework {
         } else {
             self.room(shape, node)
         };
+        self.meter.spend(room_steps(shape));
         for plugin in &self.room_filters {
             plugin.explain(shape, node, room, report);
         }
@@ -158,6 +174,7 @@ impl Framework {
     /// Why the node cannot take one more pod, if it cannot.
     pub fn first_rejection(&self, shape: &Shape, node: NodeView<'_>) -> Option<Rejection> {
         let mut first = self.filter(shape, node.spec).err();
+        self.meter.spend(2 * room_steps(shape));
         for plugin in &self.room_filters {
             plugin.explain(shape, node, 0, &mut |rejection| {
                 first = first.take().or(Some(rejection))
@@ -168,6 +185,7 @@ impl Framework {
 
     /// The weighted mean of all scores, from 0 to 1.
     pub fn score(&self, shape: &Shape, node: NodeView<'_>) -> f64 {
+        self.meter.spend(1 + shape.rule_count() / RULES_PER_STEP);
         match &shape.plugin_state {
             None => self.scorers.node(shape, node),
             Some(plugin_state) => self.profiles.score(plugin_state, shape, node),
@@ -201,12 +219,20 @@ impl Framework {
     /// Places one pod. If that fails, the trial is as it was.
     #[must_use]
     pub fn reserve(&self, trial: &mut Trial<'_>, shape: &ShapeRef, node: NodeId) -> bool {
-        let before = trial.checkpoint();
+        if !self.meter.allows(RESERVE_STEPS) {
+            return false;
+        }
+        let (before, wasted) = (trial.checkpoint(), trial.wasted_steps);
         let reserved = self.timing.of(Point::Reserve, || {
             self.reserves
                 .iter()
                 .all(|plugin| plugin.reserve(trial, shape, node))
         });
+        if !shape.volume_needs().is_empty() {
+            let sharers = usize::from(shape.shares_a_need()) * trial.volume_picks().len() / 4;
+            let wasted = (trial.wasted_steps - wasted) as usize;
+            self.meter.spend(room_steps(shape) + sharers + wasted);
+        }
         if !reserved {
             trial.roll_back(before);
         }
@@ -222,7 +248,8 @@ impl Framework {
         most: u32,
     ) -> u32 {
         let place = |_: &u32| {
-            trial.node(node).is_some_and(|view| self.fits(shape, view))
+            !self.meter.is_exhausted()
+                && trial.node(node).is_some_and(|view| self.fits(shape, view))
                 && self.reserve(trial, shape, node)
         };
         (0..most).take_while(place).count() as u32
@@ -239,4 +266,9 @@ impl Framework {
             .iter()
             .all(|plugin| plugin.allows(self, shape, node))
     }
+}
+
+/// Devices pay for themselves.
+fn room_steps(shape: &Shape) -> usize {
+    1 + shape.host_ports.len() / RULES_PER_STEP + VOLUME_STEPS * shape.volume_needs().len()
 }

@@ -12,6 +12,9 @@ const PROBES_PER_BUDGET: u64 = 20;
 impl Planner {
     /// Places the gang in the trial. On failure the trial is as it was.
     pub fn plan(&mut self, trial: &mut Trial<'_>, ask: &Ask) -> Result<(), Shortfall> {
+        if !self.meter().allows(1 + ask.demands.len() / 4) {
+            return Err(Shortfall::default());
+        }
         let start = trial.checkpoint();
         let outcome = self.plan_trusting_plugins(trial, ask);
         let mut plugin_states = ask
@@ -173,6 +176,9 @@ impl Planner {
     /// The best node that can take one more pod of a shape.
     pub fn best_node(&mut self, trial: &Trial<'_>, shape: &ShapeRef) -> Option<NodeId> {
         let ranking = self.rankings.of(&self.framework, trial, shape);
+        if self.framework.meter.is_exhausted() {
+            return None;
+        }
         let affinity = self.framework.affinity.get_mut();
         affinity.best(trial, shape, ranking, trial.scope.as_deref())
     }
@@ -180,7 +186,12 @@ impl Planner {
     /// The nodes with room, whatever the rules between pods say.
     pub(super) fn best_first(&mut self, trial: &Trial<'_>, shape: &ShapeRef) -> Vec<NodeId> {
         let ranking = self.rankings.of(&self.framework, trial, shape);
-        ranking.best_first(trial.scope.as_deref())
+        if self.framework.meter.is_exhausted() {
+            return Vec::new();
+        }
+        let nodes = ranking.best_first(trial.scope.as_deref());
+        self.framework.meter.spend(nodes.len() / 4);
+        nodes
     }
 
     fn place_in_turn(&mut self, trial: &mut Trial<'_>, demands: &mut [Demand], limit: u32) -> u32 {
@@ -197,6 +208,9 @@ impl Planner {
                 // The best node lacks devices or volumes, and would stay the best. Each node gets one
                 // try from here on.
                 for node in self.best_first(trial, shape) {
+                    if placed - before == most {
+                        break;
+                    }
                     placed +=
                         self.framework
                             .fill_node(trial, shape, node, most - (placed - before));
@@ -215,11 +229,17 @@ impl Planner {
             trial.gave_up = false;
             return Verdict::Impossible;
         }
+        if self.meter().is_exhausted() {
+            return Verdict::GaveUp;
+        }
         let budget = self.config.search_budget / if trial.probing { PROBES_PER_BUDGET } else { 1 };
         if self.is_entangled(trial, demands) {
             return self.search_with_affinity(trial, demands, Missing::of(ask), budget);
         }
+        let meter = self.meter().clone();
+        let steps = trial.scope.as_ref().map_or(trial.id_bound(), |it| it.len()) / 4;
         let items = (demands.iter_mut())
+            .take_while(|_| meter.allows(steps))
             .map(|Demand { shape, count }| {
                 let ranking = self.rankings.of(&self.framework, trial, shape);
                 let mut nodes = ranking.with_room(trial.scope.as_deref());
@@ -242,6 +262,9 @@ impl Planner {
             })
             .collect();
 
+        if meter.is_exhausted() {
+            return Verdict::GaveUp;
+        }
         search::run(&self.framework, trial, items, Missing::of(ask), budget)
     }
 
@@ -252,6 +275,9 @@ impl Planner {
     }
 
     fn total_room(&mut self, trial: &Trial<'_>, shape: &ShapeRef) -> u64 {
+        if !self.meter().allows(1) {
+            return 0;
+        }
         let shared = self.framework.total_room(shape, trial);
         self.rankings
             .of(&self.framework, trial, shape)
@@ -270,10 +296,10 @@ impl Planner {
     }
 
     fn diagnose(&mut self, trial: &Trial<'_>, shape: &ShapeRef) -> Arc<Diagnosis> {
-        if trial.probing {
+        if trial.probing || self.meter().is_exhausted() {
             return Arc::default();
         }
-        (self.rankings).diagnose(&self.framework, trial, shape, trial.scope.as_deref())
+        (self.rankings).diagnose(&self.framework, trial, shape)
     }
 
     #[cfg(test)]

@@ -5,8 +5,10 @@ use crate::model::{ShapeRef, Shortfall, Trial};
 
 /// As many as there are ways of choosing among a Workload's eight groups.
 const MAX_SELECTIONS: usize = 70;
+/// So many ways of choosing among the roles' spare members are searched.
+const MAX_LINE_UPS: usize = 256;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct GangSet {
     pub roles: Vec<Role>,
     /// How many roles must be placed together. Others are placed, each whole, as room allows.
@@ -103,9 +105,42 @@ impl Planner {
         owners
     }
 
+    /// A role with members to spare is first planned on its own. If it is then in the others' way, each
+    /// choice of its members is searched together with them.
+    fn plan_together(
+        &mut self,
+        trial: &mut Trial<'_>,
+        roles: Part,
+    ) -> Result<Vec<usize>, Shortfall> {
+        let refusal = match self.plan_part_by_part(trial, roles.clone()) {
+            Err(refusal) if !refusal.proved && !self.meter().is_exhausted() => refusal,
+            outcome => return outcome,
+        };
+        let Some(line_ups) = line_ups(&roles) else {
+            return Err(refusal);
+        };
+        let (start, was_probing) = (
+            trial.checkpoint(),
+            std::mem::replace(&mut trial.probing, true),
+        );
+        let mut proved = true;
+        let found = line_ups.into_iter().find(|line_up| {
+            let outcome = self.plan_part_by_part(trial, line_up.clone());
+            trial.roll_back(start);
+            outcome
+                .map_err(|shortfall| proved &= shortfall.proved)
+                .is_ok()
+        });
+        trial.probing = was_probing;
+        match found {
+            Some(line_up) => self.plan_part_by_part(trial, line_up),
+            None => Err(Shortfall { proved, ..refusal }),
+        }
+    }
+
     /// Plain roles are searched as one gang. Each other role is planned on its own, and one that finds
     /// no room goes first in the next try.
-    fn plan_together(
+    fn plan_part_by_part(
         &mut self,
         trial: &mut Trial<'_>,
         roles: Part,
@@ -156,6 +191,13 @@ impl Planner {
             roles: Some(role.name.clone()),
             ..shortfall
         })?;
+        let demands: usize = part.iter().map(|(_, role)| role.ask.demands.len()).sum();
+        if !self
+            .meter()
+            .allows((trial.placements().count() - first) * demands / 32)
+        {
+            return Err(Shortfall::default());
+        }
         let mut left = part.clone();
         for (node, shape) in trial.placements().skip(first) {
             let owner =
@@ -192,6 +234,36 @@ impl Planner {
         }
         owners
     }
+}
+
+/// Each way in which the roles that could be pooled can do without their spare members. `None` if they
+/// have none, or if there are too many ways.
+fn line_ups(roles: &Part) -> Option<Vec<Part>> {
+    let (mut line_ups, mut has_spares) = (vec![Part::new()], false);
+    for (index, role) in roles {
+        let asks = match role.stands_apart() || role.is_plain() {
+            true => vec![role.ask.clone()],
+            false => {
+                has_spares = true;
+                role.ask
+                    .exact_choices(MAX_LINE_UPS / line_ups.len().max(1))?
+            }
+        };
+        let with = |earlier: &Part, ask: &Ask| {
+            let own = (
+                *index,
+                Role {
+                    ask: ask.clone(),
+                    ..role.clone()
+                },
+            );
+            Vec::from_iter(earlier.iter().cloned().chain([own]))
+        };
+        line_ups = (line_ups.iter())
+            .flat_map(|earlier| asks.iter().map(|ask| with(earlier, ask)))
+            .collect();
+    }
+    Some(line_ups).filter(|_| has_spares)
 }
 
 /// The roles as one, without their topologies.

@@ -61,7 +61,7 @@ impl Planner {
         suits: impl Fn(&Shape, &Shape) -> bool,
     ) {
         for id in booked {
-            if left.demands.is_empty() {
+            if left.demands.is_empty() || !self.meter().allows(left.demands.len() / 4) {
                 break;
             }
             let Some(place) = trial.hold(id).cloned() else {

@@ -15,11 +15,14 @@ mod gang;
 mod gang_set;
 mod handover;
 mod layouts;
+mod meter;
+mod node_sizes;
 mod plugins;
 mod preemption;
 mod profiles;
 mod ranking;
 mod rankings;
+mod replay;
 mod role;
 mod search;
 #[cfg(test)]
@@ -38,8 +41,10 @@ pub use devices::cel;
 pub use extension_points::{Placement, QueueKey, QueuedGang};
 pub use framework::Framework;
 pub use gang_set::GangSet;
-pub use preemption::{CandidateClaim, CandidateGang, Victim, VictimCandidates};
-pub use profiles::{Enabled, ExtenderTerms, Extension, PodFacts, Profile, TOP_SCORE, tidy};
+pub use meter::{GLANCE, Meter};
+pub use preemption::{CandidateClaim, CandidateGang, Victim, VictimCandidates, Victims};
+pub use profiles::{Enabled, ExtenderTerms, Extension, Faults, PodFacts, Profile, TOP_SCORE, tidy};
+pub use replay::Script;
 pub use role::{Afterwards, Role};
 pub use timing::{Point, Stopwatch, Timing};
 
@@ -50,6 +55,7 @@ pub struct Planner {
     rankings: rankings::Rankings,
     ceilings: ceiling::Ceilings,
     layouts: layouts::Layouts,
+    node_sizes: node_sizes::NodeSizes,
 }
 
 impl Planner {
@@ -63,8 +69,21 @@ impl Planner {
             rankings: Default::default(),
             ceilings: Default::default(),
             layouts: Default::default(),
+            node_sizes: Default::default(),
             config: config.clone(),
         }
+    }
+
+    /// One with the same rules and the same failed plugins, which shares no cache and no meter with it.
+    pub fn fork(&self) -> Self {
+        let profiles = &self.framework.profiles;
+        let fork = Self::with_profiles(&self.config, &profiles.definitions());
+        fork.framework.profiles.add_faults(profiles.faults());
+        fork
+    }
+
+    pub fn meter(&self) -> &Meter {
+        &self.framework.meter
     }
 
     pub fn set_timing(&mut self, timing: Timing) {

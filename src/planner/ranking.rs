@@ -1,6 +1,7 @@
 //! All nodes, filtered and scored for one shape.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 
@@ -36,11 +37,16 @@ pub struct Ranking {
     ranks: Vec<u32>,
     /// What a score of 1 is worth beside the rules between pods.
     pub weight: f64,
+    /// A large scope, and the same for its nodes alone, by their position in it.
+    narrowed: Option<(Arc<[NodeId]>, Box<Ranking>)>,
 }
 
 impl Ranking {
     /// The best node with room. Of equals, the one with the lowest id.
     pub fn best(&self, scope: Scope<'_>) -> Option<NodeId> {
+        if let Some((nodes, own)) = self.narrowed_to(scope) {
+            return own.best(None).map(|position| nodes[position.0]);
+        }
         if let Some(nodes) = scope {
             let best = nodes
                 .iter()
@@ -65,6 +71,9 @@ impl Ranking {
 
     /// How many pods of this shape the nodes can take together.
     pub fn total_room(&self, scope: Scope<'_>) -> u64 {
+        if let Some((_, own)) = self.narrowed_to(scope) {
+            return own.total_room;
+        }
         scope.map_or(self.total_room, |nodes| {
             nodes.iter().map(|node| u64::from(self.room[node.0])).sum()
         })
@@ -109,7 +118,33 @@ impl Ranking {
         }
     }
 
+    /// Saves the questions about this scope from walking it. `None` ends that.
+    pub fn narrow(&mut self, scope: Option<&Arc<[NodeId]>>) {
+        self.narrowed = scope.map(|nodes| {
+            let mut own = Self::sized_for(nodes.len());
+            let leaves = own.room.len();
+            for (position, node) in nodes.iter().enumerate() {
+                (own.room[position], own.ranks[leaves + position]) =
+                    (self.room[node.0], self.rank(*node));
+            }
+            own.total_room = own.room.iter().copied().map(u64::from).sum();
+            (1..leaves)
+                .rev()
+                .for_each(|at| own.ranks[at] = own.ranks[2 * at].max(own.ranks[2 * at + 1]));
+            (nodes.clone(), Box::new(own))
+        });
+    }
+
+    fn narrowed_to(&self, scope: Scope<'_>) -> Option<&(Arc<[NodeId]>, Box<Ranking>)> {
+        (self.narrowed.as_ref()).filter(|(own, _)| scope.is_some_and(|it| std::ptr::eq(it, &**own)))
+    }
+
     pub fn record(&mut self, node: NodeId, room: u32, mut rank: u32) {
+        if let Some((nodes, own)) = &mut self.narrowed
+            && let Ok(position) = nodes.binary_search(&node)
+        {
+            own.record(NodeId(position), room, rank);
+        }
         self.total_room -= u64::from(std::mem::replace(&mut self.room[node.0], room));
         self.total_room += u64::from(room);
         let mut at = self.room.len() + node.0;

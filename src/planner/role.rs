@@ -3,7 +3,7 @@
 use super::Ask;
 use crate::model::{Name, NodeId, ShapeRef, Topology};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Role {
     pub name: Name,
     pub ask: Ask,
@@ -15,7 +15,7 @@ pub struct Role {
 }
 
 /// Pods that come only once others of their job have ended, and so may use the same room.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Afterwards {
     pub ask: Ask,
     /// How many of the pods that were planned before have ended by then, beyond those of earlier steps.
@@ -51,9 +51,12 @@ impl Role {
 
     /// Whether it needs all its members and nothing else, so that its demands can be pooled with others'.
     pub(super) fn is_plain(&self) -> bool {
-        self.topology.depth() == 0
-            && self.pending() == self.ask.needed
-            && self.afterwards.is_empty()
+        !self.stands_apart() && self.pending() == self.ask.needed
+    }
+
+    /// Whether more than its members' shapes decides where they go.
+    pub(super) fn stands_apart(&self) -> bool {
+        self.topology.depth() > 0 || !self.afterwards.is_empty()
     }
 
     /// Takes a member that has been placed off the ask. Returns false if it has none of that shape.

@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::extension_points::Placement;
-use super::{Ask, Planner, Role};
-use crate::model::{Closest, Labels, NodeId, OrderedMap, Shortfall, Tally, Trial};
+use super::{Ask, Demand, Planner, Role};
+use crate::model::{
+    Amount, Closest, Labels, NodeId, OrderedMap, Resources, Shortfall, Tally, Trial,
+};
 
 /// Domains are tried most promising first, and the best of the first so many that work is taken.
 const MAX_CANDIDATES: usize = 16;
@@ -127,6 +129,12 @@ impl Planner {
         nodes: &[NodeId],
         depth: usize,
     ) -> Vec<Domain> {
+        if !self
+            .meter()
+            .allows((nodes.len() + role.placed_on.len()) / 4)
+        {
+            return Vec::new();
+        }
         let layout = self.layouts.of(trial, &role.topology, depth);
         let mut members = Tally::default();
         (role.placed_on.iter().filter_map(|id| layout.domain_of(*id)))
@@ -146,13 +154,40 @@ impl Planner {
                 room: 0,
             })
             .collect();
+        // A probe has no use for the figures of a domain that cannot hold the gang.
+        let is_choosy =
+            trial.probing && depth == role.topology.required_depth() && role.ask.demands.len() > 1;
+        let least = is_choosy.then(|| role.ask.least_requests());
         for domain in &mut domains {
-            (domain.fit, domain.room) = self.within(trial, &domain.nodes, |planner, trial| {
-                planner.measure(trial, &role.ask)
-            });
+            if self.meter().is_exhausted() {
+                return Vec::new();
+            }
+            (domain.fit, domain.room) =
+                self.within(trial, &domain.nodes, |planner, trial| match &least {
+                    Some(least) if planner.is_too_small(trial, &role.ask, least) => (0, 0),
+                    _ => planner.measure(trial, &role.ask),
+                });
         }
         domains.sort_by_key(|domain| (Reverse(domain.fit), domain.room));
         domains
+    }
+
+    /// Whether the nodes in scope lack room for too many members, which their sum or a few shapes often show.
+    fn is_too_small(&mut self, trial: &Trial<'_>, ask: &Ask, least: &Resources) -> bool {
+        let nodes = trial.scope.as_deref().unwrap_or_default();
+        self.meter().spend(nodes.len());
+        let free = |name| -> Amount {
+            (nodes.iter().filter_map(|id| trial.node(*id)))
+                .map(|it| it.free(name))
+                .sum()
+        };
+        let mut spare = Some(ask.pending().saturating_sub(ask.needed));
+        least.iter().any(|(name, amount)| free(name) < amount)
+            || ask.demands.iter().any(|Demand { shape, count }| {
+                spare =
+                    spare.and_then(|it| it.checked_sub(count - self.room(trial, shape, *count)));
+                spare.is_none()
+            })
     }
 
     /// How many members the nodes in scope could take if shapes did not compete, and their room for the scarcest.
@@ -188,7 +223,8 @@ impl Planner {
                 }
                 Err(shortfall) => give_ups += u32::from(!shortfall.proved),
             }
-            if candidates.len() == enough || give_ups == MAX_GIVE_UPS {
+            if candidates.len() == enough || give_ups == MAX_GIVE_UPS || self.meter().is_exhausted()
+            {
                 break;
             }
         }
@@ -210,12 +246,14 @@ impl Planner {
         domains.retain(|domain| domain.members > 0 || domain.fit > 0);
         domains.sort_by_key(|domain| (domain.members == 0, !domain.named));
         let occupied = domains.partition_point(|domain| domain.members > 0);
+        let meter = self.meter().clone();
         let mut holds = |domains: &[Domain]| {
-            domains
-                .iter()
-                .map(|domain| u64::from(domain.fit))
-                .sum::<u64>()
-                >= ask.needed.into()
+            meter.allows(domains.len())
+                && domains
+                    .iter()
+                    .map(|domain| u64::from(domain.fit))
+                    .sum::<u64>()
+                    >= ask.needed.into()
                 && self.probe(trial, role, ask, &union(domains)).is_ok()
         };
         let counts: Vec<_> = (occupied..domains.len()).collect();

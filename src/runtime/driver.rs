@@ -12,6 +12,7 @@ use super::EVENT_BUFFER;
 use super::dashboard::{MOST_GANGS, SnapshotRequest};
 use super::dry_run::{Decision, DryRun};
 use super::metrics::{Metrics, PointTimes};
+use super::planning_jobs::PlanningJobs;
 use super::writer::WriterInput;
 use crate::engine::{Attempt, Engine, Event, ExtenderCall, Settings};
 use crate::model::Time;
@@ -41,6 +42,7 @@ pub struct Driver {
     pub snapshot_requests: mpsc::Receiver<SnapshotRequest>,
     /// In a dry run.
     pub dry_run: Option<DryRun>,
+    pub jobs: PlanningJobs,
     pub metrics: Arc<Metrics>,
     /// Cancelled once every watch has synced.
     pub ready: CancellationToken,
@@ -120,7 +122,8 @@ impl Driver {
 
     /// Waits for an event or for `wake`, then takes in all that has arrived.
     async fn take_in(&mut self, engine: &mut Engine, clock: &Clock, wake: Option<Time>) {
-        let mut request = self.snapshot_requests.try_recv().ok();
+        let (mut request, mut result) = (self.snapshot_requests.try_recv().ok(), None);
+        self.metrics.progress.end(std::time::Instant::now());
         let first = if request.is_some() || wake.is_some_and(|wake| wake <= clock.now()) {
             None
         } else {
@@ -128,9 +131,11 @@ impl Driver {
                 Some(reply) = self.replies.recv() => Some(reply),
                 Some(event) = self.events.recv() => Some(event),
                 Some(new) = self.snapshot_requests.recv() => { request = Some(new); None }
+                Some(new) = self.jobs.next() => { result = Some(new); None }
                 () = clock.sleep_until(wake) => None,
             }
         };
+        self.metrics.progress.begin(std::time::Instant::now());
         if let Some(request) = request {
             let _ = request.send(engine.snapshot(MOST_GANGS));
         }
@@ -145,6 +150,10 @@ impl Driver {
                 Some(dry_run) => dry_run.tell(engine, event),
                 None => engine.handle(event),
             });
+        let results = result
+            .into_iter()
+            .chain(std::iter::from_fn(|| self.jobs.try_next()));
+        results.for_each(|result| engine.planning_done(result));
     }
 
     /// Returns whether more gangs may be ready.
@@ -157,6 +166,9 @@ impl Driver {
         let began = Instant::now();
         let mut before = began;
         while let Some(attempt) = self.attempt(engine, *attempts + 1) {
+            if attempt.is_pause {
+                return true;
+            }
             *attempts += 1;
             let after = Instant::now();
             debug!(placed = attempt.placed, refused = attempt.refused, took = ?(after - before), "attempt");
@@ -175,14 +187,20 @@ impl Driver {
             return engine.attempt_next();
         }
         let times = Arc::new(PointTimes::default());
-        (engine.attempt_next_timed(times.clone()))
-            .inspect(|attempt| self.metrics.timed(attempt, &times))
+        (engine.attempt_next_timed(times.clone())).inspect(|attempt| {
+            if !attempt.is_pause {
+                self.metrics.timed(attempt, &times)
+            }
+        })
     }
 
     /// Returns whether the engine has had answers already.
     fn hand_on(&mut self, engine: &mut Engine, now: Time) -> bool {
         self.metrics.set_backlog(engine.backlog());
-        // They write nothing, so a dry run has them too.
+        self.metrics
+            .set_plans_in_background(engine.plans_in_background());
+        // These write nothing, so a dry run has them too.
+        (engine.take_planning_jobs().into_iter()).for_each(|job| self.jobs.start(job));
         for call in engine.take_extender_calls() {
             let _ = self.extender_calls.send(call);
         }

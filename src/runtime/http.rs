@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -26,6 +26,10 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 /// `accept` fails when file descriptors run out, which trying again at once does not cure.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
 
+/// An engine that has taken in no events for this long is stuck. No stretch of work comes near it, not
+/// even the one that follows the first listing of a large cluster.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
+
 #[derive(Clone)]
 pub struct Probes {
     pub metrics: Arc<Metrics>,
@@ -34,12 +38,20 @@ pub struct Probes {
 }
 
 impl Probes {
-    fn answer(&self, method: &Method, path: &str) -> Response<Full<Bytes>> {
+    fn answer(&self, method: &Method, path: &str, now: Instant) -> Response<Full<Bytes>> {
+        let stalled = self.metrics.progress.stalled_for(now);
         let text = |status, body: &str| (status, TEXT, format!("{body}\n"));
         let (status, content_type, body) = match path {
             _ if method != Method::GET && method != Method::HEAD => {
                 text(StatusCode::METHOD_NOT_ALLOWED, "use GET")
             }
+            "/healthz" if stalled >= STUCK_AFTER => text(
+                StatusCode::SERVICE_UNAVAILABLE,
+                &format!(
+                    "the engine has made no progress for {} s",
+                    stalled.as_secs()
+                ),
+            ),
             "/readyz" if self.stopping.is_cancelled() => {
                 text(StatusCode::SERVICE_UNAVAILABLE, "shutting down")
             }
@@ -70,7 +82,7 @@ pub fn response(
 
 pub async fn serve(listener: TcpListener, probes: Probes) {
     let answer = move |request: Parts| {
-        std::future::ready(probes.answer(&request.method, request.uri.path()))
+        std::future::ready(probes.answer(&request.method, request.uri.path(), Instant::now()))
     };
     serve_with(listener, answer).await;
 }
@@ -103,5 +115,37 @@ pub async fn serve_with<F>(
                 debug!(%error, "connection ended");
             }
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_engine_is_unhealthy_while_it_is_stuck_and_not_while_it_is_idle() {
+        let probes = Probes {
+            metrics: Arc::new(Metrics::new(&[])),
+            ready: CancellationToken::new(),
+            stopping: CancellationToken::new(),
+        };
+        let start = Instant::now();
+        let health = |after| {
+            probes
+                .answer(&Method::GET, "/healthz", start + after)
+                .status()
+        };
+        assert_eq!(health(2 * STUCK_AFTER), StatusCode::OK);
+        probes.metrics.progress.begin(start);
+        assert_eq!(health(STUCK_AFTER / 2), StatusCode::OK);
+        assert_eq!(health(STUCK_AFTER), StatusCode::SERVICE_UNAVAILABLE);
+        probes.metrics.progress.end(start + STUCK_AFTER);
+        assert_eq!(health(2 * STUCK_AFTER), StatusCode::OK);
+        assert!(
+            probes
+                .metrics
+                .encode()
+                .contains("muster_longest_stall_seconds 60.0")
+        );
     }
 }

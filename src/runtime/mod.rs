@@ -1,7 +1,7 @@
 //! The live driver: it connects the engine to an API server.
 //!
-//! The engine has a thread to itself, so that a long plan delays no watch, write or probe. All I/O
-//! shares the other one.
+//! The engine has a thread to itself, so that planning delays no watch, write or probe. All I/O
+//! shares another one, and plans that are too long for a cycle have up to three more.
 
 mod batch_delay;
 mod busy_nodes;
@@ -14,7 +14,9 @@ mod gate;
 mod http;
 mod metrics;
 pub mod nesting;
+mod planning_jobs;
 mod pools;
+mod progress;
 mod provider_calls;
 mod request_crd;
 mod watch;
@@ -22,6 +24,7 @@ mod writer;
 
 use std::future::{Future, pending};
 use std::net::SocketAddr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -253,6 +256,7 @@ pub async fn run(
         extender_calls,
         snapshot_requests: snapshot_inbox,
         dry_run: options.dry_run.then(DryRun::default),
+        jobs: planning_jobs::PlanningJobs::new(metrics.clone()),
         metrics,
         ready: scheduling,
         stopping: stopping.clone(),
@@ -323,12 +327,19 @@ async fn lead(
 fn spawn_engine(driver: Driver, settings: Settings) -> Result<oneshot::Receiver<bool>, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
+        .thread_name("planner")
         .build()
         .map_err(Error::Thread)?;
     let (done, finished) = oneshot::channel();
     let thread = std::thread::Builder::new().name("engine".into());
     let drive = move || {
-        let _ = done.send(runtime.block_on(driver.run(settings)));
+        let run = AssertUnwindSafe(|| runtime.block_on(driver.run(settings)));
+        let outcome = catch_unwind(run);
+        // Dropping it would wait for the plans in the background.
+        runtime.shutdown_background();
+        if let Ok(all_bound) = outcome {
+            let _ = done.send(all_bound);
+        }
     };
     thread.spawn(drive).map_err(Error::Thread)?;
     Ok(finished)

@@ -96,7 +96,13 @@ impl Simulation {
         self.store.unused()
     }
 
-    pub async fn run(mut self, settings: Settings, extenders: Extenders) -> Result<Outcome, Error> {
+    pub async fn run(
+        mut self,
+        mut settings: Settings,
+        extenders: Extenders,
+    ) -> Result<Outcome, Error> {
+        // Nobody waits beside a simulation, so no plan need yield.
+        settings.planner.cycle_budget = u64::MAX;
         if self.store.added == 0 {
             return Err(Error::Empty);
         }

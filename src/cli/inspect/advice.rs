@@ -3,7 +3,7 @@
 use crate::api::pod_group::Waiting;
 
 /// By the wait's reason.
-const REASONS: [(&str, &str); 23] = [
+const REASONS: [(&str, &str); 24] = [
     (
         "AttachingDevices",
         "wait for the device driver, or look at its logs and at the claims' status",
@@ -28,6 +28,10 @@ const REASONS: [(&str, &str); 23] = [
     (
         "PinnedNodeUnavailable",
         "make room on the node that the pod names, or let it use others",
+    ),
+    (
+        "Planning",
+        "wait for the search, or make the members more alike to shorten it",
     ),
     (
         "PluginFailed",

@@ -188,7 +188,12 @@ impl LabelIndex {
             let outdated = self.outdated.get_or_insert_default();
             outdated.labels.extend(carried.map(address));
         }
-        if !other.keys.is_subset(&self.watched.keys) || (other.everyone && !self.watched.everyone) {
+        if !other.keys.is_subset(&self.watched.keys) {
+            let is_new = |key| other.keys.contains(key) && !self.watched.keys.contains(key);
+            let carried = self.labels.iter().filter(|label| is_new(&label.0));
+            (self.outdated.get_or_insert_default().labels).extend(carried.map(address));
+        }
+        if other.everyone && !self.watched.everyone {
             self.outdated.get_or_insert_default().all = true;
         }
     }

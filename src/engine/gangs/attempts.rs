@@ -63,6 +63,31 @@ impl Gangs {
         });
     }
 
+    /// What an earlier cycle has found stays on show. Any other reason has ended, or it would have had no cycle.
+    pub fn awaits_plan(&mut self, id: GangId) {
+        use Wait::{BindingFailed, NoRoom, Preempting};
+        self.change(id, |gang| {
+            if !matches!(
+                gang.wait,
+                Some(NoRoom(_) | Preempting(_) | BindingFailed(_))
+            ) {
+                gang.wait = Some(Wait::Planning);
+            }
+        });
+    }
+
+    /// Takes back what a cycle has recorded before it yielded.
+    pub fn restore_wait(&mut self, ctx: &Ctx, id: GangId, wait: Option<Wait>) {
+        self.change(id, |gang| gang.wait = wait);
+        self.end_backoff(ctx, id);
+    }
+
+    pub fn end_backoff(&mut self, ctx: &Ctx, id: GangId) {
+        self.change(id, |gang| {
+            gang.backoff_until = gang.backoff_until.min(ctx.now)
+        });
+    }
+
     pub fn awaits_victims(&mut self, id: GangId, victims: u32) {
         self.change(id, |gang| gang.wait = Some(Wait::Preempting(victims)));
     }

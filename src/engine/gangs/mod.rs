@@ -91,6 +91,11 @@ impl Gangs {
         self.member(pod).filter(|it| it.state == State::Pending)
     }
 
+    /// Of all gangs. It walks every member.
+    pub fn pending_members(&self) -> impl Iterator<Item = &Member> {
+        (self.members.values().map(Box::as_ref)).filter(|it| it.state == State::Pending)
+    }
+
     pub fn members_of<'a>(&'a self, gang: &'a Gang) -> impl Iterator<Item = &'a Member> {
         gang.members.all().filter_map(|pod| self.member(pod))
     }

@@ -92,6 +92,13 @@ impl ProvisioningRequests {
         ctx.tell(Change::BookingReconciled(id, changed));
     }
 
+    /// For a cycle that has yielded, so that the pods that it waits for do not gather for ever.
+    pub fn keep_leaving_room(&mut self, id: BookingId, room: LeavingRoom) {
+        if let Some(booking) = self.bookings.get_mut(&id) {
+            booking.leaving_room = Some(room);
+        }
+    }
+
     /// Records why a booking has found no room. It may end the request.
     pub fn refuse(
         &mut self,

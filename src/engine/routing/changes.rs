@@ -3,6 +3,7 @@
 use crate::engine::Engine;
 use crate::engine::context::{Change, Timer};
 use crate::engine::gangs::State;
+use crate::engine::planning::Asker;
 use crate::engine::provisioning_requests::{Booking, QueueState};
 use crate::model::{Schedulable, Template};
 
@@ -32,6 +33,7 @@ impl Engine {
             Timer::NodeGroup(name) => self.node_groups.mark_dirty(name),
             Timer::Node(id) => self.node_groups.mark_node_dirty(id),
             Timer::ScaleUpDemands => self.scale_up.mark_due(ctx),
+            Timer::RetryDemand(serial) => ctx.tell(Change::RetryDemand(serial)),
             Timer::ResourceClaim(key) => self.devices.mark_dirty(key),
             Timer::VolumeClaim(key) => self.volumes.mark_dirty(key),
             Timer::PreBind(id) => self.binder.mark_dirty(id),
@@ -47,7 +49,13 @@ impl Engine {
                 (self.derived.as_observed(&pod).into_iter()).for_each(|it| self.observe_pod(it))
             }
             Timer::Stages(id) => ctx.retry(id),
+            Timer::Settle => {}
         }
+    }
+
+    fn dequeue(&mut self, id: Schedulable) {
+        self.queue.remove(id);
+        self.planning.cancel(&mut self.ctx, Asker::Queued(id));
     }
 
     fn route_change(&mut self, change: Change) {
@@ -59,10 +67,20 @@ impl Engine {
             scale_up,
             ..
         } = self;
+        if matches!(
+            change,
+            Change::NodesChanged
+                | Change::PodStarted
+                | Change::StorageGrew
+                | Change::ExpansionOptionsChanged(_)
+        ) {
+            self.planning.note_news();
+        }
         match change {
             Change::Retry(Schedulable::Gang(id)) => gangs.retry(id),
             Change::Retry(Schedulable::Booking(id)) => requests.retry(id),
             Change::Retry(Schedulable::Stages(id)) => self.stages.retry(id),
+            Change::RetryDemand(serial) => scale_up.retry(serial),
             Change::GangOutdated(id) => gangs.mark_dirty(id),
             Change::UnschedulableOutdated => {
                 let unschedulable = self.queue.unschedulable().filter_map(Schedulable::gang);
@@ -123,12 +141,12 @@ impl Engine {
             Change::StagesLackRoom(id) => {
                 self.with_scheduler(|it, with| it.enqueue_stages(with, id))
             }
-            Change::StagesDequeued(id) => self.queue.remove(id),
+            Change::StagesDequeued(id) => self.dequeue(id.into()),
 
             Change::BookingLacksRoom(id) => {
                 self.with_scheduler(|it, with| it.enqueue_booking(with, id))
             }
-            Change::BookingDequeued(id) => self.queue.remove(id),
+            Change::BookingDequeued(id) => self.dequeue(id.into()),
             Change::BookingUsable(id, most) => {
                 let named = (requests.get(id).into_iter())
                     .flat_map(|it| requests.consumers_of(&it.request.key));

@@ -26,6 +26,7 @@ impl Engine {
             cluster: &mut self.cluster,
             gangs: &mut self.gangs,
             queue: &mut self.queue,
+            planning: &mut self.planning,
             derived: &self.derived,
             quotas: &self.quotas,
             unused: &self.unused,
@@ -63,6 +64,7 @@ impl Engine {
     fn with_scale_up(&mut self, work: impl FnOnce(&mut ScaleUp, &mut ScaleUpScope<'_>)) {
         let mut scope = ScaleUpScope {
             ctx: &mut self.ctx,
+            planning: &mut self.planning,
             cluster: &mut self.cluster,
             gangs: &self.gangs,
             nominator: &self.nominator,

@@ -93,14 +93,8 @@ impl Engine {
 
     /// For when Services have changed.
     pub(super) fn respread(&mut self) {
-        let namespaces = self.spread.take_outdated();
-        let pods = self.cluster.pods().take_while(|_| !namespaces.is_empty());
-        let waiting = pods.filter_map(|pod| Some(&self.gangs.pending_member(pod)?.pod));
-        for pod in Vec::from_iter(
-            waiting
-                .filter(|it| namespaces.contains(&it.key.namespace))
-                .map(|it| it.uid.clone()),
-        ) {
+        let waiting = self.gangs.pending_members().map(|it| &it.pod);
+        for pod in self.spread.take_outdated(&mut self.ctx, waiting) {
             self.refile(&pod);
         }
     }

@@ -4,10 +4,12 @@ use super::ScaleUpScope;
 use super::demand::{DemandKey, ScaleUpDemand};
 use super::wants::{self, Lack, Want};
 use crate::engine::gangs::{Gang, Member, State};
+use crate::engine::planning::Circumstance;
 use crate::engine::provisioning_requests::obstacles;
-use crate::model::{Labels, Name, RequestClass, ShapeRef, Shapes, Trial};
-use crate::planner::{Ask, ExpansionOption, Missing, Planner};
+use crate::model::{Labels, Map, Name, RequestClass, ShapeRef, Trial};
+use crate::planner::{Ask, Demand, ExpansionOption, Missing, Planner};
 
+#[derive(Default)]
 pub struct Chosen {
     pub wants: Vec<Want>,
     /// Whether there was a choice, and Muster's own node groups can meet this one.
@@ -16,16 +18,41 @@ pub struct Chosen {
     pub obstacle: Option<Name>,
 }
 
+/// What each gang of a demand can choose from.
+#[derive(Clone, PartialEq)]
+struct Choices {
+    gangs: Vec<(Choice, Booked)>,
+    /// How many requests have come to nothing.
+    attempt: usize,
+    options: Circumstance<Vec<ExpansionOption>>,
+}
+
+#[derive(Clone, PartialEq)]
+enum Choice {
+    Minimum(Ask),
+    /// Sets of members, each of which is of use only whole.
+    Growth(Vec<Vec<ShapeRef>>),
+    /// Another autoscaler decides how many of these can be had.
+    All(Ask),
+}
+
+/// For each shape of a gang, that of a booking's place for it.
+type Booked = Map<ShapeRef, ShapeRef>;
+
 /// A trial in which room is found bit by bit.
-struct Market<'a> {
+struct Market<'a, 'b> {
     planner: &'a mut Planner,
-    trial: Trial<'a>,
-    shapes: &'a mut Shapes,
+    trial: &'a mut Trial<'b>,
     options: Vec<ExpansionOption>,
     obstacle: Option<Name>,
 }
 
-pub fn choose(scope: &mut ScaleUpScope<'_>, key: &DemandKey, demand: &ScaleUpDemand) -> Chosen {
+/// `None` if the cycle yields.
+pub fn choose(
+    scope: &mut ScaleUpScope<'_>,
+    key: &DemandKey,
+    demand: &ScaleUpDemand,
+) -> Option<Chosen> {
     let gangs = wants::asking(scope, demand);
     let is_atomic = |it: &&Gang| {
         it.group
@@ -45,50 +72,87 @@ pub fn choose(scope: &mut ScaleUpScope<'_>, key: &DemandKey, demand: &ScaleUpDem
         Lack::Growth(_) => true,
     };
     if !lacks.iter().any(|it| has_choice(&it.1)) {
-        return Chosen {
+        return Some(Chosen {
             wants: wants::wants(scope, key, demand),
-            is_obtainable: false,
-            obstacle: None,
-        };
+            ..Chosen::default()
+        });
     }
     let options = if buys {
         scope.node_groups.options().to_vec()
     } else {
         Vec::new()
     };
-    let (planner, trial, shapes) = scope.cluster.plan_with_shapes();
+    let choice = |(_, lack, domain): &(_, Lack<'_>, Labels)| {
+        let (choice, all) = match lack {
+            Lack::Minimum(ask, _) => (Choice::Minimum(ask.clone()), ask.clone()),
+            Lack::Growth(sets) => {
+                let all = wants::of_members(sets.concat());
+                let shapes = |set: &Vec<&Member>| set.iter().map(|it| it.shape.clone()).collect();
+                match buys {
+                    true => (Choice::Growth(sets.iter().map(shapes).collect()), all),
+                    false => (Choice::All(all.clone()), all),
+                }
+            }
+        };
+        let booked = |Demand { shape, .. }| {
+            let place = shape.as_copied().confined_to(domain).booked(true);
+            (shape, scope.cluster.intern(place))
+        };
+        (choice, all.demands.into_iter().map(booked).collect())
+    };
+    let choices = Choices {
+        gangs: lacks.iter().map(choice).collect(),
+        attempt: demand.failures as usize,
+        options: Circumstance(options),
+    };
+    let (planner, mut trial) = scope.cluster.plan();
+    let (asks, is_found, obstacle) =
+        (scope.planning).ask_about((planner, &mut trial), "choice", &choices, decide)?;
+    let mut wants = Vec::new();
+    for ((gang, lack, _), ask) in lacks.into_iter().zip(asks) {
+        let later = match lack {
+            Lack::Minimum(_, later) => later,
+            Lack::Growth(_) => Vec::new(),
+        };
+        let counts = ask
+            .demands
+            .into_iter()
+            .map(|it| (it.shape, it.count, it.count));
+        wants::add(&mut wants, gang, &later, counts);
+    }
+    Some(Chosen {
+        wants: wants::merged(wants),
+        is_obtainable: buys && is_found,
+        obstacle,
+    })
+}
+
+/// What to ask for for each gang, whether room was found for every minimum, and the first obstacle.
+/// The trial stays as it was.
+fn decide(
+    planner: &mut Planner,
+    trial: &mut Trial<'_>,
+    choices: &Choices,
+) -> (Vec<Ask>, bool, Option<Name>) {
+    let (start, mut is_found) = (trial.checkpoint(), true);
     let mut market = Market {
         planner,
         trial,
-        shapes,
-        options,
+        options: choices.options.0.clone(),
         obstacle: None,
     };
-    let (mut wants, mut is_obtainable) = (Vec::new(), buys);
-    for (gang, lack, domain) in lacks {
-        let (ask, later) = match lack {
-            Lack::Minimum(ask, later) => {
-                let (ask, is_found) = market.minimum(&ask, &domain, demand.failures as usize);
-                is_obtainable &= is_found;
-                (ask, later)
-            }
-            Lack::Growth(sets) if buys => (market.growth(sets, &domain), Vec::new()),
-            Lack::Growth(sets) => (wants::of_members(sets.concat()), Vec::new()),
-        };
-        wants::add(
-            &mut wants,
-            gang,
-            &later,
-            ask.demands
-                .into_iter()
-                .map(|it| (it.shape, it.count, it.count)),
-        );
-    }
-    Chosen {
-        wants: wants::merged(wants),
-        is_obtainable,
-        obstacle: market.obstacle,
-    }
+    let asks = choices.gangs.iter().map(|(choice, booked)| match choice {
+        Choice::Minimum(ask) => {
+            let (ask, has_room) = market.minimum(ask, booked, choices.attempt);
+            is_found &= has_room;
+            ask
+        }
+        Choice::Growth(sets) => market.growth(sets, booked),
+        Choice::All(ask) => ask.clone(),
+    });
+    let asks = asks.collect();
+    market.trial.roll_back(start);
+    (asks, is_found, market.obstacle)
 }
 
 /// The labels of the required domain in which the gang runs, if it does.
@@ -104,10 +168,10 @@ fn running_domain(scope: &ScaleUpScope<'_>, gang: &Gang) -> Labels {
     domain.unwrap_or_default()
 }
 
-impl Market<'_> {
+impl Market<'_, '_> {
     /// Each task's members before spare ones, and free room before nodes to buy. Also says whether room was
     /// found for all. If not, another autoscaler may find it, and each `attempt` begins with another shape.
-    fn minimum(&mut self, ask: &Ask, domain: &Labels, attempt: usize) -> (Ask, bool) {
+    fn minimum(&mut self, ask: &Ask, booked: &Booked, attempt: usize) -> (Ask, bool) {
         let (mut left, mut missing, mut chosen) =
             (ask.demands.clone(), Missing::of(ask), Vec::new());
         let mut take = |missing: &mut Missing, shape: &ShapeRef, left: &mut u32, count: u32| {
@@ -120,9 +184,9 @@ impl Market<'_> {
             for demand in &mut left {
                 let most = part(&missing, &demand.shape).min(demand.count);
                 let count = self
-                    .obtain(&[(demand.shape.clone(), most)], domain, may_buy)
+                    .obtain(&[(demand.shape.clone(), most)], booked, may_buy)
                     .unwrap_or_else(|fit| {
-                        self.obtain(&[(demand.shape.clone(), fit)], domain, may_buy)
+                        self.obtain(&[(demand.shape.clone(), fit)], booked, may_buy)
                             .unwrap_or(0)
                     });
                 take(&mut missing, &demand.shape, &mut demand.count, count);
@@ -139,14 +203,14 @@ impl Market<'_> {
     }
 
     /// As many of the sets as room can be had for.
-    fn growth(&mut self, sets: Vec<Vec<&Member>>, domain: &Labels) -> Ask {
+    fn growth(&mut self, sets: &[Vec<ShapeRef>], booked: &Booked) -> Ask {
         let (mut chosen, mut refused) = (Vec::new(), Vec::new());
         for set in sets {
-            let shapes = Vec::from_iter(set.iter().map(|it| (it.shape.clone(), 1)));
-            if refused.contains(&shapes) {
+            let shapes = Vec::from_iter(set.iter().map(|it| (it.clone(), 1)));
+            if !self.planner.meter().allows(1 + refused.len() / 16) || refused.contains(&shapes) {
                 continue;
             }
-            match self.obtain(&shapes, domain, true) {
+            match self.obtain(&shapes, booked, true) {
                 Ok(_) => chosen.extend(shapes),
                 Err(_) => refused.push(shapes),
             }
@@ -158,23 +222,18 @@ impl Market<'_> {
     fn obtain(
         &mut self,
         pods: &[(ShapeRef, u32)],
-        domain: &Labels,
+        booked: &Booked,
         may_buy: bool,
     ) -> Result<u32, u32> {
-        let booked = |(shape, count): &(ShapeRef, u32)| {
-            (
-                self.shapes
-                    .intern(shape.as_copied().confined_to(domain).booked(true)),
-                *count,
-            )
-        };
-        let ask = Ask::all(pods.iter().map(booked));
+        let booked = |(shape, count): &(ShapeRef, u32)| Some((booked.get(shape)?.clone(), *count));
+
+        let ask = Ask::all(pods.iter().filter_map(booked));
         let options = if may_buy {
             self.options.as_slice()
         } else {
             &[]
         };
-        match self.planner.provision(&mut self.trial, &ask, options) {
+        match self.planner.provision(self.trial, &ask, options) {
             Ok(purchases) => {
                 purchases
                     .into_iter()

@@ -95,6 +95,11 @@ impl DemandKey {
         }
     }
 
+    pub fn namespace(&self) -> &Name {
+        let (Self::Gang { namespace, .. } | Self::Pods { namespace, .. }) = self;
+        namespace
+    }
+
     pub fn is_gang(&self) -> bool {
         matches!(self, Self::Gang { .. })
     }
@@ -144,6 +149,8 @@ pub struct Creating {
 
 #[derive(Default)]
 pub struct ScaleUpDemand {
+    /// What `Planning` knows it by, once it has been reconciled.
+    pub serial: Option<u64>,
     pub gangs: OrderedSet<GangId>,
     pub requests: OrderedSet<BookingId>,
     pub creating: Option<Creating>,

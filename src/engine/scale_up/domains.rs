@@ -4,12 +4,13 @@
 use super::ScaleUpScope;
 use super::wants::Want;
 use crate::engine::gang_ask::asks_of;
+use crate::engine::planning::Circumstance;
 use crate::engine::provisioning_requests::obstacles;
-use crate::model::{Cluster, GangId, Labels, Name, NodeSpec, OrderedSet};
-use crate::planner::{Ask, ExpansionOption, Role, Unmet};
+use crate::model::{Cluster, GangId, Labels, Name, NodeSpec, OrderedSet, Trial};
+use crate::planner::{Ask, ExpansionOption, Planner, Role, Unmet};
 
 /// Gives each want of a gang with a topology its domain. `may_buy` is whether Muster's own node
-/// groups will serve them.
+/// groups will serve them. An error means nothing if the cycle has yielded.
 pub fn choose_domains(
     scope: &mut ScaleUpScope<'_>,
     wants: &mut [Want],
@@ -38,50 +39,88 @@ pub fn choose_domains(
     if may_buy && scope.node_groups.is_uncertain() {
         return Err("A domain is chosen once every provider has answered.".into());
     }
-    let (planner, mut trial, shapes) = scope.cluster.plan_with_shapes();
-    let mut options = scope.node_groups.options().to_vec();
-    for (id, role) in roles {
-        let mut own: Vec<_> = wants
-            .iter_mut()
-            .filter(|want| want.confined == Some(id))
-            .collect();
-        let domain = if may_buy {
-            let mut domains = available_domains(&trial, &role, &options);
-            let mut ask_in = |domain: &Labels| {
-                let demand = |want: &&mut Want| {
-                    (
-                        shapes.intern(want.shape.confined_to(domain).booked(true)),
-                        want.count,
-                    )
-                };
-                Ask::all(own.iter().map(demand))
-            };
+    let options = scope.node_groups.options().to_vec();
 
-            let asks: Vec<_> = domains.iter().map(&mut ask_in).collect();
-            let (best, unmet) = (planner.best_to_provision(&mut trial, &asks, &options))
-                .ok_or_else(|| no_domain_available(&role))?;
-            if let Some(unmet) = unmet {
-                return Err(obstacles_in(&domains[best], &unmet));
-            }
-            // The next role must not count on the same room.
-            let purchases = planner.provision(&mut trial, &asks[best], &options);
-            purchases
-                .into_iter()
-                .flatten()
-                .for_each(|purchase| options[purchase.option].size += 1);
-            domains.swap_remove(best)
+    let mut choices = Vec::new();
+    for (id, role) in &roles {
+        let own = || wants.iter().filter(|want| want.confined == Some(*id));
+        let choice = if may_buy {
+            // The request also has the roles without a topology. One that they doom would be made again and again.
+            let is_last = roles.last().is_some_and(|(last, _)| last == id);
+            let others = wants
+                .iter()
+                .filter(|want| is_last && want.confined.is_none());
+            let domains = available_domains(scope.cluster, role, &options);
+            let ask_in = |domain: &Labels| {
+                let place = |want: &Want| want.shape.confined_to(domain).booked(true);
+                let own = own().map(|want| (place(want), want.count));
+                let all = own.chain(others.clone().map(|it| (it.shape.booked(true), it.count)));
+                Ask::all(all.map(|(shape, count)| (scope.cluster.intern(shape), count)))
+            };
+            Choice::Cheapest(domains.iter().map(ask_in).collect(), domains)
+        } else if own().all(|want| role.topology.admits(&want.shape.node_selector)) {
+            Choice::Selected
         } else {
-            let is_selected = |want: &&mut Want| role.topology.admits(&want.shape.node_selector);
-            let selected = own.iter().all(is_selected).then(Labels::default);
-            let closest = || planner.closest_domain(&mut trial, &role);
-            selected
-                .or_else(closest)
-                .ok_or_else(|| no_domain_known(&role))?
+            Choice::Closest
         };
-        own.iter_mut()
-            .for_each(|want| want.domain.clone_from(&domain));
+        choices.push((role.clone(), choice));
+    }
+    let (planner, mut trial) = scope.cluster.plan();
+    let subject = (choices, Circumstance(options));
+    let domains = (scope.planning).ask_about(
+        (planner, &mut trial),
+        "domains",
+        &subject,
+        |planner, trial, (choices, options)| {
+            let (start, mut options) = (trial.checkpoint(), options.0.clone());
+            let domains = choices
+                .iter()
+                .map(|(role, choice)| decide(planner, trial, role, choice, &mut options));
+            let domains: Result<Vec<_>, _> = domains.collect();
+            trial.roll_back(start);
+            domains
+        },
+    );
+    for ((id, _), domain) in roles.iter().zip(domains.ok_or_else(Name::default)??) {
+        let own = wants.iter_mut().filter(|want| want.confined == Some(*id));
+        own.for_each(|want| want.domain.clone_from(&domain));
     }
     Ok(())
+}
+
+/// How one gang's domain is chosen.
+#[derive(Clone, PartialEq)]
+enum Choice {
+    /// Of these asks, each for one of these domains.
+    Cheapest(Vec<Ask>, Vec<Labels>),
+    /// Its pods name one.
+    Selected,
+    Closest,
+}
+
+fn decide(
+    planner: &mut Planner,
+    trial: &mut Trial<'_>,
+    role: &Role,
+    choice: &Choice,
+    options: &mut [ExpansionOption],
+) -> Result<Labels, Name> {
+    let (asks, domains) = match choice {
+        Choice::Selected => return Ok(Labels::default()),
+        Choice::Closest => {
+            return (planner.closest_domain(trial, role)).ok_or_else(|| no_domain_known(role));
+        }
+        Choice::Cheapest(asks, domains) => (asks, domains),
+    };
+    let (best, unmet) = (planner.best_to_provision(trial, asks, options))
+        .ok_or_else(|| no_domain_available(role))?;
+    if let Some(unmet) = unmet {
+        return Err(obstacles_in(&domains[best], &unmet));
+    }
+    // The next role must not count on the same room.
+    let purchases = planner.provision(trial, &asks[best], options);
+    (purchases.into_iter().flatten()).for_each(|purchase| options[purchase.option].size += 1);
+    Ok(domains[best].clone())
 }
 
 /// The selectors of the domains that a node group can add to, the narrowest first.

@@ -25,6 +25,7 @@ use super::evictor::Evictor;
 use super::gangs::{Gang, Gangs};
 use super::node_groups::NodeGroups;
 use super::nominator::Nominator;
+use super::planning::Planning;
 use super::provisioning_requests::{Booking, ProvisioningRequests};
 use super::stages::Stages;
 use crate::model::{BookingId, GangId, HoldId, Map, Name, ObjectKey, OrderedMap, OrderedSet, Wait};
@@ -40,12 +41,14 @@ pub struct ScaleUp {
     of_request: Map<BookingId, DemandKey>,
     dirty: OrderedSet<DemandKey>,
     requests_made: u64,
+    demands_made: u64,
 }
 
 /// What demands are reconciled with.
 pub struct ScaleUpScope<'a> {
     pub ctx: &'a mut Ctx,
     pub cluster: &'a mut ClusterState,
+    pub planning: &'a mut Planning,
     pub gangs: &'a Gangs,
     pub nominator: &'a Nominator,
     pub stages: &'a Stages,
@@ -169,6 +172,14 @@ impl ScaleUp {
                 self.dirty.insert(key.clone());
             }
         }
+    }
+
+    pub fn retry(&mut self, serial: u64) {
+        let demand = self
+            .demands
+            .iter()
+            .find(|(_, it)| it.serial == Some(serial));
+        self.dirty.extend(demand.map(|(key, _)| key.clone()));
     }
 
     pub fn mark_dirty_where(&mut self, which: impl Fn(&DemandKey) -> bool) {

@@ -8,6 +8,7 @@ use super::wants::Want;
 use super::{ScaleUp, ScaleUpScope};
 use crate::engine::effect::Effect;
 use crate::engine::held_limits::HeldRoom;
+use crate::engine::planning::Circumstance;
 use crate::engine::provisioning_requests::obstacles;
 use crate::model::{
     Dialect, Name, NewPodSet, NewRequest, ObjectKey, Origin, RequestClass, Uid, generate_name,
@@ -20,7 +21,7 @@ const MAX_POD_SETS: usize = 32;
 const MAX_OWNERS: usize = 32;
 
 impl ScaleUp {
-    /// An error says why none is made.
+    /// An error says why none is made, unless the cycle has yielded.
     pub(super) fn make_request(
         &mut self,
         scope: &mut ScaleUpScope<'_>,
@@ -149,11 +150,25 @@ impl ScaleUp {
 /// How many of the pods a request could be met for now; at least one.
 fn obtainable(scope: &mut ScaleUpScope<'_>, want: &Want) -> Result<u32, Name> {
     let (shape, count) = (scope.cluster.intern(want.shape.booked(true)), want.count);
-    let ask = Ask::all([(shape, count)]);
+    let subject = (
+        Ask::all([(shape, count)]),
+        Circumstance(scope.node_groups.options().to_vec()),
+    );
     let (planner, mut trial) = scope.cluster.plan();
-    match planner.provision(&mut trial, &ask, scope.node_groups.options()) {
-        Ok(_) => Ok(count),
-        Err(unmet) if unmet.fit > 0 => Ok(unmet.fit),
-        Err(unmet) => Err(obstacles(&unmet).into()),
+    let unmet = (scope.planning).ask_about(
+        (planner, &mut trial),
+        "obtainable",
+        &subject,
+        |planner, trial, (ask, options)| {
+            let start = trial.checkpoint();
+            let unmet = planner.provision(trial, ask, &options.0).err();
+            trial.roll_back(start);
+            unmet
+        },
+    );
+    match unmet.ok_or_else(Name::default)? {
+        None => Ok(count),
+        Some(unmet) if unmet.fit > 0 => Ok(unmet.fit),
+        Some(unmet) => Err(obstacles(&unmet).into()),
     }
 }

@@ -24,6 +24,7 @@ fn requests_for(
         &Default::default(),
     );
     let mut scope = ScaleUpScope {
+        planning: &mut Default::default(),
         stages: &Default::default(),
         evictor: &Default::default(),
         devices: &Default::default(),

@@ -69,6 +69,7 @@ impl ScaleUp {
                 .any(|it| it.queue_state == QueueState::Refused);
         let better = is_refused
             .then(|| choose(scope, key, demand))
+            .flatten()
             .filter(|it| it.is_obtainable);
         for id in std::mem::take(&mut demand.requests) {
             let is_linked = self.of_request.get(&id) == Some(key);
@@ -142,7 +143,7 @@ fn judge_for_gang(
         let class = gang.group.as_ref().and_then(|it| it.provisioning.as_ref());
         let lacks_only_room = matches!(
             gang.wait,
-            None | Some(Wait::NoRoom(_) | Wait::BindingFailed(_))
+            None | Some(Wait::NoRoom(_) | Wait::Planning | Wait::BindingFailed(_))
         );
         // A refused request would buy once a limit is raised, whether or not the gang could start.
         // One for a topology is made anew, perhaps for another domain.

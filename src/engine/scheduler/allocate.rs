@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use super::commit::{Action, Plan};
 use super::cycle::Cycle;
+use super::questions::{FreeRoom, plan_avoiding};
 use super::{Components, FindRoom, Scheduler};
 use crate::engine::nominator::Nomination;
-use crate::model::{
-    HoldId, Holder, NodeId, Occupant, OrderedSet, PODS, Shape, Shapes, Shortfall, Trial,
-};
+use crate::model::{HoldId, Holder, Occupant, OrderedSet, PODS, Shape};
 
 pub struct Allocate;
 
@@ -38,6 +37,9 @@ fn allocate(with: &mut Components<'_>, cycle: &mut Cycle) -> Option<Plan> {
 }
 
 fn allocate_on(with: &mut Components<'_>, cycle: &mut Cycle, overrides: bool) -> Option<Plan> {
+    if with.planning.has_yielded() {
+        return None;
+    }
     let namespace = (cycle.gangs(with.gangs)).find_map(|it| with.gangs.namespace_of(it))?;
     let of_bookings = if overrides {
         with.booked_room_yielding_to(cycle)
@@ -61,20 +63,37 @@ fn allocate_on(with: &mut Components<'_>, cycle: &mut Cycle, overrides: bool) ->
     let avoided = with.refusing.avoided_by(&namespace, with.ctx.now);
     let avoided = BTreeSet::from_iter(avoided.filter_map(|node| with.cluster.node_id(node)));
     let (planner, mut trial, shapes) = with.cluster.plan_with_shapes();
+    let avoided = (!overrides && !avoided.is_empty()).then(|| {
+        let requests = [(PODS, u32::MAX.into())].into_iter().collect();
+        (
+            avoided,
+            shapes.intern(Shape {
+                requests,
+                ..Shape::default()
+            }),
+        )
+    });
     let nominated = (with.nominator.of_all(&cycle.gangs)).flat_map(Nomination::holds);
     (cycle.own_holds.iter().copied().chain(nominated)).for_each(|hold| trial.release(hold));
+    (yielding.into_iter()).for_each(|hold| trial.suppose(Occupant::Hold(hold), false));
 
     of_bookings.suppose_gone(&mut trial);
-    let mut plan =
-        |trial: &mut Trial<'_>| planner.plan_with_booking(trial, &cycle.gang_set, booked.clone());
-    let outcome = if overrides {
-        (yielding.into_iter()).for_each(|hold| trial.suppose(Occupant::Hold(hold), false));
-        plan(&mut trial)
-    } else {
-        plan_avoiding(&mut trial, shapes, &avoided, &mut plan)
-    };
-
+    let outcome = with.planning.ask(
+        (planner, &mut trial),
+        |planner, trial| {
+            plan_avoiding(trial, &avoided, |trial| {
+                planner.plan_with_booking(trial, &cycle.gang_set, booked.clone())
+            })
+        },
+        || FreeRoom {
+            gang_set: cycle.gang_set.clone(),
+            booked: booked.clone().collect(),
+            avoided: avoided.clone(),
+            overrides,
+        },
+    )?;
     drop(booked);
+
     let owners = outcome.map_err(|why| cycle.shortfall = Some(why)).ok()?;
     let taken = (trial.released()).filter_map(|(id, hold)| Some((id, hold.holder.booking()?)));
     let action = Action::Bind(taken.collect());
@@ -92,37 +111,6 @@ fn allocate_on(with: &mut Components<'_>, cycle: &mut Cycle, overrides: bool) ->
         placements: cycle.placements(with, &holds),
         action,
     })
-}
-
-/// Keeps off these nodes, unless that would cost a member its place.
-fn plan_avoiding(
-    trial: &mut Trial<'_>,
-    shapes: &mut Shapes,
-    avoided: &BTreeSet<NodeId>,
-    mut plan: impl FnMut(&mut Trial<'_>) -> Result<Vec<usize>, Shortfall>,
-) -> Result<Vec<usize>, Shortfall> {
-    let start = trial.checkpoint();
-    let owners = plan(trial)?;
-    if avoided.is_empty() || !trial.placements().any(|(node, _)| avoided.contains(&node)) {
-        return Ok(owners);
-    }
-    trial.roll_back(start);
-    let requests = [(PODS, u32::MAX.into())].into_iter().collect();
-    let filler = shapes.intern(Shape {
-        requests,
-        ..Shape::default()
-    });
-    (avoided.iter()).for_each(|node| trial.suppose(Occupant::Pod(*node, filler.clone()), true));
-    plan(trial)
-        .ok()
-        .filter(|it| it.len() >= owners.len())
-        .map_or_else(
-            || {
-                trial.roll_back(start);
-                plan(trial)
-            },
-            Ok,
-        )
 }
 
 /// Holds that only wait for room give way to higher priority, and to room that the gang has already.

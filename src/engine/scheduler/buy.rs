@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use super::commit::{Action, Plan};
+use super::questions::Provision;
 use super::{Components, FindRoom, Scheduler};
 use crate::engine::gangs::Gang;
 use crate::engine::leaving_room::LeavingRoom;
+use crate::engine::planning::Planning;
 use crate::engine::provisioning_requests::{BookedSet, Booking, QueueState, Refusal};
 use crate::engine::scheduling_queue::{Position, Urgency};
-use crate::model::{BookingId, Holder, Occupant, Origin};
-use crate::planner::{Ask, QueuedGang};
+use crate::model::{BookingId, Holder, Occupant, Origin, Trial};
+use crate::planner::{Ask, ExpansionOption, Planner, Purchase, QueuedGang, Unmet};
 
 /// How often a request that its namespace's limit holds back looks again.
 const ALLOWANCE_PAUSE: Duration = Duration::from_secs(10);
@@ -46,17 +48,28 @@ impl FindRoom for Buy {
 
         // The holds that it has stay if they can, since consumers may be on their way to them.
         let (missing, mut state) = (ask_for(booking, BookedSet::missing), QueueState::Out);
-        let mut outcome = planner.provision(&mut trial, &missing, options);
+        let mut outcome = provision(
+            with.planning,
+            (planner, &mut trial),
+            &missing,
+            options,
+            false,
+        )?;
         if outcome.is_err() && must_wait {
             // Its nodes may have come while Muster was down, and strangers do not wait for providers.
             if cycle.position.urgency == Urgency::Booked {
-                planner.fill(&mut trial, &missing);
+                (with.planning).ask_about(
+                    (planner, &mut trial),
+                    "fill",
+                    &missing,
+                    Planner::fill,
+                )?;
             }
             (outcome, state) = (Ok(Vec::new()), QueueState::Deferred);
         } else if outcome.is_err() && !booking.holds.is_empty() {
             booking.holds.keys().for_each(|hold| trial.release(*hold));
             let all = ask_for(booking, BookedSet::remaining);
-            outcome = planner.provision(&mut trial, &all, options);
+            outcome = provision(with.planning, (planner, &mut trial), &all, options, true)?;
         }
         let purchases = outcome
             .map_err(|why| cycle.refusal = Some(Refusal::Unmet(Box::new(why))))
@@ -76,6 +89,25 @@ impl FindRoom for Buy {
     }
 }
 
+fn provision(
+    planning: &mut Planning,
+    plan: (&mut Planner, &mut Trial<'_>),
+    ask: &Ask,
+    options: &[ExpansionOption],
+    is_anew: bool,
+) -> Option<Result<Vec<Purchase>, Unmet>> {
+    let question = || Provision {
+        ask: ask.clone(),
+        options: options.to_vec(),
+        is_anew,
+    };
+    planning.ask(
+        plan,
+        |planner, trial| planner.provision(trial, ask, options),
+        question,
+    )
+}
+
 impl Scheduler {
     pub fn enqueue_booking(&self, with: &mut Components<'_>, id: BookingId) {
         if let Some(cycle) = BookingCycle::of(with, id) {
@@ -89,6 +121,8 @@ impl Scheduler {
         id: BookingId,
     ) -> Option<()> {
         let mut cycle = BookingCycle::of(with, id)?;
+        let namespace = with.requests.get(id)?.request.key.namespace.clone();
+        with.begin_cycle(namespace, cycle.position, cycle.queued)?;
         if cycle.position.urgency == Urgency::Ordinary {
             cycle.refusal = wait_for_allowance(with, id).or_else(|| wait_for_terminating(with, id));
         }
@@ -97,7 +131,7 @@ impl Scheduler {
         {
             self.commit(with, plan);
         }
-        if settle_for_less(with, &cycle) {
+        if with.planning.has_yielded() || settle_for_less(with, &cycle) {
             return Some(());
         }
         let is_for_room = !matches!(cycle.refusal, Some(Refusal::OverLimit(_)));
@@ -178,8 +212,12 @@ fn wait_for_terminating(with: &mut Components<'_>, id: BookingId) -> Option<Refu
         with.node_groups.options(),
     );
     let parts = (&mut *with.cluster, &*with.evictor, &*with.devices);
-    let next = room.is_worth_waiting_for(now, parts, &ask, options)?;
-    with.ctx.retry_at(next, id);
+    let next = room.is_worth_waiting_for(now, parts, with.planning, &ask, options);
+    if with.planning.has_yielded() {
+        with.requests.keep_leaving_room(id, room);
+        return None;
+    }
+    with.ctx.retry_at(next?, id);
     Some(Refusal::BeingFreed(room))
 }
 

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use super::requeue::retry_unschedulable;
 use super::{Components, Scheduler};
 use crate::engine::context::Change;
+use crate::engine::planning::Planning;
 use crate::engine::scheduling_queue::{Position, Urgency};
 use crate::engine::stages::{Later, StagedJob};
 use crate::model::{GangId, HoldId, Holder, Occupant, OrderedSet, StagesId, Trial};
@@ -24,6 +25,8 @@ impl Scheduler {
         with: &mut Components<'_>,
         id: StagesId,
     ) -> Option<()> {
+        let job = with.stages.get(id)?;
+        with.begin_cycle(job.key.namespace.clone(), position(with, job), queued(job))?;
         let job = with.stages.get(id)?;
         let (position, priority, gang) = (position(with, job), job.priority, job.gang);
         let topology = with
@@ -53,12 +56,7 @@ impl Scheduler {
         );
         let before = Some(before.into_iter().collect());
         // A reservation may have come to lie on top of its room.
-        let queued = QueuedGang {
-            priority,
-            replacing: true,
-            since: job.record.until,
-        };
-        let yielding = with.nominator.yielding_to(Urgency::Booked, &queued);
+        let yielding = with.nominator.yielding_to(Urgency::Booked, &queued(job));
 
         let (planner, mut trial) = with.cluster.plan();
         (yielding.iter()).for_each(|hold| trial.suppose(Occupant::Hold(*hold), false));
@@ -67,13 +65,16 @@ impl Scheduler {
         let whole = job.wanted.guesses().find(|pods| {
             [before.clone(), None].into_iter().any(|scope| {
                 trial.scope = scope;
-                planner.plan_gang_set(&mut trial, &role(pods)).is_ok()
+                let plan = (&mut *planner, &mut trial);
+                let outcome =
+                    (with.planning).ask_about(plan, "whole", &role(pods), Planner::plan_gang_set);
+                outcome.is_some_and(|it| it.is_ok())
             })
         });
-        let pods = whole.cloned().unwrap_or_else(|| {
+        let pods = whole.cloned().or_else(|| {
             trial.roll_back(start);
-            fill(planner, &mut trial, job, role)
-        });
+            fill(with.planning, (planner, &mut trial), job, role)
+        })?;
         let (is_whole, holds) = (whole.is_some(), trial.keep(&Holder::Gang(gang)));
 
         let displaced = (with.nominator).displaced_by(with.cluster, holds.iter().copied(), |it| {
@@ -129,28 +130,36 @@ impl Components<'_> {
 
 /// Keeps the holds that are still of use, and adds what there is room for. Returns the pods that it lacked.
 fn fill(
-    planner: &mut Planner,
-    trial: &mut Trial<'_>,
+    planning: &mut Planning,
+    (planner, trial): (&mut Planner, &mut Trial<'_>),
     job: &StagedJob,
     role: impl Fn(&[Later]) -> GangSet,
-) -> Vec<Later> {
+) -> Option<Vec<Later>> {
     let (lacking, surplus) = job.compare(&job.wanted.pods);
     surplus.into_iter().for_each(|hold| trial.release(hold));
     // What is free now serves any round.
     let beside = Vec::from_iter(lacking.into_iter().map(|it| Later { round: 0, ..it }));
-    planner.fill_gang_set(trial, &role(&beside));
-    beside
+    planning.ask_about(
+        (planner, trial),
+        "fill",
+        &role(&beside),
+        Planner::fill_gang_set,
+    )?;
+    Some(beside)
 }
 
-fn position(with: &Components<'_>, job: &StagedJob) -> Position {
-    let queued = QueuedGang {
+fn queued(job: &StagedJob) -> QueuedGang {
+    QueuedGang {
         priority: job.priority,
         replacing: true,
         since: job.record.until,
-    };
+    }
+}
+
+fn position(with: &Components<'_>, job: &StagedJob) -> Position {
     Position {
         urgency: Urgency::Booked,
-        key: with.cluster.framework().queue_key(&queued),
+        key: with.cluster.framework().queue_key(&queued(job)),
         id: job.id.into(),
     }
 }

@@ -12,6 +12,7 @@ mod hold_stages;
 mod may_hold;
 mod occupied_room;
 mod preempt;
+mod questions;
 mod readiness;
 mod requeue;
 mod reserve;
@@ -36,14 +37,16 @@ use super::group_admission::GroupAdmission;
 use super::held_limits::{Allowance, HeldRoom};
 use super::node_groups::NodeGroups;
 use super::nominator::{Nominator, Purpose};
+use super::planning::{Asker, Planning, Standing};
 use super::provisioning_requests::ProvisioningRequests;
 use super::refusing_nodes::RefusingNodes;
 use super::resource_quotas::ResourceQuotas;
 use super::scale_up::ScaleUp;
-use super::scheduling_queue::SchedulingQueue;
+use super::scheduling_queue::{Position, SchedulingQueue};
 use super::stages::Stages;
 use super::unused_holds::UnusedHolds;
 use crate::model::{GangId, Map, Name, OrderedSet, Set, ShapeRef, Time};
+use crate::planner::QueuedGang;
 
 #[derive(Default)]
 pub struct Scheduler {
@@ -72,6 +75,7 @@ pub struct Components<'a> {
     pub cluster: &'a mut ClusterState,
     pub gangs: &'a mut Gangs,
     pub queue: &'a mut SchedulingQueue,
+    pub planning: &'a mut Planning,
     pub derived: &'a DerivedGroups,
     pub quotas: &'a ResourceQuotas,
     pub unused: &'a UnusedHolds,
@@ -103,6 +107,24 @@ trait FindRoom {
 }
 
 impl Components<'_> {
+    /// Opens the budget of a cycle that has no pods. `None` if it still waits for a plan in the background.
+    fn begin_cycle(
+        &mut self,
+        namespace: Name,
+        position: Position,
+        queued: QueuedGang,
+    ) -> Option<()> {
+        let standing = Standing {
+            asker: Asker::Queued(position.id),
+            namespace,
+            queued: Some((position, queued)),
+            fellows: Vec::new(),
+            members: 0,
+        };
+        (self.planning).begin(self.ctx, self.cluster.id_bound(), standing);
+        (!self.planning.has_yielded()).then_some(())
+    }
+
     fn allowance(&self, namespace: &Name) -> Option<Allowance<'_>> {
         let Self {
             cluster,

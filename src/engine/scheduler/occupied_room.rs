@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::commit::{Action, Plan};
 use super::cycle::Cycle;
+use super::questions::OccupiedRoom;
 use super::victim_candidates::Candidates;
 use super::{Components, Scheduler};
 use crate::engine::gangs::QueueEntry;
@@ -38,11 +39,14 @@ impl Scheduler {
             && cycle.gangs(with.gangs).all(|it| it.key.is_none());
         let shape = gang_set.shapes().next().filter(|_| is_lone);
         let likeness = shape.map(|shape| (purpose, entry.queued.priority, shape.id()));
-        if likeness.is_some_and(|likeness| self.no_victims.contains(&likeness)) {
+        if with.planning.has_yielded()
+            || likeness.is_some_and(|likeness| self.no_victims.contains(&likeness))
+        {
             return None;
         }
         let outlasters = self.lapsed.get(&cycle.gangs[0]).map(|it| &it.outlasted_by);
-        let found = Candidates::find(with, cycle, purpose, scope.is_some(), outlasters);
+        let mut found = Candidates::find(with, cycle, purpose, scope.is_some(), outlasters);
+        let candidates = Arc::new(std::mem::take(&mut found.candidates));
         self.effort = (self.effort).saturating_add(with.evictor.running().len() as u32);
 
         let mut yielding = (with.nominator).yielding_to(entry.position.urgency, &entry.queued);
@@ -67,10 +71,22 @@ impl Scheduler {
         (yielding.iter()).for_each(|hold| trial.suppose(Occupant::Hold(*hold), false));
         of_bookings.suppose_gone(&mut trial);
         trial.scope = scope;
-        let frees_devices = found.candidates.claims.iter().any(|claim| claim.users == 0);
-        let clearance = planner.select_victims(&mut trial, gang_set, &found.candidates);
+        let frees_devices = candidates.claims.iter().any(|claim| claim.users == 0);
+        let clearance = with.planning.ask(
+            (planner, &mut trial),
+            |planner, trial| planner.select_victims(trial, gang_set, &candidates),
+            || OccupiedRoom {
+                gang_set: gang_set.clone(),
+                purpose,
+                candidates: candidates.clone(),
+                pods: (found
+                    .pods(with.evictor, 0..candidates.victims.len())
+                    .cloned())
+                .collect(),
+            },
+        )?;
         let Some(clearance) = clearance.filter(|it| frees_devices || !it.victims.is_empty()) else {
-            self.no_victims.extend(likeness);
+            (self.no_victims).extend(likeness.filter(|_| !with.planning.has_stale_answer()));
             if found.is_incomplete {
                 self.retry_resolvable_later(with.ctx);
             }
@@ -109,7 +125,10 @@ impl Scheduler {
                 demands: demands_of(&cycle.gang_set.at_minimum()),
                 holds,
                 nominated_nodes: Map::default(),
-                awaited: found.pods(with, clearance.victims).cloned().collect(),
+                awaited: found
+                    .pods(with.evictor, clearance.victims)
+                    .cloned()
+                    .collect(),
                 departed: previous.map(|it| it.departed.clone()).unwrap_or_default(),
                 deadline: previous.map_or(with.ctx.now, |it| it.deadline),
             }),

@@ -3,11 +3,12 @@
 use super::preempt::may_preempt;
 use super::{Components, Scheduler};
 use crate::engine::gangs::{Gang, Gangs, Member, QueueEntry, State};
+use crate::engine::planning::Asker;
 use crate::engine::scheduling_queue::{Position, Urgency};
 use crate::model::{GangId, Name, Wait};
 use crate::planner::QueuedGang;
 
-/// An attempt ranks every node for each shape, and nothing else is planned meanwhile.
+/// A plan ranks every node for each shape.
 const MAX_SHAPES: usize = 4096;
 
 /// An error means that no attempt could succeed, or that there is nothing to place.
@@ -31,6 +32,7 @@ impl Scheduler {
                 let gathered = with.gangs.set_gathered(id, Vec::new());
                 (gathered.into_iter()).for_each(|hold| with.cluster.release(hold, None));
                 with.queue.remove(id);
+                with.planning.cancel(with.ctx, Asker::Queued(id.into()));
                 with.count_if_abandoned(id);
                 self.stop_waiting(with, id);
                 if let Some(gang) = with.gangs.get(id) {

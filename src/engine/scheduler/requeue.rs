@@ -8,6 +8,7 @@ use crate::engine::context::{Ctx, Timer};
 use crate::engine::gangs::{Gang, Gangs, QueueEntry};
 use crate::engine::scheduling_queue::{Position, SchedulingQueue};
 use crate::model::{GangId, OrderedSet, Presence, Schedulable, ShapeRef, Wait};
+use crate::planner::GLANCE;
 
 /// Nodes tend to change in waves, and each wave is worth one fresh look at the waiting gangs.
 const REDIAGNOSE_AFTER: Duration = Duration::from_secs(2);
@@ -19,6 +20,9 @@ const RETRY_RESOLVABLE_LATER: Duration = Duration::from_secs(10);
 const REST_PER_POD: Duration = Duration::from_micros(10);
 /// A guest that loops costs its fuel once in this time for each class of pod.
 const PLUGIN_COOLDOWN: Duration = Duration::from_secs(10);
+
+/// Each waiting shape is compared with so many opened nodes between two looks at the budget.
+const NODES_AT_A_TIME: usize = 64;
 
 impl Components<'_> {
     /// `is_alone` says that room for one pod would do.
@@ -49,7 +53,22 @@ impl Scheduler {
             return;
         }
         self.retry_resolvable_soon(with.ctx);
-        (with.queue).requeue(&opened, |shape, node| cluster.fits(shape, node));
+        with.planning.note_news();
+        let meter = cluster.planner().meter();
+        let is_complete = meter.within(with.ctx.settings.planner.cycle_budget, || {
+            for nodes in opened
+                .chunks(NODES_AT_A_TIME)
+                .take_while(|_| !meter.is_exhausted())
+            {
+                (with.queue).requeue(nodes, |shape, node| {
+                    !meter.is_exhausted() && cluster.fits(shape, node)
+                });
+            }
+        });
+        // Their own cycles, each within its budget, must then tell whom the room is of use to.
+        if is_complete.is_none() {
+            with.queue.unschedulable().for_each(|id| with.ctx.retry(id));
+        }
         if with.nominator.is_empty() && with.stages.is_empty() {
             return;
         }
@@ -86,10 +105,14 @@ impl Scheduler {
         );
         let mut helped = Vec::new();
         if anew || !moves.is_empty() {
+            with.planning.note_news();
             let namespaces = with.cluster.namespaces();
+            // Where there are too many pairs to compare, every shape counts as helped.
+            let pairs = moves.len() * with.queue.unschedulable_shapes().count();
+            let anew = anew || pairs as u64 > GLANCE;
             for shape in with.queue.unschedulable_shapes() {
                 let Some(own) = &shape.affinity else { continue };
-                let causes = (moves.iter())
+                let causes = (moves.iter().take_while(|_| !anew))
                     .filter(|(other, came)| own.is_helped_by(other, *came, namespaces));
                 let mut causes = causes.peekable();
                 if anew || causes.peek().is_some() {
@@ -100,9 +123,10 @@ impl Scheduler {
             let newcomers = moves.iter().filter(|(_, came)| *came).map(|(who, _)| who);
             with.requests.doubt_holds(with.ctx, with.cluster, newcomers);
         }
+        let mut left = with.ctx.settings.planner.cycle_budget;
         for shape in std::mem::take(&mut self.requeuing_anywhere) {
             if with.queue.is_requeuing(&shape) {
-                self.requeue_anywhere(with, shape, false);
+                self.requeue_anywhere(with, shape, false, &mut left);
             }
         }
         for (shape, by_own_kind) in helped {
@@ -124,7 +148,7 @@ impl Scheduler {
             // Each that is placed then helps the next of its kind.
             let most = if by_own_kind { 1 } else { usize::MAX };
             (waiting.filter(has_booked_room).take(most)).for_each(|id| with.ctx.retry(id));
-            self.requeue_anywhere(with, shape, true);
+            self.requeue_anywhere(with, shape, true, &mut left);
         }
     }
 
@@ -133,12 +157,20 @@ impl Scheduler {
         with: &mut Components<'_>,
         shape: ShapeRef,
         from_the_first: bool,
+        steps_left: &mut u64,
     ) {
         let (planner, trial) = with.cluster.plan();
-        if let Some(node) = planner.best_node(&trial, &shape) {
-            with.queue.requeue_shape(&shape, node, from_the_first);
-            self.requeuing_anywhere.insert(shape);
+        let meter = planner.meter().clone();
+        let before = meter.spent();
+        match meter.within(*steps_left, || planner.best_node(&trial, &shape)) {
+            Some(Some(node)) => {
+                with.queue.requeue_shape(&shape, node, from_the_first);
+                self.requeuing_anywhere.insert(shape);
+            }
+            Some(None) => {}
+            None => (with.queue.waiting_for(&shape)).for_each(|id| with.ctx.retry(id)),
         }
+        *steps_left = steps_left.saturating_sub(meter.spent() - before);
     }
 
     pub fn reconsider_buying(&mut self, ctx: &mut Ctx, queue: &SchedulingQueue) {

@@ -9,7 +9,7 @@ use super::{Components, FindRoom, Scheduler};
 use crate::engine::gangs::{Gang, QueueEntry};
 use crate::engine::nominator::{Nomination, Purpose};
 use crate::model::{Backoff, HoldKind, OrderedSet, Time, Uid};
-use crate::planner::GangSet;
+use crate::planner::{GLANCE, GangSet};
 
 /// The pause after a lapse is the timeout, doubled for each earlier lapse up to this many times as long.
 const LONGEST_PAUSE_IN_TIMEOUTS: u32 = 8;
@@ -33,7 +33,7 @@ impl FindRoom for Reserve {
         with: &mut Components<'_>,
         cycle: &mut Cycle,
     ) -> Option<Plan> {
-        if cycle.is_half_bound() {
+        if cycle.is_half_bound() || with.planning.has_yielded() {
             return None;
         }
         let (cycle, now, timeout) = (&*cycle, with.ctx.now, with.ctx.settings.reserve_timeout);
@@ -104,13 +104,17 @@ fn pause(timeout: Duration) -> Backoff {
     Backoff::new(timeout, timeout.saturating_mul(LONGEST_PAUSE_IN_TIMEOUTS))
 }
 
-/// Only the first of the gangs that could use the same nodes reserves.
+/// Only the first of the gangs that could use the same nodes reserves. In doubt, they could.
 fn is_behind_a_reservation(with: &Components<'_>, gang: &Gang, entry: &QueueEntry) -> bool {
     let (cluster, framework) = (&*with.cluster, with.cluster.framework());
     let earlier = (with.nominator.reservations()).filter(|it| it.entry.position < entry.position);
     let mut nodes = (earlier.flat_map(|it| it.nodes(cluster))).filter_map(|it| cluster.node(it));
-    nodes
-        .any(|node| (gang.members.ready().keys()).any(|it| framework.room_when_empty(it, node) > 0))
+    let meter = cluster.planner().meter();
+    let could_use = |node| {
+        (gang.members.ready().keys())
+            .any(|it| meter.is_exhausted() || framework.room_when_empty(it, node) > 0)
+    };
+    meter.within(GLANCE, || nodes.any(could_use)) != Some(false)
 }
 
 /// Whether the namespace's limits leave room for the gang set, whichever of its members are chosen.

@@ -8,9 +8,10 @@ use super::reserve::Reserve;
 use super::{Components, FindRoom, Scheduler};
 use crate::engine::context::Change;
 use crate::engine::gangs::{Gang, Member};
+use crate::engine::planning::{Asker, Standing};
 use crate::engine::stages::{Later, StagesScope};
 use crate::model::{GangId, Holder, Name, Schedulable};
-use crate::planner::Point;
+use crate::planner::{Planner, Point};
 
 /// The ways to find room that is still occupied, in the order in which they are tried.
 const POST_FILTERS: [&dyn FindRoom<Cycle = Cycle>; 2] = [&Preempt, &Reserve];
@@ -25,15 +26,31 @@ pub struct Attempt {
     pub refused: u32,
     /// How many pods it evicted, if it looked for victims.
     pub victims: Option<u32>,
+    /// Whether nothing came of it but a budget's worth of work, after which the driver must have a turn.
+    pub is_pause: bool,
+}
+
+impl Attempt {
+    pub const PAUSE: Self = Self {
+        scheduler: Name::new_static(""),
+        placed: 0,
+        refused: 0,
+        victims: None,
+        is_pause: true,
+    };
 }
 
 impl Scheduler {
     /// `None` for a booking, and if nothing came of it yet, as for a gang that is backing off.
     pub fn schedule(&mut self, with: &mut Components<'_>, id: Schedulable) -> Option<Attempt> {
-        match id {
+        let attempt = match id {
             Schedulable::Gang(id) => self.schedule_gang(with, id),
             Schedulable::Booking(id) => self.schedule_booking(with, id).and(None),
             Schedulable::Stages(id) => self.schedule_stages(with, id).and(None),
+        };
+        match with.planning.end(with.ctx) {
+            true => Some(Attempt::PAUSE),
+            false => attempt,
         }
     }
 
@@ -46,16 +63,52 @@ impl Scheduler {
         };
         with.stages.guess_again(&mut scope, id);
         let mut cycle = Cycle::of(with, id)?;
+        let (first, fellows) = cycle.gangs.split_first()?;
+        let standing = Standing {
+            asker: Asker::Queued((*first).into()),
+            namespace: with.gangs.namespace_of(with.gangs.get(id)?)?,
+            queued: Some((cycle.entry.position, cycle.entry.queued)),
+            fellows: fellows.to_vec(),
+            members: cycle
+                .gang_set
+                .roles
+                .iter()
+                .map(|it| it.pending() as usize)
+                .sum(),
+        };
+        let mut attempt = None;
+        (with.planning).begin(with.ctx, with.cluster.id_bound(), standing);
+        if !with.planning.has_yielded() {
+            attempt = self.run_cycle(with, &mut cycle, id);
+        }
+        if with.planning.has_yielded() {
+            for id in &cycle.gangs {
+                with.queue.remove(*id);
+                with.gangs.awaits_plan(*id);
+                with.ctx.tell(Change::GangWaiting(*id));
+            }
+        } else if attempt.is_some() {
+            (cycle.gangs.iter()).for_each(|id| with.gangs.count_attempt(*id));
+        }
+        attempt
+    }
+
+    fn run_cycle(
+        &mut self,
+        with: &mut Components<'_>,
+        cycle: &mut Cycle,
+        id: GangId,
+    ) -> Option<Attempt> {
         let backoff_until = cycle.gangs(with.gangs).map(|it| it.backoff_until).max()?;
         if with.ctx.now < backoff_until {
             with.ctx.retry_at(backoff_until, id);
-            self.wait_for_room(with, &cycle, id);
+            self.wait_for_room(with, cycle, id);
             return None;
         }
         if (with.extenders).awaits(cycle.gangs(with.gangs), cycle.entry.position) {
             // Other work goes on meanwhile, and must not take the room that completes a start.
             if cycle.is_half_bound() {
-                self.wait_for_room(with, &cycle, id);
+                self.wait_for_room(with, cycle, id);
             }
             return None;
         }
@@ -64,9 +117,7 @@ impl Scheduler {
             scheduler,
             ..Attempt::default()
         };
-        (cycle.gangs.iter()).for_each(|id| with.gangs.count_attempt(*id));
-
-        if let Some(plan) = Allocate.find_room(self, with, &mut cycle) {
+        if let Some(plan) = Allocate.find_room(self, with, cycle) {
             attempt.placed = plan
                 .placements
                 .iter()
@@ -75,16 +126,22 @@ impl Scheduler {
             self.commit(with, plan);
             return Some(attempt);
         }
-        let mut shortfall = cycle.shortfall.take()?;
+        let mut shortfall = (cycle.shortfall.take()).filter(|_| !with.planning.has_yielded())?;
         let later = with.stages.start_of(id).and_then(|it| it.ok()?.describe());
         shortfall.later = shortfall.later.or(later.filter(|_| cycle.gangs.len() == 1));
-        if free_own_devices(with, &cycle) {
+        if free_own_devices(with, cycle) {
             return None;
         }
+        let waits = Vec::from_iter(cycle.gangs(with.gangs).map(|it| (it.id, it.wait.clone())));
         (cycle.gangs.iter()).for_each(|id| with.gangs.found_no_room(with.ctx, *id, &shortfall));
         let timing = with.cluster.framework().timing.clone();
-        if let Some(plan) = timing.of(Point::PostFilter, || self.post_filter(with, &mut cycle)) {
+        if let Some(plan) = timing.of(Point::PostFilter, || self.post_filter(with, cycle)) {
             self.commit(with, plan);
+        }
+        if with.planning.has_yielded() {
+            // It must not ask for nodes before it is known whether it preempts.
+            (waits.into_iter()).for_each(|(id, wait)| with.gangs.restore_wait(with.ctx, id, wait));
+            return None;
         }
         attempt.refused = cycle
             .gangs(with.gangs)
@@ -92,7 +149,10 @@ impl Scheduler {
             .sum();
         attempt.victims = cycle.may_preempt.then(|| with.evictor.unsent_count());
         (cycle.gangs.iter()).for_each(|id| with.ctx.tell(Change::GangUnschedulable(*id)));
-        self.wait_for_room(with, &cycle, id);
+        self.wait_for_room(with, cycle, id);
+        if with.planning.has_yielded() {
+            (cycle.gangs.iter()).for_each(|id| with.gangs.end_backoff(with.ctx, *id));
+        }
         Some(attempt)
     }
 
@@ -106,8 +166,9 @@ impl Scheduler {
         let priority = cycle.entry.queued.priority;
         let may_preempt =
             (cycle.gangs(with.gangs)).all(|it| preempt::may_preempt(with, it, priority));
+        let mut unused = Vec::new();
         for gang in &cycle.gangs {
-            with.count_if_unused(*gang);
+            unused.extend(with.unused_hold_of(*gang));
             // There are several only if gangs that waited apart have become roles of one workload.
             if let Some(own) = with.nominator.take(with.ctx, with.cluster, *gang)
                 && let Some(earlier) = cycle.previous.replace(own)
@@ -115,20 +176,28 @@ impl Scheduler {
                 earlier.release(with.cluster);
             }
         }
-        let (planner, trial) = with.cluster.plan();
-        let is_resolvable = planner.could_ever_fit(&trial, &minimum);
+        let (planner, mut trial) = with.cluster.plan();
+        let is_resolvable = (with.planning).ask_about(
+            (planner, &mut trial),
+            "ceiling",
+            &minimum,
+            |planner, trial, it| planner.could_ever_fit(trial, it),
+        );
         drop(trial);
-        if is_resolvable {
+        let mut plan = None;
+        if is_resolvable == Some(true) {
             self.resolvable.extend(&cycle.gangs);
             cycle.may_preempt = may_preempt;
-            if let Some(plan) =
-                (POST_FILTERS.iter()).find_map(|way| way.find_room(self, with, cycle))
-            {
-                return Some(plan);
-            }
+            plan = (POST_FILTERS.iter()).find_map(|way| way.find_room(self, with, cycle));
         }
-        (cycle.previous.iter()).for_each(|previous| previous.release(with.cluster));
-        None
+        let previous = cycle.previous.take().filter(|_| plan.is_none());
+        if with.planning.has_yielded() {
+            (previous.into_iter()).for_each(|it| with.nominator.add(with.ctx, with.cluster, it));
+            return None;
+        }
+        previous.iter().for_each(|it| it.release(with.cluster));
+        unused.into_iter().for_each(|change| with.ctx.tell(change));
+        plan
     }
 
     /// Half-bound gangs also gather what room there is: they come before all other work, which would
@@ -153,7 +222,13 @@ impl Scheduler {
                 .of_all(&cycle.gangs)
                 .all(|it| it.holds.is_empty())
         {
-            owners = planner.fill_gang_set(&mut trial, &cycle.gang_set);
+            let plan = (planner, &mut trial);
+            let Some(filled) =
+                (with.planning).ask_about(plan, "fill", &cycle.gang_set, Planner::fill_gang_set)
+            else {
+                return;
+            };
+            owners = filled;
         }
         let holds = cycle.keep(trial, &owners, Holder::Gang);
         for ((id, holds), choice) in cycle.gangs.iter().zip(holds).zip(&cycle.choices) {

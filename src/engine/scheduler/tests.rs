@@ -37,6 +37,7 @@ fn cycle(nodes: usize, priority: i32) -> Outcome {
         cluster: &mut it.cluster,
         gangs: &mut it.gangs,
         queue: &mut Default::default(),
+        planning: &mut Default::default(),
         derived: &Default::default(),
         evictor: &mut evictor,
         nominator: &mut nominator,

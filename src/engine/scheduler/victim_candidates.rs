@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Components;
 use super::cycle::Cycle;
 use super::victim_gangs::{VictimGangs, is_loose};
-use crate::engine::evictor::RunningPod;
+use crate::engine::evictor::{Evictor, RunningPod};
 use crate::engine::gangs::{Gang, Member, State};
 use crate::engine::nominator::Purpose;
 use crate::model::{GangId, Map, OrderedMap, OrderedSet, Set, Time, Uid};
@@ -123,13 +123,13 @@ impl Candidates {
     /// The pods of the candidates at these indexes.
     pub fn pods<'a>(
         &'a self,
-        with: &'a Components<'_>,
+        evictor: &'a Evictor,
         indexes: impl IntoIterator<Item = usize>,
     ) -> impl Iterator<Item = &'a Uid> {
         indexes
             .into_iter()
             .filter_map(|index| match self.running.get(index) {
-                Some(at) => Some(with.evictor.running().get_index(*at)?.0),
+                Some(at) => Some(evictor.running().get_index(*at)?.0),
                 None => self.held.get(index - self.running.len()),
             })
     }

@@ -179,22 +179,17 @@ impl Components<'_> {
 
             (self.ctx).tell(Change::HoldUnused(namespace, HoldKind::Reservation, since));
         }
-        self.count_if_unused(gang);
+        (self.unused_hold_of(gang).into_iter()).for_each(|it| self.ctx.tell(it));
     }
 
     /// For a nomination that ends, or is planned anew, without its gang having got the room.
-    pub(super) fn count_if_unused(&mut self, gang: GangId) {
-        if let Some(it) = self
-            .nominator
-            .of(gang)
-            .filter(|it| it.is_preemption() && !it.is_displaced)
-        {
-            (self.ctx).tell(Change::HoldUnused(
-                it.namespace.clone(),
-                HoldKind::Preemption,
-                it.since,
-            ));
-        }
+    pub(super) fn unused_hold_of(&self, gang: GangId) -> Option<Change> {
+        let it = (self.nominator.of(gang)).filter(|it| it.is_preemption() && !it.is_displaced)?;
+        Some(Change::HoldUnused(
+            it.namespace.clone(),
+            HoldKind::Preemption,
+            it.since,
+        ))
     }
 }
 

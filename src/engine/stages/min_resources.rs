@@ -146,46 +146,48 @@ fn divided(sum: &Resources, count: Amount) -> Resources {
 /// The sum in as few equal parts as each fit some node, and how many nodes that is. Like pods that make
 /// up the sum are no larger than such a part.
 fn largest_piece(
-    scope: &StagesScope<'_>,
+    scope: &mut StagesScope<'_>,
     base: &Shape,
     sum: &Resources,
 ) -> (Option<Resources>, u32) {
-    let usable = (scope.cluster.real_nodes().map(|(_, node)| node.spec))
-        .filter(|it| scope.cluster.framework().filter(base, it).is_ok());
-    let parts = usable.filter_map(|node| {
-        let parts = sum
+    let (planner, trial) = scope.cluster.plan();
+    let parts = (planner.node_sizes(&trial, base).iter()).filter_map(|(allocatable, nodes)| {
+        let mut parts = sum
             .iter()
-            .map(|(name, amount)| (amount - 1).checked_div(node.allocatable.get(name)));
-        Some(parts.collect::<Option<Vec<_>>>()?.into_iter().max()? + 1)
+            .map(|(name, amount)| (amount - 1).checked_div(allocatable.get(name)));
+        Some((
+            parts.try_fold(0, |most, own| Some(own?.max(most)))? + 1,
+            *nodes,
+        ))
     });
     let parts = Vec::from_iter(parts);
-    let fewest = parts.iter().min();
+    let fewest = parts.iter().map(|(parts, _)| *parts).min();
+    let largest = parts.iter().filter(|(parts, _)| Some(*parts) == fewest);
     (
-        fewest.map(|count| divided(sum, *count)),
-        parts.iter().filter(|it| Some(*it) == fewest).count() as u32,
+        fewest.map(|count| divided(sum, count)),
+        largest.map(|(_, nodes)| nodes).sum(),
     )
 }
 
 /// The later pods are taken to go where the first may, unless no such node has what they need.
-fn allowed_nodes(scope: &StagesScope<'_>, first: &Shape, sum: &Resources) -> Shape {
+fn allowed_nodes(scope: &mut StagesScope<'_>, first: &Shape, sum: &Resources) -> Shape {
     let like_first = Shape {
         node_selector: first.node_selector.clone(),
         tolerations: first.tolerations.clone(),
         ..Shape::default()
     };
-    let nodes = scope.cluster.real_nodes().map(|(_, node)| node.spec);
+    let has_all = |allocatable: &Resources| sum.iter().all(|(name, _)| allocatable.get(name) > 0);
+    let (planner, trial) = scope.cluster.plan();
+    if planner.node_sizes(&trial, &like_first).keys().any(has_all) {
+        return like_first;
+    }
+    let nodes = trial.real_nodes().map(|(_, node)| node.spec);
     let mut equipped = nodes
-        .filter(|it| {
-            it.lifecycle == Lifecycle::Usable
-                && sum.iter().all(|(name, _)| it.allocatable.get(name) > 0)
-        })
+        .filter(|it| it.lifecycle == Lifecycle::Usable && has_all(&it.allocatable))
         .peekable();
     let is_none_equipped = equipped.peek().is_none();
     let mut taints = BTreeSet::new();
     for node in equipped {
-        if scope.cluster.framework().filter(&like_first, node).is_ok() {
-            return like_first;
-        }
         taints.extend(node.taints.iter().map(|taint| taint.key.as_str()));
     }
     // By convention, a node with a device has a taint of that device's name.

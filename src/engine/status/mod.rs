@@ -203,6 +203,7 @@ impl Backlog {
         };
         let queue = match gang.wait {
             _ if *is_active => &mut share.active,
+            Some(Wait::Planning) => &mut share.active,
             Some(Wait::NoRoom(_) | Wait::Preempting(_)) => &mut share.unschedulable,
             Some(Wait::BindingFailed(_) | Wait::RolledBack(_) | Wait::EvictionRefused) => {
                 &mut share.backoff

@@ -46,4 +46,5 @@ mod volume_histories;
 mod volumes;
 mod waking;
 mod world;
+mod yielding;
 mod zones;

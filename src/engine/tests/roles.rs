@@ -162,3 +162,40 @@ fn a_replacement_needs_no_other_role_and_a_second_run_needs_all_again() {
         .for_each(|pod| world.add_pod(pod));
     assert_eq!(world.bound("lead-again") + world.bound("work-again"), 3);
 }
+
+#[test]
+fn a_role_with_members_to_spare_leaves_the_room_that_another_needs() {
+    // On its own each role begins with its larger member, which leaves the other no room.
+    let mut world = World::with_nodes(1);
+    for group in ["lead", "work"] {
+        world.add_group(group, 1);
+        for (index, gpus) in [7, 4].into_iter().enumerate() {
+            world.add_pod_with(&format!("{group}-{index}"), shape(&[(GPU, gpus)]), |_| {});
+        }
+    }
+    world.join(&["lead", "work"], 2);
+    assert_eq!(
+        (
+            world.bound(""),
+            world.bound("lead-1"),
+            world.bound("work-1")
+        ),
+        (2, 1, 1)
+    );
+}
+
+#[test]
+fn no_domain_is_asked_for_while_a_role_without_a_topology_cannot_be_bought_for() {
+    let mut world = World::with_nodes(0);
+    world.add_node_group("cloud", 2);
+    world.add_job(2);
+    world.confine("lead", &["kind"]);
+    world.wait(10 * A_WHILE);
+    assert_eq!(
+        (world.phase("lead"), world.market.requests_made),
+        (Phase::Unschedulable, 0)
+    );
+    world.edit_node_group("cloud", |group| group.max_size = 3);
+    world.wait(10 * A_WHILE);
+    assert_eq!(world.bound(""), 3);
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::jobs::gpus;
 use super::world::{World, key};
-use crate::engine::Object;
+use crate::engine::{Event, Object, ObjectId};
 use crate::model::{CPU, HOSTNAME_LABEL, KubeletRefusal, Labels, PodPhase, Shape};
 use crate::planner::tests::builders::{GPU, node, shape};
 
@@ -100,4 +100,29 @@ fn a_node_whose_kubelet_has_refused_a_pod_is_the_last_choice_for_a_time() {
         "it is still used where nothing else will do"
     );
     assert_eq!(world.warnings, ["NodeAvoided"; 2]);
+}
+
+#[test]
+fn a_service_has_its_waiting_pods_taken_in_again_a_batch_at_a_time() {
+    let mut world = World::with_nodes(0);
+    for index in 0..600 {
+        world.add_pod_with(&format!("web{index}"), shape(&[(CPU, 100)]), |pod| {
+            pod.labels = web()
+        });
+    }
+    world.add_pod_with("other", shape(&[(CPU, 100)]), |_| {});
+    world.run();
+    let is_spread = |world: &World| {
+        let members = world.engine.gangs.pending_members();
+        members.filter(|it| it.shape.copied.is_some()).count()
+    };
+    world.put_other(Object::Service(key("web"), web()));
+    world.wait(Duration::from_secs(1));
+    assert_eq!(is_spread(&world), 600);
+
+    world.tell(Event::Deleted(ObjectId::Service(key("web"))));
+    world.run();
+    assert!((1..600).contains(&is_spread(&world)));
+    world.wait(Duration::from_secs(1));
+    assert_eq!(is_spread(&world), 0);
 }

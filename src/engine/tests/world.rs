@@ -7,7 +7,8 @@ use super::claims::Claims;
 use super::market::Market;
 use super::storage::Store;
 use crate::engine::{
-    BindOutcome, Binding, Effect, Engine, Event, Eviction, Kind, Object, ObjectId, Settings,
+    BindOutcome, Binding, Effect, Engine, Event, Eviction, Kind, Object, ObjectId, PlanningJob,
+    Settings,
 };
 use crate::model::{
     Group, GroupReport, GroupWrite, Name, NodeSpec, ObjectKey, ObservedPod, OrderedMap, Phase, Pod,
@@ -49,6 +50,10 @@ pub struct World {
     pub others: Vec<Object>,
     /// That of the members that `add_members` adds.
     pub priority: i32,
+    /// The plans that have yielded, and have not been run.
+    pub jobs: VecDeque<PlanningJob>,
+    /// Whether they stay so until the test runs them.
+    pub jobs_are_slow: bool,
     pub attempts: usize,
     pub writes: usize,
     pub market: Market,
@@ -98,6 +103,8 @@ impl World {
             warnings: Vec::new(),
             others: Vec::new(),
             priority: 0,
+            jobs: VecDeque::new(),
+            jobs_are_slow: false,
             attempts: 0,
             writes: 0,
             market: Market::default(),
@@ -124,6 +131,7 @@ impl World {
         self.dra.crash();
         self.store.crash();
         self.in_flight.clear();
+        self.jobs.clear();
     }
 
     pub fn objects(&self) -> Vec<Object> {
@@ -278,9 +286,10 @@ impl World {
     pub fn decide(&mut self) {
         loop {
             self.engine.advance(self.now);
-            while self.engine.attempt_next().is_some() {
-                self.attempts += 1;
+            while let Some(attempt) = self.engine.attempt_next() {
+                self.attempts += usize::from(!attempt.is_pause);
             }
+            self.jobs.extend(self.engine.take_planning_jobs());
             let effects = self.engine.take_effects();
             if effects.is_empty() {
                 return;
@@ -289,6 +298,12 @@ impl World {
                 .into_iter()
                 .for_each(|effect| self.carry_out(effect));
         }
+    }
+
+    /// Runs the oldest plan that has yielded, and returns whether there was one.
+    pub fn finish_job(&mut self) -> bool {
+        let result = self.jobs.pop_front().map(PlanningJob::run);
+        result.map(|it| self.engine.planning_done(it)).is_some()
     }
 
     /// Answers the oldest binding in flight.
@@ -335,7 +350,8 @@ impl World {
     pub fn step(&mut self) -> bool {
         self.decide();
         if self.in_flight.is_empty() {
-            return self.step_exits()
+            return (!self.jobs_are_slow && self.finish_job())
+                || self.step_exits()
                 || self.step_claims()
                 || self.step_storage()
                 || self.step_market();

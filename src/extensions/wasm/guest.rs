@@ -1,5 +1,8 @@
 //! One instance of a module, within its limits. It is linked to nothing, so it can do no I/O.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use wasmi::{
     Instance, Linker, Memory, Module, Store, StoreLimits, StoreLimitsBuilder, TrapCode, TypedFunc,
     WasmParams,
@@ -41,6 +44,8 @@ pub struct Runner {
     pub args: String,
     /// `None` after a fault, which may have left its memory in any state.
     pub guest: Option<Guest>,
+    /// By all its guests so far.
+    pub fuel_used: Arc<AtomicU64>,
 }
 
 impl Runner {
@@ -53,7 +58,12 @@ impl Runner {
             Some(guest) => guest,
             none => none.insert(fresh().map_err(|fault| fault.to_string())?),
         };
-        work(guest).map_err(|fault| {
+        let outcome = work(guest);
+        let used = guest
+            .granted
+            .saturating_sub(guest.store.get_fuel().unwrap_or(0));
+        self.fuel_used.fetch_add(used, Ordering::Relaxed);
+        outcome.map_err(|fault| {
             self.guest = None;
             fault.to_string()
         })
@@ -67,6 +77,8 @@ pub struct Guest {
     buffer: TypedFunc<u32, u32>,
     hooks: Vec<Option<TypedFunc<(u32, u32), u32>>>,
     fuel: u64,
+    /// The fuel that the latest call began with.
+    granted: u64,
 }
 
 impl Guest {
@@ -106,6 +118,7 @@ impl Guest {
             store,
             instance,
             fuel,
+            granted: fuel,
         };
         if Hook::Configure.is_in(module) {
             let mut input = Vec::new();
@@ -129,8 +142,9 @@ impl Guest {
             self.hooks[hook as usize].ok_or(Fault::Export(Hook::NAMES[hook as usize]))?;
         // A placement cannot be split, and may have more nodes than a batch.
         let batches = count.div_ceil(super::BATCH).max(1) as u64;
+        self.granted = self.fuel.saturating_mul(batches);
         let store = &mut self.store;
-        (store.set_fuel(self.fuel.saturating_mul(batches))).map_err(trapped)?;
+        store.set_fuel(self.granted).map_err(trapped)?;
         let address = (self.buffer.call(&mut *store, input.len() as u32)).map_err(trapped)?;
         let written = self.memory.write(&mut *store, address as usize, input);
         written.map_err(|_| Fault::OutOfBounds)?;

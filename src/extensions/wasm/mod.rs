@@ -6,7 +6,8 @@ mod memo;
 
 use std::num::{NonZeroU16, NonZeroU64};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -20,6 +21,9 @@ use crate::planner::{Extension, Placement, PodFacts, TOP_SCORE};
 
 /// The most nodes in one call.
 const BATCH: usize = 256;
+
+/// How much fuel makes one of the planner's steps.
+const FUEL_PER_STEP: u64 = 50;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -88,6 +92,8 @@ pub struct Wasm {
     filters: bool,
     scores: bool,
     scores_placements: bool,
+    /// The runner's, to be read without waiting for it.
+    fuel_used: Arc<AtomicU64>,
     state: Mutex<State>,
 }
 
@@ -124,7 +130,9 @@ impl Wasm {
         if has_args && !Hook::Configure.is_in(&module) {
             return Err(LoadError::UnusedArgs);
         }
+        let fuel_used = Arc::<AtomicU64>::default();
         Ok(Self {
+            fuel_used: fuel_used.clone(),
             reads: guest.reads().map_err(LoadError::Start)?,
             classifies: Hook::Classify.is_in(&module),
             filters,
@@ -136,6 +144,7 @@ impl Wasm {
                     config: config.clone(),
                     args,
                     guest: Some(guest),
+                    fuel_used,
                 },
                 refusals: Memo::default(),
                 scores: Memo::default(),
@@ -181,6 +190,10 @@ impl Extension for Wasm {
             (state.scores).learn(&mut state.runner, &self.reads, class, used)?;
         }
         Ok(())
+    }
+
+    fn steps_taken(&self) -> u64 {
+        self.fuel_used.load(Ordering::Relaxed) / FUEL_PER_STEP
     }
 
     fn filter(&self, class: &Class, node: &NodeSpec) -> Result<Option<Name>, String> {

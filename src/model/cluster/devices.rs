@@ -112,6 +112,11 @@ impl Cluster {
         self.journal.usage_changed(grant.node);
     }
 
+    pub(super) fn set_open_grants(&mut self, node: NodeId, has_any: bool) {
+        self.slots[node.0].usage.has_open_grants = has_any;
+        self.journal.usage_changed(node);
+    }
+
     fn touch(&mut self, node: NodeId) {
         self.journal.usage_changed(node);
         self.opened.insert(node);

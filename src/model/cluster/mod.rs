@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub use affinity::Site;
 pub use node_view::NodeView;
 use slab::Slab;
-pub use trial::{Checkpoint, Occupant, Trial};
+pub use trial::{Checkpoint, Move, Occupant, Trial};
 pub use usage::Usage;
 
 use super::journal::Journal;
@@ -23,6 +23,7 @@ use super::{
     Storage, TemplateNode, Time, Version,
 };
 
+#[derive(Clone)]
 struct Slot {
     spec: NodeSpec,
     /// Watches are independent, so pods can be seen on a node before it appears or after it goes.
@@ -43,7 +44,7 @@ impl Slot {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Cluster {
     slots: Slab<Slot>,
     by_name: Map<Name, NodeId>,
@@ -263,6 +264,11 @@ impl Cluster {
     /// Changes only when a node comes, goes or changes its spec.
     pub fn spec_version(&self) -> Version {
         self.journal.spec_version()
+    }
+
+    /// Whether the id stands for the same node as at `seen`, with the same spec.
+    pub fn has_same_spec(&self, id: NodeId, seen: Version) -> bool {
+        self.journal.has_same_spec(id, seen)
     }
 
     /// Each node that changed after `seen`, and whether its spec did.

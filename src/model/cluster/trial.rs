@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::Cluster;
 use crate::model::{
-    AllocatedDevice, Grant, Hold, HoldId, Holder, Lifecycle, NodeId, Pick, Resources, ShapeRef,
-    Source, Taker, Tally, TemplateNode, VolumeNeed, VolumePick,
+    AllocatedDevice, Grant, Hold, HoldId, Holder, Lifecycle, Map, NodeId, Pick, Resources,
+    ShapeRef, Source, Taker, Tally, TemplateNode, VolumeNeed, VolumePick,
 };
 
 /// One change, with all that is needed to undo it. Undoing cannot fail.
@@ -32,6 +32,17 @@ pub enum Occupant {
     Hold(HoldId),
 }
 
+/// One change of a plan, as another trial can repeat it.
+#[derive(Clone, Debug)]
+pub enum Move {
+    /// With the devices for each of the shape's needs that has any.
+    Place(NodeId, ShapeRef, Vec<(usize, Vec<Pick>)>),
+    Release(HoldId),
+    AddHypothetical(NodeId),
+    /// An occupant, and whether it is present afterwards.
+    Suppose(Occupant, bool),
+}
+
 /// A point in a trial to roll back to.
 #[derive(Clone, Copy, Debug)]
 pub struct Checkpoint(usize);
@@ -43,7 +54,13 @@ pub struct Trial<'a> {
     placements: Vec<(NodeId, ShapeRef)>,
     /// Each with its pod's shape.
     grants: Vec<(Grant, ShapeRef)>,
+    /// Indexes into `grants`.
+    grants_by_node: Map<NodeId, Vec<usize>>,
     volume_picks: Vec<VolumePick>,
+    /// Where the plan's own moves begin, after those that made room for it.
+    plan_begins: usize,
+    /// By need, the only devices that the next pod may get. `None` is any.
+    pub prescribed_picks: Option<Vec<(usize, Vec<Pick>)>>,
     /// What failed searches for devices or volumes have cost. No roll-back undoes this.
     pub wasted_steps: u64,
     /// Whether such a search has ended without an answer, so that a refusal is no proof.
@@ -62,7 +79,10 @@ impl<'a> Trial<'a> {
             log: Vec::new(),
             placements: Vec::new(),
             grants: Vec::new(),
+            grants_by_node: Map::default(),
             volume_picks: Vec::new(),
+            plan_begins: 0,
+            prescribed_picks: None,
             wasted_steps: 0,
             gave_up: false,
             scope: None,
@@ -87,6 +107,8 @@ impl<'a> Trial<'a> {
                 picks: Vec::new(),
                 extra: Resources::default(),
             };
+            (self.grants_by_node.entry(*node).or_default()).push(self.grants.len());
+            self.cluster.set_open_grants(*node, true);
             self.grants.push((grant, shape.clone()));
             self.log.push(Step::Granted);
         }
@@ -172,7 +194,7 @@ impl<'a> Trial<'a> {
                         self.cluster.remove_usage(node, &shape);
                     }
                 }
-                Step::Granted => drop(self.grants.pop()),
+                Step::Granted => self.drop_last_grant(),
                 Step::Regranted(index, before) => drop(self.replace_grant(index, *before)),
                 Step::Released(id, hold) => {
                     self.cluster.count_hold(&hold, true);
@@ -194,6 +216,36 @@ impl<'a> Trial<'a> {
     /// The grants so far, in order, each with its pod's shape.
     pub fn grants(&self) -> &[(Grant, ShapeRef)] {
         &self.grants
+    }
+
+    /// The indexes of those on one node.
+    pub fn grants_on(&self, node: NodeId) -> &[usize] {
+        self.grants_by_node.get(&node).map_or(&[], Vec::as_slice)
+    }
+
+    /// Leaves all changes so far out of [`moves`](Self::moves).
+    pub fn begin_plan(&mut self) {
+        self.plan_begins = self.log.len();
+    }
+
+    /// What the plan has changed, in order.
+    pub fn moves(&self) -> Vec<Move> {
+        let mut placements = self.placements.iter().enumerate();
+        let mut grants = self.grants.iter().map(|(grant, _)| grant).peekable();
+        let moves = self.log.iter().map(|step| match step {
+            Step::Placed => {
+                let (index, (node, shape)) = placements.next()?;
+                let own = std::iter::from_fn(|| grants.next_if(|it| it.placement == index));
+                let picks = own.map(|grant| (grant.need, grant.picks.clone()));
+                Some(Move::Place(*node, shape.clone(), picks.collect()))
+            }
+            Step::Released(id, _) => Some(Move::Release(*id)),
+            Step::Hypothetical(node) => Some(Move::AddHypothetical(*node)),
+            Step::Supposed(occupant, before) => Some(Move::Suppose(occupant.clone(), !before)),
+            Step::Granted | Step::Regranted(..) => None,
+            Step::VolumePicked | Step::VolumeRepicked(..) => None,
+        });
+        moves.skip(self.plan_begins).flatten().collect()
     }
 
     /// The volume picks so far, in order.
@@ -237,6 +289,9 @@ impl<'a> Trial<'a> {
                 Step::VolumePicked | Step::VolumeRepicked(..) => {}
             }
         }
+        for (grant, _) in &self.grants {
+            self.cluster.set_open_grants(grant.node, false);
+        }
         let mut grants = self.grants.drain(..).map(|(grant, _)| grant).peekable();
         let mut volumes = self.volume_picks.drain(..).peekable();
         let mut holds = Vec::with_capacity(self.placements.len());
@@ -260,6 +315,15 @@ impl<'a> Trial<'a> {
             self.cluster.open(node, roams);
         }
         holds
+    }
+
+    fn drop_last_grant(&mut self) {
+        if let Some((grant, _)) = self.grants.pop()
+            && let Some(others) = self.grants_by_node.get_mut(&grant.node)
+        {
+            others.pop();
+            self.cluster.set_open_grants(grant.node, !others.is_empty());
+        }
     }
 
     fn replace_source(&mut self, index: usize, source: Option<Source>) -> Option<Source> {

@@ -14,6 +14,8 @@ pub struct Usage {
     pub host_ports: Vec<HostPort>,
     pub pods_without_cpu: u32,
     pub pods_without_memory: u32,
+    /// Whether a trial has granted devices here, which it may yet choose anew.
+    pub has_open_grants: bool,
     pub volumes: Attached,
     pub affinities: Tally<Arc<AffinityInfo>>,
 }

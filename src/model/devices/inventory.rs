@@ -15,7 +15,8 @@ pub(in crate::model) struct Touched {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inventory {
-    pools: Map<PoolKey, Pool>,
+    /// Shared with snapshots until they change.
+    pools: Map<PoolKey, Arc<Pool>>,
     pool_of_slice: Map<Name, PoolKey>,
     local: Map<Name, BTreeSet<PoolKey>>,
     /// The pools with devices that several nodes can reach.
@@ -44,11 +45,11 @@ impl Inventory {
             .filter(|key| !self.roaming.contains(key));
         local
             .chain(&self.roaming)
-            .filter_map(|key| self.pools.get_key_value(key))
+            .filter_map(|key| Some((key, &**self.pools.get(key)?)))
     }
 
     pub fn pools(&self) -> impl Iterator<Item = (&PoolKey, &Pool)> {
-        self.pools.iter()
+        self.pools.iter().map(|(key, pool)| (key, &**pool))
     }
 
     pub fn has_roaming(&self) -> bool {
@@ -236,7 +237,7 @@ impl Inventory {
 
     fn change_pool<T>(&mut self, key: &PoolKey, change: impl FnOnce(&mut Pool) -> T) -> T {
         let pool = self.pools.entry(key.clone()).or_default();
-        let result = change(pool);
+        let result = change(Arc::make_mut(pool));
         if pool.is_unused() {
             self.pools.remove(key);
         }
@@ -244,6 +245,6 @@ impl Inventory {
     }
 
     fn pool(&self, key: &DeviceKey) -> Option<&Pool> {
-        self.pools.get(&(key.driver.clone(), key.pool.clone()))
+        (self.pools.get(&(key.driver.clone(), key.pool.clone()))).map(Arc::as_ref)
     }
 }

@@ -17,4 +17,4 @@ pub use device::{
 };
 pub use inventory::Inventory;
 pub use need::{Grant, Need, Pick, node_footprint};
-pub use pool::{DeviceUse, Pool, PoolKey};
+pub use pool::{DeviceUse, Draw, Pool, PoolKey};

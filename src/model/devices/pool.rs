@@ -10,8 +10,11 @@ use crate::model::{Amount, Map, Name, Resources, Set};
 /// A driver, and its name for a pool.
 pub type PoolKey = (Name, Name);
 
+/// The index of one of a pool's counters, and what a device consumes of it.
+pub type Draw = (usize, Amount);
+
 /// What is taken of one device. Admin access takes nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct DeviceUse {
     /// More than one only if two schedulers have raced.
     pub whole: u32,
@@ -47,6 +50,11 @@ pub struct Pool {
     slices: BTreeMap<Name, Slice>,
     devices: Vec<Arc<Device>>,
     counters: Vec<Counter>,
+    /// What the allocated devices leave of each.
+    free_counters: Vec<Amount>,
+    /// By device.
+    draws: Arc<[Vec<Draw>]>,
+    is_on_one_node: bool,
     /// Whether all slices of the newest generation are there, and agree with each other.
     sound: bool,
     /// By device name. It outlives the slices, as allocations do.
@@ -79,20 +87,18 @@ impl Pool {
         self.uses.get(device)
     }
 
-    /// What the allocated devices leave of a counter.
-    pub fn free_counter(&self, counter: &Counter) -> Amount {
-        let amount = |counters: &[Counter]| -> Amount {
-            counters
-                .iter()
-                .filter(|own| (&own.set, &own.name) == (&counter.set, &counter.name))
-                .map(|own| own.amount)
-                .sum()
-        };
-        let taken = self
-            .devices
-            .iter()
-            .filter(|device| self.uses.contains_key(&device.name));
-        amount(&self.counters) - taken.map(|device| amount(&device.counters)).sum::<Amount>()
+    pub fn free_counters(&self) -> &[Amount] {
+        &self.free_counters
+    }
+
+    /// What the device at this position consumes while it is allocated.
+    pub fn draws(&self, position: usize) -> &[Draw] {
+        self.draws.get(position).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether only the pods of one node can draw on its counters.
+    pub fn is_on_one_node(&self) -> bool {
+        self.is_on_one_node
     }
 
     /// The nodes that it has devices on, and whether it has any that several nodes can reach.
@@ -119,9 +125,22 @@ impl Pool {
     pub(super) fn count(&mut self, allocated: &AllocatedDevice, taken: bool) {
         let name = &allocated.key.device;
         let device_use = self.uses.entry(name.clone()).or_default();
+        let was_taken = device_use.is_taken();
         device_use.change(allocated.share.as_deref(), taken);
-        if !device_use.is_taken() {
+        let is_taken = device_use.is_taken();
+        if !is_taken {
             self.uses.remove(name);
+        }
+        if is_taken != was_taken && !self.free_counters.is_empty() {
+            self.draw_for(|own| own == name, if is_taken { 1 } else { -1 });
+        }
+    }
+
+    fn draw_for(&mut self, is_chosen: impl Fn(&Name) -> bool, times: Amount) {
+        let devices = self.devices.iter().zip(self.draws.iter());
+        let chosen = devices.filter(|(device, _)| is_chosen(&device.name));
+        for (counter, amount) in chosen.flat_map(|(_, draws)| draws) {
+            self.free_counters[*counter] -= times * amount;
         }
     }
 
@@ -136,7 +155,8 @@ impl Pool {
             .values()
             .filter(|slice| Some(slice.generation) == newest)
             .collect();
-        (self.devices, self.counters) = Default::default();
+        self.devices = Vec::new();
+        let mut counters = Vec::new();
         for slice in &current {
             // In Kubernetes 1.34 counters stand beside the devices that use them, and are the slice's own.
             let own = !slice.devices.is_empty() && !slice.counters.is_empty();
@@ -145,7 +165,7 @@ impl Pool {
                 ..counter.clone()
             };
             if own {
-                self.counters.extend(slice.counters.iter().map(scoped));
+                counters.extend(slice.counters.iter().map(scoped));
                 let rescope = |device: &Arc<Device>| Device {
                     counters: device.counters.iter().map(scoped).collect(),
                     ..Device::clone(device)
@@ -153,21 +173,27 @@ impl Pool {
                 self.devices
                     .extend(slice.devices.iter().map(rescope).map(Arc::new));
             } else {
-                self.counters.extend(slice.counters.iter().cloned());
+                counters.extend(slice.counters.iter().cloned());
                 self.devices.extend(slice.devices.iter().cloned());
             }
         }
         let names: Set<_> = self.devices.iter().map(|device| &device.name).collect();
-        let counters: Set<_> = self
-            .counters
-            .iter()
-            .map(|counter| (&counter.set, &counter.name))
+        let indexes: Map<_, _> = (counters.iter().map(|it| (&it.set, &it.name)))
+            .zip(0..)
             .collect();
+        let draw = |it: &Counter| Some((*indexes.get(&(&it.set, &it.name))?, it.amount));
         let mut used_counters = self.devices.iter().flat_map(|device| &device.counters);
         self.sound = current
             .iter()
             .all(|slice| slice.pool_size == current.len() as i64)
-            && (names.len(), counters.len()) == (self.devices.len(), self.counters.len())
-            && used_counters.all(|counter| counters.contains(&(&counter.set, &counter.name)));
+            && (names.len(), indexes.len()) == (self.devices.len(), counters.len())
+            && used_counters.all(|counter| draw(counter).is_some());
+        let draws = |device: &Arc<Device>| device.counters.iter().filter_map(draw).collect();
+        self.draws = self.devices.iter().map(draws).collect();
+        self.free_counters = counters.iter().map(|counter| counter.amount).collect();
+        self.counters = counters;
+        let taken: Set<_> = self.uses.keys().cloned().collect();
+        self.draw_for(|name| taken.contains(name), 1);
+        self.is_on_one_node = matches!(self.homes(), (nodes, false) if nodes.len() == 1);
     }
 }

@@ -84,6 +84,21 @@ impl Shape {
         })
     }
 
+    /// How many terms, values, tolerations and ports a node is compared with.
+    pub fn rule_count(&self) -> usize {
+        let values = |operator: &Operator| match operator {
+            Operator::In(values) | Operator::NotIn(values) => values.len(),
+            _ => 1,
+        };
+        let size = |term: &NodeTerm| {
+            let operators = term.labels.iter().map(|it| &it.operator).chain(&term.name);
+            1 + operators.map(values).sum::<usize>()
+        };
+        let required = self.required_nodes.iter().chain(&self.claim_nodes);
+        let terms = (required.flatten()).chain(self.preferred_nodes.iter().map(|(_, term)| term));
+        terms.map(size).sum::<usize>() + self.tolerations.len() + self.host_ports.len()
+    }
+
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerations
             .iter()

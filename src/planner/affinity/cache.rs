@@ -9,6 +9,7 @@ use super::counts::{DomainCounts, ScoreWeights};
 use super::partition::Partition;
 use super::shortlist::Shortlist;
 use crate::model::{AffinityInfo, Cluster, NodeId, OrderedMap, Set, Shape, Version};
+use crate::planner::Meter;
 use crate::planner::clause::Selected;
 use crate::planner::config::Weights;
 use crate::planner::extension_points::AffinityRule;
@@ -41,11 +42,17 @@ pub struct AffinityCache {
     latest: usize,
     tick: u64,
     partitions: Slab<Partition>,
+    meter: Meter,
 }
 
 impl AffinityCache {
     /// `other_weight` is that of all other scores together.
-    pub fn new(rules: Vec<Box<dyn AffinityRule>>, weights: Weights, other_weight: f64) -> Self {
+    pub fn new(
+        rules: Vec<Box<dyn AffinityRule>>,
+        weights: Weights,
+        other_weight: f64,
+        meter: &Meter,
+    ) -> Self {
         let relative = |weight: u32| f64::from(weight) / other_weight.max(1.0);
         Self {
             rules,
@@ -57,6 +64,7 @@ impl AffinityCache {
             latest: 0,
             tick: 0,
             partitions: Slab::new(),
+            meter: meter.clone(),
         }
     }
 
@@ -88,9 +96,12 @@ impl AffinityCache {
         let rated = |node: NodeId| Some((node, ranking.merit(node)?));
         match scope {
             Some(nodes) => {
+                self.meter.spend(nodes.len() * entry.counters.len() / 2);
                 domain_counts.best_of(nodes.iter().copied().filter_map(rated), self.score_weights)
             }
             None => {
+                self.meter
+                    .spend(entry.shortlist.work(ranking) * entry.counters.len());
                 let leaders = entry.shortlist.leaders(domain_counts, ranking);
                 domain_counts.best_of(leaders.filter_map(rated), self.score_weights)
             }
@@ -103,7 +114,7 @@ impl AffinityCache {
 
     /// Returns the index of the shape's entry, if that has any clause.
     fn catch_up(&mut self, cluster: &Cluster, shape: &Shape) -> Option<usize> {
-        let pod = shape.affinity.as_ref()?;
+        let pod = shape.affinity.as_ref().filter(|_| self.meter.allows(1))?;
         if (self.by_shape.get_index(self.latest)).is_none_or(|(latest, _)| latest != shape) {
             self.latest = self.by_shape.get_index_of(shape).unwrap_or_else(|| {
                 self.make_room();
@@ -113,7 +124,7 @@ impl AffinityCache {
         self.tick += 1;
         let entry = &mut self.by_shape[self.latest];
         entry.used = self.tick;
-        if entry.lacks_clauses(cluster, pod) {
+        if entry.lacks_clauses(cluster, pod, &self.meter) {
             let rules = self.rules.iter();
             let clauses = rules.flat_map(|rule| rule.clauses(shape, pod, &entry.selected));
             let counters = clauses.map(|clause| {
@@ -126,7 +137,9 @@ impl AffinityCache {
             entry.counters = counters.collect();
             (entry.seen, entry.shortlist) = Default::default();
         }
-        entry.recount(cluster, &mut self.partitions);
+        if !entry.recount(cluster, &mut self.partitions, &self.meter) {
+            return None;
+        }
         (!entry.counters.is_empty()).then_some(self.latest)
     }
 
@@ -158,7 +171,7 @@ impl AffinityCache {
 
 impl Entry {
     /// Learns which terms select the pod, and returns whether its clauses must be made anew.
-    fn lacks_clauses(&mut self, cluster: &Cluster, pod: &Arc<AffinityInfo>) -> bool {
+    fn lacks_clauses(&mut self, cluster: &Cluster, pod: &Arc<AffinityInfo>, meter: &Meter) -> bool {
         let namespaces = cluster.namespaces();
         let mut lacks =
             self.namespaces.replace(namespaces.revision()) != Some(namespaces.revision());
@@ -169,27 +182,39 @@ impl Entry {
         let changed = cluster.changes_since(self.seen);
         for node in changed.filter_map(|(id, _)| cluster.node(id)) {
             for other in node.usage.affinities.values() {
+                meter.spend(1 + other.terms().all().count());
                 lacks |= self.selected.learn(other, pod, namespaces);
             }
         }
         lacks
     }
 
-    fn recount(&mut self, cluster: &Cluster, partitions: &mut Slab<Partition>) {
-        let seen = std::mem::replace(&mut self.seen, cluster.version());
-        if seen == self.seen {
-            return;
+    /// Returns false if the budget ran out. The next call then counts the same nodes again.
+    fn recount(
+        &mut self,
+        cluster: &Cluster,
+        partitions: &mut Slab<Partition>,
+        meter: &Meter,
+    ) -> bool {
+        if self.seen == cluster.version() {
+            return true;
         }
         for counter in &mut self.counters {
             let partition = &mut partitions[counter.partition];
             partition.catch_up(cluster);
-            for (node, _) in cluster.changes_since(seen) {
+            for (node, _) in cluster.changes_since(self.seen) {
                 self.shortlist.doubt(&[node]);
-                counter.recount(cluster, partition, node, |domain| {
+                let kinds = counter.recount(cluster, partition, node, |domain| {
                     (self.shortlist).doubt(partition.few_nodes(domain).unwrap_or_default());
                 });
+                meter.spend(1 + kinds / 2);
+            }
+            if meter.is_exhausted() {
+                return false;
             }
         }
+        self.seen = cluster.version();
+        true
     }
 
     fn size(&self) -> usize {

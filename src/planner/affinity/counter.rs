@@ -35,14 +35,15 @@ impl Counter {
         }
     }
 
-    /// Counts a node anew, and reports each domain whose count that may have changed.
+    /// Counts a node anew, and reports each domain whose count that may have changed. Returns how
+    /// many kinds of pod it has looked at.
     pub fn recount(
         &mut self,
         cluster: &Cluster,
         partition: &Partition,
         id: NodeId,
         mut changed: impl FnMut(DomainId),
-    ) {
+    ) -> usize {
         let Clause { weigh, covers, .. } = &self.clause;
         let node = cluster.node(id);
         let node = node.filter(|node| covers.as_ref().is_none_or(|covers| covers(node.spec)));
@@ -63,6 +64,7 @@ impl Counter {
                 changed(domain);
             }
         }
+        node.map_or(0, |node| node.usage.affinities.values().size_hint().0)
     }
 
     pub fn count(&self, domain: DomainId) -> i64 {

@@ -71,6 +71,11 @@ impl Shortlist {
         (self.cells.values()).filter_map(|cell| Some(cell.first()?.1))
     }
 
+    /// How many nodes the next call for leaders will look at, besides those that have been doubted.
+    pub fn work(&self, ranking: &Ranking) -> usize {
+        self.cells.len() + ranking.rooms().len().saturating_sub(self.filed.len())
+    }
+
     pub fn size(&self) -> usize {
         self.filed.len()
     }

@@ -9,11 +9,11 @@ mod with_affinity;
 
 pub use option::{ExpansionOption, Obstacle};
 
-use super::{Ask, Demand, Planner};
-use crate::model::{Cluster, Map, Name, NodeId, Shortfall, Trial};
+use super::{Ask, Demand, GLANCE, Planner, Script};
+use crate::model::{Cluster, Map, Name, NodeId, OrderedSet, Set, Shortfall, Trial};
 use budget::Budget;
 use choice::Merit;
-use packing::Packer;
+use packing::{NODE_STEPS, Packer};
 
 /// The search over all that could be bought is skipped if that is more nodes than this.
 const MAX_NODES_TO_SEARCH: u64 = 5_000;
@@ -27,7 +27,7 @@ pub struct Purchase {
 }
 
 /// Why no purchase would make the pods fit.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Unmet {
     /// On the nodes that exist or are on their way.
     pub shortfall: Shortfall,
@@ -54,6 +54,9 @@ impl Planner {
         ask: &Ask,
         options: &[ExpansionOption],
     ) -> Result<Vec<Purchase>, Unmet> {
+        if !self.meter().allows(options.len() + trial.id_bound() / 64) {
+            return Err(Unmet::default());
+        }
         if let Some(purchases) = self.spread_over_new_domains(trial, ask, options) {
             return Ok(purchases);
         }
@@ -105,7 +108,19 @@ impl Planner {
     ) -> Option<(usize, Option<Unmet>)> {
         let start = trial.checkpoint();
         let (mut met, mut unmet) = (Vec::new(), Vec::new());
+        let was_probing = std::mem::replace(&mut trial.probing, true);
         for (index, ask) in asks.iter().enumerate() {
+            if !self.meter().allows(1) {
+                break;
+            }
+            // Each ask is for one domain, to which few of the groups add.
+            let suits = |option: &&ExpansionOption| {
+                let passes = |node| {
+                    (ask.demands.iter()).any(|it| self.framework.filter(&it.shape, node).is_ok())
+                };
+                option.node().is_some_and(passes)
+            };
+            let options = &Vec::from_iter(options.iter().filter(suits).cloned());
             match self.provision(trial, ask, options) {
                 Ok(purchases) => {
                     let merit = |first: &Purchase| {
@@ -123,14 +138,60 @@ impl Planner {
             }
             trial.roll_back(start);
         }
+        trial.probing = was_probing;
         let best = met.into_iter().min_by(|(_, a), (_, b)| match (a, b) {
             (Some(a), Some(b)) => a.compare(b, &self.config.capacity.expanders),
             _ => a.is_some().cmp(&b.is_some()),
         });
-        let closest = unmet
-            .into_iter()
-            .min_by_key(|(_, why)| std::cmp::Reverse(why.fit));
-        (best.map(|(index, _)| (index, None))).or(closest.map(|(index, why)| (index, Some(why))))
+        if let Some((index, _)) = best {
+            return Some((index, None));
+        }
+        // The closest gets the whole search budget, and the diagnosis.
+        let (closest, _) = (unmet.into_iter()).min_by_key(|(_, why)| std::cmp::Reverse(why.fit))?;
+        let why = self.provision(trial, &asks[closest], options).err();
+        trial.roll_back(start);
+        Some((closest, why))
+    }
+
+    /// Repeats a plan that bought from the `earlier` options, if those groups can still sell the same nodes.
+    pub fn replay_purchases(
+        &self,
+        trial: &mut Trial<'_>,
+        script: &Script,
+        (purchases, earlier): (&[Purchase], &[ExpansionOption]),
+        options: &[ExpansionOption],
+    ) -> Option<Vec<Purchase>> {
+        let is_same = |old: &ExpansionOption, new: &ExpansionOption| {
+            (&old.group, &old.template_node) == (&new.group, &new.template_node)
+        };
+        let now = Vec::from_iter(
+            earlier
+                .iter()
+                .map(|old| options.iter().position(|new| is_same(old, new))),
+        );
+        let option_of: Map<_, _> = purchases.iter().map(|it| (it.node, it.option)).collect();
+        let (packer, mut bought) = (self.packer(options), Vec::new());
+        let mut budget = Budget::new(&self.config, trial, options);
+        self.replay_with(trial, script, |trial, node| {
+            let option = (*now.get(*option_of.get(&node)?)?)?;
+            packer.open_node(trial, option, &mut budget, &mut bought)
+        })?;
+        packer.complete_whole_groups(trial, &mut budget, &mut bought);
+        Some(bought)
+    }
+
+    /// Whether a glance shows that a pod on one of these nodes would fit a node that is there already.
+    pub fn buys_beside_free_room(&mut self, trial: &Trial<'_>, purchases: &[Purchase]) -> bool {
+        let bought = Set::from_iter(purchases.iter().map(|it| it.node));
+        let on_bought = trial.placements().filter(|(node, _)| bought.contains(node));
+        let mut shapes = OrderedSet::from_iter(on_bought.map(|(_, shape)| shape)).into_iter();
+        let fits = self.meter().clone().within(GLANCE, || {
+            shapes.any(|shape| {
+                self.best_node(trial, shape)
+                    .is_some_and(|it| !bought.contains(&it))
+            })
+        });
+        fits == Some(true)
     }
 
     /// How many nodes the limits allow a group to add.
@@ -170,7 +231,10 @@ impl Planner {
             }
         };
         let counts: Vec<u32> = (0..options.len()).map(most).collect();
-        if !(1..=MAX_NODES_TO_SEARCH).contains(&counts.iter().copied().map(u64::from).sum()) {
+        let nodes = counts.iter().copied().map(u64::from).sum();
+        if !(1..=MAX_NODES_TO_SEARCH).contains(&nodes)
+            || !self.meter().allows(NODE_STEPS * nodes as usize)
+        {
             return None;
         }
 
@@ -194,16 +258,21 @@ impl Planner {
 
         let packer = self.packer(options);
         let (mut purchases, mut kept): (Vec<Purchase>, Map<NodeId, NodeId>) = Default::default();
-        for (node, shape) in placements {
-            if let Some(&option) = option_of.get(&node).filter(|_| !kept.contains_key(&node)) {
+        for (node, _) in &placements {
+            if let Some(&option) = option_of.get(node).filter(|_| !kept.contains_key(node)) {
                 kept.insert(
-                    node,
+                    *node,
                     packer.open_node(trial, option, &mut budget, &mut purchases)?,
                 );
             }
-            self.framework
-                .reserve(trial, &shape, kept.get(&node).copied().unwrap_or(node))
-                .then_some(())?;
+        }
+        // The pods must do without the nodes that are not bought, also as domains to spread over.
+        for (node, shape) in placements {
+            let node = kept.get(&node).copied().unwrap_or(node);
+            let refusal = self
+                .framework
+                .refusal_by_affinity(&shape, trial.node(node)?);
+            (refusal.is_none() && self.framework.reserve(trial, &shape, node)).then_some(())?;
         }
         packer.complete_whole_groups(trial, &mut budget, &mut purchases);
         Some(purchases)

@@ -6,6 +6,9 @@ use super::{ExpansionOption, Obstacle, Purchase};
 use crate::model::{Cluster, Name, NodeId, Shape, Trial};
 use crate::planner::{Demand, Framework, PlannerConfig};
 
+/// What adding a hypothetical node and removing it cost, in steps of the meter.
+pub const NODE_STEPS: usize = 15;
+
 pub struct Packer<'a> {
     pub framework: &'a Framework,
     pub config: &'a PlannerConfig,
@@ -59,7 +62,11 @@ impl Packer<'_> {
         purchases: &mut Vec<Purchase>,
     ) -> Option<NodeId> {
         budget.headroom(option).ok()?;
-        let node = trial.add_hypothetical(self.options[option].template_node.as_ref().ok()?);
+        let template_node = self.options[option].template_node.as_ref().ok()?;
+        let devices = template_node.slices.iter().map(|slice| slice.devices.len());
+        let steps = NODE_STEPS * (1 + devices.sum::<usize>());
+        self.framework.meter.allows(steps).then_some(())?;
+        let node = trial.add_hypothetical(template_node);
         budget.spend(option);
         purchases.push(Purchase { option, node });
         Some(node)
@@ -87,8 +94,10 @@ impl Packer<'_> {
     pub fn pools(&self, cluster: &Cluster, shape: &Shape, budget: &Budget) -> Vec<Vec<usize>> {
         let mut pools: Vec<Vec<usize>> = Vec::new();
         for index in (0..self.options.len())
+            .take_while(|_| !self.framework.meter.is_exhausted())
             .filter(|index| self.obstacle(cluster, *index, shape, budget).is_none())
         {
+            self.framework.meter.spend(pools.len());
             match pools
                 .iter_mut()
                 .find(|pool| self.options[pool[0]].is_similar_to(&self.options[index]))
@@ -131,8 +140,8 @@ impl Packer<'_> {
         purchases: &mut Vec<Purchase>,
     ) {
         while left[0].count > 0 {
-            let shape = &left[0].shape;
-            // Volumes are not bought with a node, so they can run out.
+            self.framework.meter.spend(pool.len() / 4);
+            let shape = &left[0].shape; // Volumes are not bought with a node, so they can run out.
             let has_volumes = |option: usize| {
                 shape.volumes.is_none()
                     || self.options[option]

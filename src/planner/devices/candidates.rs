@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::selectors::Selectors;
 use crate::model::{
-    Amount, Capacity, Count, Device, DeviceOption, DeviceUse, Inventory, Name, Need, NodeView,
-    Pool, PoolKey, Taint,
+    Amount, Capacity, Count, Device, DeviceOption, DeviceUse, Draw, Inventory, Name, Need,
+    NodeView, Pool, PoolKey, Taint,
 };
 
 #[derive(Clone)]
@@ -13,12 +13,19 @@ pub struct Candidate<'a> {
     pub key: &'a PoolKey,
     pub pool: &'a Pool,
     pub device: &'a Arc<Device>,
+    /// What it consumes of its pool's counters.
+    pub draws: &'a [Draw],
     /// What the option would consume, if the device is shareable.
     pub share: Option<Vec<(Name, Amount)>>,
     pub admin: bool,
 }
 
 impl Candidate<'_> {
+    /// Whether picking it keeps all others from it.
+    pub fn is_exclusive(&self) -> bool {
+        self.share.is_none() && !self.admin
+    }
+
     /// How many times it could be picked, beside what its pool counts as taken.
     pub fn times_free_now(&self) -> u64 {
         self.times_free(self.pool.use_of(&self.device.name))
@@ -68,14 +75,16 @@ pub fn find<'a>(
     let one_node = nodes.iter().all(|node| node.spec.name == first.spec.name);
     let mut found = Vec::new();
     for (key, pool) in first.devices.pools_for(&first.spec.name) {
-        for device in pool
-            .devices()
-            .iter()
-            .filter(|device| nodes.iter().all(|node| device.reach.includes(node.spec)))
-        {
+        for (at, device) in pool.devices().iter().enumerate() {
+            if !selectors.meter.allows(nodes.len()) {
+                return Vec::new();
+            }
+            if !nodes.iter().all(|node| device.reach.includes(node.spec)) {
+                continue;
+            }
             // What a pool that is being updated will hold is unknown, so "all" cannot be told.
             let (matches, candidate) = match pool.is_sound() {
-                true => judge(selectors, need, option, first.devices, (key, pool, device)),
+                true => judge(selectors, need, option, first.devices, (key, pool, at)),
                 false => (true, None),
             };
             let candidate = candidate.filter(|_| one_node || !device.binds_to_node);
@@ -98,8 +107,10 @@ pub fn anywhere<'a>(
 ) -> Vec<Candidate<'a>> {
     let pools = inventory.pools().filter(|(_, pool)| pool.is_sound());
     let devices =
-        pools.flat_map(|(key, pool)| pool.devices().iter().map(move |device| (key, pool, device)));
+        pools.flat_map(|(key, pool)| (0..pool.devices().len()).map(move |at| (key, pool, at)));
+    let meter = selectors.meter.clone();
     devices
+        .take_while(|_| meter.allows(1))
         .filter_map(|device| judge(selectors, need, option, inventory, device).1)
         .collect()
 }
@@ -110,8 +121,9 @@ fn judge<'a>(
     need: &Need,
     option: &DeviceOption,
     inventory: &Inventory,
-    (key, pool, device): (&'a PoolKey, &'a Pool, &'a Arc<Device>),
+    (key, pool, position): (&'a PoolKey, &'a Pool, usize),
 ) -> (bool, Option<Candidate<'a>>) {
+    let device = &pool.devices()[position];
     let Some(share) = selectors
         .accept(&option.selectors, &device.facts)
         .then(|| consumption(option, device))
@@ -146,6 +158,7 @@ fn judge<'a>(
             key,
             pool,
             device,
+            draws: pool.draws(position),
             share,
             admin: option.admin,
         }),

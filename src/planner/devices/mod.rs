@@ -3,30 +3,59 @@
 //! As a filter, the plugin only counts candidates, which bounds a node's room from above. The search
 //! for devices runs when a pod is reserved, and covers the gang's earlier members too if it must.
 
+mod bounds;
 mod candidates;
 pub mod cel;
 pub(super) mod matching;
+mod problem;
 mod reserve;
 mod selectors;
 mod solver;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::Meter;
 use super::extension_points::{RoomFilter, Score};
-use crate::model::{Cluster, Count, DeviceOption, Need, NodeView, Reach, Rejection, Shape};
+use crate::model::{
+    Cluster, Count, DeviceOption, DeviceRequest, Need, NodeView, Reach, Rejection, Shape,
+};
 use candidates::Candidate;
+use problem::Task;
 pub(super) use reserve::MAX_WASTED_STEPS;
 use selectors::Selectors;
-use solver::Task;
+use solver::{Failures, Solution};
 
-/// Its copies at the several extension points share one cache.
-#[derive(Clone, Default)]
-pub struct Devices(Arc<Mutex<Selectors>>);
+/// Its copies at the several extension points share their caches.
+#[derive(Clone)]
+pub struct Devices {
+    selectors: Arc<Mutex<Selectors>>,
+    failures: Arc<Mutex<Failures>>,
+}
 
 impl Devices {
-    fn selectors(&self) -> MutexGuard<'_, Selectors> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn new(meter: &Meter) -> Self {
+        Self {
+            selectors: Arc::new(Selectors::new(meter).into()),
+            failures: Arc::default(),
+        }
     }
+
+    fn selectors(&self) -> MutexGuard<'_, Selectors> {
+        self.selectors
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn solve(&self, tasks: &[Task<'_>]) -> Solution {
+        let mut failures = self.failures.lock().unwrap_or_else(PoisonError::into_inner);
+        solver::solve(&mut self.selectors(), &mut failures, tasks)
+    }
+}
+
+/// The options of each run of requests that ask for the same, and its length.
+fn like_requests(need: &Need) -> impl Iterator<Item = (&[DeviceOption], u32)> {
+    let is_like = |a: &DeviceRequest, b: &DeviceRequest| a.options == b.options;
+    (need.spec.requests.chunk_by(is_like)).map(|run| (run[0].options.as_slice(), run.len() as u32))
 }
 
 fn needs_on<'a>(shape: &'a Shape, node: NodeView<'a>) -> impl Iterator<Item = &'a Need> {
@@ -65,18 +94,31 @@ impl Devices {
                 Reach::Node(_) if !as_if_empty => candidate.times_free_now(),
                 _ => candidate.times_free(None),
             };
-            for request in &need.spec.requests {
+            // While a trial may choose anew, the counters that it has drawn on may come free.
+            let has_counters = |it: &Candidate<'_>| it.is_exclusive() && it.pool.is_on_one_node();
+            let counts_counters =
+                !as_if_empty && need.shared.is_none() && !node.usage.has_open_grants;
+            for (options, requests) in like_requests(need) {
                 let met = |option| {
-                    times_met(
-                        option,
-                        candidates::find(&mut selectors, need, option, &[node])
-                            .iter()
-                            .map(times),
-                    )
+                    let found = candidates::find(&mut selectors, need, option, &[node]);
+                    let mut met = times_met(option, found.iter().map(times));
+                    if let Count::Exactly(count @ 1..) = option.count
+                        && counts_counters
+                        && found.iter().any(|it| !it.draws.is_empty())
+                        && found.iter().all(has_counters)
+                    {
+                        selectors.meter.spend(found.len());
+                        let free = found.iter().filter(|it| it.times_free_now() > 0);
+                        met = met.min(bounds::most_by_counters(free) / u64::from(count));
+                    }
+                    met
                 };
-                room = room.min(request.options.iter().map(met).fold(0, u64::saturating_add));
+                room = room.min(
+                    options.iter().map(met).fold(0, u64::saturating_add) / u64::from(requests),
+                );
             }
         }
+
         room as u32
     }
 }
@@ -136,20 +178,19 @@ impl RoomFilter for Devices {
             return;
         }
         let is_short = self.room(shape, node) <= room;
-        let mut selectors = self.selectors();
         let tasks: Vec<_> = needs_on(shape, node)
             .map(|need| Task {
                 need,
                 nodes: vec![node],
                 pod: 0,
                 shape,
+                prescribed: None,
             })
             .collect();
-        if let Some(fault) = selectors.known_fault(shape) {
+        let fault = self.selectors().known_fault(shape);
+        if let Some(fault) = fault {
             report(Rejection::Selector(fault));
-        } else if !tasks.is_empty()
-            && (is_short || solver::solve(&mut selectors, &tasks).result.is_err())
-        {
+        } else if !tasks.is_empty() && (is_short || self.solve(&tasks).result.is_err()) {
             report(Rejection::Devices);
         }
     }
@@ -165,24 +206,20 @@ impl Score for Devices {
         let mut selectors = self.selectors();
         let (mut attaches, mut rank, mut requests) = (false, 0.0, 0.0);
         for need in needs_on(shape, node) {
-            for request in &need.spec.requests {
-                let first_met = request
-                    .options
-                    .iter()
-                    .enumerate()
-                    .find_map(|(index, option)| {
-                        let found = candidates::find(&mut selectors, need, option, &[node]);
-                        let times = Candidate::times_free_now;
-                        let ready = found
-                            .iter()
-                            .filter(|candidate| candidate.device.binding_conditions.is_empty());
-                        (times_met(option, found.iter().map(times)) > 0)
-                            .then(|| (index, times_met(option, ready.map(times)) == 0))
-                    });
+            for (options, alike) in like_requests(need) {
+                let first_met = options.iter().enumerate().find_map(|(index, option)| {
+                    let found = candidates::find(&mut selectors, need, option, &[node]);
+                    let times = Candidate::times_free_now;
+                    let ready = found
+                        .iter()
+                        .filter(|candidate| candidate.device.binding_conditions.is_empty());
+                    (times_met(option, found.iter().map(times)) > 0)
+                        .then(|| (index, times_met(option, ready.map(times)) == 0))
+                });
                 let (index, must_attach) = first_met.unwrap_or_default();
                 attaches |= must_attach;
-                rank += 1.0 / (1.0 + index as f64);
-                requests += 1.0;
+                rank += f64::from(alike) / (1.0 + index as f64);
+                requests += f64::from(alike);
             }
         }
         0.55 * f64::from(!attaches) + 0.45 * if requests > 0.0 { rank / requests } else { 1.0 }

@@ -1,7 +1,8 @@
 //! Grants a placed pod its devices, choosing anew for the gang's earlier members if they are in its way.
 
 use super::Devices;
-use super::solver::{self, Failure, Task};
+use super::problem::Task;
+use super::solver::Failure;
 use crate::model::{
     Grant, NodeId, OrderedMap, Pick, Resources, Set, ShapeRef, Trial, node_footprint,
 };
@@ -27,19 +28,11 @@ impl Reserve for Devices {
             return true;
         }
 
-        // Members on other nodes are in the way only through roaming devices or a shared claim.
-        let reaches_out = |index: &usize| {
-            let (grant, shape) = &trial.grants()[*index];
-            grant.picks.iter().any(Pick::is_roaming) || shape.needs[grant.need].shared.is_some()
-        };
-        let nodes: Set<_> = (0..first)
-            .filter(reaches_out)
-            .map(|index| trial.grants()[index].0.node)
-            .chain([node])
-            .collect();
-        let involved: Vec<_> = (0..trial.grants().len())
-            .filter(|index| nodes.contains(&trial.grants()[*index].0.node))
-            .collect();
+        if trial.prescribed_picks.is_some() {
+            return false;
+        }
+        let involved = self.involved(trial, node, first);
+
         if involved.len() == own.len() {
             return false;
         }
@@ -55,6 +48,28 @@ impl Reserve for Devices {
 }
 
 impl Devices {
+    /// The grants that may be in the way of those from `first` on, and these themselves.
+    fn involved(&self, trial: &Trial<'_>, node: NodeId, first: usize) -> Vec<usize> {
+        let (grants, here) = (trial.grants(), trial.grants_on(node));
+        let is_shared =
+            |(grant, shape): &(Grant, ShapeRef)| shape.needs[grant.need].shared.is_some();
+        // Members on other nodes are in the way only through roaming devices or a shared claim.
+        if !trial.devices().has_roaming() && !here.iter().any(|index| is_shared(&grants[*index])) {
+            return here.to_vec();
+        }
+        self.selectors().meter.spend(grants.len());
+        let reaches_out =
+            |it: &&(Grant, ShapeRef)| it.0.picks.iter().any(Pick::is_roaming) || is_shared(it);
+        let nodes = grants[..first]
+            .iter()
+            .filter(reaches_out)
+            .map(|it| it.0.node);
+        let nodes: Set<_> = nodes.chain([node]).collect();
+        (0..grants.len())
+            .filter(|index| nodes.contains(&grants[*index].0.node))
+            .collect()
+    }
+
     /// Uses the devices that a shared claim has been granted already, and chooses for the other needs.
     fn follow_or_choose(&self, trial: &mut Trial<'_>, grants: &[usize]) -> bool {
         let mut open = Vec::new();
@@ -89,12 +104,16 @@ impl Devices {
                 nodes,
                 pod: grant.placement,
                 shape,
+                prescribed: (trial.prescribed_picks.as_ref()).map(|all| {
+                    let own = all.iter().find(|(need, _)| *need == grant.need);
+                    own.map_or(&[][..], |(_, picks)| picks)
+                }),
             })
         };
         let Some(tasks) = claims.values().map(task).collect::<Option<Vec<_>>>() else {
             return false;
         };
-        let solution = solver::solve(&mut self.selectors(), &tasks);
+        let solution = self.solve(&tasks);
         match solution.result {
             Ok(chosen) => claims.values().zip(chosen).all(|(users, (picks, extra))| {
                 trial.regrant(users[0], picks, extra);

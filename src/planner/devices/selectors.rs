@@ -2,11 +2,17 @@
 
 use super::cel::Program;
 use crate::model::{DeviceFacts, Map, Name, Shape};
+use crate::planner::Meter;
 
 /// What one list of selectors may cost for each device: enough for two regular expressions.
 const ALLOWANCE: u64 = 2_000;
 /// And beyond that over all devices: ten times the limit of one evaluation.
 const MAX_EXCESS: u64 = 10_000_000;
+
+/// So much of an evaluation's cost makes a step of the meter.
+const COST_PER_STEP: u64 = 2;
+/// What compiling costs for each byte.
+const COMPILE_STEPS: usize = 8;
 
 const MAX_LISTS: usize = 4096;
 const MAX_VERDICTS: usize = 1 << 20;
@@ -29,9 +35,16 @@ pub struct Selectors {
     lists: Map<Vec<Name>, List>,
     verdicts: usize,
     revision: u64,
+    pub meter: Meter,
 }
 
 impl Selectors {
+    pub fn new(meter: &Meter) -> Self {
+        Self {
+            meter: meter.clone(),
+            ..Self::default()
+        }
+    }
     /// Whether all of a claim's `texts` hold for the device. After a fault they hold for none.
     pub fn accept(&mut self, texts: &[Name], device: &DeviceFacts) -> bool {
         self.judge(texts, device, true)
@@ -46,6 +59,9 @@ impl Selectors {
         if texts.is_empty() {
             return true;
         }
+        // Finding the list takes all its text.
+        self.meter
+            .spend(1 + texts.iter().map(|text| text.len()).sum::<usize>() / 256);
         if self.lists.len() > MAX_LISTS || self.verdicts > MAX_VERDICTS {
             (self.lists, self.verdicts) = Default::default();
         }
@@ -62,7 +78,7 @@ impl Selectors {
         if let Some(verdict) = list.verdicts.get(&device.fingerprint()) {
             return *verdict;
         }
-        let verdict = list.evaluate(texts, device, is_strict);
+        let verdict = list.evaluate(texts, device, is_strict, &self.meter);
         match verdict.or_else(|fault| if is_strict { Err(fault) } else { Ok(false) }) {
             Ok(verdict) => {
                 self.verdicts += 1;
@@ -104,6 +120,7 @@ impl List {
         texts: &[Name],
         device: &DeviceFacts,
         has_budget: bool,
+        meter: &Meter,
     ) -> Result<bool, Name> {
         let mut allowance = ALLOWANCE;
         for (index, text) in texts.iter().enumerate() {
@@ -111,12 +128,14 @@ impl List {
                 Name::from(format!("the selector `{text:.80}` {why}"))
             };
             if self.programs.len() == index {
+                meter.spend(COMPILE_STEPS * text.len());
                 self.programs.push(
                     Program::compile(text)
                         .map_err(|error| fault(&format_args!("is invalid: {error}")))?,
                 );
             }
             let (verdict, cost) = self.programs[index].evaluate(device);
+            meter.spend((cost / COST_PER_STEP) as usize);
             self.excess = self.excess.saturating_add(cost.saturating_sub(allowance));
             allowance = allowance.saturating_sub(cost);
             match verdict {

@@ -1,29 +1,28 @@
 //! Finds devices for several claims at once: it counts first, and enumerates within a budget.
 
-use super::candidates::{self, Candidate};
-use super::matching;
+use super::candidates::Candidate;
+use super::problem::{Choice, MAX_DEVICES_PER_CLAIM, Problem, Step, Task};
 use super::selectors::Selectors;
+use super::{bounds, matching};
 use crate::model::{
-    AllocatedDevice, Amount, Attribute, Count, Counter, DeviceKey, DeviceOption, DeviceUse, Map,
-    Name, Need, NodeView, OrderedSet, Pick, PoolKey, Resources, Shape, node_footprint,
+    AllocatedDevice, Amount, Attribute, DeviceKey, DeviceUse, Map, Name, Pick, Resources,
+    node_footprint,
 };
+use crate::planner::Meter;
 
 const MAX_STEPS: u64 = 100_000;
-
-/// The API's limit on one claim's allocation.
-const MAX_DEVICES_PER_CLAIM: usize = 32;
+/// A search that ends within so many steps is not worth remembering.
+const QUICK_STEPS: u64 = 200;
+const MAX_FAILURES: usize = 4096;
 
 /// The enumeration recurses once for each device.
 const MAX_DEVICES: usize = 512;
 
-/// One claim to allocate.
-pub struct Task<'a> {
-    pub need: &'a Need,
-    /// Where its pods are. The first pays for what the devices take of a node.
-    pub nodes: Vec<NodeView<'a>>,
-    /// Equal for the claims of one pod.
-    pub pod: usize,
-    pub shape: &'a Shape,
+/// The long searches that have failed, by their problem's likeness, so that like nodes are judged once.
+#[derive(Default)]
+pub struct Failures {
+    known: Map<u64, Failure>,
+    has_just_failed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,166 +37,93 @@ pub struct Solution {
     pub steps: u64,
 }
 
-/// An option of a request, with the devices that are free for it.
-struct Choice<'a> {
-    option: &'a DeviceOption,
-    /// The request, or `request/subrequest`.
-    name: Name,
-    count: usize,
-    /// Each with its number among all devices of the problem.
-    candidates: Vec<(usize, Candidate<'a>)>,
-    /// Indexes into the claim's constraints.
-    constraints: Vec<usize>,
-}
-
-struct Step<'a> {
-    task: usize,
-    choices: Vec<Choice<'a>>,
-}
-
-type Picked<'a> = (&'a Choice<'a>, usize, &'a Candidate<'a>);
+type Picked<'a> = (&'a Choice<'a>, usize, &'a Candidate<'a>, &'a Name);
 
 struct Search<'a> {
     tasks: &'a [Task<'a>],
-    steps: &'a [Step<'a>],
+    problem: &'a Problem<'a>,
     /// By device number.
     uses: Vec<DeviceUse>,
-    free_counters: Map<(&'a PoolKey, &'a Name, &'a Name), Amount>,
+    free_counters: Vec<Amount>,
     /// By task.
     picked: Vec<Vec<Picked<'a>>>,
     /// By task: all that its devices take of the node, and the part that the pod's own requests do not cover.
     footprints: Vec<(Resources, Resources)>,
     budget: u64,
+    meter: &'a Meter,
 }
 
-pub fn solve(selectors: &mut Selectors, tasks: &[Task<'_>]) -> Solution {
-    let (mut steps, uses) = gather(selectors, tasks);
+pub fn solve(
+    selectors: &mut Selectors,
+    Failures {
+        known: failures,
+        has_just_failed,
+    }: &mut Failures,
+    tasks: &[Task<'_>],
+) -> Solution {
+    let mut problem = Problem::of(selectors, tasks);
+    let (meter, steps) = (&selectors.meter, &mut problem.steps);
     let gathered = steps
         .iter()
         .flat_map(|step| &step.choices)
         .map(|choice| 1 + choice.candidates.len() as u64)
         .sum();
-    let most = |step: &Step<'_>| step.choices.iter().map(|choice| choice.count).max();
-    let refusal = match steps.iter().map(most).sum::<Option<usize>>() {
-        Some(devices) if devices.max(steps.len()) > MAX_DEVICES => Some(Failure::GaveUp),
-        Some(_) if prefer_matched(&mut steps, uses.len()) => None,
-        _ => Some(Failure::Impossible),
+    let failed = |failure| Solution {
+        result: Err(failure),
+        steps: gathered,
     };
-    if let Some(failure) = refusal {
-        return Solution {
-            result: Err(failure),
-            steps: gathered,
-        };
+    let most = |step: &Step<'_>| step.choices.iter().map(Choice::count).max();
+    match steps.iter().map(most).sum::<Option<usize>>() {
+        Some(devices) if devices.max(steps.len()) > MAX_DEVICES => return failed(Failure::GaveUp),
+        Some(_)
+            if bounds::apply_constraints(tasks, steps, meter)
+                && bounds::counters_suffice(steps)
+                && prefer_matched(steps, problem.uses.len(), meter) => {}
+        _ => return failed(Failure::Impossible),
     }
-    let (picked, footprints) = (
-        vec![Vec::new(); tasks.len()],
-        vec![Default::default(); tasks.len()],
-    );
-    let mut search = Search {
-        tasks,
-        steps: &steps,
-        uses,
-        free_counters: Map::default(),
-        picked,
-        footprints,
-        budget: MAX_STEPS,
+    let search = |budget| {
+        let Solution { result, steps } = Search::run(tasks, &problem, budget, meter);
+        Solution {
+            result,
+            steps: gathered + steps,
+        }
     };
-    let result = match search.meet_request(0) {
-        true => Ok(search
-            .picked
-            .iter()
-            .zip(&search.footprints)
-            .map(|(picked, (_, extra))| (picked.iter().map(pick).collect(), extra.clone()))
-            .collect()),
-        false if search.budget == 0 => Err(Failure::GaveUp),
-        false => Err(Failure::Impossible),
-    };
-    Solution {
-        result,
-        steps: gathered + MAX_STEPS - search.budget,
-    }
-}
-
-/// One step for each request, with only the options that have enough free devices.
-fn gather<'a>(selectors: &mut Selectors, tasks: &[Task<'a>]) -> (Vec<Step<'a>>, Vec<DeviceUse>) {
-    let (mut steps, mut numbers, mut uses) = (Vec::new(), OrderedSet::default(), Vec::new());
-    for (index, task) in tasks.iter().enumerate() {
-        for request in &task.need.spec.requests {
-            let mut choices = Vec::new();
-            for option in &request.options {
-                let mut found = candidates::find(selectors, task.need, option, &task.nodes);
-                let count = match option.count {
-                    Count::Exactly(count) => count as usize,
-                    Count::All => found.len().max(1),
-                };
-                found.retain(|candidate| candidate.times_free_now() > 0);
-                if found.len() < count || count > MAX_DEVICES_PER_CLAIM {
-                    continue;
-                }
-                let mut number = |candidate: &Candidate<'a>| {
-                    let (number, is_new) =
-                        numbers.insert_full((candidate.key, &candidate.device.name));
-                    uses.extend(is_new.then(|| {
-                        candidate
-                            .pool
-                            .use_of(&candidate.device.name)
-                            .cloned()
-                            .unwrap_or_default()
-                    }));
-                    number
-                };
-                let name = option.name.as_ref().map_or(request.name.clone(), |own| {
-                    format!("{}/{own}", request.name).into()
-                });
-                let constraints =
-                    task.need
-                        .spec
-                        .constraints
-                        .iter()
-                        .enumerate()
-                        .filter(|(_, constraint)| {
-                            constraint.requests.is_empty()
-                                || constraint.requests.contains(&request.name)
-                                || constraint.requests.contains(&name)
-                        });
-                let constraints = constraints.map(|(index, _)| index).collect();
-                let candidates = found
-                    .into_iter()
-                    .map(|candidate| (number(&candidate), candidate))
-                    .collect();
-                choices.push(Choice {
-                    option,
-                    name,
-                    count,
-                    candidates,
-                    constraints,
-                });
-            }
-            steps.push(Step {
-                task: index,
-                choices,
-            });
+    // Once a search has failed, the next is likely to be of a like node.
+    if !*has_just_failed {
+        let quick = search(QUICK_STEPS);
+        if !matches!(quick.result, Err(Failure::GaveUp)) {
+            return quick;
         }
     }
-    (steps, uses)
+    meter.spend(gathered as usize);
+    let likeness = problem.likeness(tasks);
+    *has_just_failed = true;
+
+    if let Some(failure) = likeness.and_then(|likeness| failures.get(&likeness)) {
+        return failed(*failure);
+    }
+    let solution = search(MAX_STEPS);
+    *has_just_failed = solution.result.is_err() && solution.steps > gathered + QUICK_STEPS;
+    if let (Some(likeness), Err(failure)) = (likeness, &solution.result)
+        && *has_just_failed
+        && !meter.is_exhausted()
+    {
+        if failures.len() == MAX_FAILURES {
+            failures.clear();
+        }
+        failures.insert(likeness, *failure);
+    }
+    solution
 }
 
 /// Matches the requests that have one option and want whole devices, and has each try its matches
 /// first. Returns false if there are too few devices to go round.
-fn prefer_matched(steps: &mut [Step<'_>], devices: usize) -> bool {
-    let is_plain = |choice: &Choice<'_>| {
-        choice
-            .candidates
-            .iter()
-            .all(|(_, candidate)| candidate.share.is_none() && !candidate.admin)
-    };
-    let mut plain: Vec<_> = steps
+fn prefer_matched(steps: &mut [Step<'_>], devices: usize, meter: &Meter) -> bool {
+    let plain = steps
         .iter_mut()
-        .filter_map(|step| match step.choices.as_mut_slice() {
-            [only] if is_plain(only) => Some(only),
-            _ => None,
-        })
-        .collect();
+        .filter(|step| step.plain_choice().is_some());
+    let mut plain = Vec::from_iter(plain.flat_map(|step| &mut step.choices));
+
     if plain.len() < 2 {
         return true;
     }
@@ -214,12 +140,13 @@ fn prefer_matched(steps: &mut [Step<'_>], devices: usize) -> bool {
     let owners: Vec<usize> = plain
         .iter()
         .enumerate()
-        .flat_map(|(index, choice)| std::iter::repeat_n(index, choice.count))
+        .flat_map(|(index, choice)| std::iter::repeat_n(index, choice.count()))
         .collect();
     let wants: Vec<&[usize]> = owners
         .iter()
         .map(|owner| numbers[*owner].as_slice())
         .collect();
+    meter.spend(wants.iter().map(|it| it.len()).sum::<usize>() / 8);
     let Some(takers) = matching::assign(&wants, devices) else {
         return false;
     };
@@ -232,8 +159,37 @@ fn prefer_matched(steps: &mut [Step<'_>], devices: usize) -> bool {
 }
 
 impl<'a> Search<'a> {
+    fn run(
+        tasks: &'a [Task<'a>],
+        problem: &'a Problem<'a>,
+        budget: u64,
+        meter: &'a Meter,
+    ) -> Solution {
+        let mut search = Self {
+            tasks,
+            problem,
+            uses: problem.uses.clone(),
+            free_counters: problem.free_counters.clone(),
+            picked: vec![Vec::new(); tasks.len()],
+            footprints: vec![Default::default(); tasks.len()],
+            budget,
+            meter,
+        };
+        let result = match search.meet_request(0) {
+            true => Ok((search.picked.iter().zip(search.footprints))
+                .map(|(picked, (_, extra))| (picked.iter().map(pick).collect(), extra))
+                .collect()),
+            false if search.budget == 0 => Err(Failure::GaveUp),
+            false => Err(Failure::Impossible),
+        };
+        Solution {
+            result,
+            steps: budget - search.budget,
+        }
+    }
+
     fn meet_request(&mut self, step: usize) -> bool {
-        let steps = self.steps;
+        let steps = &self.problem.steps;
         let finished = step.checked_sub(1).map(|previous| steps[previous].task);
         if let Some(task) =
             finished.filter(|task| steps.get(step).is_none_or(|next| next.task != *task))
@@ -245,8 +201,8 @@ impl<'a> Search<'a> {
             return true;
         };
         choices.iter().any(|choice| {
-            self.picked[*task].len() + choice.count <= MAX_DEVICES_PER_CLAIM
-                && self.pick_devices(step, choice, 0, choice.count)
+            self.picked[*task].len() + choice.count() <= MAX_DEVICES_PER_CLAIM
+                && self.pick_devices(step, choice, 0, choice.count())
         })
     }
 
@@ -261,10 +217,17 @@ impl<'a> Search<'a> {
         if left == 0 {
             return self.meet_request(step + 1);
         }
-        let task = self.steps[step].task;
-        self.budget = self
-            .budget
-            .saturating_sub(1 + (choice.candidates.len() - from) as u64 / 8);
+        let (task, open) = (
+            self.problem.steps[step].task,
+            choice.candidates.len() - from,
+        );
+        self.budget = match self
+            .meter
+            .allows(1 + open * (1 + choice.constraints.len()) / 4)
+        {
+            true => self.budget.saturating_sub(1 + open as u64 / 8),
+            false => 0,
+        };
         let open: Vec<usize> = (from..choice.candidates.len())
             .filter(|at| self.allows(task, choice, &choice.candidates[*at]))
             .collect();
@@ -274,7 +237,12 @@ impl<'a> Search<'a> {
             }
             let (number, candidate) = &choice.candidates[at];
             self.count(*number, candidate, true);
-            self.picked[task].push((choice, *number, candidate));
+            self.picked[task].push((
+                choice,
+                *number,
+                candidate,
+                &choice.names[choice.count() - left],
+            ));
             if self.pick_devices(step, choice, at + 1, left - 1) {
                 return true;
             }
@@ -285,25 +253,21 @@ impl<'a> Search<'a> {
     }
 
     fn allows(
-        &mut self,
+        &self,
         task: usize,
         choice: &Choice<'a>,
         (number, candidate): &'a (usize, Candidate<'a>),
     ) -> bool {
         let taken = &self.uses[*number];
         let is_twice =
-            candidate.share.is_none() && self.picked[task].iter().any(|(_, own, _)| own == number);
+            candidate.share.is_none() && self.picked[task].iter().any(|(_, own, ..)| own == number);
         if is_twice || candidate.times_free(Some(taken)) == 0 {
             return false;
         }
         // A device pays its counters once, however many share it.
         let is_paid = taken.is_taken();
-        (is_paid
-            || candidate
-                .device
-                .counters
-                .iter()
-                .all(|counter| *self.free_counter(candidate, counter) >= counter.amount))
+        let free = &self.free_counters[self.problem.first_counters[*number]..];
+        (is_paid || (candidate.draws.iter()).all(|(counter, amount)| free[*counter] >= *amount))
             && choice
                 .constraints
                 .iter()
@@ -321,7 +285,7 @@ impl<'a> Search<'a> {
         let mut others = self.picked[task]
             .iter()
             .filter(|(choice, ..)| choice.constraints.contains(&index));
-        others.all(|(_, _, other)| {
+        others.all(|(_, _, other, _)| {
             (value(other, &constraint.attribute) == Some(own)) != constraint.distinct
         })
     }
@@ -333,20 +297,11 @@ impl<'a> Search<'a> {
         let was_taken = self.uses[number].is_taken();
         self.uses[number].change(candidate.share.as_deref(), taken);
         if self.uses[number].is_taken() != was_taken {
-            for counter in &candidate.device.counters {
-                *self.free_counter(candidate, counter) += if taken {
-                    -counter.amount
-                } else {
-                    counter.amount
-                };
+            let free = &mut self.free_counters[self.problem.first_counters[number]..];
+            for (counter, amount) in candidate.draws {
+                free[*counter] += if taken { -amount } else { *amount };
             }
         }
-    }
-
-    fn free_counter(&mut self, candidate: &Candidate<'a>, counter: &'a Counter) -> &mut Amount {
-        self.free_counters
-            .entry((candidate.key, &counter.set, &counter.name))
-            .or_insert_with(|| candidate.pool.free_counter(counter))
     }
 
     /// Whether the node, or the pod's own pod-level requests, can pay for the task's devices too.
@@ -354,9 +309,9 @@ impl<'a> Search<'a> {
         let task = &self.tasks[index];
         let devices = self.picked[index]
             .iter()
-            .filter(|(.., candidate)| !candidate.admin);
+            .filter(|(_, _, candidate, _)| !candidate.admin);
         let all = node_footprint(
-            devices.map(|(.., candidate)| (&**candidate.device, candidate.share.as_deref())),
+            devices.map(|(_, _, candidate, _)| (&**candidate.device, candidate.share.as_deref())),
             task.need.containers,
         );
         let spare = |resource: &str| {
@@ -395,7 +350,7 @@ impl<'a> Search<'a> {
     }
 }
 
-fn pick((choice, _, candidate): &Picked<'_>) -> Pick {
+fn pick((choice, _, candidate, name): &Picked<'_>) -> Pick {
     let Candidate {
         key: (driver, pool),
         device,
@@ -404,7 +359,7 @@ fn pick((choice, _, candidate): &Picked<'_>) -> Pick {
         ..
     } = candidate;
     let allocated = AllocatedDevice {
-        request: choice.name.clone(),
+        request: Name::clone(name),
         key: DeviceKey {
             driver: driver.clone(),
             pool: pool.clone(),

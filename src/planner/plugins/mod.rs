@@ -21,17 +21,18 @@ use super::devices::Devices;
 use super::extension_points::{AffinityRule, Score, Scorers};
 use super::profiles::Profiles;
 use super::volumes::{VolumeAvailability, VolumeLimits, VolumeReach};
-use super::{Framework, PlannerConfig, Profile, Scoring, Timing};
+use super::{Framework, Meter, PlannerConfig, Profile, Scoring, Timing};
 
 impl Framework {
     /// The built-in rules. Filters are in kube-scheduler's order, so both name the same cause.
     pub fn built_in(config: &PlannerConfig, profiles: &[Profile]) -> Self {
         let weights = config.scoring.weights;
-        let devices = Devices::default();
+        let meter = Meter::default();
+        let devices = Devices::new(&meter);
         let scorers = scorers_for(&config.scoring, config, &devices);
         let with_scorers =
             |own: &Profile| (own.clone(), scorers_for(&own.scoring, config, &devices));
-        let profiles = Profiles::new(profiles.iter().map(with_scorers).collect());
+        let profiles = Profiles::new(profiles.iter().map(with_scorers).collect(), &meter);
         let affinity_rules: Vec<Box<dyn AffinityRule>> = vec![
             Box::new(topology_spread::TopologySpread),
             Box::new(pod_affinity::InterPodAffinity {
@@ -59,7 +60,9 @@ impl Framework {
                 Box::new(VolumeAvailability),
                 Box::new(devices.clone()),
             ],
-            affinity: AffinityCache::new(affinity_rules, weights, scorers.node_weight()).into(),
+            affinity: AffinityCache::new(affinity_rules, weights, scorers.node_weight(), &meter)
+                .into(),
+            meter,
             scorers,
             profiles,
             timing: Timing::default(),

@@ -2,6 +2,7 @@
 
 use super::VictimCandidates;
 use crate::model::OrderedSet;
+use crate::planner::Meter;
 
 /// Lower is better, field by field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,6 +85,12 @@ impl<'a> PreemptionCost<'a> {
         self.reasons[index] > 0
     }
 
+    pub fn gone(&self) -> Vec<usize> {
+        (0..self.reasons.len())
+            .filter(|index| self.is_gone(*index))
+            .collect()
+    }
+
     pub fn cost(&self) -> Cost {
         Cost {
             priority: self.highest_priority(self.chosen()),
@@ -92,11 +99,11 @@ impl<'a> PreemptionCost<'a> {
     }
 
     /// What choosing these too would add.
-    pub fn added_by(&mut self, victims: &[usize]) -> Cost {
+    pub fn added_by(&mut self, victims: &[usize], meter: &Meter) -> Cost {
         let before = self.cost;
         victims
             .iter()
-            .for_each(|index| self.set(*index, true, &mut |_| {}));
+            .for_each(|index| self.set(*index, true, &mut |_| meter.spend(1)));
         let after = self.cost;
         victims
             .iter()

@@ -16,6 +16,8 @@ use std::sync::Arc;
 
 use super::{GangSet, Planner};
 use crate::model::{AllocatedDevice, NodeId, Occupant, ShapeRef, Time, Trial};
+use cost::PreemptionCost;
+use removals::Removals;
 use search::Search;
 
 /// A pod that may be made to leave. Its indexes are into the [`VictimCandidates`].
@@ -79,13 +81,11 @@ impl Planner {
         candidates: &VictimCandidates,
     ) -> Option<Victims> {
         let start = trial.checkpoint();
-        let abandoned = candidates.claims.iter().filter(|claim| claim.users == 0);
-        for device in abandoned.flat_map(|claim| &claim.devices) {
-            trial.suppose(Occupant::Device(device.clone()), false);
-        }
+        free_abandoned_devices(trial, candidates);
         trial.probing = true;
         let victims = Search::new(self, trial, gang_set, candidates).run();
         trial.probing = false;
+        trial.begin_plan();
         let owners = victims
             .as_ref()
             .and_then(|_| self.plan_gang_set(trial, gang_set).ok());
@@ -96,5 +96,26 @@ impl Planner {
             trial.roll_back(start);
         }
         clearance
+    }
+}
+
+impl VictimCandidates {
+    /// Supposes victims gone that were chosen earlier. Returns them, with all who would go with them now.
+    pub fn suppose_gone(
+        &self,
+        trial: &mut Trial<'_>,
+        victims: impl Iterator<Item = usize>,
+    ) -> Vec<usize> {
+        free_abandoned_devices(trial, self);
+        let (mut cost, mut removals) = (PreemptionCost::new(self), Removals::new(trial, self));
+        victims.for_each(|index| cost.set(index, true, &mut |it| removals.suppose(it, true)));
+        cost.gone()
+    }
+}
+
+fn free_abandoned_devices(trial: &mut Trial<'_>, candidates: &VictimCandidates) {
+    let abandoned = candidates.claims.iter().filter(|claim| claim.users == 0);
+    for device in abandoned.flat_map(|claim| &claim.devices) {
+        trial.suppose(Occupant::Device(device.clone()), false);
     }
 }

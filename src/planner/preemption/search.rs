@@ -8,6 +8,8 @@ use crate::planner::{GangSet, Planner};
 
 /// What all questions of one search may cost together, in placements and nodes looked at.
 const WORK: usize = 1_000_000;
+/// And in steps of the meter, which also sees what each of them takes for its shapes and devices.
+const MAX_STEPS: u64 = 20_000_000;
 /// Enough to find where a ranking of any length is to be cut.
 const MIN_QUESTIONS: usize = 64;
 const MAX_QUESTIONS: usize = 5_000;
@@ -20,6 +22,9 @@ pub struct Search<'a, 'b> {
     removals: Removals<'a, 'b>,
     cost: PreemptionCost<'a>,
     questions_left: usize,
+    questions_asked: usize,
+    /// What the meter showed at the start.
+    spent_before: u64,
 }
 
 impl<'a, 'b> Search<'a, 'b> {
@@ -35,6 +40,8 @@ impl<'a, 'b> Search<'a, 'b> {
             })
             .sum();
         Self {
+            questions_asked: 0,
+            spent_before: planner.meter().spent(),
             planner,
             gang_set,
             removals: Removals::new(trial, candidates),
@@ -45,10 +52,11 @@ impl<'a, 'b> Search<'a, 'b> {
 
     /// Returns the victims, and leaves them supposed gone.
     pub fn run(mut self) -> Option<Vec<usize>> {
-        let order = victim_ranking::cheapest_first(self.planner, &mut self.removals, self.gang_set);
+        let order =
+            victim_ranking::cheapest_first(self.planner, &mut self.removals, self.gang_set)?;
         let mut taken = 0;
         while !self.fits() {
-            if taken == order.len() {
+            if taken == order.len() || self.planner.meter().is_exhausted() {
                 return None;
             }
             let more = (2 * taken).clamp(1, order.len());
@@ -61,11 +69,7 @@ impl<'a, 'b> Search<'a, 'b> {
         } else {
             self.improve(&order);
         }
-        Some(
-            (0..self.removals.candidates.victims.len())
-                .filter(|index| self.cost.is_gone(*index))
-                .collect(),
-        )
+        Some(self.cost.gone())
     }
 
     /// Spares all of these if it can, and else as many as it can, the last ones first.
@@ -116,14 +120,15 @@ impl<'a, 'b> Search<'a, 'b> {
     /// Tries each way of adding some of `pool` that costs less than the best so far.
     fn try_subsets(&mut self, pool: &[usize], best: &mut (Cost, Vec<usize>)) {
         for (at, index) in pool.iter().enumerate() {
-            if self.questions_left == 0 {
+            if self.questions_left == 0 || self.planner.meter().is_exhausted() {
                 return;
             }
             if self.cost.is_gone(*index) {
                 continue;
             }
             // Priced first, since most are too dear, and supposing a large gang gone is not cheap.
-            self.cost.set(*index, true, &mut |_| {});
+            self.cost
+                .set(*index, true, &mut |_| self.planner.meter().spend(1));
             let cost = self.cost.cost();
             self.cost.set(*index, false, &mut |_| {});
             if cost < best.0 {
@@ -141,13 +146,21 @@ impl<'a, 'b> Search<'a, 'b> {
     fn set_chosen(&mut self, victims: &[usize], chosen: bool) {
         for index in victims {
             self.cost.set(*index, chosen, &mut |index| {
+                self.planner.meter().spend(1);
                 self.removals.suppose(index, chosen)
             });
         }
     }
 
     fn fits(&mut self) -> bool {
-        self.questions_left = self.questions_left.saturating_sub(1);
+        let meter = self.planner.meter();
+        self.questions_asked += 1;
+        let is_costly = meter.spent() - self.spent_before > MAX_STEPS;
+        self.questions_left =
+            match meter.is_exhausted() || (is_costly && self.questions_asked >= MIN_QUESTIONS) {
+                true => 0,
+                false => self.questions_left.saturating_sub(1),
+            };
         let trial = &mut *self.removals.trial;
         let start = trial.checkpoint();
         let fits = self.planner.plan_gang_set(trial, self.gang_set).is_ok();

@@ -8,7 +8,7 @@ use super::cost::{Cost, PreemptionCost};
 use super::removals::Removals;
 use super::{Victim, VictimCandidates};
 use crate::model::{Map, NodeId, Rejection, Shape};
-use crate::planner::{Demand, Framework, GangSet, Planner, Role};
+use crate::planner::{Demand, Framework, GangSet, Meter, Planner, Role};
 
 /// Victims on one node that together make room for more pods, once the node's earlier steps are taken.
 struct Step {
@@ -20,13 +20,17 @@ struct Step {
 /// pods the whole deficit would take at its rate, its gang, and the cost itself.
 type Rank = (bool, Option<i32>, [u64; 3], Option<usize>, Cost);
 
-/// Every victim. Those of the domain that is cheapest to clear come first.
+/// Every victim. Those of the domain that is cheapest to clear come first. `None` if the budget runs out.
 pub fn cheapest_first(
     planner: &mut Planner,
     removals: &mut Removals<'_, '_>,
     gang_set: &GangSet,
-) -> Vec<usize> {
-    let candidates = removals.candidates;
+) -> Option<Vec<usize>> {
+    let (candidates, meter) = (removals.candidates, planner.meter().clone());
+    let with_affinity = gang_set.shapes().filter(|it| it.affinity.is_some()).count();
+    meter
+        .allows(candidates.victims.len() * (1 + with_affinity / 4))
+        .then_some(())?;
     let mut cost = PreemptionCost::new(candidates);
     let mut by_node = vec![Vec::new(); removals.trial.id_bound()];
     let alone: Vec<_> = (0..candidates.victims.len())
@@ -45,11 +49,12 @@ pub fn cheapest_first(
     if let Some((role, demand)) = scarcest(planner, removals, gang_set) {
         let sizes = sizes(candidates, &demand.shape);
         for domain in planner.allowed_domains(removals.trial, role) {
+            meter.allows(1).then_some(())?;
             let room = planner.within(removals.trial, &domain.nodes, |planner, trial| {
                 planner.room(trial, &demand.shape, demand.count)
             });
             let deficit = (demand.count - room).max(1);
-            let chains = domain.nodes.iter().map(|node| {
+            let chains = (domain.nodes.iter().take_while(|_| !meter.is_exhausted())).map(|node| {
                 let victims = &mut by_node[node.0];
                 victims.sort_by_key(|index| {
                     let started = candidates.victims[*index].started;
@@ -70,18 +75,16 @@ pub fn cheapest_first(
                 candidates,
                 &chains.collect::<Vec<_>>(),
                 deficit,
-            ));
+                &meter,
+            )?);
         }
     }
     domains.sort_by_key(|(cost, _)| (cost.is_none(), *cost));
     // These make no room on their own node, but may be in the way of another shape or from afar.
     let mut rest = by_node.concat();
     rest.sort_by_key(|index| alone[*index]);
-    domains
-        .into_iter()
-        .flat_map(|(_, victims)| victims)
-        .chain(rest)
-        .collect()
+    let ranked = domains.into_iter().flat_map(|(_, victims)| victims);
+    Some(ranked.chain(rest).collect())
 }
 
 /// Whether a member's required affinity may rest on the victim. Those go last, since taking more
@@ -214,7 +217,8 @@ fn rank_steps(
     candidates: &VictimCandidates,
     chains: &[Vec<Step>],
     deficit: u32,
-) -> (Option<Cost>, Vec<usize>) {
+    meter: &Meter,
+) -> Option<(Option<Cost>, Vec<usize>)> {
     let gang_of = |step: &Step| {
         step.victims
             .iter()
@@ -229,7 +233,7 @@ fn rank_steps(
         *gang_gains.entry(gang).or_default() += step.gain;
     }
     let rank = |cost: &mut PreemptionCost<'_>, step: &Step| -> Rank {
-        let cost = cost.added_by(&step.victims);
+        let cost = cost.added_by(&step.victims, meter);
         let broken = gang_of(step).filter(|_| cost.broken > 0);
         let times = u64::from(deficit.div_ceil(broken.map_or(step.gain, |gang| gang_gains[&gang])));
         let counts = [cost.broken, cost.reluctant, cost.pods].map(|count| times * u64::from(count));
@@ -240,10 +244,12 @@ fn rank_steps(
         .enumerate()
         .filter_map(|(chain, steps)| Some((chain, steps.first()?)));
     let mut heap: BinaryHeap<_> = firsts
+        .take_while(|_| !meter.is_exhausted())
         .map(|(chain, step)| Reverse((rank(cost, step), chain, 0)))
         .collect();
     let (mut order, mut gained, mut covering) = (Vec::new(), 0u32, None);
     while let Some(Reverse((known, chain, at))) = heap.pop() {
+        meter.allows(1).then_some(())?;
         let step = &chains[chain][at];
         if covering.is_none() {
             // The steps taken since may have used up a budget, or a gang's spare members.
@@ -268,5 +274,5 @@ fn rank_steps(
     for index in cost.chosen().collect::<Vec<_>>() {
         cost.set(index, false, &mut |_| {});
     }
-    (covering, order)
+    Some((covering, order))
 }

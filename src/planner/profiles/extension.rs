@@ -61,6 +61,11 @@ pub trait Extension: Send + Sync {
         Ok(())
     }
 
+    /// How much work it has done so far, in the planner's steps, if it can tell.
+    fn steps_taken(&self) -> u64 {
+        0
+    }
+
     /// Why it refuses the node, if it does.
     fn filter(&self, class: &Class, node: &NodeSpec) -> Result<Option<Name>, String>;
 

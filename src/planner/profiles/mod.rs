@@ -9,17 +9,24 @@ use std::sync::Arc;
 
 pub use extension::{Enabled, ExtenderTerms, Extension, PodFacts, Profile, TOP_SCORE, tidy};
 
+use super::Meter;
 use super::extension_points::{Placement, Scorers};
 use crate::model::{
     Class, ExtenderResult, Labels, Map, Name, NodeSpec, NodeView, ObjectKey, PluginState,
     Rejection, Shape,
 };
 
-#[derive(Default)]
+/// What one question to a plugin costs, besides the work that it reports.
+const CALL_STEPS: usize = 2;
+
+/// By profile, plugin and class. A plugin is not asked again about a class on which it has failed.
+#[derive(Clone, Debug, Default)]
+pub struct Faults(Map<(usize, usize, Class), Name>);
+
 pub struct Profiles {
     all: Vec<(Profile, Scorers)>,
-    /// By profile, plugin and class. A plugin is not asked again about a class on which it has failed.
-    faults: RefCell<Map<(usize, usize, Class), Name>>,
+    faults: RefCell<Faults>,
+    meter: Meter,
 }
 
 /// A plugin, and the class in which it has put a pod.
@@ -37,11 +44,27 @@ impl Engaged<'_> {
 }
 
 impl Profiles {
-    pub(super) fn new(all: Vec<(Profile, Scorers)>) -> Self {
+    pub(super) fn new(all: Vec<(Profile, Scorers)>, meter: &Meter) -> Self {
         Self {
             all,
             faults: RefCell::default(),
+            meter: meter.clone(),
         }
+    }
+
+    pub(super) fn definitions(&self) -> Vec<Profile> {
+        self.all
+            .iter()
+            .map(|(profile, _)| profile.clone())
+            .collect()
+    }
+
+    pub fn faults(&self) -> Faults {
+        self.faults.borrow().clone()
+    }
+
+    pub fn add_faults(&self, more: Faults) {
+        self.faults.borrow_mut().0.extend(more.0);
     }
 
     /// Gives the shape of a pod that waits for `scheduler` its plugin state, if that has a profile.
@@ -87,12 +110,12 @@ impl Profiles {
     }
 
     pub fn has_faults(&self) -> bool {
-        !self.faults.borrow().is_empty()
+        !self.faults.borrow().0.is_empty()
     }
 
     /// Why no plan can be trusted for pods that are so treated.
     pub(super) fn fault(&self, plugin_state: &PluginState) -> Option<Name> {
-        let faults = self.faults.borrow();
+        let faults = &self.faults.borrow().0;
         if plugin_state.fault.is_some() || faults.is_empty() {
             return plugin_state.fault.clone();
         }
@@ -217,13 +240,16 @@ impl Profiles {
         one: &Engaged<'_>,
         call: impl FnOnce(&dyn Extension) -> Result<T, String>,
     ) -> Result<T, Name> {
-        let mut faults = self.faults.borrow_mut();
+        let faults = &mut self.faults.borrow_mut().0;
         if !faults.is_empty()
             && let Some(fault) = faults.get(&one.key())
         {
             return Err(fault.clone());
         }
-        call(&*one.plugin.extension).map_err(|why| {
+        let extension = &*one.plugin.extension;
+        let (before, outcome) = (extension.steps_taken(), call(extension));
+        (self.meter).spend(CALL_STEPS + extension.steps_taken().saturating_sub(before) as usize);
+        outcome.map_err(|why| {
             let fault = failure(one.plugin, &why);
             faults.insert(one.key(), fault.clone());
             fault

@@ -34,6 +34,9 @@ impl Outlook {
         item: usize,
         nodes: impl Iterator<Item = NodeId>,
     ) -> Self {
+        if !framework.meter.allows(left.len()) {
+            return Self::default();
+        }
         let Demand { shape, count } = &left[item];
         let opening = |node: NodeId| Opening {
             node,

@@ -97,6 +97,7 @@ pub fn run<'a>(
     if exceeds_free_total(trial, &items, &requested, &missing) {
         return Verdict::Impossible;
     }
+    framework.meter.spend(trial.id_bound() / 64);
     let kinds = kinds_of_nodes(trial, &items);
     let (levels, choices) = (Vec::new(), Vec::new());
     Search {
@@ -322,8 +323,16 @@ impl Search<'_, '_> {
     }
 
     fn spend(&mut self, steps: usize) {
-        self.budget = self.budget.saturating_sub(steps as u64);
+        spend(self.framework, &mut self.budget, steps as u64);
     }
+}
+
+/// Takes steps off a search's own budget, which ends with the meter's.
+fn spend(framework: &Framework, budget: &mut u64, steps: u64) {
+    *budget = match framework.meter.allows(1 + steps as usize / 4) {
+        true => budget.saturating_sub(steps),
+        false => 0,
+    };
 }
 
 /// Whether even the smallest requests for some resource that would do exceed all that is free of it.

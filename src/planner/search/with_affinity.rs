@@ -8,8 +8,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::Verdict;
 use super::affinity_bound::{Outlook, affinity, most_placeable, required_terms};
+use super::{Verdict, spend};
 use crate::model::{Checkpoint, Cluster, Map, Name, NodeId, OrderedMap, Resources, Set, Trial};
 use crate::planner::affinity::DomainCounts;
 use crate::planner::{Demand, Framework, Missing, Planner, volumes};
@@ -35,6 +35,7 @@ impl Planner {
     pub(in crate::planner) fn is_entangled(&self, cluster: &Cluster, demands: &[Demand]) -> bool {
         let counts_members = |domain_counts: DomainCounts<'_>| {
             domain_counts.required().any(|counter| {
+                self.meter().spend(demands.len() / 2);
                 let mut members = demands.iter().filter_map(affinity);
                 members.any(|member| (counter.clause.weigh)(member, cluster.namespaces()) != 0)
             })
@@ -60,11 +61,19 @@ impl Planner {
                 Outlook::of(&self.framework, trial, demands, item, nodes.into_iter())
             })
             .collect();
+        if self.meter().is_exhausted() {
+            return Verdict::GaveUp;
+        }
         if most_placeable(trial, demands, &outlooks) < u64::from(missing.total()) {
             return Verdict::Impossible;
         }
         if self.try_each_domain(trial, demands, &outlooks, &missing, budget) {
             return Verdict::Found;
+        }
+        let openings = outlooks.iter().map(|outlook| outlook.openings.len());
+        let most = openings.max().unwrap_or(0);
+        if !self.meter().allows(2 * most * demands.len()) {
+            return Verdict::GaveUp;
         }
         let search = Search {
             framework: &self.framework,
@@ -90,7 +99,11 @@ impl Planner {
         mut budget: u64,
     ) -> bool {
         let start = trial.checkpoint();
+        let openings: usize = outlooks.iter().map(|it| 1 + it.openings.len()).sum();
         for lead in 0..demands.len() {
+            if !self.meter().allows(openings) {
+                return false;
+            }
             for node in anchors(trial, demands, outlooks, lead) {
                 let mut left = demands.to_vec();
                 let (shape, mut still) = (&demands[lead].shape, missing.clone());
@@ -105,7 +118,7 @@ impl Planner {
                 }
                 trial.roll_back(start);
                 let steps = PLACEMENT_STEPS * (u64::from(placed) + demands.len() as u64);
-                budget = budget.saturating_sub(steps);
+                spend(&self.framework, &mut budget, steps);
                 if budget == 0 {
                     return false;
                 }
@@ -274,7 +287,7 @@ impl Search<'_, '_> {
     }
 
     fn spend(&mut self, steps: u64) {
-        self.budget = self.budget.saturating_sub(steps);
+        spend(self.framework, &mut self.budget, steps);
     }
 }
 

@@ -9,3 +9,4 @@ mod images;
 mod properties;
 mod rules;
 mod volumes;
+mod work;

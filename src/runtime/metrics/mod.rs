@@ -5,7 +5,8 @@ mod devices;
 mod extension_points;
 mod registry;
 
-use std::time::Duration;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -16,6 +17,7 @@ use self::capacity::CapacityMetrics;
 use self::devices::DeviceMetrics;
 pub use self::extension_points::PointTimes;
 use self::registry::{Buckets, Counters, Histograms, Labels, Registry};
+use super::progress::Progress;
 use crate::engine::{Attempt, Backlog, Bound, IdleGpus};
 use crate::model::Name;
 
@@ -36,6 +38,10 @@ pub struct Metrics {
     idle_gpus: [Gauge; 5],
     writes: Counters<2>,
     writes_pending: Family<[(&'static str, &'static str); 1], Gauge>,
+    longest_stall: Gauge<f64, AtomicU64>,
+    plans_in_background: Gauge,
+    pub background_planning: Counter<f64, AtomicU64>,
+    pub progress: Progress,
     pub leader: Gauge,
     pub write_concurrency: Gauge,
     pub events_dropped: Counter,
@@ -76,6 +82,10 @@ impl Metrics {
             ),
             writes: r.metric("muster_writes", "Writes to the API server, by lane and result"),
             writes_pending: r.metric("muster_writes_pending", "Writes that are queued or in flight"),
+            longest_stall: r.metric("muster_longest_stall_seconds", "The longest time that the engine took in no events, in the last 5 to 10 minutes"),
+            plans_in_background: r.metric("muster_background_plans", "Gangs, requests and scale-ups whose plan was too long for a scheduling cycle, and is not finished"),
+            background_planning: r.metric("muster_background_planning_seconds", "Time spent on such plans"),
+            progress: Progress::default(),
             leader: r.metric("muster_leader", "1 while this instance may write, and 0 while it stands by or cannot renew its Lease"),
             write_concurrency: r.metric("muster_write_concurrency", "How many writes may be in flight now"),
             events_dropped: r.metric("muster_events_dropped", "Events that were given up on"),
@@ -96,6 +106,7 @@ impl Metrics {
     }
 
     pub fn encode(&self) -> String {
+        (self.longest_stall).set(self.progress.longest_stall(Instant::now()).as_secs_f64());
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry.0);
@@ -166,6 +177,10 @@ impl Metrics {
         for (gauge, pods) in self.pending_pods.iter().zip(counts) {
             gauge.set(pods.into());
         }
+    }
+
+    pub fn set_plans_in_background(&self, count: usize) {
+        (self.plans_in_background).set(count.try_into().unwrap_or(i64::MAX));
     }
 
     pub fn set_idle_gpus(&self, idle: IdleGpus) {

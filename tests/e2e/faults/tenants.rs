@@ -92,3 +92,23 @@ fn a_tenant_reaches_no_other_namespaces_gang_booking_or_names() {
     says("provisioningrequest/large", "NamespaceLimitExceeded");
     market.await_provisioned("secret-booking");
 }
+
+#[test]
+fn plans_that_are_too_long_for_a_cycle_are_made_in_the_background_and_show_in_the_metrics() {
+    let mut market = Market::without_muster();
+    market.create_all(gpu_nodes(3));
+    market.start_muster_with_config("cycleBudget: 1");
+    market.create(gang("first", 2));
+    market.create_all(members("first", 2));
+    market.await_running("first", 2);
+    market.create(gang("second", 2));
+    market.create_all(members("second", 2));
+    market.await_reason("second-0", "Unschedulable");
+    market.add_group(gpu_group("cloud", 1));
+    market.await_running("second", 2);
+
+    let muster = market.muster();
+    assert!(muster.metric("muster_background_planning_seconds_total", &[]) > Some(0.0));
+    assert!(muster.metric("muster_longest_stall_seconds", &[]) > Some(0.0));
+    assert_eq!(muster.get("/healthz").0, 200);
+}

@@ -26,6 +26,7 @@ impl History {
         engine.advance(self.world.now);
         let attempts = std::iter::from_fn(|| engine.attempt_next()).take(10_000);
         assert!(attempts.count() < 10_000, "the engine plans without end");
+        self.world.jobs.extend(engine.take_planning_jobs());
         let effects = engine.take_effects();
         for line in effects.iter().filter_map(describe) {
             self.note(format_args!("  engine: {line}"));
@@ -116,6 +117,9 @@ impl History {
     /// A few things happen, in any order.
     pub(super) fn stumble_on(&mut self) {
         for _ in 0..=self.dice.below(12) {
+            if !self.world.jobs.is_empty() && self.dice.one_in(4) {
+                self.finish_plan();
+            }
             match self.dice.below(8) {
                 0..=2 => {
                     let (kinds, most) = (self.behind(), self.dice.of(&[1, 2, 50]));
@@ -183,11 +187,14 @@ impl History {
                 .iter()
                 .for_each(|kind| _ = self.deliver(*kind, usize::MAX));
             self.decide();
-            let acted = self.answer_binding()
+            let is_plan_first = !self.world.jobs.is_empty() && self.dice.one_in(2);
+            let acted = (is_plan_first && self.finish_plan())
+                || self.answer_binding()
                 || self.send_write()
                 || self.world.step_claims()
                 || self.world.step_storage()
                 || self.world.step_market()
+                || self.finish_plan()
                 || (self.calm && self.tidy_up());
             if !acted {
                 if silent.is_none() {
@@ -197,6 +204,18 @@ impl History {
             }
         }
         panic!("the engine never comes to rest");
+    }
+
+    /// Any of the plans in the background ends.
+    fn finish_plan(&mut self) -> bool {
+        if self.world.jobs.is_empty() {
+            return false;
+        }
+        let any = self.dice.below(self.world.jobs.len());
+        self.world.jobs.swap(0, any);
+        self.note(format_args!("  a plan ends in the background"));
+        self.world.engine.advance(self.world.now);
+        self.world.finish_job()
     }
 
     fn is_faulty(&mut self) -> bool {

@@ -245,6 +245,11 @@ impl History {
                 "{} waits without a reason",
                 pod.key
             );
+            let is_planned = pod
+                .condition
+                .as_ref()
+                .is_some_and(|it| it.reason == "Planning");
+            assert!(!is_planned, "{} has had no answer", pod.key);
             let claim = self.world.dra.claims.get(pod.key.name.as_str());
             assert!(
                 claim.is_none_or(|claim| claim.allocation.is_none()),
@@ -356,18 +361,9 @@ impl History {
                 true => self.most_within_constraints(&nodes, &wanted),
                 false => most_that_fit(&nodes, &mut on.clone(), &Vec::from_iter(&shapes)),
             };
-            // A role with members to spare is not searched together with the others, and says so.
-            let has_spares = |(group, missing): (&&Group, &usize)| {
-                self.members(group).filter(|pod| is_pending(pod)).count() > *missing
-            };
-            let has_given_up = gang_set.len() > 1
-                && gang_set.iter().zip(&missing).any(has_spares)
-                && gang_set.iter().all(|group| {
-                    let shortfall = &self.world.reports[group.key.name.as_str()].shortfall;
-                    shortfall.as_ref().is_some_and(|it| !it.proved)
-                });
+
             assert!(
-                has_given_up || shapes.len() < needed || room() < needed,
+                shapes.len() < needed || room() < needed,
                 "{} could run: {:?}",
                 pod.key,
                 pod.condition
@@ -471,6 +467,7 @@ impl History {
             (0, 0)
         );
         assert_eq!(engine.cluster.hold_count(), 0, "a hold has leaked");
+        assert_eq!(engine.plans_in_background(), 0, "a plan has leaked");
         assert_eq!(engine.cluster.nodes().count(), self.world.nodes.len());
         assert!(
             engine

@@ -82,6 +82,8 @@ struct Features {
     reservations: bool,
     /// Another scheduler, and a predecessor whose bindings land late.
     strangers: bool,
+    /// If set, so few steps make a cycle's budget that most plans yield.
+    cycle_budget: Option<u64>,
     /// One write in so many fails.
     writes_per_fault: usize,
 }
@@ -105,7 +107,13 @@ struct History {
 }
 
 impl History {
+    /// Two in eleven have a tiny budget.
     fn new(seed: u64) -> Self {
+        let steps = [1, 4, 15, 50][(seed / 11 % 4) as usize];
+        Self::with_budget(seed, (seed % 11 >= 9).then_some(steps))
+    }
+
+    fn with_budget(seed: u64, cycle_budget: Option<u64>) -> Self {
         let mut dice = Dice(seed);
         // Not by the dice, so that the rare histories below stay what they are.
         let kueue = seed % 6 == 2;
@@ -128,12 +136,16 @@ impl History {
             strangers: dice.one_in(3),
             writes_per_fault: dice.of(&[1, 2, 5, 1000]),
             reservations: dice.one_in(4),
+            cycle_budget,
         };
         let mut world = World::with_nodes(0);
         if hostile {
             world.market.mode = Provisioning::Builtin;
         }
         world.market.reserve_after = features.reservations.then_some(Duration::from_secs(30));
+        if let Some(steps) = features.cycle_budget {
+            world.market.config.cycle_budget = steps;
+        }
         Self {
             world,
             dice,
@@ -219,8 +231,9 @@ fn the_promises_hold_through_rare_histories() {
         2041, 5185, 5657, 6871, 6898, 7197, 18238, 60313, 72648, 82095, 88806, 98499,
     ] {
         println!("{SEEDS}={seed}");
-        History::new(seed).play();
+        History::with_budget(seed, None).play();
     }
+    History::with_budget(1330, Some(15)).play();
 }
 
 #[test]

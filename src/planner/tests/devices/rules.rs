@@ -414,14 +414,16 @@ fn too_few_devices_are_counted_not_enumerated() {
         &vec![pod([need(exactly(8))]); 13][..],
         &halves,
         &[pod([constrained(exactly(26), false)])],
+        &[pod([constrained(exactly(5), true)])],
     ] {
         assert!(plan(&mut cluster, gang).unwrap_err().proved);
     }
-    assert!(
-        !plan(&mut cluster, &[pod([constrained(exactly(5), true)])])
-            .unwrap_err()
-            .proved
-    );
+    // No count looks into a prioritized list.
+    let mut either = constrained(exactly(5), true);
+    Arc::make_mut(&mut either.spec).requests[0]
+        .options
+        .push(exactly(6));
+    assert!(!plan(&mut cluster, &[pod([either])]).unwrap_err().proved);
 }
 
 #[test]
