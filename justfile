@@ -24,6 +24,7 @@ demo *args:
 bench: bench-suite
     cargo bench --bench capacity
     cargo bench --bench planner
+    cargo bench --bench hostile
     cargo bench --bench offline
 
 # Run workloads through Muster, kube-scheduler and bare bindings; see --help

@@ -17,6 +17,7 @@ mod model;
 mod planner;
 pub mod plugin;
 mod providers;
+#[allow(missing_docs, reason = "public only through `unstable`")]
 mod runtime;
 mod sandbox;
 mod scheduler;
@@ -38,7 +39,7 @@ pub mod unstable {
     }
     pub mod engine {
         pub use crate::engine::{
-            CapacityGauges, Effect, Engine, Event, Kind, Object, ObjectId, Settings,
+            CapacityGauges, Effect, Engine, Event, Kind, Object, ObjectId, PlanningResult, Settings,
         };
     }
     pub mod model {
@@ -55,6 +56,7 @@ pub mod unstable {
     }
     pub mod simulate {
         pub use crate::cli::default_settings;
+        pub use crate::runtime::{Decision, DryRun};
         pub use crate::simulate::Simulation;
     }
 }
