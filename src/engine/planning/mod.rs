@@ -23,15 +23,18 @@ use self::job::{AnyAnswered, Lane};
 use self::line::Line;
 use super::context::{Change, Ctx, Timer};
 use super::scheduling_queue::{Position, Urgency};
-use crate::model::{GangId, Map, Name, OrderedSet, Schedulable, Tally};
+use crate::model::{GangId, Map, Name, OrderedSet, Schedulable, Tally, Time};
 use crate::planner::{Meter, Planner, QueuedGang};
 
 /// On top of its budget a cycle may look at each node and place each member once, up to so many budgets.
 const STEPS_PER_NODE: usize = 3;
 const STEPS_PER_MEMBER: usize = 16;
 const MAX_EXTRA_BUDGETS: u64 = 5;
-/// While a namespace has a plan in the background, its other cycles get the budget divided by this.
+/// While a namespace has a plan in the background or is in debt, its cycles get the budget divided by this.
 const CROWDED: u64 = 16;
+/// A cycle that finds no room puts its namespace in debt for so long for each step beyond that share. That
+/// is about ten times what the step took, so gangs that are retried without end cannot fill the engine's time.
+const DEBT_PER_STEP: Duration = Duration::from_micros(1);
 /// What a cycle costs that asks nothing.
 const CYCLE_STEPS: u64 = 100;
 /// An answer that was out of date when it came is followed by another cycle after this long.
@@ -61,6 +64,8 @@ pub struct Planning {
     turn: Option<Turn>,
     yielded: Map<Asker, Yielded>,
     by_namespace: Tally<Name>,
+    /// Until when each namespace is in debt.
+    debts: Map<Name, Time>,
     /// By lane.
     lines: [Line<(Option<Position>, Asker)>; 3],
     /// By lane, the meter of its latest job, and the steps that this may take if others wait.
@@ -84,6 +89,8 @@ struct Turn {
     standing: Standing,
     budget: u64,
     left: u64,
+    /// What is left once it has used the share of a crowded namespace.
+    left_after_share: u64,
     /// Whether it has waited for so long that it could reserve room.
     is_starving: bool,
     has_yielded: bool,
@@ -141,6 +148,9 @@ impl Planning {
             None if self.by_namespace.count(&standing.namespace) > 0 => share /= CROWDED,
             None => {}
         }
+        if (self.debts.get(&standing.namespace)).is_some_and(|until| ctx.now < *until) {
+            share = budget / CROWDED;
+        }
         let extra = (STEPS_PER_NODE * nodes + STEPS_PER_MEMBER * standing.members) as u64;
         let waited = standing
             .queued
@@ -152,6 +162,7 @@ impl Planning {
             standing,
             budget,
             left: share.saturating_add(extra.min(budget.saturating_mul(MAX_EXTRA_BUDGETS))),
+            left_after_share: share - budget / CROWDED,
             is_starving: (ctx.settings.reserve_after).is_some_and(|after| waited >= Some(after)),
             has_yielded,
             has_stale_answer: false,
@@ -169,13 +180,19 @@ impl Planning {
     }
 
     /// Ends the cycle, and returns whether it has yielded.
-    pub fn end(&mut self, ctx: &mut Ctx) -> bool {
+    pub fn end(&mut self, ctx: &mut Ctx, has_found_room: bool) -> bool {
         let Some(turn) = self.turn.take() else {
             return false;
         };
         if turn.has_yielded {
             self.call_next(ctx);
             return true;
+        }
+        let excess = turn.left_after_share.saturating_sub(turn.left);
+        if excess > 0 && !has_found_room {
+            self.debts.retain(|_, until| ctx.now < *until);
+            let until = self.debts.entry(turn.standing.namespace).or_insert(ctx.now);
+            *until = *until + DEBT_PER_STEP.saturating_mul(excess.try_into().unwrap_or(u32::MAX));
         }
         let asker = turn.standing.asker;
         self.remove(ctx, asker);

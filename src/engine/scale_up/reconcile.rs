@@ -40,7 +40,7 @@ impl ScaleUp {
             };
             (scope.planning).begin(scope.ctx, scope.cluster.id_bound(), standing);
             let status = self.reconcile_demand(scope, &key, &mut demand);
-            scope.planning.end(scope.ctx);
+            scope.planning.end(scope.ctx, demand.creating.is_some());
             if std::mem::replace(&mut demand.status, status) != demand.status {
                 (demand.gangs.iter()).for_each(|it| scope.ctx.tell(Change::GangOutdated(*it)));
             }

@@ -9,6 +9,7 @@ use super::{Components, FindRoom, Scheduler};
 use crate::engine::context::Change;
 use crate::engine::gangs::{Gang, Member};
 use crate::engine::planning::{Asker, Standing};
+use crate::engine::provisioning_requests::QueueState;
 use crate::engine::stages::{Later, StagesScope};
 use crate::model::{GangId, Holder, Name, Schedulable};
 use crate::planner::{Planner, Point};
@@ -48,7 +49,14 @@ impl Scheduler {
             Schedulable::Booking(id) => self.schedule_booking(with, id).and(None),
             Schedulable::Stages(id) => self.schedule_stages(with, id).and(None),
         };
-        match with.planning.end(with.ctx) {
+        let has_found_room = match (&attempt, id) {
+            (Some(it), _) => it.placed > 0 || it.victims > Some(0),
+            (None, Schedulable::Booking(id)) => {
+                (with.requests.get(id)).is_some_and(|it| it.queue_state == QueueState::Out)
+            }
+            (None, _) => false,
+        };
+        match with.planning.end(with.ctx, has_found_room) {
             true => Some(Attempt::PAUSE),
             false => attempt,
         }

@@ -224,3 +224,28 @@ fn nothing_is_bought_for_room_that_has_come_free_during_the_plan() {
         "n0"
     );
 }
+
+#[test]
+fn a_namespace_whose_costly_cycles_find_no_room_has_the_next_in_the_background_for_a_while() {
+    let mut world = World::with_budget(59, 100_000);
+    world.add_slow_gang("greedy", "a", 60, 0);
+    assert_eq!(
+        (world.phase("a"), world.jobs.len()),
+        (Phase::Unschedulable, 0)
+    );
+    let (failed_at, steps) = (world.now, world.engine.steps_taken());
+    assert!(steps > 20_000, "{steps}");
+
+    // That debt has run out when these have their cycles, all at once.
+    for (namespace, name) in [("greedy", "b"), ("greedy", "c"), ("modest", "m")] {
+        world.add_slow_gang(namespace, name, 60, 0);
+    }
+    assert!(world.now.since(failed_at) > Duration::from_millis(100));
+    let phases = ["b", "c", "m"].map(|it| world.phase(it));
+    assert_eq!(
+        phases,
+        [Phase::Unschedulable, Phase::Waiting, Phase::Unschedulable]
+    );
+    world.finish_all_jobs();
+    assert_eq!(world.phase("c"), Phase::Unschedulable);
+}
