@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
 use super::gate::{Deadline, Gate};
-use super::pools::Pools;
+
 use crate::api::names::NODE_SELECTOR_ANNOTATION;
 use crate::api::{with_backoff, with_causes};
 
@@ -96,13 +96,9 @@ impl Election {
         }
     }
 
-    /// The instances that have Leases beside this one's.
-    pub fn pools(&self) -> Pools {
-        Pools::new(
-            self.api.clone().into_client(),
-            self.api.clone(),
-            self.settings.clone(),
-        )
+    /// Where its Lease and those of other instances are, and which is its own.
+    pub fn leases(&self) -> (Api<Lease>, Settings) {
+        (self.api.clone(), self.settings.clone())
     }
 
     /// Returns whether this process leads now.

@@ -151,7 +151,7 @@ pub async fn run(
         // With connections of its own, a renewal waits behind no other request.
         let client = Client::try_from(cluster).map_err(no_client)?;
         let new = Election::new(client, settings, gate.clone(), metrics.leader.clone());
-        let pools = new.pools();
+        let pools = pools::Pools::beside(&new);
         tokio::select! {
         checked = pools.check() => checked.map_err(Error::Overlap)?,
         () = &mut shutdown => return Ok(()),
@@ -279,7 +279,7 @@ pub async fn run(
         }
         Ok(all_bound)
     };
-    let pools = election.as_ref().map(Election::pools);
+    let pools = election.as_ref().map(pools::Pools::beside);
     let overlap = async {
         match pools {
             Some(pools) => pools.watch().await,

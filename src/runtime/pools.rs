@@ -9,11 +9,11 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ListParams;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use super::election::{Settings, holder};
+use super::election::{Election, Settings, holder};
 use crate::api::names::NODE_SELECTOR_ANNOTATION;
 use crate::api::with_causes;
 
@@ -42,8 +42,10 @@ pub struct Pools {
 }
 
 impl Pools {
-    pub fn new(client: Client, leases: Api<Lease>, settings: Settings) -> Self {
-        let nodes = Api::all(client);
+    pub fn beside(election: &Election) -> Self {
+        let (leases, settings) = election.leases();
+        let nodes = Api::all(leases.clone().into_client());
+
         Self {
             leases,
             nodes,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use crate::model::{Amount, Name, NodeSpec, NodeTerm, Taint};
+use crate::model::{Amount, Name, NodeFeatures, NodeSpec, NodeTerm, Taint};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DeviceKey {
@@ -77,6 +77,23 @@ pub struct Device {
     pub node_resources: Vec<NodeResource>,
     /// Its slice's `skipNodeOperations`: the calls that the kubelet is not to make to its driver.
     pub skipped_operations: Vec<Name>,
+}
+
+impl Device {
+    /// Whether the node is in its reach, and declares the features that it relies on.
+    pub fn is_usable_on(&self, node: &NodeSpec) -> bool {
+        let needed = NodeFeatures::those_set([
+            (
+                !self.node_resources.is_empty(),
+                NodeFeatures::DEVICES_WITH_NODE_RESOURCES,
+            ),
+            (
+                !self.skipped_operations.is_empty(),
+                NodeFeatures::DEVICES_WITHOUT_NODE_OPERATIONS,
+            ),
+        ]);
+        self.reach.includes(node) && !needed.intersects(node.missing_features)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

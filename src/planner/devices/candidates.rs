@@ -79,7 +79,7 @@ pub fn find<'a>(
             if !selectors.meter.allows(nodes.len()) {
                 return Vec::new();
             }
-            if !nodes.iter().all(|node| device.reach.includes(node.spec)) {
+            if !nodes.iter().all(|node| device.is_usable_on(node.spec)) {
                 continue;
             }
             // What a pool that is being updated will hold is unknown, so "all" cannot be told.

@@ -144,7 +144,7 @@ fn follow(trial: &mut Trial<'_>, index: usize, leader: usize) -> bool {
         return false;
     };
     let reaches = |pick: &Pick| {
-        pick.device.reach.includes(node.spec)
+        pick.device.is_usable_on(node.spec)
             && (!pick.device.binds_to_node || leader.node == grant.node)
     };
     let devices = leader

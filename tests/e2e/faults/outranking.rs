@@ -68,6 +68,6 @@ fn a_pod_that_poses_as_a_mirror_pod_and_asks_for_a_year_is_preempted_in_time() {
             .deletion_grace_period_seconds
     };
     assert_eq!(eventually("the eviction", grace), 600);
-    cluster.delete::<Pod>("poser");
+    cluster.kubectl(&["delete", "pod", "poser", "--force"]);
     cluster.await_bound("urgent");
 }

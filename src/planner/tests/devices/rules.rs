@@ -444,3 +444,18 @@ fn a_rule_whose_selector_fails_on_one_device_still_taints_the_others() {
     );
     assert_eq!(names(&mut cluster, &[pod([need(exactly(2))])]), None);
 }
+
+#[test]
+fn a_device_is_given_only_on_a_node_that_declares_the_feature_it_needs() {
+    let skipping = Device {
+        skipped_operations: vec!["NodePrepareResources".into()],
+        ..device("skipping")
+    };
+    let mut cluster = cluster([slice("p", Some("a"), [skipping, device("plain")])]);
+    let wanted = [pod([need(exactly(1))])];
+    assert_eq!(names(&mut cluster, &wanted).unwrap(), ["skipping"]);
+    let mut node = cluster.find("a").unwrap().1.spec.clone();
+    node.missing_features = crate::model::NodeFeatures::DEVICES_WITHOUT_NODE_OPERATIONS;
+    cluster.put_node(node);
+    assert_eq!(names(&mut cluster, &wanted).unwrap(), ["plain"]);
+}
