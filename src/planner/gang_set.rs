@@ -161,10 +161,15 @@ impl Planner {
                 return Ok(owners);
             };
             trial.roll_back(start);
-            if position == 0 {
-                return Err(shortfall);
+            let mut demands = parts[0].iter().flat_map(|(_, role)| &role.ask.demands);
+            match position {
+                // Its terms may hold only once the other roles are there.
+                0 if parts.len() > 1 && demands.any(|it| it.shape.needs_company()) => {
+                    parts.rotate_left(1)
+                }
+                0 => return Err(shortfall),
+                _ => parts[..=position].rotate_right(1),
             }
-            parts[..=position].rotate_right(1);
             refusal = shortfall;
         }
         // Only the roles' competition is left to blame, which is proved if they lack room even pooled.

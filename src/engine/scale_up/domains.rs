@@ -1,12 +1,16 @@
 //! Chooses the topology domain in which a gang's nodes are bought. Its request's templates then select
 //! that domain, so whoever serves the request needs to know nothing of topology.
 
+use std::sync::Arc;
+
 use super::ScaleUpScope;
 use super::wants::Want;
 use crate::engine::gang_ask::asks_of;
 use crate::engine::planning::Circumstance;
 use crate::engine::provisioning_requests::obstacles;
-use crate::model::{Cluster, GangId, Labels, Name, NodeSpec, OrderedSet, Trial};
+use crate::model::{
+    AffinityInfo, Cluster, GangId, Labels, Name, NodeSpec, OrderedSet, Shape, Trial,
+};
 use crate::planner::{Ask, ExpansionOption, Planner, Role, Unmet};
 
 /// Gives each want of a gang with a topology its domain. `may_buy` is whether Muster's own node
@@ -52,7 +56,7 @@ pub fn choose_domains(
                 .filter(|want| is_last && want.confined.is_none());
             let domains = available_domains(scope.cluster, role, &options);
             let ask_in = |domain: &Labels| {
-                let place = |want: &Want| want.shape.confined_to(domain).booked(true);
+                let place = |want: &Want| confined(&want.shape, domain).booked(true);
                 let own = own().map(|want| (place(want), want.count));
                 let all = own.chain(others.clone().map(|it| (it.shape.booked(true), it.count)));
                 Ask::all(all.map(|(shape, count)| (scope.cluster.intern(shape), count)))
@@ -86,6 +90,29 @@ pub fn choose_domains(
         own.for_each(|want| want.domain.clone_from(&domain));
     }
     Ok(())
+}
+
+/// The pod itself selects no domain, so its spread still counts the nodes outside this one.
+fn confined(shape: &Shape, domain: &Labels) -> Shape {
+    let mut confined = shape.confined_to(domain);
+    let selects_all = shape.node_selector.iter().next().is_none() && shape.required_nodes.is_none();
+    if let Some(own) = shape
+        .affinity
+        .as_ref()
+        .filter(|it| selects_all && !it.terms().spread.is_empty())
+    {
+        let mut terms = own.terms().clone();
+        terms
+            .spread
+            .iter_mut()
+            .for_each(|it| it.honors_affinity = false);
+        let terms = Some(Arc::new(terms));
+        confined.affinity = Some(Arc::new(AffinityInfo {
+            terms,
+            ..AffinityInfo::clone(own)
+        }));
+    }
+    confined
 }
 
 /// How one gang's domain is chosen.

@@ -234,6 +234,7 @@ fn the_promises_hold_through_rare_histories() {
         History::with_budget(seed, None).play();
     }
     History::with_budget(1330, Some(15)).play();
+    History::with_budget(106, Some(4)).play();
 }
 
 #[test]
