@@ -47,6 +47,12 @@ capacity:
   # Whether a gang that could preempt tries to buy nodes first.
   buyBeforePreempting: false
 
+sharing:
+  # After this time, a queue's past use counts for half.
+  halfLifeHours: 168
+  # How long work is safe from being evicted for another queue's share beyond its quota.
+  minRuntimeSeconds: 3600
+
 # Caps on the room that is kept empty for a namespace, such as
 # {"*": {gpus: 64}, research: {pods: 512, cpu: 4096, memoryGiB: 65536, gpus: 512}}.
 heldPerNamespace: {}

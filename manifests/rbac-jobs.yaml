@@ -11,6 +11,10 @@ rules:
 - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io]
   resources: [podgroups/status]
   verbs: [patch]
+# Read only under the scheduler name volcano.
+- apiGroups: [scheduling.volcano.sh]
+  resources: [queues]
+  verbs: [list, watch]
 # What a Volcano group is admitted against, and what the replicas of a service are spread by.
 - apiGroups: [""]
   resources: [resourcequotas, services]

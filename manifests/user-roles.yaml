@@ -25,7 +25,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
 - apiGroups: [scheduling.muster.dev]
-  resources: [podgroups, podgroups/status, workloads, workloads/status, nodegroups, nodegroups/status]
+  resources: [podgroups, podgroups/status, workloads, workloads/status, nodegroups, nodegroups/status, queues, queues/status]
   verbs: [get, list, watch]
 - apiGroups: [autoscaling.x-k8s.io]
   resources: [provisioningrequests, provisioningrequests/status]
@@ -42,4 +42,14 @@ metadata:
 rules:
 - apiGroups: [scheduling.muster.dev]
   resources: [nodegroups]
+  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+# Whoever writes a Queue decides what every team gets, so no built-in role gets this either.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: muster-queue-admin
+rules:
+- apiGroups: [scheduling.muster.dev]
+  resources: [queues]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]

@@ -8,6 +8,7 @@ use kube::{CustomResourceExt, Resource};
 use super::node_group::NodeGroup;
 use super::pod_group::PodGroup;
 use super::provisioning_request;
+use super::queue::Queue;
 use super::workload::Workload;
 
 /// The title of each schema in Muster's own ProvisioningRequest CRD. `manifests/request-crd.yaml` and
@@ -19,7 +20,13 @@ const WRITTEN_BY_MUSTER: &str = "ProvisioningRequest, as defined by Muster";
 
 /// Every CustomResourceDefinition, ready to apply.
 pub fn all() -> Vec<CustomResourceDefinition> {
-    let own = [NodeGroup::crd(), PodGroup::crd(), Workload::crd()].map(tidy);
+    let own = [
+        NodeGroup::crd(),
+        PodGroup::crd(),
+        Queue::crd(),
+        Workload::crd(),
+    ]
+    .map(tidy);
     own.into_iter().chain([provisioning_request()]).collect()
 }
 

@@ -11,6 +11,7 @@ pub mod pod_group;
 pub mod protobuf;
 pub mod provisioning_request;
 pub(crate) use crate::model::quantity;
+pub mod queue;
 mod run;
 mod schema;
 pub(crate) mod start;

@@ -3,6 +3,7 @@
 mod capacity;
 mod devices;
 mod preemption;
+mod queues;
 mod steps;
 mod tour;
 
@@ -80,10 +81,12 @@ async fn tell_story(tour: &mut Tour) -> Result<(), Error> {
     steps::the_gang_starts(tour).await?;
     heading("4. An urgent job needs one rack, and preempts");
     preemption::an_urgent_gang_preempts(tour).await?;
-    heading("5. An empty cluster grows for the same job");
+    heading("5. A team lends its idle quota, and takes it back");
+    queues::quota_is_lent_and_reclaimed(tour).await?;
+    heading("6. An empty cluster grows for the same job");
     capacity::an_empty_cluster_grows(tour).await?;
-    heading("6. The cloud runs out, and half an order is given back");
+    heading("7. The cloud runs out, and half an order is given back");
     capacity::a_stockout_is_given_back(tour).await?;
-    heading("7. A job claims GPUs that are yet to be bought, published and attached");
+    heading("8. A job claims GPUs that are yet to be bought, published and attached");
     devices::a_gang_waits_for_its_devices(tour).await
 }

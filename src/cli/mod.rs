@@ -37,7 +37,7 @@ struct Cli {
 enum Command {
     /// Schedule pods and reconcile Workloads
     Run(Box<run::Args>),
-    /// Show the queue, what each gang waits for, and the node groups and bookings
+    /// Show the queue, what each gang waits for, and the queues' shares, node groups and bookings
     Status(inspect::status::Args),
     /// Say why a job waits, and what would unblock it
     Explain(inspect::explain::Args),
@@ -45,7 +45,7 @@ enum Command {
     Simulate(simulate::Args),
     /// Take a tour on a throwaway local control plane
     Demo(demo::Args),
-    /// Print the CustomResourceDefinitions of Workload, PodGroup and NodeGroup
+    /// Print the CustomResourceDefinitions of Workload, PodGroup, Queue and NodeGroup
     Crds(crds::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },

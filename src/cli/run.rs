@@ -72,6 +72,9 @@ pub struct Args {
     /// How long a watch lasts before it is opened anew, which bounds how long a silent one goes unnoticed
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = values::watch_timeout)]
     watch_timeout: u32,
+    /// Also serve what each namespace uses of each queue. It shows their names to anyone who can reach the metrics
+    #[arg(long)]
+    metrics_by_namespace: bool,
     /// Log what would be done, and write nothing. No Lease is taken and no provider is called
     #[arg(long)]
     dry_run: bool,
@@ -173,6 +176,7 @@ pub fn run(args: Args, registry: &Registry) -> Result<(), Error> {
         election: election.map_err(Error::Election)?,
         node_labels,
         dry_run: args.dry_run,
+        metrics_by_namespace: args.metrics_by_namespace,
         extenders,
         limits: reload.map(config::Reload::limits),
         watch_timeout: args.watch_timeout,

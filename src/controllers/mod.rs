@@ -7,8 +7,9 @@
 //! | PodGroup | `Engine::reconcile_gangs`, in `engine/routing/settle.rs` | Its status |
 //! | ProvisioningRequest | `ProvisioningRequests::reconcile`, in `engine/provisioning_requests/reconcile.rs` | Its status |
 //! | NodeGroup | `NodeGroups::reconcile`, in `engine/node_groups/reconcile.rs` | Its status and finalizer |
+//! | Queue | `Queues`, in `engine/queues` | Its status |
 //!
-//! The last three decide on room, which takes the engine's one view of the cluster, so they run there
+//! The last four decide on room, which takes the engine's one view of the cluster, so they run there
 //! and without I/O. Each ends in a report, which is a [`DesiredStatus`] for `runtime/writer` to store.
 
 mod conditions;
@@ -18,6 +19,7 @@ mod informer;
 pub mod node_group;
 mod pod_group;
 mod provisioning_request;
+mod queue;
 mod retries;
 mod workload;
 
@@ -27,6 +29,7 @@ use kube::runtime::watcher;
 
 pub use self::desired_status::{DesiredStatus, EventDraft};
 use self::informer::Informer;
+pub use self::queue::DesiredQueue;
 use crate::api::names::MUSTER;
 
 /// How many objects a `Controller` works on at once.

@@ -31,6 +31,8 @@ pub enum Timer {
     Rebind(Uid),
     /// Nodes changed, so the reasons that unschedulable gangs show may be out of date.
     Rediagnose,
+    QueueStatuses,
+    QueuesFilled,
     /// Pods came or went, so new nodes may now be of use to the pods whose terms select them.
     ReconsiderBuying,
     Nomination(NominationId),
@@ -126,6 +128,9 @@ pub enum Change {
     HoldUnused(Name, HoldKind, Time),
     /// Some held room now gives way to more gangs than before.
     HoldsMayYield,
+    /// Any gang or booking may be in another queue now, or under other limits.
+    QueuesChanged,
+
     /// A request that pods share has been deleted with its owners, although others may still wait.
     SharedRequestCollected(Uid),
     RequestRemoved(BookingId, Uid),

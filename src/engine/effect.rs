@@ -58,6 +58,8 @@ pub enum Effect {
 
     ReportRequest(Box<RequestReport>),
     ReportNodeGroup(Box<NodeGroupReport>),
+    /// The latest wins.
+    ReportQueue(Box<crate::model::QueueReport>),
     Call(Call),
     /// Give the node these marks, and keep trying until it has them or has gone.
     Mark(Name, NodeMarks),

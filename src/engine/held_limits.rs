@@ -78,7 +78,8 @@ impl HeldRoom<'_> {
             left: std::array::from_fn(|index| Some(Amount::from(limits[index]?) * LIMITS[index].1)),
             gpus: &settings.planner.gpu_resources,
         };
-        let own = (self.nominator.reservations()).filter(|it| it.namespace == *namespace);
+        let own =
+            (self.nominator.reservations()).filter(|it| it.turn.account.namespace == *namespace);
         let holds = own.flat_map(Nomination::holds);
         allowance.spend(self.requests.booked_in(namespace));
         allowance.spend(self.stages.held_in(namespace));

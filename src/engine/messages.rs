@@ -55,6 +55,8 @@ pub fn for_group(group: &str, wait: &Wait) -> Condition {
                 message: format!("the pods that its job makes later: {message}").into(),
             }
         }
+        Wait::QueueUnusable(why) => why.clone(),
+        Wait::QueueLimit(why) => condition("QueueLimitExceeded", why.clone()),
         Wait::OverQuota(why) => condition(
             "WaitingForQuota",
             format!("PodGroup {group} is not admitted: {why}"),

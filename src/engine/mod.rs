@@ -32,6 +32,7 @@ mod placement;
 mod planning;
 mod pre_bind;
 mod provisioning_requests;
+mod queues;
 mod refusing_nodes;
 mod resource_quotas;
 mod routing;
@@ -64,6 +65,7 @@ use crate::planner::{Stopwatch, Timing};
 pub struct Engine {
     ctx: context::Ctx,
     cluster: cluster_state::ClusterState,
+    queues: queues::Queues,
     queue: scheduling_queue::SchedulingQueue,
     planning: planning::Planning,
     gangs: gangs::Gangs,
@@ -93,6 +95,7 @@ impl Engine {
         Self {
             cluster: cluster_state::ClusterState::new(&settings),
             ctx: context::Ctx::new(settings, now),
+            queues: Default::default(),
             queue: Default::default(),
             planning: Default::default(),
             gangs: Default::default(),
@@ -150,8 +153,14 @@ impl Engine {
                 self.route_changes();
                 continue;
             }
+            if (self.queues).wake_limited(&mut self.ctx, |id| self.queue.is_active(id)) {
+                self.route_changes();
+                continue;
+            }
             self.queue.hold_back_after(self.planning.barrier());
-            let id = (self.queue).pop(|shape, node| self.cluster.fits(shape, node))?;
+            let id = (self.queue).pop(self.queues.ranks(), |shape, node| {
+                self.cluster.fits(shape, node)
+            })?;
             let attempt = self.with_scheduler(|scheduler, with| scheduler.schedule(with, id));
             // After the nominated nodes, which are what a restart finds the room by.
             self.evictor.send(&mut self.ctx);
@@ -199,6 +208,11 @@ impl Engine {
     /// The steps of work that all scheduling cycles have taken, without the background's.
     pub fn steps_taken(&self) -> u64 {
         self.planning.spent()
+    }
+
+    /// By name. Empty if no Queue object exists.
+    pub fn queues(&self) -> Vec<crate::model::QueueSnapshot> {
+        self.queues.snapshot(&self.ctx)
     }
 
     /// Whether every watch has listed, so that decisions rest on the whole cluster.

@@ -2,8 +2,8 @@
 
 use crate::model::{
     Claim, ClaimSpec, DeviceClass, Dialect, DisruptionBudget, Group, Job, Labels, Name, NodeGroup,
-    NodeSpec, ObjectKey, ObservedPod, Owner, OwnerKind, Quota, Request, Shape, Slice, StorageId,
-    StorageKind, StorageObject, TaintRule, Template, Uid,
+    NodeSpec, ObjectKey, ObservedPod, Owner, OwnerKind, Queue, QueueId, Quota, Request, Shape,
+    Slice, StorageId, StorageKind, StorageObject, TaintRule, Template, Uid,
 };
 
 /// The kinds of object that are watched.
@@ -21,6 +21,8 @@ pub enum Kind {
     Budget,
     Service,
     Quota,
+    Queue,
+    VolcanoQueue,
     NodeGroup,
     Request,
     Template,
@@ -34,7 +36,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Kind; 40] = [
+    pub const ALL: [Kind; 42] = [
         Kind::Pod,
         Kind::Node,
         Kind::Namespace,
@@ -59,6 +61,8 @@ impl Kind {
         Kind::Budget,
         Kind::Service,
         Kind::Quota,
+        Kind::Queue,
+        Kind::VolcanoQueue,
         Kind::NodeGroup,
         Kind::Request,
         Kind::Template,
@@ -96,6 +100,7 @@ pub enum Object {
     /// With its selector.
     Service(ObjectKey, Labels),
     Quota(Box<Quota>),
+    Queue(Box<Queue>),
     NodeGroup(Box<NodeGroup>),
     Request(Box<Request>),
     Template(Box<Template>),
@@ -121,6 +126,7 @@ pub enum ObjectId {
     Budget(ObjectKey),
     Service(ObjectKey),
     Quota(ObjectKey),
+    Queue(QueueId),
     NodeGroup(Name),
     Request(ObjectKey),
     Template(ObjectKey),
@@ -146,6 +152,7 @@ impl Object {
             Self::Budget(budget) => ObjectId::Budget(budget.key.clone()),
             Self::Service(key, _) => ObjectId::Service(key.clone()),
             Self::Quota(quota) => ObjectId::Quota(quota.key.clone()),
+            Self::Queue(queue) => ObjectId::Queue(queue.id.clone()),
             Self::NodeGroup(group) => ObjectId::NodeGroup(group.name.clone()),
             Self::Request(request) => ObjectId::Request(request.key.clone()),
             Self::Template(template) => ObjectId::Template(template.key.clone()),
@@ -173,6 +180,8 @@ impl ObjectId {
             Self::Budget(_) => Kind::Budget,
             Self::Service(_) => Kind::Service,
             Self::Quota(_) => Kind::Quota,
+            Self::Queue(id) if id.is_volcanos => Kind::VolcanoQueue,
+            Self::Queue(_) => Kind::Queue,
             Self::NodeGroup(_) => Kind::NodeGroup,
             Self::Request(_) => Kind::Request,
             Self::Template(_) => Kind::Template,

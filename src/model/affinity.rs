@@ -88,6 +88,10 @@ impl Namespaces {
         self.labels.keys()
     }
 
+    pub fn labels_of(&self, namespace: &Name) -> Option<&Labels> {
+        self.labels.get(namespace)
+    }
+
     /// Changes whenever any namespace does.
     pub fn revision(&self) -> u64 {
         self.revision

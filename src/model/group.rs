@@ -16,6 +16,8 @@ pub struct Group {
     pub min_count: u32,
     pub basic: bool,
     pub priority_class: Option<Name>,
+    /// It overrules what its members name.
+    pub queue: Option<super::QueueLabel>,
     /// The class of the requests that it makes when it does not fit. `None` if it makes none.
     pub provisioning: Option<RequestClass>,
     /// The claims that it makes from templates: each entry's name, and its template's.

@@ -25,6 +25,7 @@ mod pod;
 mod ports;
 mod provider_status;
 pub mod quantity;
+mod queue;
 mod quota;
 mod request;
 mod resources;
@@ -69,6 +70,7 @@ pub use provider_status::{
     Instance, InstanceState, NodeTemplate, Price, ProviderChange, ProviderError, ProviderHazards,
     ProviderStatus, canonical_id,
 };
+pub use queue::*;
 pub use quota::{DEVICES_SUFFIX, LIMITS_PREFIX, Quota};
 pub use request::{
     Acceptor, BookedPlace, BookingRecord, Copied, Ending, Origin, PodSet, Provisioned, Request,

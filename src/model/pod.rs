@@ -29,6 +29,9 @@ pub struct Pod {
     pub priority: i32,
     /// The PodGroup that it names, in its own namespace.
     pub group: Option<Name>,
+    pub queue: Option<super::QueueLabel>,
+    /// When it was bound, once the watch shows that.
+    pub bound_at: Option<Time>,
     /// If it has an owner that Muster knows. The engine fills in `group` where a gang follows from that.
     pub lineage: Option<Box<Lineage>>,
     /// The name of its [`Task`](super::Task).

@@ -24,6 +24,7 @@ pub struct Request {
     /// Why its parameters cannot be used.
     pub invalid: Option<Name>,
     pub origin: Origin,
+    pub queue: Option<super::QueueLabel>,
     pub stored: StoredRequest,
 }
 

@@ -194,6 +194,10 @@ pub enum Wait {
     LaterStage(Blocker),
     /// Its namespace's ResourceQuota does not hold it, as this says.
     OverQuota(Name),
+    /// It may not use the queue that it names. The condition says why.
+    QueueUnusable(super::Condition),
+    /// It would pass a limit of its queue, or of an ancestor, as this says.
+    QueueLimit(Name),
     PriorityClassMissing(Name),
     Members {
         present: u32,

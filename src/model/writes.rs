@@ -30,6 +30,8 @@ pub struct NewRequest {
     pub key: ObjectKey,
     pub class: RequestClass,
     pub origin: Origin,
+    /// For its label.
+    pub queue: Name,
     /// The PodGroup for [`Origin::Gang`], else pods. They own the templates too.
     pub owners: Vec<(Name, Uid)>,
     /// The PodGroup's `apiVersion`, if it is another project's.

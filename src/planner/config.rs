@@ -18,6 +18,7 @@ pub struct PlannerConfig {
     /// How many steps of work one scheduling cycle may take before its plan goes on in the background.
     pub cycle_budget: u64,
     pub capacity: Capacity,
+    pub sharing: Sharing,
     /// By namespace, with `*` for those that are not named.
     pub held_per_namespace: BTreeMap<Name, HeldLimits>,
     /// Read apart, since loading them takes I/O.
@@ -39,6 +40,24 @@ pub enum Expander {
     Priority,
     LeastWaste,
     Price,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Sharing {
+    /// After this time, past use counts for half. With 0 it counts for nothing.
+    pub half_life_hours: u32,
+    /// How long work is safe from being evicted for another queue's share beyond its quota.
+    pub min_runtime_seconds: u32,
+}
+
+impl Default for Sharing {
+    fn default() -> Self {
+        Self {
+            half_life_hours: 7 * 24,
+            min_runtime_seconds: 3600,
+        }
+    }
 }
 
 /// Caps on the room that is kept empty for one namespace.
@@ -182,6 +201,7 @@ impl Default for PlannerConfig {
             search_budget: 1_000_000,
             cycle_budget: 200_000,
             capacity: Capacity::default(),
+            sharing: Sharing::default(),
             held_per_namespace: BTreeMap::new(),
             profiles: IgnoredAny,
         }

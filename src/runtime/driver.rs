@@ -87,6 +87,7 @@ impl Driver {
             if gauges_due.take_if(|due| *due <= clock.now()).is_some() {
                 self.metrics.capacity.set_gauges(engine.capacity_gauges());
                 self.metrics.set_idle_gpus(engine.idle_gpus());
+                self.metrics.queues.set(engine.queues());
             } else {
                 gauges_due.get_or_insert(clock.now() + GAUGE_DELAY);
             }
@@ -137,7 +138,7 @@ impl Driver {
         };
         self.metrics.progress.begin(std::time::Instant::now());
         if let Some(request) = request {
-            let _ = request.send(engine.snapshot(MOST_GANGS));
+            let _ = request.send(engine.snapshot(MOST_GANGS).map(|it| (it, engine.queues())));
         }
         engine.advance(clock.now());
         let replies = std::iter::from_fn(|| self.replies.try_recv().ok());

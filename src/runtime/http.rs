@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn an_engine_is_unhealthy_while_it_is_stuck_and_not_while_it_is_idle() {
         let probes = Probes {
-            metrics: Arc::new(Metrics::new(&[])),
+            metrics: Arc::new(Metrics::new(&[], false)),
             ready: CancellationToken::new(),
             stopping: CancellationToken::new(),
         };

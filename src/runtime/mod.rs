@@ -73,6 +73,7 @@ pub struct Options {
     pub watch_timeout: u32,
     /// The gate never opens, and a [`DryRun`] takes the effects in place of the writer.
     pub dry_run: bool,
+    pub metrics_by_namespace: bool,
     pub extenders: Extenders,
     /// Each new value of `capacity.limits`. It never ends.
     pub limits: Option<BoxStream<'static, Limits>>,
@@ -118,7 +119,10 @@ pub async fn run(
     let listener = listen(address).await?;
     info!(address = %listener.local_addr().unwrap_or(address), "listening");
 
-    let metrics = Arc::new(Metrics::new(&settings.scheduler_names));
+    let metrics = Arc::new(Metrics::new(
+        &settings.scheduler_names,
+        options.metrics_by_namespace,
+    ));
     let (scheduling, stopping) = (CancellationToken::new(), CancellationToken::new());
     // A standby is ready too, or a rolling update would never go on.
     let ready = scheduling.child_token();
@@ -232,6 +236,7 @@ pub async fn run(
         &source,
         &sink,
         settings.provisioning,
+        &settings.scheduler_names,
         options.node_labels,
     )
     .await;

@@ -119,7 +119,7 @@ impl Simulation {
 
         let (mode, schedulers) = (settings.provisioning, settings.scheduler_names.clone());
         let (mut engine, mut dry_run) = (Engine::new(settings, now), DryRun::default());
-        (snapshot.replay(mode, |event| dry_run.tell(&mut engine, event))).await?;
+        (snapshot.replay(mode, &schedulers, |event| dry_run.tell(&mut engine, event))).await?;
         for entry in new_pods {
             let refused = |cause| Error::Input(format!("{}: {cause}", entry.origin));
             let observed = (entry.decode::<WirePod>()?.admitted(&admission)).map_err(refused)?;

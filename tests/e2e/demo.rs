@@ -65,6 +65,7 @@ async fn the_tour_shows_a_gang_starting_whole_and_nodes_bought_all_or_nothing() 
     let (before, after) = output.split_once("Node gpu-4 joins").unwrap();
     let (after, bought) = after.split_once("An empty cluster grows").unwrap();
     let (after, preempted) = after.split_once("An urgent job needs").unwrap();
+    assert!(preempted.contains("nvidia.com/gpu 32/16"), "{output}");
     let one_rack = ["gpu-1 and gpu-3", "gpu-2 and gpu-4"];
     assert!(
         one_rack.iter().any(|nodes| preempted.contains(nodes)),

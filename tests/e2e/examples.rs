@@ -42,6 +42,25 @@ fn the_training_job_waits_for_its_fourth_node_and_runs_to_completion() {
 }
 
 #[test]
+fn the_job_within_its_quota_takes_back_what_the_other_borrowed() {
+    let cluster = Cluster::start();
+    apply_example(&cluster, "queues.yaml");
+    cluster.kubectl(&["wait", "--for=condition=Ready", "mq", "--all"]);
+    cluster.kubectl(&[
+        "label",
+        "namespace",
+        &cluster.namespace,
+        "example.com/team=speech",
+    ]);
+    cluster.create_all(gpu_nodes(4));
+    apply_example(&cluster, "queue-borrower.yaml");
+    cluster.await_running("detect", 4);
+    apply_example(&cluster, "queue-lender.yaml");
+    cluster.await_running("transcribe", 2);
+    assert_eq!(cluster.running("detect").len(), 2);
+}
+
+#[test]
 fn the_annotated_job_becomes_a_gang_of_four() {
     let cluster = Cluster::start();
     cluster.create_all(gpu_nodes(4));

@@ -54,6 +54,7 @@ fn muster_may_block_the_deletion_of_a_workload_but_not_make_pods_or_read_secrets
         "patch pods",
         "deletecollection pods",
         "create nodegroups -A",
+        "patch queues.scheduling.muster.dev -A",
         "get secrets",
         "patch workloads",
     ] {
@@ -85,6 +86,25 @@ fn the_built_in_roles_cover_workloads_and_groups() {
                 &format!("update {kind} --subresource=status")
             ));
         }
+    }
+}
+
+#[test]
+fn only_their_own_role_may_change_queues() {
+    let cluster = Cluster::without_muster();
+    for (role, may_change) in [("admin", false), ("muster-queue-admin", true)] {
+        let user = format!("queues-{role}");
+        let (role_flag, user_flag) = (format!("--clusterrole={role}"), format!("--user={user}"));
+        cluster.kubectl(&[
+            "create",
+            "clusterrolebinding",
+            &user,
+            &role_flag,
+            &user_flag,
+        ]);
+        let can = |request| can(&cluster, &user, request);
+        eventually_eq(|| can("list queues.scheduling.muster.dev -A"), true);
+        assert_eq!(can("patch queues.scheduling.muster.dev -A"), may_change);
     }
 }
 

@@ -32,6 +32,7 @@ mod plugins;
 mod priority;
 mod protobuf;
 mod providers;
+mod queues;
 mod real_nodes;
 mod reasons;
 mod recovery;

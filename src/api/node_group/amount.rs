@@ -85,7 +85,7 @@ impl Measured {
         Some(sign * quantity::parse_millis(size).ok()?)
     }
 
-    pub(super) fn in_units_of(&self, resource: &str) -> Option<model::Amount> {
+    pub(crate) fn in_units_of(&self, resource: &str) -> Option<model::Amount> {
         let millis = self.millis()?;
         Some(millis.signum() * quantity::in_model_units(resource, millis.abs()))
     }

@@ -15,9 +15,9 @@ use crate::api::wire::taint_effect;
 use crate::model;
 
 /// The form of a label's key, a taint's key and a resource's name.
-pub(super) const QUALIFIED_NAME: &str =
+pub const QUALIFIED_NAME: &str =
     "^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
-const LABEL_VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+pub const LABEL_VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
 
 /// A new node, once it is usable.
 #[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
@@ -46,7 +46,7 @@ pub struct Template {
     pub devices: Vec<Devices>,
 }
 
-fn keys_are_qualified_names() -> Rule {
+pub fn keys_are_qualified_names() -> Rule {
     Rule::new(format!("self.all(key, key.matches('{QUALIFIED_NAME}'))"))
         .message("each key must be a name with an optional prefix, such as example.com/gpu")
 }

@@ -274,6 +274,7 @@ const POD_STATUS: Schema = &[
 const CONDITION: Schema = &[
     (1, "type", Text),
     (2, "status", Text),
+    (4, "lastTransitionTime", Time),
     (5, "reason", Text),
     (6, "message", Text),
 ];

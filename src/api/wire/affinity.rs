@@ -17,7 +17,11 @@ pub struct WireNamespace {
 
 impl WireNamespace {
     pub fn into_model(self) -> (Name, Labels) {
-        let Meta { name, labels, .. } = self.metadata;
+        let Meta {
+            name, mut labels, ..
+        } = self.metadata;
+        // The API server sets it, and a file for `simulate` need not.
+        labels.insert("kubernetes.io/metadata.name".into(), name.clone());
         (name, labels.into_iter().collect())
     }
 }

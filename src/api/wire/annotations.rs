@@ -8,12 +8,13 @@ use serde::{Deserialize, Deserializer};
 use crate::model::Name;
 
 /// An annotation is kept if its key has one of these. Others can be large, and are skipped unread.
-const KEPT: [&str; 7] = [
+const KEPT: [&str; 8] = [
     "muster",
     "volcano.sh/",
     "/group-name",
     "sigs.k8s.io/",
     "kueue.x-k8s.io/pod-group-",
+    "kueue.x-k8s.io/workload",
     "/consume-provisioning-request",
     "kubernetes.io/config.mirror",
 ];

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::annotations::Annotations;
 use super::group::topology;
 use super::meta::{Meta, count, or_none, those_set};
+use super::queue;
 use super::quota::QuotaList;
 use crate::api::names::RUN_ANNOTATION;
 use crate::api::placement::SchedulingConstraints;
@@ -74,6 +75,7 @@ impl<S: GroupSpec> WireForeignGroup<S> {
             foreign_version: Some(self.api_version.clone()),
             provisioning: Some(RequestClass::default()),
             stored_run,
+            queue: queue::labelled(&self.metadata),
             is_controlled: !self.metadata.owner_references.is_empty(),
             awaits_admission: S::DIALECT == Dialect::Volcano && matches!(phase, "" | "Pending"),
             ..Group::default()
@@ -151,6 +153,7 @@ pub struct VolcanoSpec {
     min_task_member: BTreeMap<Name, i32>,
     min_resources: Option<QuotaList>,
     priority_class_name: Option<Name>,
+    queue: Option<Name>,
     network_topology: Option<NetworkTopology>,
     sub_group_policy: Vec<SubGroupPolicy>,
 }
@@ -174,6 +177,7 @@ impl GroupSpec for VolcanoSpec {
         group.min_count = count(self.min_member).max(1);
         group.priority_class = self.priority_class_name.clone().filter(|c| !c.is_empty());
         group.min_resources = resources(self.min_resources.as_ref());
+        group.queue = (group.queue.take()).or_else(|| queue::volcanos(self.queue.as_ref()));
         let tasks = self.min_task_member.iter().filter(|(_, min)| **min > 0);
         group.tasks = tasks
             .map(|(name, min)| Task {

@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use super::meta::{Meta, count, or_none};
 use super::provisioning::request_class;
+use super::queue;
 use crate::api::placement::{PreemptionPolicy, SchedulingConstraints, TopologyMode};
 use crate::api::pod_group::{PodGroupSpec, PodGroupStatus};
 use crate::model::{Disruption, Group, Level, Name, RequestClass, RoleOf, RunRecord, Topology};
@@ -37,6 +38,7 @@ impl WireGroup {
             is_controlled: !self.metadata.owner_references.is_empty(),
             provisioning: provisioning(spec),
             priority_class: spec.priority_class_name.as_deref().map(Name::from),
+            queue: queue::labelled(&self.metadata),
             claim_templates: (spec.resource_claims.iter())
                 .filter_map(|entry| {
                     let template = entry.resource_claim_template_name.as_ref()?;

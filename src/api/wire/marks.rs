@@ -6,14 +6,16 @@
 use super::annotations::Annotations;
 use super::meta::Meta;
 use super::provisioning::request_class;
-use crate::model::{Disruption, GangMarks, Level, Name, RequestClass, RoleOf, Topology};
+use crate::model::{
+    Disruption, GangMarks, Level, Name, QUEUE_LABEL, RequestClass, RoleOf, Topology,
+};
 
 #[cfg(test)]
 mod tests;
 
 const PREFIX: &str = "scheduling.muster.dev";
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 12] = [
     "gang",
     "pod-group",
     "min-count",
@@ -25,6 +27,7 @@ const KEYS: [&str; 11] = [
     "provisioning-class-name",
     "workload-name",
     "min-group-count",
+    "queue",
 ];
 
 /// Those that Muster writes, and the label of its nodes, which people copy to their pods.
@@ -39,6 +42,27 @@ pub fn read<'a>(all: impl IntoIterator<Item = &'a Meta<Annotations>>) -> GangMar
     marks
 }
 
+/// The queue that Muster's own key names.
+pub fn queue(meta: &Meta<Annotations>) -> Option<&str> {
+    let names = [
+        meta.labels.get(QUEUE_LABEL),
+        meta.annotations.get(QUEUE_LABEL),
+    ];
+    let mut names = names.into_iter().flatten().map(|name| name.trim());
+    names.find(|name| !name.is_empty())
+}
+
+/// Pods are charged by their own key, so one that only their owner has would be ignored.
+pub fn stranded_queue(owner: &Meta<Annotations>, templates: &[&Meta<Annotations>]) -> Option<Name> {
+    let is_stranded = queue(owner).is_some()
+        && !templates.is_empty()
+        && templates.iter().all(|it| queue(it).is_none());
+    is_stranded.then(|| {
+        format!("{QUEUE_LABEL} does not reach the pods from here; put it in the pod template")
+            .into()
+    })
+}
+
 /// By the index of their key.
 #[derive(Default)]
 struct Values<'a>([Option<&'a str>; KEYS.len()]);
@@ -50,7 +74,7 @@ fn collect<'a>(pairs: impl Iterator<Item = (&'a Name, &'a Name)>) -> (Values<'a>
         let (index, value) = (KEYS.iter().position(|it| *it == name), value.trim());
         let trouble = match index {
             Some(_) if prefix != PREFIX => misspelt(key, name),
-            Some(_) if value.is_empty() && name == "pod-group" => None,
+            Some(_) if value.is_empty() && ["pod-group", "queue"].contains(&name) => None,
             Some(index) => match *values.0[index].get_or_insert(value) {
                 first if first == value || name == "pod-group" => None,
                 // One template may keep its own pods out of the gang.

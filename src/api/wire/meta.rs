@@ -93,13 +93,14 @@ pub fn or_none<'de, D: Deserializer<'de>, T: serde::de::DeserializeOwned>(
 
 /// An entry of `status.conditions`.
 #[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Condition {
     #[serde(rename = "type")]
     pub kind: Name,
     pub status: Name,
     pub reason: Name,
     pub message: Name,
+    pub last_transition_time: Option<jiff::Timestamp>,
 }
 
 pub fn condition<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {

@@ -23,6 +23,7 @@ mod pod_devices;
 mod pod_ending;
 mod pod_spec;
 mod provisioning;
+mod queue;
 mod quota;
 mod requests;
 mod resource_list;
@@ -49,7 +50,8 @@ pub use pod::WirePod;
 pub use provisioning::{
     WireNodeGroup, WireRequest, acceptor, class_name, ending_condition, request_status,
 };
-pub use quota::WireQuota;
+pub use queue::{WireQueue, WireVolcanoQueue};
+pub use quota::{WireQuota, is_of_pods};
 pub use service::WireService;
 pub use storage::{
     WireCsiDriver, WireCsiNode, WireStorageCapacity, WireStorageClass, WireVolume,

@@ -12,6 +12,7 @@ use super::constraints::Toleration;
 use super::membership;
 use super::meta::{Meta, condition, those_set};
 use super::pod_spec::{PodSpec, PodStatus};
+use super::queue;
 use super::requests::Reader;
 use super::volumes::mounts;
 use crate::api::names::START_ANNOTATION;
@@ -171,6 +172,7 @@ impl WirePod {
                 created: metadata.created(),
                 scheduler: spec.scheduler_name.clone(),
                 priority: spec.priority,
+                queue: queue::of_pod(metadata),
                 job: metadata.controller("batch/v1", "Job"),
                 node: spec.node_name.clone().filter(|name| !name.is_empty()),
                 phase: status.phase(metadata),
@@ -207,6 +209,9 @@ impl WirePod {
                 })
             });
         if observed.pod.node.is_some() {
+            observed.pod.bound_at = condition(&status.conditions, "PodScheduled")
+                .filter(|scheduled| scheduled.status == "True")
+                .and_then(|scheduled| Some(Time(scheduled.last_transition_time?.as_millisecond())));
             observed.pod.start = annotations
                 .get(START_ANNOTATION)
                 .and_then(|it| start::decode(it));

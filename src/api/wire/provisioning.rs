@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::meta::{Meta, count, or_none};
+use super::queue;
 use crate::api::booking;
 use crate::api::names::{FOR_PODS, REQUESTED_FOR_LABEL};
 use crate::api::node_group::NodeGroup;
@@ -108,6 +109,7 @@ impl WireRequest {
                 Some(pods) if pods == FOR_PODS => Origin::Pods,
                 Some(group) => Origin::Gang(Uid(group.clone())),
             },
+            queue: queue::of_request(metadata),
             stored: stored(&request_status(&self.status)?),
         })
     }

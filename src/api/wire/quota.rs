@@ -20,6 +20,16 @@ enum Quantity {
 #[derive(Deserialize, Clone, Debug, Default, Hash)]
 pub struct QuotaList(BTreeMap<Name, Quantity>);
 
+/// Whether a pod can request it.
+pub fn is_of_pods(resource: &str) -> bool {
+    ["cpu", "memory", "ephemeral-storage", PODS].contains(&resource)
+        || resource.starts_with("hugepages-")
+        || resource.ends_with(DEVICES_SUFFIX)
+        || resource
+            .split_once('/')
+            .is_some_and(|(domain, _)| domain != "count" && !domain.ends_with(".k8s.io"))
+}
+
 impl QuotaList {
     /// Those that pods take, by the model's names. One may come twice, as `cpu` and as `requests.cpu`.
     pub fn amounts(&self) -> impl Iterator<Item = (&str, Amount)> {
@@ -29,17 +39,11 @@ impl QuotaList {
                 name => name,
             };
             let resource = name.strip_prefix(LIMITS_PREFIX).unwrap_or(name);
-            let is_of_pods = ["cpu", "memory", "ephemeral-storage", PODS].contains(&resource)
-                || resource.starts_with("hugepages-")
-                || resource.ends_with(DEVICES_SUFFIX)
-                || resource
-                    .split_once('/')
-                    .is_some_and(|(domain, _)| domain != "count" && !domain.ends_with(".k8s.io"));
             let millis = match quantity {
                 Quantity::Text(text) => clamped_millis(text),
                 Quantity::Number(number) => clamped_millis(&number.to_string()),
             };
-            is_of_pods.then(|| (name, in_model_units(resource, millis)))
+            is_of_pods(resource).then(|| (name, in_model_units(resource, millis)))
         })
     }
 }

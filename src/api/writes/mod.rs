@@ -27,6 +27,7 @@ use super::names::MUSTER;
 use super::node_group::NodeGroup;
 use super::pod_group::PodGroup;
 use super::provisioning_request::ProvisioningRequest;
+use super::queue::Queue;
 use crate::model::PodRef;
 use crate::model::{Amount, Condition, Dialect, Name, ObjectKey, Uid};
 
@@ -104,6 +105,10 @@ impl Target {
 
     pub fn node_group(name: Name, uid: Uid) -> Self {
         Self::of::<NodeGroup>(ObjectKey::new("", name), uid)
+    }
+
+    pub fn queue(name: Name, uid: Uid) -> Self {
+        Self::of::<Queue>(ObjectKey::new("", name), uid)
     }
 
     pub fn node(name: Name) -> Self {

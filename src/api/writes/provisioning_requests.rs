@@ -9,9 +9,10 @@ use crate::api::names::{
     POD_GROUP_LABEL, REQUESTED_FOR_LABEL,
 };
 use crate::api::wire::{class_name, ephemeral_claim_name};
-use crate::model::{CPU, NewRequest, ObjectKey, Origin, OwnerTemplate, PODS, Uid};
+use crate::model::{CPU, NewRequest, ObjectKey, Origin, OwnerTemplate, PODS, QUEUE_LABEL, Uid};
 
 const MAX_NAME_BYTES: usize = 253;
+const MAX_LABEL_BYTES: usize = 63;
 
 /// What belongs to one pod's life, or what the server works out from its PriorityClass.
 const NOT_FOR_TEMPLATES: [&str; 7] = [
@@ -104,6 +105,10 @@ pub fn provisioning_request(new: &NewRequest) -> Write {
     });
     let target = Target::request(new.key.clone(), Uid::default());
     let mut body = object(&target, new);
+    // One of Volcano's queues may have a longer name.
+    if (1..=MAX_LABEL_BYTES).contains(&new.queue.len()) {
+        body["metadata"]["labels"][QUEUE_LABEL] = json!(new.queue);
+    }
     body["spec"] = json!({
         "provisioningClassName": class_name(&new.class),
         "podSets": Vec::from_iter(pod_sets),

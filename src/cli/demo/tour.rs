@@ -81,7 +81,10 @@ impl Tour {
 
     /// Deletes all work and all nodes, and waits until they are gone.
     pub async fn clear(&self) -> Result<(), Error> {
-        let kinds = "jobs,workloads,podgroups,pods,nodes";
+        self.delete_all("jobs,workloads,podgroups,pods,nodes").await
+    }
+
+    pub async fn delete_all(&self, kinds: &str) -> Result<(), Error> {
         let arguments = ["delete", kinds, "--all", "--timeout=90s"];
         let output = self.plane.run_kubectl(arguments).await;
         output.map(drop).map_err(Error::Sandbox)

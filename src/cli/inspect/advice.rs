@@ -3,7 +3,7 @@
 use crate::api::pod_group::Waiting;
 
 /// By the wait's reason.
-const REASONS: [(&str, &str); 24] = [
+const REASONS: [(&str, &str); 28] = [
     (
         "AttachingDevices",
         "wait for the device driver, or look at its logs and at the claims' status",
@@ -46,6 +46,22 @@ const REASONS: [(&str, &str); 24] = [
         "wait for the evicted pods to exit, or see why they are slow",
     ),
     ("PriorityClassNotFound", "create the PriorityClass"),
+    (
+        "QueueForbidden",
+        "name another queue, or have this one's namespaceSelector select the namespace",
+    ),
+    (
+        "QueueLimitExceeded",
+        "wait for the queue's other work to end, ask for less, or have its limit raised",
+    ),
+    (
+        "QueueNotFound",
+        "create the Queue, or correct the label scheduling.muster.dev/queue",
+    ),
+    (
+        "QueueNotReady",
+        "have the Queue mended as the message says, or name one without children for all members",
+    ),
     (
         "SchedulerError",
         "lift whatever refuses the binding, such as an admission policy; Muster retries",

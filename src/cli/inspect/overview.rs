@@ -11,14 +11,19 @@ use super::summary::{GroupSummary, PodSummary, Summary};
 use crate::api::node_group::{HEALTHY, NodeGroup, Order, READY};
 use crate::api::pod_group::{Phase, PodCounts, Waiting};
 use crate::api::provisioning_request::reason::CAPACITY_BOOKING_CONSUMED;
+use crate::api::queue::{QueueState, tree};
 use crate::api::wire::ending_condition;
-use crate::model::{Dialect, Map, Name, ObjectKey, Origin, Pod, PodPhase, Request, Time};
+use crate::model::{
+    Dialect, Map, Name, ObjectKey, Origin, Pod, PodPhase, QueueStatus, Request, Time,
+};
 
 #[derive(Serialize, Default)]
 #[serde(rename_all = "camelCase")]
 pub struct Overview<'a> {
     /// Those that wait come first, in the queue's order.
     pub gangs: Vec<Gang<'a>>,
+    /// Each after its parent.
+    pub queues: Vec<QueueState>,
     pub node_groups: Vec<NodeGroupState<'a>>,
     pub bookings: Vec<Booking<'a>>,
 }
@@ -89,6 +94,7 @@ impl<'a> Overview<'a> {
             BTreeMap::new();
         let mut families: BTreeMap<(&Name, &String), Vec<&PodSummary>> = BTreeMap::new();
         let (mut lone, mut classes) = (Vec::new(), Map::default());
+        let (mut queues, no_status) = (Vec::new(), QueueStatus::default());
         for summary in summaries {
             match summary {
                 Summary::Pod(own) if schedulers.contains(&own.pod.scheduler) => {
@@ -110,9 +116,13 @@ impl<'a> Overview<'a> {
                 }
                 Summary::Request(request) => overview.bookings.push(Booking::of(request)),
                 Summary::NodeGroup(group) => overview.node_groups.push(NodeGroupState::of(group)),
+                Summary::Queue(queue) => {
+                    queues.push((&**queue, queue.stored.as_deref().unwrap_or(&no_status)))
+                }
                 Summary::PriorityClass(name, value) => drop(classes.insert(name, *value)),
             }
         }
+        overview.queues = tree(queues, Time(Timestamp::now().as_millisecond()));
         let mut groupless = families.clone();
         for (key, (group, mut members)) in groups {
             if let Some(group) = group

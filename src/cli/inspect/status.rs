@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::overview::Overview;
 use super::{Error, age};
+use crate::api::queue::QueueState;
 use crate::cli::output::{self, Format, Table};
 
 /// Changes that come within this time of each other are shown together.
@@ -113,5 +114,44 @@ fn text(overview: &Overview, place: &str) -> String {
         true => format!("No gangs in {place}.\n"),
         false => gangs.render(),
     };
-    output::sections([gangs, groups.render(), bookings.render()])
+    output::sections([
+        gangs,
+        queues(&overview.queues),
+        groups.render(),
+        bookings.render(),
+    ])
+}
+
+fn queues(queues: &[QueueState]) -> String {
+    let mut table = Table::new([
+        "QUEUE",
+        "RESOURCE",
+        "USED/QUOTA",
+        "LIMIT",
+        "BORROWED",
+        "LENT",
+        "WAITING",
+        "FAIR SHARE",
+        "HOURS",
+        "PROBLEM",
+    ]);
+    for queue in queues {
+        let mut name = format!("{}{}", "  ".repeat(queue.depth), queue.name);
+        let mut problem = queue.problem.as_deref();
+        for own in &queue.resources {
+            table.row([
+                &std::mem::take(&mut name),
+                &own.name,
+                &format!("{}/{}", own.used, own.quota),
+                &own.limit.as_deref().unwrap_or("-"),
+                &own.borrowed,
+                &own.lent,
+                &own.waiting,
+                &own.fair_share.as_deref().unwrap_or("-"),
+                &own.hours,
+                &problem.take().unwrap_or_default(),
+            ]);
+        }
+    }
+    table.render()
 }

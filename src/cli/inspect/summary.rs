@@ -11,14 +11,15 @@ use crate::api::pod_group::PodGroupStatus;
 use crate::api::wire::dialects::{
     CoschedulingSpec, GroupSpec, NativeSpec, VolcanoSpec, WireForeignGroup,
 };
-use crate::api::wire::{WireGroup, WirePod, WirePriorityClass, WireRequest};
-use crate::model::{Dialect, Group, Name, Pod, Request, Resources};
+use crate::api::wire::{WireGroup, WirePod, WirePriorityClass, WireQueue, WireRequest};
+use crate::model::{Dialect, Group, Name, Pod, Queue, Request, Resources};
 
 pub enum Summary {
     Pod(Box<PodSummary>),
     Group(Box<GroupSummary>),
     Request(Box<Request>),
     NodeGroup(Box<NodeGroup>),
+    Queue(Box<Queue>),
     PriorityClass(Name, i32),
 }
 
@@ -76,6 +77,7 @@ impl Summary {
             "ProvisioningRequest" => {
                 Self::Request(Box::new(WireRequest::deserialize(value).ok()?.to_model()?))
             }
+            "Queue" => Self::Queue(Box::new(WireQueue::deserialize(value).ok()?.to_model()?)),
             "NodeGroup" => Self::NodeGroup(Deserialize::deserialize(value).ok()?),
             _ => {
                 let class = WirePriorityClass::deserialize(value).ok()?;

@@ -16,12 +16,13 @@ use crate::api::{with_backoff, with_causes};
 use crate::model::ObjectKey;
 use crate::runtime::{Snapshot, Watched};
 
-const KINDS: [&str; 5] = [
+const KINDS: [&str; 6] = [
     "Pod",
     "PodGroup",
     "ProvisioningRequest",
     "NodeGroup",
     "PriorityClass",
+    "Queue",
 ];
 
 type Summaries = BTreeMap<ObjectKey, Summary>;
@@ -51,6 +52,8 @@ impl Watches {
     ) -> Result<Self, Error> {
         let mut watched = Snapshot::watched().await;
         watched.retain(|own| KINDS.contains(&own.versions[0].kind.as_str()));
+        // Muster keeps no status in Volcano's queues.
+        watched.retain(|own| own.group_kind() != ("scheduling.volcano.sh".into(), "Queue".into()));
         let (sender, updates) = mpsc::channel(64);
         let mut tasks = JoinSet::new();
         for (index, resource) in watched.iter().enumerate() {

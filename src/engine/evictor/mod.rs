@@ -17,6 +17,7 @@ use super::context::{Change, Ctx};
 use super::effect::{Effect, Eviction};
 use super::gangs::{Gangs, State};
 use super::messages::condition;
+use crate::engine::queues::Ground;
 use crate::model::{
     DisruptionBudget, Map, Name, NodeId, ObjectKey, OrderedMap, OrderedSet, Pod, PodRef, ShapeRef,
     Tally, Time, Uid,
@@ -157,8 +158,21 @@ impl Evictor {
                 budget.allowed = budget.allowed.saturating_sub(1);
             }
         }
-        let Preemptor { scheduler, name } = by;
-        let why = format!("{scheduler}: preempting to accommodate a higher priority pod");
+        let Preemptor {
+            scheduler,
+            name,
+            ground,
+        } = by;
+        let why = match ground {
+            None => "preempting to accommodate a higher priority pod",
+            Some(Ground::Quota) => {
+                "the pod's queue is beyond its quota, and another queue needs its own"
+            }
+            Some(Ground::Share) => {
+                "the pod's queue is beyond its quota, and has more than its fair share"
+            }
+        };
+        let why = format!("{scheduler}: {why}");
         (self.unsent).extend(cluster.name_of(pod.node).map(|node| Eviction {
             pod: PodRef {
                 key: pod.key.clone(),
@@ -191,7 +205,16 @@ impl Evictor {
                 && gangs.get(member.gang).is_some_and(is_begun)
             {
                 let (scheduler, name) = (member.pod.scheduler.clone(), "a gang".into());
-                self.preempt(ctx, cluster, &uid, &Preemptor { scheduler, name });
+                self.preempt(
+                    ctx,
+                    cluster,
+                    &uid,
+                    &Preemptor {
+                        scheduler,
+                        name,
+                        ground: None,
+                    },
+                );
             }
         }
         self.send(ctx);
@@ -218,6 +241,8 @@ impl Evictor {
 pub struct Preemptor {
     pub scheduler: Name,
     pub name: String,
+    /// If it is another queue that takes the room back.
+    pub ground: Option<Ground>,
 }
 
 fn covers(cluster: &ClusterState, budget: &DisruptionBudget, uid: &Uid, key: &ObjectKey) -> bool {

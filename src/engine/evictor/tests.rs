@@ -18,6 +18,7 @@ fn preempt(it: &Fixture, evictor: &mut Evictor) {
     let preemptor = Preemptor {
         scheduler: "muster".into(),
         name: "pod q".into(),
+        ground: None,
     };
     evictor.preempt(&it.ctx, &it.cluster, &uid("p"), &preemptor);
 }

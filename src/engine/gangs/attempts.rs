@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Gangs, QueueEntry, State};
 use crate::engine::context::{Ctx, RETRY};
-use crate::model::{GangId, HoldId, Name, PreBindId, Shortfall, Time, Uid, Wait};
+use crate::model::{Account, GangId, HoldId, Name, PreBindId, Shortfall, Time, Uid, Wait};
 
 /// A search that gave up is the costliest attempt there is, so it is not repeated at once.
 const REST_AFTER_GIVING_UP: Duration = Duration::from_secs(1);
@@ -26,6 +26,25 @@ impl Gangs {
             gang.entry = None;
             self.dirty.insert(id);
         }
+    }
+
+    pub fn retry_all(&mut self) {
+        let waiting = self.by_id.values().filter(|it| it.has(State::Pending));
+        (Vec::from_iter(waiting.map(|it| it.id)).into_iter()).for_each(|id| self.retry(id));
+    }
+
+    /// A gang that has changed its queue gets another scheduling cycle.
+    pub fn set_account(&mut self, id: GangId, account: Account) {
+        if let Some(gang) = self
+            .get_mut(id)
+            .filter(|it| it.account.as_ref() != Some(&account))
+        {
+            (gang.account, gang.entry) = (Some(account), None);
+        }
+    }
+
+    pub fn awaits_limit(&mut self, id: GangId, why: Name) {
+        self.change(id, |gang| gang.set_wait(Some(Wait::QueueLimit(why))));
     }
 
     /// Returns whether the entry differs from that of its last cycle.
@@ -65,11 +84,11 @@ impl Gangs {
 
     /// What an earlier cycle has found stays on show. Any other reason has ended, or it would have had no cycle.
     pub fn awaits_plan(&mut self, id: GangId) {
-        use Wait::{BindingFailed, NoRoom, Preempting};
+        use Wait::{BindingFailed, NoRoom, Preempting, QueueLimit};
         self.change(id, |gang| {
             if !matches!(
                 gang.wait,
-                Some(NoRoom(_) | Preempting(_) | BindingFailed(_))
+                Some(NoRoom(_) | QueueLimit(_) | Preempting(_) | BindingFailed(_))
             ) {
                 gang.wait = Some(Wait::Planning);
             }

@@ -22,6 +22,8 @@ pub struct Gang {
     pub run: Run,
     /// Set while it is in the scheduling queue.
     pub entry: Option<QueueEntry>,
+    /// As of when it was last ready.
+    pub account: Option<crate::model::Account>,
     pub attempts: u32,
     /// Rounds of failed bindings since it last had nothing left to bind.
     pub failures: u32,

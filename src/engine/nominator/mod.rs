@@ -10,15 +10,14 @@ mod tests;
 
 use std::time::Duration;
 
-pub use nomination::{Nomination, Purpose};
+pub use nomination::{Nomination, Purpose, Rival};
 
 use super::cluster_state::ClusterState;
 use super::context::{Change, Ctx, Timer};
-use super::scheduling_queue::Urgency;
+
 use crate::model::{
     GangId, HoldId, Holder, Map, NominationId, OrderedMap, OrderedSet, Pod, Presence, Shape, Uid,
 };
-use crate::planner::QueuedGang;
 
 /// How long Kubernetes may take to free the devices of a pod that has gone.
 pub const DEVICES_FREED_WITHIN: Duration = Duration::from_secs(60);
@@ -68,9 +67,10 @@ impl Nominator {
     }
 
     /// The holds that give way to work of this standing.
-    pub fn yielding_to(&self, urgency: Urgency, other: &QueuedGang) -> OrderedSet<HoldId> {
-        let own = self.iter().filter(|it| it.yields_to(urgency, other));
-        let foreign = (self.foreign.values()).filter(|(priority, _)| *priority < other.priority);
+    pub fn yielding_to(&self, other: &Rival<'_>) -> OrderedSet<HoldId> {
+        let own = self.iter().filter(|it| it.yields_to(other));
+        let foreign =
+            (self.foreign.values()).filter(|(priority, _)| *priority < other.queued.priority);
         let holds = own.flat_map(Nomination::holds);
         holds.chain(foreign.map(|(_, hold)| *hold)).collect()
     }

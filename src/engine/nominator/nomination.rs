@@ -2,8 +2,11 @@
 
 use crate::engine::cluster_state::ClusterState;
 use crate::engine::gangs::QueueEntry;
-use crate::engine::scheduling_queue::Urgency;
-use crate::model::{GangId, HoldId, Map, Name, NodeId, NominationId, OrderedSet, Set, Time, Uid};
+
+use crate::engine::scheduling_queue::{Position, Turn, Urgency};
+use crate::model::{
+    GangId, HoldId, Map, Name, NodeId, NominationId, OrderedSet, SYSTEM_CRITICAL, Set, Time, Uid,
+};
 use crate::planner::QueuedGang;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,7 +21,7 @@ pub struct Nomination {
     pub id: NominationId,
     pub purpose: Purpose,
     pub gangs: Vec<GangId>,
-    pub namespace: Name,
+    pub turn: Turn,
     pub since: Time,
     /// Whether another plan has taken room on one of its nodes, so that it must be planned anew.
     pub is_displaced: bool,
@@ -36,6 +39,23 @@ pub struct Nomination {
     pub deadline: Time,
 }
 
+/// Work that would like a nomination's room.
+pub struct Rival<'a> {
+    pub urgency: Urgency,
+    pub queued: QueuedGang,
+    pub turn: &'a Turn,
+}
+
+impl<'a> Rival<'a> {
+    pub fn new(Position { urgency, .. }: Position, queued: QueuedGang, turn: &'a Turn) -> Self {
+        Self {
+            urgency,
+            queued,
+            turn,
+        }
+    }
+}
+
 impl Nomination {
     pub fn is_preemption(&self) -> bool {
         self.purpose == Purpose::Preemption
@@ -49,11 +69,21 @@ impl Nomination {
         self.holds().filter_map(|hold| cluster.held_node_id(hold))
     }
 
-    pub fn yields_to(&self, urgency: Urgency, other: &QueuedGang) -> bool {
-        let own = self.entry.queued.priority;
-        let goes_first =
-            urgency == Urgency::HalfBound || (other.replacing && other.priority == own);
-        other.priority > own || (goes_first && !self.is_preemption())
+    /// Priority counts only in one queue. A reservation beyond its quota also gives way to another's quota.
+    pub fn yields_to(&self, other: &Rival<'_>) -> bool {
+        let (own, queued) = (self.entry.queued.priority, other.queued);
+        let is_same_queue = self.turn.account.queue == other.turn.account.queue;
+        let is_higher =
+            queued.priority > own && (is_same_queue || queued.priority >= SYSTEM_CRITICAL);
+        if is_higher || self.is_preemption() {
+            return is_higher;
+        }
+        let is_equal = is_same_queue && queued.priority == own;
+        let has_a_right = !is_same_queue
+            && own < SYSTEM_CRITICAL
+            && other.turn.is_within_quota
+            && !self.turn.is_within_quota;
+        other.urgency == Urgency::HalfBound || (is_equal && queued.replacing) || has_a_right
     }
 
     pub fn release(&self, cluster: &mut ClusterState) {

@@ -14,7 +14,7 @@ fn nominated(purpose: Purpose) -> (Fixture, Nominator) {
         NominationId(3),
     );
     let nomination = Nomination {
-        namespace: "ns".into(),
+        turn: Default::default(),
         since: Default::default(),
         is_displaced: false,
         id,
@@ -35,8 +35,12 @@ fn nominated(purpose: Purpose) -> (Fixture, Nominator) {
 #[test]
 fn a_nomination_yields_only_to_higher_priority() {
     let yields = |purpose, priority| {
-        let other = entry(GangId(9), priority).queued;
-        !(nominated(purpose).1.yielding_to(Urgency::Ordinary, &other)).is_empty()
+        let other = super::Rival {
+            urgency: Urgency::Ordinary,
+            queued: entry(GangId(9), priority).queued,
+            turn: &Default::default(),
+        };
+        !(nominated(purpose).1.yielding_to(&other)).is_empty()
     };
     assert!(yields(Purpose::Reservation, 6) && yields(Purpose::Preemption, 6));
     assert!(!yields(Purpose::Reservation, 5) && !yields(Purpose::Preemption, 5));

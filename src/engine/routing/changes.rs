@@ -28,6 +28,14 @@ impl Engine {
             Timer::Rebind(pod) => self.binder.resend(pod),
             Timer::Rediagnose => self.scheduler.rediagnose(ctx, &self.queue),
             Timer::ReconsiderBuying => self.scheduler.reconsider_buying(ctx, &self.queue),
+            Timer::QueuesFilled => {
+                let unschedulable = self
+                    .queue
+                    .unschedulable()
+                    .filter_map(|it| gangs.get(it.gang()?));
+                self.queues.reconsider(ctx, unschedulable);
+            }
+            Timer::QueueStatuses => self.queues.report(ctx),
             Timer::Nomination(id) => self.nominator.retry(ctx, id),
             Timer::PostFilter => self.with_scheduler(|it, with| it.retry_resolvable(with)),
             Timer::NodeGroup(name) => self.node_groups.mark_dirty(name),
@@ -174,6 +182,12 @@ impl Engine {
             Change::HoldUnused(namespace, kind, since) => {
                 self.unused.add(ctx, namespace, kind, since);
             }
+            Change::QueuesChanged => {
+                gangs.retry_all();
+                requests.retry_where(|it| it.queue_state != QueueState::Out);
+                self.scheduler.retry_resolvable_soon(ctx);
+            }
+
             Change::HoldsMayYield => self.scheduler.retry_resolvable_soon(ctx),
             Change::SharedRequestCollected(uid) => self.node_groups.await_heir(ctx, &uid),
             Change::RequestRemoved(id, uid) => {

@@ -77,7 +77,11 @@ impl Engine {
                     ctx.tell(Change::NodesChanged);
                 }
             }
-            Object::Namespace(name, labels) => cluster.put_namespace(name, Some(labels)),
+            Object::Namespace(name, labels) => {
+                self.queues.put_namespace(cluster, &name, Some(&labels));
+                cluster.put_namespace(name, Some(labels));
+            }
+            Object::Queue(queue) => self.queues.set_queue(ctx, &queue.id.clone(), Some(*queue)),
             Object::Group(group) => self.set_group(&group.key.clone(), Some(group)),
             Object::Service(key, selector) => self.spread.set_service(key, Some(selector)),
             Object::Quota(quota) => self.set_quota(&quota.key.clone(), Some(*quota)),
@@ -117,7 +121,10 @@ impl Engine {
             Object::DaemonSet(uid, it) => self.node_groups.set_daemon_set(cluster, uid, Some(*it)),
             Object::Slice(slice) => self.set_slice(&slice.name.clone(), Some(*slice)),
             Object::DeviceClass(class) => devices.set_class(class.name.clone(), Some(*class)),
-            Object::Claim(claim) => devices.set_claim(ctx, &claim.key.clone(), Some(*claim)),
+            Object::Claim(claim) => {
+                self.queues.set_claim(cluster, &claim.key, Some(&claim));
+                devices.set_claim(ctx, &claim.key.clone(), Some(*claim));
+            }
             Object::ClaimTemplate(key, spec) => devices.set_claim_template(key, Some(*spec)),
             Object::TaintRule(it) => {
                 devices.set_taint_rule(ctx, cluster, it.name.clone(), Some(*it))
@@ -142,6 +149,7 @@ impl Engine {
                 self.ctx.tell(Change::NodesChanged);
             }
             ObjectId::Namespace(name) => cluster.put_namespace(name, None),
+            ObjectId::Queue(id) => self.queues.set_queue(ctx, &id, None),
             ObjectId::Group(key) => self.set_group(&key, None),
             ObjectId::Service(key) => self.spread.set_service(key, None),
             ObjectId::Quota(key) => self.set_quota(&key, None),
@@ -160,7 +168,10 @@ impl Engine {
             ObjectId::DaemonSet(uid) => self.node_groups.set_daemon_set(cluster, uid, None),
             ObjectId::Slice(name) => self.set_slice(&name, None),
             ObjectId::DeviceClass(name) => devices.set_class(name, None),
-            ObjectId::Claim(key) => devices.set_claim(ctx, &key, None),
+            ObjectId::Claim(key) => {
+                self.queues.set_claim(cluster, &key, None);
+                devices.set_claim(ctx, &key, None);
+            }
             ObjectId::ClaimTemplate(key) => devices.set_claim_template(key, None),
             ObjectId::TaintRule(name) => devices.set_taint_rule(ctx, cluster, name, None),
             ObjectId::Storage(id) => self.volumes.delete(ctx, cluster, id),
@@ -168,6 +179,8 @@ impl Engine {
     }
 
     fn set_group(&mut self, key: &ObjectKey, stored: Option<Box<Group>>) {
+        let label = stored.as_ref().and_then(|it| it.queue.clone());
+        self.queues.set_group(&self.cluster, key, label);
         let group = self.derived.put_group(&mut self.ctx, key, stored);
         self.gangs.set_group(&mut self.ctx, key, group);
     }

@@ -90,6 +90,13 @@ impl Engine {
             Kind::Budget => ids(self.evictor.budgets().map(|it| &it.key), ObjectId::Budget),
             Kind::Service => self.spread.services().map(ObjectId::Service).collect(),
             Kind::Quota => ids(self.quotas.keys(), ObjectId::Quota),
+            Kind::Queue | Kind::VolcanoQueue => self
+                .queues
+                .ids()
+                .cloned()
+                .map(ObjectId::Queue)
+                .filter(is_of_kind)
+                .collect(),
             Kind::NodeGroup | Kind::DaemonSet => {
                 self.node_groups.known().filter(is_of_kind).collect()
             }

@@ -25,6 +25,7 @@ impl Engine {
             ctx: &mut self.ctx,
             cluster: &mut self.cluster,
             gangs: &mut self.gangs,
+            queues: &mut self.queues,
             queue: &mut self.queue,
             planning: &mut self.planning,
             derived: &self.derived,
@@ -73,6 +74,7 @@ impl Engine {
             devices: &self.devices,
             requests: &mut self.requests,
             node_groups: &self.node_groups,
+            queues: &self.queues,
         };
         work(&mut self.scale_up, &mut scope);
         self.route_changes();

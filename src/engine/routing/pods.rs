@@ -39,6 +39,15 @@ impl Engine {
         self.route_changes();
         self.requests.put_pod(&self.ctx, &pod, node, &shape);
         self.quotas.put_pod(&pod, &shape);
+        if is_ours {
+            let group = pod.group_key();
+            let named = group
+                .as_ref()
+                .map(|it| self.derived.named_by_members(it).unwrap_or(it));
+            let now = (&self.cluster, self.ctx.now);
+            self.queues
+                .put_pod(now, (&pod, named.map(|it| it.name.clone())), node, &shape);
+        }
 
         let (mounts, hold) = (shape.volumes.clone(), self.binder.hold_of(&uid));
         let mut membership = self.gangs.membership_of(&mut self.ctx, pod, shape, hold);
@@ -72,6 +81,7 @@ impl Engine {
         self.derived.forget_pod(uid);
         self.admission.remove_pod(uid);
         self.quotas.remove_pod(uid);
+        self.queues.remove_pod(uid);
         self.nominator.remove_pod(&mut self.cluster, uid, None);
         self.evictor.remove_pod(&mut self.ctx, uid);
         self.route_changes();

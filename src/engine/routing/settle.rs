@@ -3,7 +3,7 @@
 use crate::engine::Engine;
 use crate::engine::provisioning_requests::RequestScope;
 use crate::engine::status::GangView;
-use crate::model::GangId;
+use crate::model::{GangId, Holder};
 
 impl Engine {
     /// Draws the consequences of the events so far, short of planning.
@@ -20,6 +20,7 @@ impl Engine {
         self.respread();
         loop {
             self.relabel();
+            self.queues.follow_objects(&mut self.ctx, &self.cluster);
             self.with_scheduler(|scheduler, with| scheduler.requeue_for_affinity(with));
             self.volumes.reconcile(&mut self.ctx, &mut self.cluster);
             self.route_changes();
@@ -31,6 +32,7 @@ impl Engine {
             self.derived.reconcile(&mut self.ctx, &mut self.gangs);
             self.reconcile_gangs();
             self.with_stages(|stages, scope| stages.reconcile(scope));
+            self.reconcile_queues();
             self.with_scale_up(|scale_up, scope| scale_up.reconcile(scope));
             self.with_scheduler(|scheduler, with| scheduler.requeue_for_nodes(with));
             if !self.is_dirty() {
@@ -61,12 +63,40 @@ impl Engine {
         !self.gangs.dirty().is_empty()
             || self.cluster.has_moves()
             || self.cluster.has_outdated_labels()
+            || self.queues.is_dirty()
             || self.stages.is_dirty()
             || self.requests.is_dirty()
             || self.scale_up.is_dirty()
             || self.devices.is_dirty()
             || self.binder.is_dirty()
             || self.volumes.is_dirty()
+    }
+
+    fn reconcile_queues(&mut self) {
+        let Self {
+            ctx,
+            cluster,
+            gangs,
+            nominator,
+            requests,
+            stages,
+            ..
+        } = self;
+        let of_gang = |id| gangs.get(id)?.account.clone();
+        self.queues
+            .reconcile(ctx, cluster, |queues, holder| match holder {
+                Holder::Gang(id) => of_gang(*id),
+                Holder::Preemptor(id) => Some(nominator.get(*id)?.turn.account.clone()),
+                Holder::Stages { id, .. } => {
+                    queues.account_of_job(cluster, gangs, stages.get(*id)?.gang)
+                }
+                Holder::Booking(id) => {
+                    let request = &requests.get(*id)?.request;
+                    Some(queues.account_of(cluster, &request.key.namespace, request.queue.as_ref()))
+                }
+                Holder::Reservation(_) | Holder::Nominee(_) => None,
+            });
+        self.route_changes();
     }
 
     fn send_bindings(&mut self) {

@@ -22,6 +22,7 @@ pub enum DemandKey {
     /// Like pods that do not wait for each other. They ask together, for as many as can be had.
     Pods {
         namespace: Name,
+        queue: Name,
         shape: ShapeRef,
         priority: i32,
         class: RequestClass,
@@ -61,6 +62,7 @@ impl DemandKey {
         let batch = |(shape, alike): (&ShapeRef, &OrderedSet<Uid>)| {
             Some(Self::Pods {
                 namespace: namespace.clone(),
+                queue: gang.account.as_ref()?.queue.clone(),
                 shape: shape.as_copied().clone(),
                 priority: gangs.member(alike.first()?)?.pod.priority,
                 class: class.clone(),
@@ -88,6 +90,8 @@ impl DemandKey {
             }),
             Origin::Pods => Some(Self::Pods {
                 namespace,
+                queue: (request.queue.as_ref())
+                    .map_or(crate::model::DEFAULT_QUEUE.into(), |it| it.name.clone()),
                 shape: set.shape.clone(),
                 priority: set.pod_priority?,
                 class: request.class.clone(),

@@ -56,6 +56,7 @@ pub struct ScaleUpScope<'a> {
     pub devices: &'a Devices,
     pub requests: &'a mut ProvisioningRequests,
     pub node_groups: &'a NodeGroups,
+    pub queues: &'a super::queues::Queues,
 }
 
 impl ScaleUp {
@@ -84,13 +85,13 @@ impl ScaleUp {
         !is_pinned && !DemandKey::all_of(gangs, requests, gang).is_empty()
     }
 
-    /// The booked room that the members of these gangs may take.
-    pub fn booked_holds<'a, 'g, G: Iterator<Item = &'g Gang> + Clone>(
+    /// Those that the members of these gangs name, or that were made for them.
+    pub fn bookings_for<'a, 'g>(
         &self,
         requests: &'a ProvisioningRequests,
-        gangs: G,
+        gangs: impl Iterator<Item = &'g Gang> + Clone,
         namespace: &Name,
-    ) -> impl Iterator<Item = HoldId> + Clone + use<'a, G> {
+    ) -> Vec<&'a Booking> {
         let named = gangs.clone().flat_map(|it| it.members.pending_requests());
         let named = named.filter_map(|name| requests.named_in(namespace, name));
         let demands = gangs.flat_map(|gang| self.demands_of(gang.id));
@@ -98,6 +99,18 @@ impl ScaleUp {
         let mut bookings: Vec<&Booking> = named.chain(own).collect();
         bookings.sort_by_key(|booking| booking.id);
         bookings.dedup_by_key(|booking| booking.id);
+        bookings
+    }
+
+    /// The booked room that the members of these gangs may take.
+    pub fn booked_holds<'a, 'g, G: Iterator<Item = &'g Gang> + Clone>(
+        &self,
+        requests: &'a ProvisioningRequests,
+        gangs: G,
+        namespace: &Name,
+    ) -> impl Iterator<Item = HoldId> + Clone + use<'a, G> {
+        let bookings = self.bookings_for(requests, gangs, namespace);
+
         bookings
             .into_iter()
             .flat_map(|it| it.usable.iter().copied())
@@ -126,11 +139,14 @@ impl ScaleUp {
         if !needs_nodes && self.demands.is_empty() {
             return;
         }
-        // A gang that preempts withdraws what it has asked for, so that it does not get both.
+        // A gang that preempts withdraws what it has asked for, so that it does not get both. So does one
+        // that its queue holds back.
         let mut keys = DemandKey::all_of(gangs, requests, gang);
         keys.retain(|key| {
-            !matches!(gang.wait, Some(Wait::Preempting(_)))
-                && (needs_nodes || self.demands.contains_key(key))
+            !matches!(
+                gang.wait,
+                Some(Wait::Preempting(_) | Wait::QueueLimit(_) | Wait::QueueUnusable(_))
+            ) && (needs_nodes || self.demands.contains_key(key))
         });
         let old = match keys.is_empty() {
             true => self.of_gang.remove(&id),

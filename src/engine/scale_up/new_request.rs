@@ -49,6 +49,19 @@ impl ScaleUp {
         let class =
             (demand.gangs(scope.gangs)).find_map(|it| it.group.as_ref()?.provisioning.as_ref());
         choose_domains(scope, &mut wants, class.is_some_and(buys))?;
+        if let (DemandKey::Pods { queue, .. }, [want]) = (key, wants.as_mut_slice())
+            && let Some(mut headroom) = scope.queues.headroom(queue)
+        {
+            let each = want.shape.charge().into_owned();
+            let within = (0..want.count).take_while(|_| headroom.take(None, &each).is_ok());
+            want.count = within.count() as u32;
+            if want.count == 0 {
+                return Err(format!(
+                    "queue {queue} is at its limit, so nothing more is bought for it"
+                )
+                .into());
+            }
+        }
         let ScaleUpScope {
             ctx,
             cluster,
@@ -140,6 +153,7 @@ impl ScaleUp {
             key,
             class,
             origin,
+            queue: demand.gangs(gangs).find_map(|it| it.account.clone())?.queue,
             owners,
             foreign_version,
             pod_sets,

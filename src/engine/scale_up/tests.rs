@@ -17,6 +17,7 @@ fn requests_for(
         ..
     } = it;
     ctx.settings.provisioning = Provisioning::External;
+    (unschedulable.iter()).for_each(|id| gangs.set_account(*id, Default::default()));
     (unschedulable.iter()).for_each(|id| gangs.found_no_room(ctx, *id, &Shortfall::default()));
     let (nominator, requests, node_groups) = (
         &Default::default(),
@@ -24,6 +25,7 @@ fn requests_for(
         &Default::default(),
     );
     let mut scope = ScaleUpScope {
+        queues: &Default::default(),
         planning: &mut Default::default(),
         stages: &Default::default(),
         evictor: &Default::default(),

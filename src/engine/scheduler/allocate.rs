@@ -1,13 +1,19 @@
 //! Finds room that is free now, or booked for the gang.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::commit::{Action, Plan};
 use super::cycle::Cycle;
 use super::questions::{FreeRoom, plan_avoiding};
+use super::queue_limits::{Overrun, check_plan};
 use super::{Components, FindRoom, Scheduler};
 use crate::engine::nominator::Nomination;
-use crate::model::{HoldId, Holder, Occupant, OrderedSet, PODS, Shape};
+use crate::model::{HoldId, Holder, Map, NodeId, Occupant, OrderedSet, PODS, Shape, ShapeRef};
+use crate::planner::{GangSet, Role};
+
+/// As it is, with fewer members, on other nodes, and with fewer members there.
+const TRIES_UNDER_LIMITS: usize = 4;
 
 pub struct Allocate;
 
@@ -31,12 +37,55 @@ impl FindRoom for Allocate {
     }
 }
 
-/// Holds give way only where free room will not do.
+/// A plan that passes a limit is made again with fewer members, or outside the pool that is full.
 fn allocate(with: &mut Components<'_>, cycle: &mut Cycle) -> Option<Plan> {
-    allocate_on(with, cycle, false).or_else(|| allocate_on(with, cycle, true))
+    let (mut whole, mut nodes) = (None, None);
+    let mut plan = None;
+    for _ in 0..TRIES_UNDER_LIMITS {
+        let mut overrun = None;
+        // Holds give way only where free room will not do.
+        for overrides in [false, true] {
+            if plan.is_none() && overrun.is_none() {
+                plan = allocate_on(with, cycle, (overrides, nodes.clone()), &mut overrun);
+            }
+        }
+        let Some(Overrun { excess, within }) = overrun else {
+            break;
+        };
+        let fewer = with_at_most(&cycle.gang_set, &within);
+        if fewer != cycle.gang_set {
+            whole.get_or_insert(std::mem::replace(&mut cycle.gang_set, fewer));
+        } else if excess.is_of_a_pool() {
+            nodes = with
+                .headroom_for(cycle)
+                .map(|it| it.nodes_for(with.cluster, &cycle.cost));
+        }
+        cycle.excess = Some(*excess);
+    }
+    whole.into_iter().for_each(|it| cycle.gang_set = it);
+    plan
 }
 
-fn allocate_on(with: &mut Components<'_>, cycle: &mut Cycle, overrides: bool) -> Option<Plan> {
+/// With only so many members of each shape if that is still enough, and otherwise at its minimum.
+fn with_at_most(gang_set: &GangSet, counts: &Map<ShapeRef, u32>) -> GangSet {
+    let mut fewer = gang_set.clone();
+    let [Role { ask, .. }] = fewer.roles.as_mut_slice() else {
+        return gang_set.at_minimum();
+    };
+    (ask.demands.iter_mut()).for_each(|it| it.count = counts.get(&it.shape).copied().unwrap_or(0));
+    ask.demands.retain(|it| it.count > 0);
+    match ask.at_most(|it| it.count) >= ask.needed {
+        true => fewer,
+        false => gang_set.at_minimum(),
+    }
+}
+
+fn allocate_on(
+    with: &mut Components<'_>,
+    cycle: &mut Cycle,
+    (overrides, nodes): (bool, Option<Arc<[NodeId]>>),
+    overrun: &mut Option<Overrun>,
+) -> Option<Plan> {
     if with.planning.has_yielded() {
         return None;
     }
@@ -78,6 +127,7 @@ fn allocate_on(with: &mut Components<'_>, cycle: &mut Cycle, overrides: bool) ->
     (yielding.into_iter()).for_each(|hold| trial.suppose(Occupant::Hold(hold), false));
 
     of_bookings.suppose_gone(&mut trial);
+    trial.scope = nodes;
     let outcome = with.planning.ask(
         (planner, &mut trial),
         |planner, trial| {
@@ -95,6 +145,13 @@ fn allocate_on(with: &mut Components<'_>, cycle: &mut Cycle, overrides: bool) ->
     drop(booked);
 
     let owners = outcome.map_err(|why| cycle.shortfall = Some(why)).ok()?;
+    let checked = check_plan(
+        with.queues,
+        &cycle.turn.account.queue,
+        &trial,
+        std::iter::empty(),
+    );
+    checked.map_err(|it| *overrun = Some(it)).ok()?;
     let taken = (trial.released()).filter_map(|(id, hold)| Some((id, hold.holder.booking()?)));
     let action = Action::Bind(taken.collect());
     let holds = cycle.keep(trial, &owners, Holder::Gang);
@@ -130,9 +187,10 @@ fn holds_yielding_to(
     if nominator.is_empty() && stages.is_empty() {
         return Default::default();
     }
-    let mut holds = nominator.yielding_to(cycle.entry.position.urgency, &cycle.entry.queued);
+    let mut holds = nominator.yielding_to(&cycle.as_rival());
     let namespace = cycle.gangs(gangs).find_map(|it| gangs.namespace_of(it));
     let equals = with.preemptors_yielding_to(namespace.as_ref(), cycle.entry.queued.priority);
+    let equals = equals.filter(|it| cycle.may_outrank(Some(&it.turn.account.queue)));
     holds.extend(equals.flat_map(Nomination::holds));
     let own = || nominator.of_all(&cycle.gangs);
     let cleared = own()

@@ -1,16 +1,21 @@
 //! The scheduling cycle of a booking: finds room on real nodes, and on nodes that can be bought.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use super::commit::{Action, Plan};
 use super::questions::Provision;
+use super::queue_limits::{check_plan, cost_of};
 use super::{Components, FindRoom, Scheduler};
 use crate::engine::gangs::Gang;
 use crate::engine::leaving_room::LeavingRoom;
+use crate::engine::messages::condition;
+use crate::engine::nominator::Rival;
 use crate::engine::planning::Planning;
 use crate::engine::provisioning_requests::{BookedSet, Booking, QueueState, Refusal};
-use crate::engine::scheduling_queue::{Position, Urgency};
-use crate::model::{BookingId, Holder, Occupant, Origin, Trial};
+use crate::engine::queues::Excess;
+use crate::engine::scheduling_queue::{Position, Turn, Urgency};
+use crate::model::{BookingId, Condition, Holder, Occupant, Origin, Trial};
 use crate::planner::{Ask, ExpansionOption, Planner, Purchase, QueuedGang, Unmet};
 
 /// How often a request that its namespace's limit holds back looks again.
@@ -22,6 +27,7 @@ pub struct BookingCycle {
     id: BookingId,
     position: Position,
     queued: QueuedGang,
+    turn: Turn,
     refusal: Option<Refusal>,
 }
 
@@ -42,7 +48,9 @@ impl FindRoom for Buy {
         } else {
             &[]
         };
-        let yielding = (with.nominator).yielding_to(cycle.position.urgency, &cycle.queued);
+        let options = &*within_pool_limits(with, cycle, booking, options);
+        let yielding =
+            (with.nominator).yielding_to(&Rival::new(cycle.position, cycle.queued, &cycle.turn));
         let (planner, mut trial) = with.cluster.plan();
         (yielding.into_iter()).for_each(|hold| trial.suppose(Occupant::Hold(hold), false));
 
@@ -74,6 +82,15 @@ impl FindRoom for Buy {
         let purchases = outcome
             .map_err(|why| cycle.refusal = Some(Refusal::Unmet(Box::new(why))))
             .ok()?;
+        // Room that has been promised is replaced even if the limit has been lowered since.
+        let queue = &cycle.turn.account.queue;
+        if let Err(overrun) = check_plan(with.queues, queue, &trial, std::iter::empty())
+            && cycle.position.urgency == Urgency::Ordinary
+        {
+            drop(trial);
+            cycle.refusal = Some(over_limit(with, cycle.id, limit_condition(&overrun.excess)));
+            return None;
+        }
         let holds = trial.keep(&Holder::Booking(cycle.id));
         Some(Plan {
             placements: Vec::new(),
@@ -87,6 +104,33 @@ impl FindRoom for Buy {
             },
         })
     }
+}
+
+/// Closes the groups whose nodes are in a pool that could not take all of the request.
+fn within_pool_limits<'a>(
+    with: &Components<'_>,
+    cycle: &BookingCycle,
+    booking: &Booking,
+    options: &'a [ExpansionOption],
+) -> Cow<'a, [ExpansionOption]> {
+    let mut options = Cow::Borrowed(options);
+    let headroom = with.queues.headroom(&cycle.turn.account.queue);
+    if let Some(headroom) =
+        headroom.filter(|it| it.has_pools() && cycle.position.urgency == Urgency::Ordinary)
+    {
+        let cost = cost_of(&ask_for(booking, BookedSet::missing));
+        for option in options.to_mut() {
+            let labels = option.template_node.as_ref().ok().map(|it| &it.node.labels);
+            if let Some(excess) = headroom.excess(labels, &cost) {
+                option.template_node = Err(excess.message());
+            }
+        }
+    }
+    options
+}
+
+fn limit_condition(excess: &Excess) -> Condition {
+    condition("QueueLimitExceeded", excess.message())
 }
 
 fn provision(
@@ -111,7 +155,7 @@ fn provision(
 impl Scheduler {
     pub fn enqueue_booking(&self, with: &mut Components<'_>, id: BookingId) {
         if let Some(cycle) = BookingCycle::of(with, id) {
-            with.queue.activate(cycle.position);
+            with.queue.activate(cycle.position, cycle.turn.account);
         }
     }
 
@@ -124,7 +168,8 @@ impl Scheduler {
         let namespace = with.requests.get(id)?.request.key.namespace.clone();
         with.begin_cycle(namespace, cycle.position, cycle.queued)?;
         if cycle.position.urgency == Urgency::Ordinary {
-            cycle.refusal = wait_for_allowance(with, id).or_else(|| wait_for_terminating(with, id));
+            cycle.refusal =
+                wait_for_allowance(with, &cycle).or_else(|| wait_for_terminating(with, id));
         }
         if cycle.refusal.is_none()
             && let Some(plan) = Buy.find_room(self, with, &mut cycle)
@@ -151,7 +196,7 @@ impl Scheduler {
                 .map(|set| set.hold_shape.clone())
                 .collect();
             let is_alone = booking.sum(BookedSet::remaining) <= 1;
-            with.add_unschedulable(cycle.position, shapes, is_alone);
+            with.add_unschedulable((cycle.position, &cycle.turn.account), shapes, is_alone);
         }
         Some(())
     }
@@ -178,7 +223,15 @@ impl BookingCycle {
             key: with.cluster.framework().queue_key(&queued),
             id: id.into(),
         };
+        let request = &booking.request;
+        let account =
+            with.queues
+                .account_of(with.cluster, &request.key.namespace, request.queue.as_ref());
         Some(Self {
+            turn: Turn {
+                account,
+                is_within_quota: false,
+            },
             id,
             position,
             queued,
@@ -238,10 +291,31 @@ fn settle_for_less(with: &mut Components<'_>, cycle: &BookingCycle) -> bool {
     is_enough
 }
 
-fn wait_for_allowance(with: &mut Components<'_>, id: BookingId) -> Option<Refusal> {
-    let why = with.why_not_book(with.requests.get(id)?)?;
+fn wait_for_allowance(with: &mut Components<'_>, cycle: &BookingCycle) -> Option<Refusal> {
+    let booking = with.requests.get(cycle.id)?;
+    let (request, queues) = (&booking.request, &*with.queues);
+    let unusable = queues
+        .admit(with.cluster, &request.key.namespace, request.queue.as_ref())
+        .err();
+    let excess = || {
+        let headroom = queues.headroom(&cycle.turn.account.queue)?;
+        let cost = cost_of(&ask_for(booking, BookedSet::missing));
+        Some(limit_condition(&queues.excess(
+            with.ctx.now,
+            &headroom,
+            cycle.position,
+            &cost,
+        )?))
+    };
+    let why = unusable
+        .or_else(excess)
+        .or_else(|| with.why_not_book(booking))?;
+    Some(over_limit(with, cycle.id, why))
+}
+
+fn over_limit(with: &mut Components<'_>, id: BookingId, why: Condition) -> Refusal {
     (with.ctx).retry_at((with.ctx.now + ALLOWANCE_PAUSE).whole_seconds(), id);
-    Some(Refusal::OverLimit(why))
+    Refusal::OverLimit(why)
 }
 
 fn ask_for(booking: &Booking, count: fn(&BookedSet) -> u32) -> Ask {

@@ -1,12 +1,17 @@
 //! The state of a gang's scheduling cycle, which every way to find room is given.
 
 use super::Components;
+use super::queue_limits::least_cost;
 use crate::engine::gang_ask::{Choice, asks_of};
 use crate::engine::gangs::{Gang, Gangs, Member, QueueEntry};
 use crate::engine::nominator::Nomination;
+use crate::engine::nominator::Rival;
 use crate::engine::placement::Placement;
-use crate::engine::scheduling_queue::Urgency;
-use crate::model::{GangId, HoldId, Holder, OrderedSet, Shortfall, Trial};
+use crate::engine::queues::Excess;
+use crate::engine::scheduling_queue::{Turn, Urgency};
+use crate::model::{
+    GangId, HoldId, Holder, OrderedSet, Resources, SYSTEM_CRITICAL, Shortfall, Trial,
+};
 use crate::planner::{GangSet, Role};
 
 pub struct Cycle {
@@ -21,6 +26,11 @@ pub struct Cycle {
     pub own_holds: Vec<HoldId>,
     /// That of the gang that the queue chose.
     pub entry: QueueEntry,
+    pub turn: Turn,
+    /// The least that its minimum is charged. Empty if no Queue exists.
+    pub cost: Resources,
+    /// The limit that keeps it from having room, once that is known.
+    pub excess: Option<Excess>,
     /// Why there is no free room, once that is known.
     pub shortfall: Option<Shortfall>,
     pub may_preempt: bool,
@@ -34,6 +44,7 @@ impl Cycle {
             cluster,
             gangs,
             stages,
+            queues,
             ..
         }: &Components<'_>,
         id: GangId,
@@ -59,15 +70,32 @@ impl Cycle {
                 .copied()
                 .chain(stages.holds_to_replan(it))
         });
+        let gang_set = GangSet {
+            roles: asks,
+            needed: entry.roles_needed.max(1) as usize,
+        };
+        let account = gang.account.clone()?;
+        let cost = match queues.exist() {
+            true => least_cost(&gang_set),
+            false => Resources::default(),
+        };
+
+        let is_within_quota = queues.exist()
+            && queues
+                .borrowing(cluster)
+                .is_within_quota(&account.queue, &cost);
         Some(Self {
+            turn: Turn {
+                account,
+                is_within_quota,
+            },
+            cost,
+            excess: None,
             choices,
             preferred,
             own_holds: own.collect(),
             gangs: roles.iter().map(|(role, _)| role.id).collect(),
-            gang_set: GangSet {
-                roles: asks,
-                needed: entry.roles_needed.max(1) as usize,
-            },
+            gang_set,
             entry,
             shortfall: None,
             may_preempt: false,
@@ -90,6 +118,16 @@ impl Cycle {
     pub fn swap_ask(&mut self, (role, choice): &mut (Role, Choice)) {
         std::mem::swap(&mut self.gang_set.roles[0], role);
         std::mem::swap(&mut self.choices[0], choice);
+    }
+
+    /// Whether its priority counts against work in this queue, or in none.
+    pub fn may_outrank(&self, queue: Option<&crate::model::Name>) -> bool {
+        queue.is_none_or(|it| *it == self.turn.account.queue)
+            || self.entry.queued.priority >= SYSTEM_CRITICAL
+    }
+
+    pub fn as_rival(&self) -> Rival<'_> {
+        Rival::new(self.entry.position, self.entry.queued, &self.turn)
     }
 
     pub fn is_half_bound(&self) -> bool {
@@ -123,7 +161,10 @@ impl Cycle {
 impl Components<'_> {
     /// The holds for the later pods of other jobs that give way to the cycle's gangs.
     pub(super) fn stages_yielding_to(&self, cycle: &Cycle) -> OrderedSet<HoldId> {
-        let mut holds = OrderedSet::from_iter(self.stages.yielding_to(cycle.entry.queued.priority));
+        let lower = self.stages.yielding_to(cycle.entry.queued.priority);
+        let mut holds = OrderedSet::from_iter(
+            lower.filter(|it| cycle.may_outrank(self.queues.queue_of_hold(*it))),
+        );
         let jobs = cycle
             .gangs(self.gangs)
             .take_while(|_| !holds.is_empty())

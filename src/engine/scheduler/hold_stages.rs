@@ -7,8 +7,9 @@ use std::collections::BTreeSet;
 use super::requeue::retry_unschedulable;
 use super::{Components, Scheduler};
 use crate::engine::context::Change;
+use crate::engine::nominator::Rival;
 use crate::engine::planning::Planning;
-use crate::engine::scheduling_queue::{Position, Urgency};
+use crate::engine::scheduling_queue::{Position, Turn, Urgency};
 use crate::engine::stages::{Later, StagedJob};
 use crate::model::{GangId, HoldId, Holder, Occupant, OrderedSet, StagesId, Trial};
 use crate::planner::{GangSet, Planner, QueuedGang, Role};
@@ -16,7 +17,11 @@ use crate::planner::{GangSet, Planner, QueuedGang, Role};
 impl Scheduler {
     pub fn enqueue_stages(&self, with: &mut Components<'_>, id: StagesId) {
         if let Some(position) = with.stages.get(id).map(|job| position(with, job)) {
-            with.queue.activate(position);
+            let account = with.stages.get(id).and_then(|it| {
+                with.queues
+                    .account_of_job(with.cluster, with.gangs, it.gang)
+            });
+            with.queue.activate(position, account.unwrap_or_default());
         }
     }
 
@@ -56,7 +61,14 @@ impl Scheduler {
         );
         let before = Some(before.into_iter().collect());
         // A reservation may have come to lie on top of its room.
-        let yielding = with.nominator.yielding_to(Urgency::Booked, &queued(job));
+        let account = with.queues.account_of_job(with.cluster, with.gangs, gang)?;
+        let turn = Turn {
+            account,
+            is_within_quota: true,
+        };
+        let yielding = with
+            .nominator
+            .yielding_to(&Rival::new(position, queued(job), &turn));
 
         let (planner, mut trial) = with.cluster.plan();
         (yielding.iter()).for_each(|hold| trial.suppose(Occupant::Hold(*hold), false));
@@ -104,7 +116,11 @@ impl Scheduler {
         }
         if !is_whole {
             let shapes = OrderedSet::from_iter(pods.into_iter().map(|it| it.shape));
-            with.add_unschedulable(position, shapes.into_iter().collect(), false);
+            with.add_unschedulable(
+                (position, &turn.account),
+                shapes.into_iter().collect(),
+                false,
+            );
         }
         Some(())
     }

@@ -1,6 +1,6 @@
 //! Scheduling cycles: tries the ways to find room in order, and commits one plan.
 //!
-//! A gang is allocated free room if it can be; failing that it preempts, and failing that it reserves.
+//! A gang is allocated free room if it can be; failing that it reclaims or preempts, and failing that it reserves.
 //! A gang that is left waiting asks for capacity, and the booking of that request has a cycle of its
 //! own, in which it buys. A way only holds room. Nobody learns of a plan until it is committed.
 
@@ -13,7 +13,9 @@ mod may_hold;
 mod occupied_room;
 mod preempt;
 mod questions;
+mod queue_limits;
 mod readiness;
+mod reclaim;
 mod requeue;
 mod reserve;
 mod schedule_gang;
@@ -39,6 +41,7 @@ use super::node_groups::NodeGroups;
 use super::nominator::{Nominator, Purpose};
 use super::planning::{Asker, Planning, Standing};
 use super::provisioning_requests::ProvisioningRequests;
+use super::queues::{Ground, Queues};
 use super::refusing_nodes::RefusingNodes;
 use super::resource_quotas::ResourceQuotas;
 use super::scale_up::ScaleUp;
@@ -52,9 +55,9 @@ use crate::planner::QueuedGang;
 pub struct Scheduler {
     /// Unschedulable gangs that would fit an empty cluster, so that victims or patience could help.
     resolvable: OrderedSet<GangId>,
-    /// Lone pods for which no victims were found since they were last retried: their priority, and
-    /// their shape's id.
-    no_victims: Set<(Purpose, i32, u64)>,
+    /// Lone pods for which no victims were found since they were last retried: their queue, priority and
+    /// shape's id.
+    no_victims: Set<(Purpose, Option<Ground>, Name, i32, u64)>,
     /// How many pods have been looked at since then.
     effort: u32,
     is_retry_due: bool,
@@ -74,6 +77,7 @@ pub struct Components<'a> {
     pub ctx: &'a mut Ctx,
     pub cluster: &'a mut ClusterState,
     pub gangs: &'a mut Gangs,
+    pub queues: &'a mut Queues,
     pub queue: &'a mut SchedulingQueue,
     pub planning: &'a mut Planning,
     pub derived: &'a DerivedGroups,

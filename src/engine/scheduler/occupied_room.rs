@@ -5,11 +5,15 @@ use std::sync::Arc;
 use super::commit::{Action, Plan};
 use super::cycle::Cycle;
 use super::questions::OccupiedRoom;
+use super::queue_limits::check_plan;
+use super::reclaim::{Victims, intersection};
+use super::reserve::stays_ahead_of;
 use super::victim_candidates::Candidates;
 use super::{Components, Scheduler};
-use crate::engine::gangs::QueueEntry;
 use crate::engine::nominator::{Nomination, Purpose};
-use crate::model::{Holder, Map, NodeId, NominationId, Occupant};
+use crate::engine::queues::Ground;
+use crate::engine::scheduling_queue::Position;
+use crate::model::{Holder, Map, Name, NodeId, NominationId, Occupant, OrderedSet};
 use crate::planner::GangSet;
 
 pub struct Search<'a> {
@@ -18,6 +22,7 @@ pub struct Search<'a> {
     pub gang_set: &'a GangSet,
     /// If set, it may use only these nodes, and wait only for pods that are leaving anyway.
     pub scope: Option<Arc<[NodeId]>>,
+    pub victims: &'a Victims,
 }
 
 impl Scheduler {
@@ -30,30 +35,43 @@ impl Scheduler {
             cycle,
             gang_set,
             scope,
+            victims,
         }: Search<'_>,
         action: impl FnOnce(Nomination) -> Action,
     ) -> Option<Plan> {
         let (entry, previous) = (cycle.entry, cycle.previous.as_ref());
-        let is_lone = previous.is_none()
-            && scope.is_none()
-            && cycle.gangs(with.gangs).all(|it| it.key.is_none());
-        let shape = gang_set.shapes().next().filter(|_| is_lone);
-        let likeness = shape.map(|shape| (purpose, entry.queued.priority, shape.id()));
+        let likeness = likeness(with, cycle, purpose, victims.ground).filter(|_| scope.is_none());
+
         if with.planning.has_yielded()
-            || likeness.is_some_and(|likeness| self.no_victims.contains(&likeness))
+            || likeness
+                .as_ref()
+                .is_some_and(|it| self.no_victims.contains(it))
         {
             return None;
         }
         let outlasters = self.lapsed.get(&cycle.gangs[0]).map(|it| &it.outlasted_by);
-        let mut found = Candidates::find(with, cycle, purpose, scope.is_some(), outlasters);
+        let mut found =
+            Candidates::find(with, cycle, (purpose, victims), scope.is_some(), outlasters);
         let candidates = Arc::new(std::mem::take(&mut found.candidates));
         self.effort = (self.effort).saturating_add(with.evictor.running().len() as u32);
 
-        let mut yielding = (with.nominator).yielding_to(entry.position.urgency, &entry.queued);
+        let rival = cycle.as_rival();
+        let mut yielding = (with.nominator).yielding_to(&rival);
         if purpose == Purpose::Reservation {
             // Not by urgency, which can contradict priority: two would then displace each other for ever.
-            let rank = |entry: &QueueEntry| (entry.position.key, entry.position.id);
-            let later = (with.nominator.reservations()).filter(|it| rank(&it.entry) > rank(&entry));
+            let is_later = |it: &&Nomination| {
+                let urgency = it.entry.position.urgency;
+                !stays_ahead_of(
+                    it,
+                    &rival,
+                    Position {
+                        urgency,
+                        ..entry.position
+                    },
+                )
+            };
+            let later = with.nominator.reservations().filter(is_later);
+
             yielding.extend(later.flat_map(Nomination::holds));
         }
         let lower = with.stages_yielding_to(cycle);
@@ -62,15 +80,13 @@ impl Scheduler {
             Purpose::Preemption => with.booked_room_yielding_to(cycle),
             Purpose::Reservation => Default::default(),
         };
-        let namespace = cycle
-            .gangs(with.gangs)
-            .find_map(|it| with.gangs.namespace_of(it))?;
+
         let (planner, mut trial) = with.cluster.plan();
         let own = previous.into_iter().flat_map(Nomination::holds);
         (own.chain(cycle.own_holds.iter().copied())).for_each(|hold| trial.release(hold));
         (yielding.iter()).for_each(|hold| trial.suppose(Occupant::Hold(*hold), false));
         of_bookings.suppose_gone(&mut trial);
-        trial.scope = scope;
+        trial.scope = intersection(scope, victims.nodes.clone());
         let frees_devices = candidates.claims.iter().any(|claim| claim.users == 0);
         let clearance = with.planning.ask(
             (planner, &mut trial),
@@ -85,6 +101,19 @@ impl Scheduler {
                 .collect(),
             },
         )?;
+        let clearance = clearance.map(|mut it| {
+            it.victims.extend(&found.required);
+            it
+        });
+        let is_within_limits = |victims: &[usize]| {
+            let running = with.evictor.running();
+            let pods = OrderedSet::from_iter(found.pods(with.evictor, victims.iter().copied()));
+            let pods = pods
+                .into_iter()
+                .filter_map(|it| Some((it, running.get(it)?.node)));
+            check_plan(with.queues, &cycle.turn.account.queue, &trial, pods).is_ok()
+        };
+        let clearance = clearance.filter(|it| is_within_limits(&it.victims));
         let Some(clearance) = clearance.filter(|it| frees_devices || !it.victims.is_empty()) else {
             (self.no_victims).extend(likeness.filter(|_| !with.planning.has_stale_answer()));
             if found.is_incomplete {
@@ -118,7 +147,7 @@ impl Scheduler {
                 id,
                 purpose,
                 gangs: cycle.gangs.clone(),
-                namespace,
+                turn: cycle.turn.clone(),
                 since: with.ctx.now,
                 is_displaced: false,
                 entry,
@@ -134,6 +163,44 @@ impl Scheduler {
             }),
         })
     }
+}
+
+impl Scheduler {
+    pub(super) fn has_found_no_victims(
+        &self,
+        with: &Components<'_>,
+        cycle: &Cycle,
+        ground: Option<Ground>,
+    ) -> bool {
+        likeness(with, cycle, Purpose::Preemption, ground)
+            .is_some_and(|it| self.no_victims.contains(&it))
+    }
+
+    pub(super) fn found_no_victims(
+        &mut self,
+        with: &Components<'_>,
+        cycle: &Cycle,
+        ground: Option<Ground>,
+    ) {
+        self.no_victims
+            .extend(likeness(with, cycle, Purpose::Preemption, ground));
+    }
+}
+
+/// What lone pods share that would all find the same victims.
+fn likeness(
+    with: &Components<'_>,
+    cycle: &Cycle,
+    purpose: Purpose,
+    ground: Option<Ground>,
+) -> Option<(Purpose, Option<Ground>, Name, i32, u64)> {
+    let is_lone = cycle.previous.is_none() && cycle.gangs(with.gangs).all(|it| it.key.is_none());
+    let shape = cycle.gang_set.shapes().next().filter(|_| is_lone)?;
+    let (queue, priority) = (
+        cycle.turn.account.queue.clone(),
+        cycle.entry.queued.priority,
+    );
+    Some((purpose, ground, queue, priority, shape.id()))
 }
 
 pub fn demands_of(gang_set: &GangSet) -> Vec<(u64, u32)> {

@@ -1,6 +1,7 @@
-//! Finds room by evicting pods of lower priority. `planner/preemption` chooses among the candidates.
+//! Finds room by evicting pods of lower priority, or pods that borrow. `planner/preemption` chooses among the candidates.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::commit::{Action, Plan};
@@ -10,8 +11,9 @@ use super::{Components, FindRoom, Scheduler};
 use crate::engine::evictor::Preemptor;
 use crate::engine::gangs::Gang;
 use crate::engine::nominator::{Nomination, Purpose};
+use crate::engine::queues::Ground;
 use crate::engine::scale_up::{DemandStatus, ScaleUp};
-use crate::model::Uid;
+use crate::model::{Name, Uid};
 use crate::planner::GangSet;
 
 /// A gang whose bindings admission keeps refusing would evict for nothing, again and again.
@@ -50,6 +52,7 @@ impl FindRoom for Preempt {
                 Some(group) => format!("PodGroup {}", group.uid.0),
                 None => format!("pod {}", first.uid.0),
             },
+            ground: None,
         };
 
         // Where it was nominated goes first, so that a restart finds its room again and evicts nobody.
@@ -59,28 +62,50 @@ impl FindRoom for Preempt {
         let previous = cycle.previous.iter().filter(|it| it.is_preemption());
         let mut before = BTreeSet::from_iter(previous.flat_map(|it| it.nodes(with.cluster)));
         before.extend(nominated.filter_map(|node| with.cluster.node_id(node)));
-        let again = (!before.is_empty()).then(|| (1, Some(before.into_iter().collect())));
+        let again =
+            (!before.is_empty()).then(|| (1, Some(before.into_iter().collect::<Arc<[_]>>())));
         // The members of a basic group do not wait for each other, but need not take turns at evicting.
         let most = match cycle.gang_set.roles.as_slice() {
             [role] if cycle.gangs(gangs).all(Gang::is_basic) => role.pending(),
             _ => 1,
         };
         let sizes = std::iter::successors(Some(most), |size| (*size > 1).then_some(size / 2));
-        let mut searches = again.into_iter().chain(sizes.map(|size| (size, None)));
-        searches.find_map(|(size, scope)| {
-            let gang_set = &match size {
-                0 | 1 => cycle.gang_set.at_minimum(),
-                _ => cycle.gang_set.with_needed(size),
-            };
-            let search = Search {
-                purpose: Purpose::Preemption,
-                cycle,
-                gang_set,
-                scope,
-            };
-            scheduler
-                .plan_on_occupied_room(with, search, |it| Action::Preempt(it, preemptor.clone()))
-        })
+        let searches = Vec::from_iter(again.into_iter().chain(sizes.map(|size| (size, None))));
+        // What is the queue's by right comes before its own work, and that before its share.
+        // Members beyond a minimum take only the first.
+        let grounds = [Some(Ground::Quota), None, Some(Ground::Share)];
+        let is_needed = cycle.gangs(gangs).all(Gang::needs_pending);
+        grounds
+            .into_iter()
+            .take(if is_needed { 3 } else { 1 })
+            .find_map(|ground| {
+                let victims = &scheduler.victims_on(with, cycle, ground)?;
+                let preemptor = Preemptor {
+                    ground,
+                    ..preemptor.clone()
+                };
+                // A ground holds for what the minimum costs, and for no more.
+                let has_ground = ground.is_some() || cycle.excess.is_some();
+                let mut searches = searches
+                    .iter()
+                    .filter(|(size, _)| *size <= 1 || !has_ground);
+                searches.find_map(|(size, scope)| {
+                    let gang_set = &match size {
+                        0 | 1 => cycle.gang_set.at_minimum(),
+                        _ => cycle.gang_set.with_needed(*size),
+                    };
+                    let search = Search {
+                        purpose: Purpose::Preemption,
+                        cycle,
+                        gang_set,
+                        scope: scope.clone(),
+                        victims,
+                    };
+                    scheduler.plan_on_occupied_room(with, search, |it| {
+                        Action::Preempt(it, preemptor.clone())
+                    })
+                })
+            })
     }
 }
 
@@ -99,8 +124,8 @@ impl Scheduler {
     }
 }
 
-/// Whether the gang's policy allows it, some pod has a lower priority, and nothing is being bought for it.
-pub fn may_preempt(with: &Components<'_>, gang: &Gang, priority: i32) -> bool {
+/// Whether the gang's policy allows it, some pod has a lower priority or another queue, and nothing is being bought for it.
+pub fn may_preempt(with: &Components<'_>, gang: &Gang, queue: &Name, priority: i32) -> bool {
     let Components {
         ctx,
         gangs,
@@ -125,12 +150,13 @@ pub fn may_preempt(with: &Components<'_>, gang: &Gang, priority: i32) -> bool {
         || (gang.priority_class()).is_some_and(|class| classes.never_preempts(class));
     let would_buy_first = || {
         ctx.settings.planner.capacity.buy_before_preempting
+            && !matches!(gang.wait, Some(crate::model::Wait::QueueLimit(_)))
             && with.node_groups.takes_requests(ctx)
             && ScaleUp::could_ask(gangs, requests, gang)
     };
-    (has_begun || has_candidates())
+    (has_begun || with.queues.may_reclaim(queue) || has_candidates())
         && !never_preempts
-        && gang.needs_pending()
+        && (gang.needs_pending() || with.queues.has_spare_quota(queue))
         && !with.awaits_named_request(gang)
         && match with.scale_up.status_of(gang.id) {
             Some(DemandStatus::Requested { stuck, .. }) => *stuck,

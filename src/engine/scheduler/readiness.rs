@@ -5,14 +5,14 @@ use super::{Components, Scheduler};
 use crate::engine::gangs::{Gang, Gangs, Member, QueueEntry, State};
 use crate::engine::planning::Asker;
 use crate::engine::scheduling_queue::{Position, Urgency};
-use crate::model::{GangId, Name, Wait};
+use crate::model::{Account, GangId, Name, Wait};
 use crate::planner::QueuedGang;
 
 /// A plan ranks every node for each shape.
 const MAX_SHAPES: usize = 4096;
 
 /// An error means that no attempt could succeed, or that there is nothing to place.
-type Readiness = Result<QueueEntry, Option<Wait>>;
+type Readiness<T = QueueEntry> = Result<T, Option<Wait>>;
 
 impl Scheduler {
     /// Puts a gang in the queue if it is ready and has changed, and takes it out if it is not ready.
@@ -20,14 +20,19 @@ impl Scheduler {
         let Some(gang) = with.gangs.get(id) else {
             return;
         };
-        let readiness = own_readiness(with, gang).and_then(|entry| match gang.role() {
-            Some(_) => readiness_among_roles(with, gang, entry),
-            None => Ok(entry),
+        let readiness = own_readiness(with, gang).and_then(|(entry, account)| match gang.role() {
+            Some(_) => Ok((readiness_among_roles(with, gang, entry, &account)?, account)),
+            None => Ok((entry, account)),
         });
         match readiness {
-            Ok(entry) if with.gangs.set_ready(id, entry) => with.queue.activate(entry.position),
-            Ok(_) => {}
+            Ok((entry, account)) => {
+                with.gangs.set_account(id, account.clone());
+                if with.gangs.set_ready(id, entry) {
+                    with.queue.activate(entry.position, account);
+                }
+            }
             Err(wait) => {
+                with.queues.leave_line(id.into());
                 with.gangs.set_not_ready(id, wait);
                 let gathered = with.gangs.set_gathered(id, Vec::new());
                 (gathered.into_iter()).for_each(|hold| with.cluster.release(hold, None));
@@ -50,7 +55,7 @@ impl Scheduler {
     }
 }
 
-fn own_readiness(with: &Components<'_>, gang: &Gang) -> Readiness {
+fn own_readiness(with: &Components<'_>, gang: &Gang) -> Readiness<(QueueEntry, Account)> {
     let (members, missing) = (&gang.members, gang.missing());
     if let (Some(key), None) = (&gang.key, &gang.group) {
         return Err(Some(with.derived.absence(key)));
@@ -96,6 +101,11 @@ fn own_readiness(with: &Components<'_>, gang: &Gang) -> Readiness {
         return Err(Some(lack_of_members(with.gangs, gang, needed)));
     }
     check_tasks(with.gangs, gang)?;
+    let account = with
+        .queues
+        .admit_gang(with.cluster, with.gangs, [gang, named])
+        .ok_or(None)?;
+    let account = account.map_err(Wait::QueueUnusable)?;
     let mut priority = members.lowest_priority().unwrap_or(0);
     if let Some(class) = named.priority_class() {
         let value = with.cluster.priority_classes().value(class);
@@ -114,19 +124,25 @@ fn own_readiness(with: &Components<'_>, gang: &Gang) -> Readiness {
         Urgency::Ordinary
     };
     let (key, id) = (with.cluster.framework().queue_key(&queued), gang.id.into());
-    Ok(QueueEntry {
+    let entry = QueueEntry {
         position: Position { urgency, key, id },
         queued,
         needed,
         roles_needed: 0,
-        may_preempt: may_preempt(with, gang, priority),
+        may_preempt: may_preempt(with, gang, &account.queue, priority),
         members_revision: members.revision(),
-    })
+    };
+    Ok((entry, account))
 }
 
 /// What the other roles make of a gang that is ready on its `own`. Roles that wait for each other take
 /// the lowest priority and the longest wait among them.
-fn readiness_among_roles(with: &Components<'_>, gang: &Gang, own: QueueEntry) -> Readiness {
+fn readiness_among_roles(
+    with: &Components<'_>,
+    gang: &Gang,
+    own: QueueEntry,
+    account: &Account,
+) -> Readiness {
     let roles = || with.gangs.roles_with(gang);
     if let Some(starting) = roles().find(|role| role.is_in_pre_bind()) {
         return Err(starting.pre_bind_wait().cloned());
@@ -142,13 +158,19 @@ fn readiness_among_roles(with: &Components<'_>, gang: &Gang, own: QueueEntry) ->
     };
     let (mut ready, mut lagging) = (0, None);
     for role in roles().filter(|role| !with.gangs.has_started(role)) {
-        let Some(entry) = own_readiness(with, role)
+        let Some((entry, other)) = own_readiness(with, role)
             .ok()
             .filter(|_| role.missing() > 0)
         else {
             lagging = lagging.or(role.key.as_ref());
             continue;
         };
+        if other != *account {
+            let why = "the groups that start together name different queues";
+            return Err(Some(Wait::QueueUnusable(
+                crate::engine::messages::condition("QueueNotReady", why),
+            )));
+        }
         ready += 1;
         joint.queued.priority = joint.queued.priority.min(entry.queued.priority);
         joint.queued.since = joint.queued.since.min(entry.queued.since);

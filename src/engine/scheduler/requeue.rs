@@ -6,8 +6,9 @@ use super::preempt::may_preempt;
 use super::{Components, Scheduler};
 use crate::engine::context::{Ctx, Timer};
 use crate::engine::gangs::{Gang, Gangs, QueueEntry};
-use crate::engine::scheduling_queue::{Position, SchedulingQueue};
-use crate::model::{GangId, OrderedSet, Presence, Schedulable, ShapeRef, Wait};
+use crate::engine::nominator::{Nomination, Rival};
+use crate::engine::scheduling_queue::{Position, SchedulingQueue, Turn};
+use crate::model::{Account, GangId, OrderedSet, Presence, Schedulable, ShapeRef, Wait};
 use crate::planner::GLANCE;
 
 /// Nodes tend to change in waves, and each wave is worth one fresh look at the waiting gangs.
@@ -28,7 +29,7 @@ impl Components<'_> {
     /// `is_alone` says that room for one pod would do.
     pub(super) fn add_unschedulable(
         &mut self,
-        position: Position,
+        (position, account): (Position, &Account),
         mut shapes: Vec<ShapeRef>,
         is_alone: bool,
     ) {
@@ -41,7 +42,7 @@ impl Components<'_> {
                 (shape.affinity.as_ref()).map(|it| it.with_presence(Presence::Unschedulable));
             *shape = self.cluster.intern(shape.with_affinity(affinity));
         }
-        self.queue.add_unschedulable(position, shapes);
+        self.queue.add_unschedulable(position, account, shapes);
     }
 }
 
@@ -82,16 +83,28 @@ impl Scheduler {
             with.nominator.retry(with.ctx, cleared.id);
         }
         if lowest_yielding.is_some() || !nominations.is_empty() {
-            let overrides = |QueueEntry {
-                                 position, queued, ..
-                             }| {
-                lowest_yielding.is_some_and(|lowest| lowest < queued.priority)
-                    || nominations
-                        .iter()
-                        .any(|it| it.yields_to(position.urgency, &queued))
+            let overrides = |gang: &Gang| {
+                let (
+                    QueueEntry {
+                        position, queued, ..
+                    },
+                    account,
+                ) = gang.entry.zip(gang.account.clone())?;
+                // Its cycle tells whether the quota really holds it.
+                let is_within_quota = with.queues.has_spare_quota(&account.queue);
+                let turn = &Turn {
+                    account,
+                    is_within_quota,
+                };
+                let yields = |it: &&Nomination| it.yields_to(&Rival::new(position, queued, turn));
+
+                Some(
+                    lowest_yielding.is_some_and(|lowest| lowest < queued.priority)
+                        || nominations.iter().any(yields),
+                )
             };
             retry_unschedulable(with.ctx, with.gangs, with.queue, |it| {
-                it.entry.is_some_and(overrides)
+                overrides(it) == Some(true)
             });
         }
     }
@@ -213,7 +226,9 @@ impl Scheduler {
         let has_a_chance = |id: &GangId| {
             let Some(
                 gang @ Gang {
-                    entry: Some(entry), ..
+                    entry: Some(entry),
+                    account: Some(account),
+                    ..
                 },
             ) = with.gangs.get(*id)
             else {
@@ -222,7 +237,7 @@ impl Scheduler {
             match with.nominator.of(*id) {
                 Some(nomination) if nomination.is_preemption() => false,
                 _ if with.may_take_held_room(gang, entry.queued.priority) => true,
-                _ if may_preempt(with, gang, entry.queued.priority) => true,
+                _ if may_preempt(with, gang, &account.queue, entry.queued.priority) => true,
                 nomination => nomination.is_none() && self.may_reserve(with, gang, entry),
             }
         };

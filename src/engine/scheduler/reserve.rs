@@ -5,9 +5,11 @@ use std::time::Duration;
 use super::commit::{Action, Plan};
 use super::cycle::Cycle;
 use super::occupied_room::Search;
+use super::reclaim::Victims;
 use super::{Components, FindRoom, Scheduler};
 use crate::engine::gangs::{Gang, QueueEntry};
-use crate::engine::nominator::{Nomination, Purpose};
+use crate::engine::nominator::{Nomination, Purpose, Rival};
+use crate::engine::scheduling_queue::{Position, Turn};
 use crate::model::{Backoff, HoldKind, OrderedSet, Time, Uid};
 use crate::planner::{GLANCE, GangSet};
 
@@ -33,7 +35,7 @@ impl FindRoom for Reserve {
         with: &mut Components<'_>,
         cycle: &mut Cycle,
     ) -> Option<Plan> {
-        if cycle.is_half_bound() || with.planning.has_yielded() {
+        if cycle.is_half_bound() || cycle.excess.is_some() || with.planning.has_yielded() {
             return None;
         }
         let (cycle, now, timeout) = (&*cycle, with.ctx.now, with.ctx.settings.reserve_timeout);
@@ -61,6 +63,7 @@ impl FindRoom for Reserve {
             cycle,
             gang_set,
             scope: None,
+            victims: &Victims::default(),
         };
         let search = is_within_limits(with, first, gang_set).then_some(search)?;
         scheduler.plan_on_occupied_room(with, search, |new| {
@@ -104,10 +107,35 @@ fn pause(timeout: Duration) -> Backoff {
     Backoff::new(timeout, timeout.saturating_mul(LONGEST_PAUSE_IN_TIMEOUTS))
 }
 
+/// Whose turn it is decides who reserves. Once it is made, a reservation gives way to no mere turn, or
+/// ever new namespaces could starve it.
+pub fn stays_ahead_of(reservation: &Nomination, other: &Rival<'_>, position: Position) -> bool {
+    let (own, account) = (reservation.entry.position, &reservation.turn.account);
+    if *account == other.turn.account {
+        return own < position;
+    }
+    let is_first = match account.queue == other.turn.account.queue {
+        true => (own.urgency, &own.key[..2]) <= (position.urgency, &position.key[..2]),
+        false => true,
+    };
+    is_first && !reservation.yields_to(other)
+}
+
 /// Only the first of the gangs that could use the same nodes reserves. In doubt, they could.
 fn is_behind_a_reservation(with: &Components<'_>, gang: &Gang, entry: &QueueEntry) -> bool {
     let (cluster, framework) = (&*with.cluster, with.cluster.framework());
-    let earlier = (with.nominator.reservations()).filter(|it| it.entry.position < entry.position);
+    let earlier = (with.nominator.reservations()).filter(|it| {
+        let account = gang.account.clone().unwrap_or_default();
+        let turn = Turn {
+            is_within_quota: with.queues.has_spare_quota(&account.queue),
+            account,
+        };
+        stays_ahead_of(
+            it,
+            &Rival::new(entry.position, entry.queued, &turn),
+            entry.position,
+        )
+    });
     let mut nodes = (earlier.flat_map(|it| it.nodes(cluster))).filter_map(|it| cluster.node(it));
     let meter = cluster.planner().meter();
     let could_use = |node| {

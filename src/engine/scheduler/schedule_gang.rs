@@ -10,6 +10,7 @@ use crate::engine::context::Change;
 use crate::engine::gangs::{Gang, Member};
 use crate::engine::planning::{Asker, Standing};
 use crate::engine::provisioning_requests::QueueState;
+use crate::engine::queues::Excess;
 use crate::engine::stages::{Later, StagesScope};
 use crate::model::{GangId, Holder, Name, Schedulable};
 use crate::planner::{Planner, Point};
@@ -125,7 +126,11 @@ impl Scheduler {
             scheduler,
             ..Attempt::default()
         };
-        if let Some(plan) = Allocate.find_room(self, with, cycle) {
+        cycle.excess = with.excess_of(cycle);
+        if cycle.excess.is_none()
+            && let Some(plan) = Allocate.find_room(self, with, cycle)
+        {
+            with.queues.leave_line(id.into());
             attempt.placed = plan
                 .placements
                 .iter()
@@ -134,6 +139,14 @@ impl Scheduler {
             self.commit(with, plan);
             return Some(attempt);
         }
+        if let Some(excess) = cycle
+            .excess
+            .clone()
+            .filter(|_| !with.planning.has_yielded())
+        {
+            return self.wait_for_limit(with, cycle, &excess).then_some(attempt);
+        }
+        with.queues.leave_line(id.into());
         let mut shortfall = (cycle.shortfall.take()).filter(|_| !with.planning.has_yielded())?;
         let later = with.stages.start_of(id).and_then(|it| it.ok()?.describe());
         shortfall.later = shortfall.later.or(later.filter(|_| cycle.gangs.len() == 1));
@@ -164,6 +177,35 @@ impl Scheduler {
         Some(attempt)
     }
 
+    /// The gangs may still preempt their own queue's work. Returns false if the cycle has yielded.
+    fn wait_for_limit(
+        &mut self,
+        with: &mut Components<'_>,
+        cycle: &mut Cycle,
+        excess: &Excess,
+    ) -> bool {
+        (cycle.gangs.iter()).for_each(|id| with.gangs.awaits_limit(*id, excess.message()));
+        if let Some(plan) = self.post_filter(with, cycle) {
+            self.commit(with, plan);
+        }
+        if with.planning.has_yielded() {
+            return false;
+        }
+        with.wait_for_limit(cycle, excess);
+        for id in &cycle.gangs {
+            (with.gangs.get(*id).into_iter())
+                .for_each(|it| with.devices.release_kept(with.ctx, with.gangs, it));
+            with.queue.remove(*id);
+            with.ctx.tell(Change::GangUnschedulable(*id));
+            with.ctx.tell(Change::GangWaiting(*id));
+        }
+        // Room outside the pool that is full would do too.
+        if excess.is_of_a_pool() {
+            self.wait_for_room(with, cycle, cycle.gangs[0]);
+        }
+        true
+    }
+
     /// `None` also if the gangs' preemption stands as it is.
     fn post_filter(&mut self, with: &mut Components<'_>, cycle: &mut Cycle) -> Option<Plan> {
         let minimum = cycle.gang_set.at_minimum();
@@ -172,8 +214,8 @@ impl Scheduler {
             return None;
         }
         let priority = cycle.entry.queued.priority;
-        let may_preempt =
-            (cycle.gangs(with.gangs)).all(|it| preempt::may_preempt(with, it, priority));
+        let may_preempt = (cycle.gangs(with.gangs))
+            .all(|it| preempt::may_preempt(with, it, &cycle.turn.account.queue, priority));
         let mut unused = Vec::new();
         for gang in &cycle.gangs {
             unused.extend(with.unused_hold_of(*gang));
@@ -225,6 +267,7 @@ impl Scheduler {
         let mut owners = Vec::new();
         let is_awaited = cycle.gangs(with.gangs).any(|it| with.stages.is_awaited(it));
         if (cycle.is_half_bound() || is_awaited)
+            && cycle.excess.is_none()
             && with
                 .nominator
                 .of_all(&cycle.gangs)
@@ -260,7 +303,7 @@ impl Scheduler {
                 }
                 let is_alone =
                     cycle.gangs.len() == 1 && choice.needed <= 1 && choice.later.is_empty();
-                with.add_unschedulable(entry.position, shapes, is_alone);
+                with.add_unschedulable((entry.position, &cycle.turn.account), shapes, is_alone);
             }
             with.ctx.tell(Change::GangWaiting(*id));
         }

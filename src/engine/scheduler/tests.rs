@@ -27,6 +27,8 @@ fn cycle(nodes: usize, priority: i32) -> Outcome {
     evictor.put_pod(&mut it.ctx, &running, node, &it.shape);
     let (gang, mut nominator, mut binder) =
         (it.add_gang("g", 2), Nominator::default(), Binder::default());
+    let mut queues = crate::engine::queues::Queues::default();
+    queues.follow_objects(&mut it.ctx, &it.cluster);
     let with = &mut Components {
         quotas: &Default::default(),
         unused: &Default::default(),
@@ -36,6 +38,7 @@ fn cycle(nodes: usize, priority: i32) -> Outcome {
         ctx: &mut it.ctx,
         cluster: &mut it.cluster,
         gangs: &mut it.gangs,
+        queues: &mut queues,
         queue: &mut Default::default(),
         planning: &mut Default::default(),
         derived: &Default::default(),
@@ -50,7 +53,7 @@ fn cycle(nodes: usize, priority: i32) -> Outcome {
     };
     let mut scheduler = Scheduler::default();
     scheduler.enqueue_gang(with, gang);
-    let next = with.queue.pop(|_, _| false).unwrap();
+    let next = with.queue.pop(with.queues.ranks(), |_, _| false).unwrap();
     let attempt = scheduler.schedule(with, next).unwrap();
     Outcome {
         it,

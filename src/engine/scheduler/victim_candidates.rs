@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Components;
 use super::cycle::Cycle;
+use super::reclaim::Victims;
 use super::victim_gangs::{VictimGangs, is_loose};
 use crate::engine::evictor::{Evictor, RunningPod};
 use crate::engine::gangs::{Gang, Member, State};
@@ -18,6 +19,8 @@ pub struct Candidates {
     running: Vec<usize>,
     /// The candidates after those: members that hold room while they wait for a device or a volume.
     held: Vec<Uid>,
+    /// Those that must go, wherever the gang is placed. To the planner they are leaving.
+    pub required: Vec<usize>,
     /// Whether any pod is left out only for the time being.
     pub is_incomplete: bool,
 }
@@ -27,7 +30,7 @@ impl Candidates {
     pub fn find(
         with: &Components<'_>,
         cycle: &Cycle,
-        purpose: Purpose,
+        (purpose, allowed): (Purpose, &Victims),
         only_leaving: bool,
         outlasters: Option<&OrderedSet<Uid>>,
     ) -> Self {
@@ -46,9 +49,18 @@ impl Candidates {
             .candidates
             .victims
             .reserve(with.evictor.running().len());
+        let mut budgets_of = |uid, pod| {
+            let own = with.evictor.budgets_of(with.cluster, uid, pod);
+            Vec::from_iter(own.map(|budget| budgets.insert_full(&budget.key, budget.allowed).0))
+        };
+        let may_outrank = |pod| {
+            !with.queues.exist()
+                || cycle.may_outrank(with.queues.account_of_pod(pod).map(|it| &it.queue))
+        };
         for (at, (uid, pod)) in with.evictor.running().iter().enumerate() {
             found.is_incomplete |= pod.is_protected(now);
-            let leaving = pod.is_leaving_promptly(with.ctx);
+            let is_required = allowed.required.contains(&at);
+            let leaving = is_required || pod.is_leaving_promptly(with.ctx);
             if pod.is_stuck(now)
                 || (only_leaving && !leaving)
                 || with.cluster.node(pod.node).is_none()
@@ -78,6 +90,17 @@ impl Candidates {
                     victim.started = Time(pod.created.0.saturating_neg());
                     victim.priority = outlasters.is_some_and(|pods| pods.contains(uid)).into();
                 }
+                Purpose::Preemption if allowed.ground.is_some() => {
+                    let Some(borrower) = allowed.borrowers.get(&at) else {
+                        continue;
+                    };
+                    victim.priority = if pod.marked { i32::MIN } else { borrower.rank };
+                    victim.budgets = budgets_of(uid, pod);
+                    if !borrower.is_spare {
+                        dependents.add(found.running.len(), pod, gang.zip(member));
+                    }
+                }
+                Purpose::Preemption if !may_outrank(uid) => continue,
                 Purpose::Preemption if pod.is_leaving(now) => {
                     // It has a long way to go, and is hurried if it may be.
                     if pod.priority >= cycle.entry.queued.priority {
@@ -95,21 +118,23 @@ impl Candidates {
                     // One that was marked before a restart is taken again, rather than another.
                     victim.priority = if pod.marked { i32::MIN } else { priority };
 
-                    victim.budgets = (with.evictor.budgets_of(with.cluster, uid, pod))
-                        .map(|budget| budgets.insert_full(&budget.key, budget.allowed).0)
-                        .collect();
+                    victim.budgets = budgets_of(uid, pod);
+
                     victim.reluctant =
                         (pod.reluctant || pod.ambient || pod.exits_slowly(now)) && !pod.marked;
                     dependents.add(found.running.len(), pod, gang.zip(member));
                 }
             }
 
+            found
+                .required
+                .extend(is_required.then_some(found.running.len()));
             found.candidates.victims.push(victim);
             found.running.push(at);
         }
         found.candidates.budgets = budgets.into_values().collect();
         dependents.describe(gangs, &mut found.candidates);
-        if purpose == Purpose::Preemption && !only_leaving {
+        if purpose == Purpose::Preemption && !only_leaving && allowed.ground.is_none() {
             found.add_held(with, cycle, &own);
         }
 
@@ -140,6 +165,9 @@ impl Candidates {
             .gangs(with.gangs)
             .find_map(|it| with.gangs.namespace_of(it));
         let held = with.held_members_yielding_to(namespace.as_ref(), cycle.entry.queued.priority);
+        let held = held.filter(|(it, _)| {
+            cycle.may_outrank(with.queues.account_of_pod(&it.pod.uid).map(|it| &it.queue))
+        });
         let mut by_pre_bind = OrderedMap::<_, Vec<usize>>::default();
         for (member, priority) in held.filter(|(it, _)| !own.contains(&it.gang)) {
             let Some(hold) = member.hold.and_then(|it| with.cluster.hold(it)) else {

@@ -90,7 +90,7 @@ impl Components<'_> {
                 && self.outranks(
                     (namespace, priority),
                     HoldKind::Preemption,
-                    (&it.namespace, priority),
+                    (&it.turn.account.namespace, priority),
                 )
         })
     }
@@ -175,7 +175,7 @@ impl Components<'_> {
                     .0
                     .saturating_sub(timeout.try_into().unwrap_or(i64::MAX)),
             );
-            let (namespace, since) = (it.namespace.clone(), last_gain);
+            let (namespace, since) = (it.turn.account.namespace.clone(), last_gain);
 
             (self.ctx).tell(Change::HoldUnused(namespace, HoldKind::Reservation, since));
         }
@@ -186,7 +186,7 @@ impl Components<'_> {
     pub(super) fn unused_hold_of(&self, gang: GangId) -> Option<Change> {
         let it = (self.nominator.of(gang)).filter(|it| it.is_preemption() && !it.is_displaced)?;
         Some(Change::HoldUnused(
-            it.namespace.clone(),
+            it.turn.account.namespace.clone(),
             HoldKind::Preemption,
             it.since,
         ))

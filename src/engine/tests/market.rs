@@ -311,6 +311,7 @@ impl World {
             key: request_key,
             class,
             origin,
+            queue,
             pod_sets,
             ..
         }: NewRequest,
@@ -321,6 +322,7 @@ impl World {
             created: self.now,
             class,
             origin,
+            queue: super::queues::label(&queue),
             ..Request::default()
         };
         for (

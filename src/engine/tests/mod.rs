@@ -21,6 +21,8 @@ mod orders;
 mod outranking;
 mod plugins;
 mod preemption;
+mod queue_histories;
+mod queues;
 mod quotas;
 mod races;
 mod repair;

@@ -54,6 +54,8 @@ pub struct World {
     pub jobs: VecDeque<PlanningJob>,
     /// Whether they stay so until the test runs them.
     pub jobs_are_slow: bool,
+    /// Whether each new pod names one of the queues `q0` and `q1`.
+    pub has_teams: bool,
     pub attempts: usize,
     pub writes: usize,
     pub market: Market,
@@ -105,6 +107,7 @@ impl World {
             priority: 0,
             jobs: VecDeque::new(),
             jobs_are_slow: false,
+            has_teams: false,
             attempts: 0,
             writes: 0,
             market: Market::default(),
@@ -246,6 +249,7 @@ impl World {
             key: key(name),
             created: self.now,
             scheduler: "muster".into(),
+            queue: self.team_of(name),
             group,
             ..Pod::default()
         };
@@ -486,6 +490,7 @@ impl World {
                         .for_each(|it| it.stored_run = run);
                 }
             }
+            Effect::ReportQueue(report) => self.store_queue_status(*report),
             Effect::Bound(_) | Effect::Forget(_) => {}
             Effect::Devices(effect) => self.dra.queue(*effect),
             Effect::Volumes(effect) => self.store.queue(*effect),

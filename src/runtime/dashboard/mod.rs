@@ -18,6 +18,7 @@ use tokio::time::Instant;
 
 use super::http::{TEXT, response, serve_with};
 use crate::engine::ClusterSnapshot;
+use crate::model::QueueSnapshot;
 
 /// A longer list is of no use to a person.
 pub const MOST_GANGS: usize = 300;
@@ -43,7 +44,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
     img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 /// Asks the engine for its snapshot.
-pub type SnapshotRequest = oneshot::Sender<Option<ClusterSnapshot>>;
+pub type SnapshotRequest = oneshot::Sender<Option<(ClusterSnapshot, Vec<QueueSnapshot>)>>;
 
 struct Dashboard {
     engine: mpsc::Sender<SnapshotRequest>,
@@ -101,9 +102,9 @@ impl Dashboard {
         {
             let (request, snapshot) = oneshot::channel();
             self.engine.send(request).await.ok()?;
-            let snapshot = snapshot.await.ok()??;
+            let (snapshot, queues) = snapshot.await.ok()??;
             // This thread also sends the bindings.
-            let state = tokio::task::spawn_blocking(move || view::render(&snapshot)).await;
+            let state = tokio::task::spawn_blocking(move || view::render(&snapshot, &queues)).await;
             *latest = Some((Instant::now(), state.ok()?.into()));
         }
         latest.as_ref().map(|(_, state)| state.clone())

@@ -6,7 +6,10 @@
  *   message: string, timeline: Step[]}} Gang
  * @typedef {{name: string, state: string, gang: string | null, percent: number,
  *   domains: (string | null)[]}} ClusterNode
- * @typedef {{gangs: Gang[], omitted: number, keys: string[], nodes: ClusterNode[]}} State
+ * @typedef {{name: string, used: string, quota: string, limit: string | null, borrowed: string,
+ *   lent: string, waiting: string, fairShare: string | null, hours: number}} Share
+ * @typedef {{name: string, depth: number, resources: Share[], problem: string | null}} Queue
+ * @typedef {{gangs: Gang[], omitted: number, queues: Queue[], keys: string[], nodes: ClusterNode[]}} State
  */
 
 const POLL_MILLISECONDS = 1000;
@@ -24,7 +27,7 @@ const keyChoice = /** @type {HTMLSelectElement} */ (byId("key"));
 const natural = new Intl.Collator("en", { numeric: true }).compare;
 
 /** @type {State} */
-let state = { gangs: [], omitted: 0, keys: [], nodes: [] };
+let state = { gangs: [], omitted: 0, queues: [], keys: [], nodes: [] };
 /** The gang whose nodes stand out. */
 let chosen = "";
 /** The label that the reader has asked to arrange the map by. */
@@ -139,6 +142,23 @@ function drawQueue() {
     state.omitted > 0 ? `${state.omitted} more are not shown; muster status -A lists all.` : none;
 }
 
+function drawShares() {
+  const rows = state.queues.flatMap((queue) =>
+    queue.resources.map((own, index) => {
+      const [name, problem] = index === 0 ? [queue.name, queue.problem ?? ""] : ["", ""];
+      const cells = [
+        name, own.name, `${own.used} / ${own.quota}`, own.limit ?? "", own.borrowed,
+        own.lent, own.waiting, own.fairShare ?? "", String(own.hours), problem,
+      ];
+      const row = element("tr", "", ...cells.map((text) => element("td", "", text)));
+      row.style.setProperty("--depth", String(queue.depth));
+      return row;
+    }),
+  );
+  byId("tree").replaceChildren(...rows);
+  byId("shares").hidden = rows.length === 0;
+}
+
 function nodeCell(/** @type {ClusterNode} */ node) {
   const faded = chosen && node.gang !== chosen ? " faded" : "";
   const cell = element("i", `node ${node.state}${faded}`);
@@ -209,6 +229,7 @@ async function refresh() {
   }
   assignColours();
   drawSummary();
+  drawShares();
   drawQueue();
   drawMap();
 }

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
+use crate::api::queue::tree;
 use crate::engine::{ClusterSnapshot, GangSnapshot};
-use crate::model::{NODE_GROUP_LABEL, Name, Set};
+use crate::model::{NODE_GROUP_LABEL, Name, QueueSnapshot, Set, Time};
 
 /// How many labels the map can be arranged by.
 const MOST_KEYS: usize = 8;
 /// Words in the labels that tend to describe the network, narrowest first.
 const TOPOLOGY_WORDS: [&str; 5] = ["rack", "block", "topology", "zone", NODE_GROUP_LABEL];
 
-pub fn render(snapshot: &ClusterSnapshot) -> String {
+pub fn render(snapshot: &ClusterSnapshot, queues: &[QueueSnapshot]) -> String {
+    let now = Time(jiff::Timestamp::now().as_millisecond());
     let keys = domain_keys(snapshot);
     let nodes = snapshot.nodes.iter().map(|node| {
         json!({
@@ -26,6 +28,7 @@ pub fn render(snapshot: &ClusterSnapshot) -> String {
     let state = json!({
         "gangs": Vec::from_iter(snapshot.gangs.iter().map(gang)),
         "omitted": snapshot.omitted,
+        "queues": tree(queues.iter().map(|it| (&it.queue, &it.status)), now),
         "keys": keys,
         "nodes": Vec::from_iter(nodes),
     });

@@ -13,7 +13,7 @@ use tracing::info;
 use crate::engine::{BindOutcome, Binding, Effect, Engine, Event, Object, ObjectId};
 use crate::model::{
     Acceptor, Condition, Copied, Group, GroupReport, Name, ObjectKey, OrderedMap, Pod, PodSet,
-    Request, RequestClass, RequestReport, Shape, Template, Time, Uid,
+    QueueLabel, Request, RequestClass, RequestReport, Shape, Template, Time, Uid,
 };
 use crate::model::{GroupWrite, NewPodSet, NewRequest, StorageObject};
 
@@ -143,6 +143,7 @@ impl DryRun {
 
     fn carry_out(&mut self, effect: Effect, engine: &Engine) {
         match effect {
+            Effect::ReportQueue(_) => {}
             Effect::Bind(Binding { pod, node, .. }) => {
                 self.objects.swap_remove(&ObjectId::Pod(pod.uid.clone()));
                 self.decisions.push(Decision::Bind {
@@ -263,6 +264,10 @@ impl DryRun {
             created: self.now.whole_seconds(),
             class: new.class,
             origin: new.origin,
+            queue: Some(QueueLabel {
+                name: new.queue,
+                is_foreign: false,
+            }),
             pod_sets,
             ..Request::default()
         };

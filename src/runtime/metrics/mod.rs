@@ -3,6 +3,7 @@
 mod capacity;
 mod devices;
 mod extension_points;
+mod queues;
 mod registry;
 
 use std::sync::atomic::AtomicU64;
@@ -16,6 +17,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use self::capacity::CapacityMetrics;
 use self::devices::DeviceMetrics;
 pub use self::extension_points::PointTimes;
+use self::queues::QueueMetrics;
 use self::registry::{Buckets, Counters, Histograms, Labels, Registry};
 use super::progress::Progress;
 use crate::engine::{Attempt, Backlog, Bound, IdleGpus};
@@ -47,6 +49,7 @@ pub struct Metrics {
     pub events_dropped: Counter,
     pub capacity: CapacityMetrics,
     pub devices: DeviceMetrics,
+    pub queues: QueueMetrics,
 }
 
 fn by_result(scheduler: &Name, result: &str) -> Labels<2> {
@@ -57,7 +60,7 @@ fn by_result(scheduler: &Name, result: &str) -> Labels<2> {
 }
 
 impl Metrics {
-    pub fn new(scheduler_names: &[Name]) -> Self {
+    pub fn new(scheduler_names: &[Name], by_namespace: bool) -> Self {
         let mut registry = Registry::default();
         let r = &mut registry;
         let metrics = Self {
@@ -91,6 +94,7 @@ impl Metrics {
             events_dropped: r.metric("muster_events_dropped", "Events that were given up on"),
             capacity: CapacityMetrics::new(r),
             devices: DeviceMetrics::new(r),
+            queues: QueueMetrics::new(r, by_namespace),
             registry,
         };
         // A rate needs the zero before the first increment.
@@ -107,6 +111,7 @@ impl Metrics {
 
     pub fn encode(&self) -> String {
         (self.longest_stall).set(self.progress.longest_stall(Instant::now()).as_secs_f64());
+        self.queues.refresh();
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry.0);

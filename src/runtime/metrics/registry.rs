@@ -7,7 +7,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{self, Metric};
 
 type Label = (&'static str, &'static str);
-/// Label values come from closed sets, or from the command line.
+/// Label values come from closed sets or from the command line, except in the metrics of queues.
 pub type Labels<const N: usize> = [(&'static str, String); N];
 pub type Counters<const N: usize> = Family<[Label; N], Counter>;
 pub type Histograms<const N: usize> = Family<Labels<N>, Histogram, Buckets>;

@@ -15,14 +15,18 @@ use crate::api::wire::owners::*;
 use crate::api::wire::*;
 use crate::api::writes::Target;
 use crate::engine::{Event, Kind, Object, Provisioning};
-use crate::model::{StorageKind, StorageObject};
+use crate::model::{Name, StorageKind, StorageObject};
 use crate::runtime::writer::{Stored, WriterInput};
+
+/// The scheduler name under which Muster stands in for Volcano.
+pub const VOLCANO: &str = "volcano";
 
 pub async fn spawn_all(
     tasks: &mut JoinSet<()>,
     source: &Source,
     sink: &Sink,
     mode: Provisioning,
+    scheduler_names: &[Name],
     node_labels: Option<String>,
 ) {
     let mut watches = Watches {
@@ -35,6 +39,15 @@ pub async fn spawn_all(
     watches.devices();
     watches.jobs();
     watches.volumes();
+    watches.queues();
+    // Beside a Volcano that still schedules, its queues are for its own pods.
+    if scheduler_names.iter().any(|name| name == VOLCANO) {
+        watches.follow(Kind::VolcanoQueue, |queue: WireVolcanoQueue| {
+            Some(Object::Queue(queue.into_model()?.into()))
+        });
+    } else {
+        sink.send(Event::Absent(Kind::VolcanoQueue)).await;
+    }
 
     let buys = matches!(mode, Provisioning::Auto | Provisioning::Builtin);
     if buys {
@@ -225,6 +238,19 @@ impl Watches<'_> {
         self.follow::<WireVolumeAttachment>(Storage(Attachment), |own| object(own.into_model()));
     }
 
+    fn queues(&mut self) {
+        self.follow_with(
+            self.source.clone(),
+            Kind::Queue,
+            |queue: WireQueue| Some(Object::Queue(queue.to_model()?.into())),
+            |queue| {
+                let target = Target::queue(queue.metadata.name.clone(), queue.metadata.uid());
+                let stored = Stored::new(target, &queue.metadata, &queue.status);
+                Some(WriterInput::Queue((stored, queue.to_model()?).into()))
+            },
+        );
+    }
+
     fn node_groups(&mut self) {
         self.follow_with(
             self.source.clone(),
@@ -272,7 +298,12 @@ impl Watches<'_> {
         // A valid one of these can have no effect, and so no place in the model.
         let may_mean_nothing = matches!(
             kind,
-            Kind::Budget | Kind::Quota | Kind::Service | Kind::TaintRule | Kind::Storage(_)
+            Kind::Budget
+                | Kind::Quota
+                | Kind::Service
+                | Kind::TaintRule
+                | Kind::Storage(_)
+                | Kind::VolcanoQueue
         );
         let sink = self.sink.clone();
         self.tasks.spawn(async move {

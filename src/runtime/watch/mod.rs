@@ -23,7 +23,7 @@ pub use self::wire::{GroupKind, Watched};
 use super::writer::WriterInput;
 use crate::api::wire::Meta;
 use crate::engine::{Event, Kind, ObjectId, Provisioning};
-use crate::model::{ObjectKey, StorageId, StorageKind};
+use crate::model::{Name, ObjectKey, QueueId, StorageId, StorageKind};
 
 /// Where watches deliver.
 #[derive(Clone)]
@@ -62,7 +62,9 @@ impl Snapshot {
     /// Every resource that a watch asks for.
     pub async fn watched() -> Vec<Watched> {
         let empty = Self::default();
-        let _ = empty.replay(Provisioning::Auto, drop).await;
+        let _ = empty
+            .replay(Provisioning::Auto, &[kinds::VOLCANO.into()], drop)
+            .await;
         empty.take_watched()
     }
 
@@ -70,6 +72,7 @@ impl Snapshot {
     pub async fn replay(
         &self,
         mode: Provisioning,
+        scheduler_names: &[Name],
         mut each: impl FnMut(Event),
     ) -> Result<(), Unreadable> {
         let (engine, mut events) = mpsc::channel(crate::runtime::EVENT_BUFFER);
@@ -80,7 +83,7 @@ impl Snapshot {
             writer: mpsc::unbounded_channel().0,
             standby: Arc::new(Standby::new(true, Default::default())),
         };
-        spawn_all(&mut tasks, &source, &sink, mode, None).await;
+        spawn_all(&mut tasks, &source, &sink, mode, scheduler_names, None).await;
         drop(sink);
         while let Some(event) = events.recv().await {
             each(event);
@@ -122,6 +125,10 @@ fn object_id<A>(kind: Kind, metadata: &Meta<A>) -> ObjectId {
         Kind::Budget => ObjectId::Budget(key()),
         Kind::Service => ObjectId::Service(key()),
         Kind::Quota => ObjectId::Quota(key()),
+        Kind::Queue | Kind::VolcanoQueue => ObjectId::Queue(QueueId {
+            name: name(),
+            is_volcanos: kind == Kind::VolcanoQueue,
+        }),
         Kind::NodeGroup => ObjectId::NodeGroup(name()),
         Kind::Request => ObjectId::Request(key()),
         Kind::Template => ObjectId::Template(key()),

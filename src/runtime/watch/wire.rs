@@ -19,6 +19,7 @@ use serde::de::DeserializeOwned;
 use crate::api::node_group::NodeGroup;
 use crate::api::pod_group::PodGroup;
 use crate::api::provisioning_request::ProvisioningRequest;
+use crate::api::queue::Queue;
 use crate::api::wire::dialects::{CoschedulingSpec, NativeSpec, VolcanoSpec, WireForeignGroup};
 use crate::api::wire::owners::*;
 use crate::api::wire::*;
@@ -136,6 +137,12 @@ slim_forms! {
     WireBudget = Watched::required::<PodDisruptionBudget>();
     WireService = Watched::required::<core::Service>();
     WireQuota = Watched::required::<core::ResourceQuota>();
+
+    WireQueue = Watched::optional::<Queue>(&[]);
+    WireVolcanoQueue = Watched {
+        namespaced: false,
+        ..Watched::foreign("scheduling.volcano.sh", "Queue", &["v1beta1"])
+    };
 
     WireNodeGroup = Watched::optional::<NodeGroup>(&[]);
     WireRequest = Watched::optional::<ProvisioningRequest>(&[]);

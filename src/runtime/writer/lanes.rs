@@ -21,9 +21,9 @@ use super::statuses::{StatusJob, Statuses, Urgency, happening};
 use super::{Lane, WriterInput};
 use crate::api::names::MUSTER;
 use crate::api::writes::{self, Happening, Target, Write};
-use crate::controllers::node_group;
+use crate::controllers::{DesiredQueue, node_group};
 use crate::engine::{Binding, Bound, Effect, Event, Eviction, PodCondition, ScalingEvent, Warning};
-use crate::model::{Name, PodRef, Uid};
+use crate::model::{Allotment, Map, Name, PodRef, Uid};
 use crate::runtime::metrics::Metrics;
 use crate::runtime::provider_calls::ProviderCalls;
 
@@ -54,6 +54,8 @@ pub struct Lanes {
     /// The two alternate in their lane, so that neither starves the other.
     allocation_is_next: bool,
     statuses: Statuses,
+    /// Of each Queue.
+    allotments: Map<Uid, Allotment>,
     retried: RetriedWrites,
     calls: ProviderCalls,
     /// Each with the number of times that it has failed.
@@ -85,6 +87,7 @@ impl Lanes {
             pre_bind_writes: PreBindWrites::default(),
             allocation_is_next: false,
             statuses: Statuses::new(started),
+            allotments: Map::default(),
             retried: RetriedWrites::new(started),
             calls,
             conditions: Delayed::default(),
@@ -102,6 +105,11 @@ impl Lanes {
                 let (stored, group) = *seen;
                 self.statuses.store(stored, now);
                 self.calls.configure(group);
+            }
+            WriterInput::Queue(seen) => {
+                let (stored, queue) = *seen;
+                self.statuses.store(stored, now);
+                self.allotments.insert(queue.uid, queue.allotment);
             }
             WriterInput::Spelling(spelling) => self.pre_bind_writes.spelling = spelling,
             WriterInput::OutlivedNomination(pod) => {
@@ -146,6 +154,11 @@ impl Lanes {
                 };
                 statuses.desire(report.uid.clone(), report, urgency, now);
             }
+            Effect::ReportQueue(report) => {
+                let allotment = self.allotments.get(&report.uid).cloned();
+                let desired = DesiredQueue(report.status, allotment.unwrap_or_default());
+                statuses.desire(report.uid, Box::new(desired), Urgency::None, now);
+            }
             Effect::Call(call) => self.calls.start(call),
             Effect::Mark(node, marks) => retried.add(RetriedWrite::Mark(node, marks, None), now),
             Effect::WriteGroup(write) => retried.add(RetriedWrite::Group(write), now),
@@ -168,6 +181,7 @@ impl Lanes {
                 statuses.forget(&uid);
                 self.conditions.cancel(&uid);
                 self.calls.forget(&uid);
+                self.allotments.remove(&uid);
             }
         }
     }

@@ -31,7 +31,7 @@ use super::provider_calls::ProviderCalls;
 use crate::api::node_group::NodeGroup;
 use crate::api::wire::Spelling;
 use crate::engine::{Effect, Event};
-use crate::model::{Name, PodRef};
+use crate::model::{Name, PodRef, Queue};
 use flow::Flow;
 use in_flight::{InFlight, Lane};
 use lanes::Lanes;
@@ -43,6 +43,8 @@ pub enum WriterInput {
     Stored(Box<Stored>),
     /// Likewise for a NodeGroup, whose provider needs the rest of it.
     NodeGroup(Box<(Stored, NodeGroup)>),
+    /// Likewise for a Queue, whose status sums up its use against its quota.
+    Queue(Box<(Stored, Queue)>),
     /// A slice has shown which spelling the server uses.
     Spelling(Spelling),
     /// A pod of any scheduler is bound, and still nominated.

@@ -4,6 +4,7 @@ mod builders;
 mod devices;
 mod placement;
 mod purchases;
+mod queues;
 
 use serde_json::{Value, json};
 

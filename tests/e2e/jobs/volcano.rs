@@ -181,3 +181,27 @@ fn upstream_group_whose_minimum_counts_a_later_stage_starts_stage_by_stage() {
     cluster.create(member("launcher", "launcher"));
     cluster.await_bound("launcher");
 }
+
+#[test]
+fn volcanos_queues_are_enforced_under_its_scheduler_name() {
+    let mut cluster = Cluster::without_muster();
+    cluster.never_reuse();
+    let mut crd = stand_in("scheduling.volcano.sh", "v1beta1", "Queue");
+    crd.spec.scope = "Cluster".into();
+    cluster.apply(&json!(crd).to_string()).unwrap();
+    let queue = |cpus: u32| {
+        let (metadata, spec) = (json!({"name": "v"}), json!({"capability": {"cpu": cpus}}));
+        json!({"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": metadata, "spec": spec}).to_string()
+    };
+    cluster.apply(&queue(1)).unwrap();
+    cluster.start_muster(&["--scheduler-name=volcano", "--scheduler-name=muster"]);
+    cluster.create(node("a").cpu(4));
+    cluster.create(annotated(
+        pod("p").cpu(2),
+        "scheduling.volcano.sh/queue-name",
+        "v",
+    ));
+    cluster.await_reason("p", "QueueLimitExceeded");
+    cluster.apply(&queue(2)).unwrap();
+    cluster.await_bound("p");
+}

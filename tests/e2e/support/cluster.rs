@@ -334,6 +334,7 @@ impl Cluster {
         for kinds in [
             "nodes,workloads,podgroups,pods,events",
             "nodegroups,provisioningrequests",
+            "queues.scheduling.muster.dev",
             "resourceslices,resourceclaims",
             "persistentvolumes,persistentvolumeclaims",
         ] {

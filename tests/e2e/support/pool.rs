@@ -22,6 +22,7 @@ use kube::{Api, Client};
 use muster::unstable::api::crds;
 use muster::unstable::api::node_group::NodeGroup;
 use muster::unstable::api::provisioning_request::ProvisioningRequest;
+use muster::unstable::api::queue::Queue;
 use muster::unstable::sandbox::{ControlPlane, Options};
 
 use super::muster::sum_of_samples;
@@ -138,6 +139,7 @@ impl Plane {
             ApiResource::erase::<PodGroup>(&()),
             ApiResource::erase::<ProvisioningRequest>(&()),
             ApiResource::erase::<NodeGroup>(&()),
+            ApiResource::erase::<Queue>(&()),
             ApiResource::erase::<PodTemplate>(&()),
             ApiResource::erase::<RuntimeClass>(&()),
             ApiResource::erase::<Pod>(&()),
@@ -168,7 +170,7 @@ impl Plane {
             None => Api::<DynamicObject>::all_with(self.client.clone(), kind),
         };
         let selected = ListParams::default().fields(match kind.kind.as_str() {
-            "Node" | "NodeGroup" | "ResourceSlice" | "PersistentVolume" => "",
+            "Node" | "NodeGroup" | "Queue" | "ResourceSlice" | "PersistentVolume" => "",
             _ => MADE_BY_TESTS,
         });
         let objects = api(None).list(&selected).await.unwrap().items;

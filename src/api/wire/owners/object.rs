@@ -87,10 +87,12 @@ pub fn owner(
         .annotations
         .get("scheduling.volcano.sh/group-min-member");
     let is_a_gang = min_member.is_some_and(|it| it.parse::<i32>().is_ok_and(|min| min > 1));
+    let stranded_queue = marks::stranded_queue(meta, &templates);
     // A template that names a group speaks for its own pods alone.
     let ungrouped = templates
         .into_iter()
         .filter(|it| marks::read([*it]).group.is_none());
+    let marks = marks::read(ungrouped.chain([meta]));
     Owner {
         key: OwnerKey {
             kind,
@@ -101,7 +103,8 @@ pub fn owner(
         pod_sets: Vec::new(),
         marks: GangMarks {
             awaits_volcano: is_direct && is_a_gang,
-            ..marks::read(ungrouped.chain([meta]))
+            problem: marks.problem.clone().or(stranded_queue),
+            ..marks
         },
         parent: meta.controller_reference().map(|it| Uid(it.uid.clone())),
         selector: Vec::new(),

@@ -145,6 +145,7 @@ async fn both(
 async fn copy(client: &Client, pod: &Value) -> WireTemplate {
     let example = PodRef::from(&read::<WirePod>(pod).into_model().pod);
     let request = NewRequest {
+        queue: "default".into(),
         key: ObjectKey::new("default", example.key.name.clone()),
         class: RequestClass::AtomicScaleUp,
         origin: Origin::Pods,

@@ -351,16 +351,49 @@ impl Judge {
                 "{} is rolled back early",
                 pod.key
             );
+        } else if condition.message.contains("beyond its quota") && !victim.preempted {
+            self.check_reclaim(world, victim);
         } else if !victim.preempted {
             let priority = self.process.priority_of(victim);
             let above = self.process.pods().map(|it| &it.pod);
-            let mut above = above.filter(|pod| is_pending(pod) && pod.priority > priority);
+            let mut above = above.filter(|pod| {
+                is_pending(pod) && pod.priority > priority && pod.queue == victim.queue
+            });
             assert!(
                 above.any(|pod| self.fits_by_preempting(pod)),
                 "{} is evicted for nobody above it who could then start",
                 pod.key
             );
         }
+    }
+
+    /// Promise 11. The judge knows no holds, so it counts every pod of the queue that could have one.
+    fn check_reclaim(&self, world: &World, victim: &Pod) {
+        let queue = world.queue(&victim.queue.as_ref().unwrap().name).unwrap();
+        let gpus = |it: &ObservedPod| it.shape.requests.get(GPU);
+        let own = self
+            .process
+            .pods()
+            .filter(|it| it.pod.queue == victim.queue);
+        let used: i128 = own
+            .filter(|it| is_running(&it.pod) || is_pending(&it.pod))
+            .map(gpus)
+            .sum();
+        let is_covered = gpus(self.process.pod(&victim.uid)) > 0;
+        assert!(
+            used > queue.allotment.quota.get(GPU) || !is_covered,
+            "{} is within its quota",
+            victim.key
+        );
+        let mut others = self
+            .process
+            .pods()
+            .filter(|it| it.pod.queue != victim.queue);
+        assert!(
+            others.any(|it| is_pending(&it.pod)),
+            "{} is reclaimed for nobody",
+            victim.key
+        );
     }
 
     /// Whether enough of the pod's gang would fit if all of lower priority left.

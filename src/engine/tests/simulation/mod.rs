@@ -76,6 +76,8 @@ struct Features {
     /// Zones, volumes, topology and the rules between pods.
     constraints: bool,
     hostile: bool,
+    /// Two teams with a quota each.
+    queues: bool,
     devices: bool,
     priorities: bool,
     roles: bool,
@@ -130,6 +132,7 @@ impl History {
             jobs,
             constraints,
             hostile,
+            queues: !(kueue || jobs || hostile || rules) && seed % 7 == 4,
             devices: !rules && dice.one_in(2),
             priorities: dice.one_in(2),
             roles: dice.one_in(4),
@@ -141,6 +144,13 @@ impl History {
         let mut world = World::with_nodes(0);
         if hostile {
             world.market.mode = Provisioning::Builtin;
+        }
+        world.has_teams = features.queues;
+        for (name, quota) in [("q0", 16), ("q1", 8)]
+            .into_iter()
+            .filter(|_| features.queues)
+        {
+            world.put_queue(name, super::queues::gpus(quota, None), |_| {});
         }
         world.market.reserve_after = features.reservations.then_some(Duration::from_secs(30));
         if let Some(steps) = features.cycle_budget {
