@@ -5,6 +5,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod watched;
 
 use std::collections::BTreeMap;
 
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::status::{PastUse, PoolStatus, QueueStatus};
 pub(crate) use self::tree::{QueueState, tree};
+pub use self::watched::WireQueue;
 use super::node_group::{LABEL_VALUE, QUALIFIED_NAME, Quantity, keys_are_qualified_names};
 use super::schema::{DNS_LABEL, DNS_SUBDOMAIN, keyed_by, values_within};
 

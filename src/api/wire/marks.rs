@@ -6,6 +6,7 @@
 use super::annotations::Annotations;
 use super::meta::Meta;
 use super::provisioning::request_class;
+use super::queue;
 use crate::model::{
     Disruption, GangMarks, Level, Name, QUEUE_LABEL, RequestClass, RoleOf, Topology,
 };
@@ -42,21 +43,11 @@ pub fn read<'a>(all: impl IntoIterator<Item = &'a Meta<Annotations>>) -> GangMar
     marks
 }
 
-/// The queue that Muster's own key names.
-pub fn queue(meta: &Meta<Annotations>) -> Option<&str> {
-    let names = [
-        meta.labels.get(QUEUE_LABEL),
-        meta.annotations.get(QUEUE_LABEL),
-    ];
-    let mut names = names.into_iter().flatten().map(|name| name.trim());
-    names.find(|name| !name.is_empty())
-}
-
 /// Pods are charged by their own key, so one that only their owner has would be ignored.
 pub fn stranded_queue(owner: &Meta<Annotations>, templates: &[&Meta<Annotations>]) -> Option<Name> {
-    let is_stranded = queue(owner).is_some()
+    let is_stranded = queue::own_name(owner).is_some()
         && !templates.is_empty()
-        && templates.iter().all(|it| queue(it).is_none());
+        && templates.iter().all(|it| queue::own_name(it).is_none());
     is_stranded.then(|| {
         format!("{QUEUE_LABEL} does not reach the pods from here; put it in the pod template")
             .into()

@@ -45,12 +45,13 @@ pub use devices::{
 pub use group::WireGroup;
 pub use job::{WireJob, WirePriorityClass};
 pub use meta::Meta;
+pub(crate) use meta::or_none;
 pub use node::WireNode;
 pub use pod::WirePod;
 pub use provisioning::{
     WireNodeGroup, WireRequest, acceptor, class_name, ending_condition, request_status,
 };
-pub use queue::{WireQueue, WireVolcanoQueue};
+pub use queue::WireVolcanoQueue;
 pub use quota::{WireQuota, is_of_pods};
 pub use service::WireService;
 pub use storage::{

@@ -1,13 +1,12 @@
-//! Muster's Queues and Volcano's, and the ways in which work names one.
+//! Volcano's Queues, and the ways in which work names one.
 
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::annotations::Annotations;
-use super::marks;
+
 use super::meta::{Meta, count, or_none};
 use super::quota::QuotaList;
-use crate::api::queue::{Queue, QueueSpec, QueueStatus};
+
 use crate::model::{
     self, Allotment, CPU, DEFAULT_QUEUE, MEMORY, Name, QUEUE_LABEL, QueueId, QueueLabel, Resources,
 };
@@ -22,6 +21,16 @@ const KUEUE_KEYS: [&str; 4] = [
     "kueue.x-k8s.io/cluster-queue-name",
     "kueue.x-k8s.io/workload",
 ];
+
+/// The queue that Muster's own key names.
+pub(super) fn own_name(meta: &Meta<Annotations>) -> Option<&str> {
+    let names = [
+        meta.labels.get(QUEUE_LABEL),
+        meta.annotations.get(QUEUE_LABEL),
+    ];
+    let mut names = names.into_iter().flatten().map(|name| name.trim());
+    names.find(|name| !name.is_empty())
+}
 
 fn label(name: Option<&Name>, is_foreign: bool) -> Option<QueueLabel> {
     let name = name.filter(|name| !name.is_empty())?.clone();
@@ -49,7 +58,7 @@ fn of_kueue() -> QueueLabel {
 
 pub(super) fn of_pod(meta: &Meta<Annotations>) -> Option<QueueLabel> {
     let has = |key| meta.labels.contains_key(key) || meta.annotations.get(key).is_some();
-    label(marks::queue(meta).map(Name::new).as_ref(), false)
+    label(own_name(meta).map(Name::new).as_ref(), false)
         .or_else(|| labelled(meta))
         .or_else(|| volcanos(meta.annotations.get("scheduling.volcano.sh/queue-name")))
         .or_else(|| KUEUE_KEYS.into_iter().any(has).then(of_kueue))
@@ -60,28 +69,6 @@ pub(super) fn of_request(meta: &Meta) -> Option<QueueLabel> {
     let is_kueues = owners.any(|it| it.api_version.starts_with("kueue.x-k8s.io/"))
         || KUEUE_KEYS.iter().any(|key| meta.labels.contains_key(*key));
     labelled(meta).or_else(|| is_kueues.then(of_kueue))
-}
-
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(default)]
-pub struct WireQueue {
-    pub metadata: Meta,
-    #[serde(deserialize_with = "or_none")]
-    spec: Option<QueueSpec>,
-    pub status: Value,
-}
-
-impl WireQueue {
-    /// `None` if the spec cannot be read, which the CRD's schema rules out.
-    pub fn to_model(&self) -> Option<model::Queue> {
-        let mut queue = Queue::new(&self.metadata.name, self.spec.clone()?);
-        queue.status = QueueStatus::deserialize(&self.status).ok();
-        Some(model::Queue {
-            uid: self.metadata.uid(),
-            generation: self.metadata.generation,
-            ..queue.to_model()
-        })
-    }
 }
 
 #[derive(Deserialize, Clone, Debug)]
@@ -148,7 +135,7 @@ impl WireVolcanoQueue {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::api::wire::{WireJob, WirePod};

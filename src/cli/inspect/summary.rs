@@ -8,10 +8,11 @@ use serde_json::json;
 use crate::api::names::DERIVED_FROM_ANNOTATION;
 use crate::api::node_group::NodeGroup;
 use crate::api::pod_group::PodGroupStatus;
+use crate::api::queue::WireQueue;
 use crate::api::wire::dialects::{
     CoschedulingSpec, GroupSpec, NativeSpec, VolcanoSpec, WireForeignGroup,
 };
-use crate::api::wire::{WireGroup, WirePod, WirePriorityClass, WireQueue, WireRequest};
+use crate::api::wire::{WireGroup, WirePod, WirePriorityClass, WireRequest};
 use crate::model::{Dialect, Group, Name, Pod, Queue, Request, Resources};
 
 pub enum Summary {

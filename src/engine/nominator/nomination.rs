@@ -86,6 +86,20 @@ impl Nomination {
         other.urgency == Urgency::HalfBound || (is_equal && queued.replacing) || has_a_right
     }
 
+    /// Whose turn it is decides who reserves. Once it is made, a reservation gives way to no mere turn, or
+    /// ever new namespaces could starve it.
+    pub fn stays_ahead_of(&self, other: &Rival<'_>, position: Position) -> bool {
+        let (own, account) = (self.entry.position, &self.turn.account);
+        if *account == other.turn.account {
+            return own < position;
+        }
+        let is_first = match account.queue == other.turn.account.queue {
+            true => (own.urgency, &own.key[..2]) <= (position.urgency, &position.key[..2]),
+            false => true,
+        };
+        is_first && !self.yields_to(other)
+    }
+
     pub fn release(&self, cluster: &mut ClusterState) {
         self.holds().for_each(|hold| cluster.release(hold, None));
     }

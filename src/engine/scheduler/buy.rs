@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::commit::{Action, Plan};
+use super::cost::cost_of;
 use super::questions::Provision;
-use super::queue_limits::{check_plan, cost_of};
+use super::queue_limits::check_plan;
 use super::{Components, FindRoom, Scheduler};
 use crate::engine::gangs::Gang;
 use crate::engine::leaving_room::LeavingRoom;

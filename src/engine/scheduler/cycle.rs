@@ -1,7 +1,7 @@
 //! The state of a gang's scheduling cycle, which every way to find room is given.
 
 use super::Components;
-use super::queue_limits::least_cost;
+use super::cost::least_cost;
 use crate::engine::gang_ask::{Choice, asks_of};
 use crate::engine::gangs::{Gang, Gangs, Member, QueueEntry};
 use crate::engine::nominator::Nomination;

@@ -7,6 +7,7 @@
 mod allocate;
 mod buy;
 mod commit;
+mod cost;
 mod cycle;
 mod hold_stages;
 mod may_hold;

@@ -7,7 +7,6 @@ use super::cycle::Cycle;
 use super::questions::OccupiedRoom;
 use super::queue_limits::check_plan;
 use super::reclaim::{Victims, intersection};
-use super::reserve::stays_ahead_of;
 use super::victim_candidates::Candidates;
 use super::{Components, Scheduler};
 use crate::engine::nominator::{Nomination, Purpose};
@@ -61,8 +60,7 @@ impl Scheduler {
             // Not by urgency, which can contradict priority: two would then displace each other for ever.
             let is_later = |it: &&Nomination| {
                 let urgency = it.entry.position.urgency;
-                !stays_ahead_of(
-                    it,
+                !it.stays_ahead_of(
                     &rival,
                     Position {
                         urgency,

@@ -9,7 +9,7 @@ use super::reclaim::Victims;
 use super::{Components, FindRoom, Scheduler};
 use crate::engine::gangs::{Gang, QueueEntry};
 use crate::engine::nominator::{Nomination, Purpose, Rival};
-use crate::engine::scheduling_queue::{Position, Turn};
+use crate::engine::scheduling_queue::Turn;
 use crate::model::{Backoff, HoldKind, OrderedSet, Time, Uid};
 use crate::planner::{GLANCE, GangSet};
 
@@ -107,20 +107,6 @@ fn pause(timeout: Duration) -> Backoff {
     Backoff::new(timeout, timeout.saturating_mul(LONGEST_PAUSE_IN_TIMEOUTS))
 }
 
-/// Whose turn it is decides who reserves. Once it is made, a reservation gives way to no mere turn, or
-/// ever new namespaces could starve it.
-pub fn stays_ahead_of(reservation: &Nomination, other: &Rival<'_>, position: Position) -> bool {
-    let (own, account) = (reservation.entry.position, &reservation.turn.account);
-    if *account == other.turn.account {
-        return own < position;
-    }
-    let is_first = match account.queue == other.turn.account.queue {
-        true => (own.urgency, &own.key[..2]) <= (position.urgency, &position.key[..2]),
-        false => true,
-    };
-    is_first && !reservation.yields_to(other)
-}
-
 /// Only the first of the gangs that could use the same nodes reserves. In doubt, they could.
 fn is_behind_a_reservation(with: &Components<'_>, gang: &Gang, entry: &QueueEntry) -> bool {
     let (cluster, framework) = (&*with.cluster, with.cluster.framework());
@@ -130,8 +116,7 @@ fn is_behind_a_reservation(with: &Components<'_>, gang: &Gang, entry: &QueueEntr
             is_within_quota: with.queues.has_spare_quota(&account.queue),
             account,
         };
-        stays_ahead_of(
-            it,
+        it.stays_ahead_of(
             &Rival::new(entry.position, entry.queued, &turn),
             entry.position,
         )

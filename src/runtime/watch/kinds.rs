@@ -10,6 +10,7 @@ use super::changes::{Source, changes};
 use super::templates::Templates;
 use super::wire::Wire;
 use super::{Sink, object_id};
+use crate::api::queue::WireQueue;
 use crate::api::wire::dialects::*;
 use crate::api::wire::owners::*;
 use crate::api::wire::*;

@@ -20,6 +20,7 @@ use crate::api::node_group::NodeGroup;
 use crate::api::pod_group::PodGroup;
 use crate::api::provisioning_request::ProvisioningRequest;
 use crate::api::queue::Queue;
+use crate::api::queue::WireQueue;
 use crate::api::wire::dialects::{CoschedulingSpec, NativeSpec, VolcanoSpec, WireForeignGroup};
 use crate::api::wire::owners::*;
 use crate::api::wire::*;

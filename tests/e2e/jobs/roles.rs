@@ -95,5 +95,5 @@ fn a_spark_driver_starts_with_room_for_its_executors_and_they_are_preempted_befo
     cluster.create(priority_class("urgent", 10));
     cluster.create(pod("urgent").cpu(4).priority_class("urgent"));
     cluster.await_bound("urgent");
-    assert_eq!(running(&cluster, "pi"), ["pi-driver"]);
+    assert_eq!(await_running(&cluster, "pi", 1), ["pi-driver"]);
 }

@@ -117,6 +117,11 @@ impl Cluster {
 
     /// Starts Muster without waiting for it.
     pub fn spawn_muster(&mut self, flags: &[&str]) {
+        // A pool's instance would wait for the Leases of earlier tests to run out.
+        if self.musters.is_empty() && flags.iter().any(|it| it.starts_with("--node-selector")) {
+            self.kubectl(&["delete", "leases", "--all", "--namespace=muster-system"]);
+            self.never_reuse();
+        }
         self.musters.push(Muster::spawn(self.plane(), flags));
     }
 

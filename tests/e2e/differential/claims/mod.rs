@@ -86,8 +86,9 @@ fn judge(seeds: &[u64]) -> Vec<(u64, [Verdict; 2])> {
 fn verdict(pod: Pod) -> Option<Verdict> {
     let mut conditions = pod.status?.conditions?.into_iter();
     let scheduled = conditions.find(|condition| condition.type_ == "PodScheduled")?;
-    Some(match scheduled.status.as_str() {
-        "True" => Ok(()),
-        _ => Err(scheduled.message.unwrap_or_default()),
-    })
+    match (scheduled.status.as_str(), scheduled.reason.as_deref()) {
+        ("True", _) => Some(Ok(())),
+        (_, Some("Planning")) => None,
+        _ => Some(Err(scheduled.message.unwrap_or_default())),
+    }
 }
